@@ -39,7 +39,9 @@ class Supervisor:
     async def serve(self, listener: socket.socket) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
-        server = await asyncio.start_unix_server(self._talk, sock=listener, limit=1 << 22)
+        # Not start_unix_server: since Python 3.13 it inspects the path that the socket was bound
+        # to, which is valid only in the process that bound it (see protocol.socket_address).
+        server = await asyncio.start_server(self._talk, sock=listener, limit=1 << 22)
         await self._stopping.wait()
         server.close()
         # SIGTERM would have them wait for their steps' next turn.
