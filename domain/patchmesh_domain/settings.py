@@ -14,7 +14,7 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.github import GitHubSettings
 from patchmesh_domain.knowledge import KnowledgeSettings
 from patchmesh_domain.matrix import DEFAULT_PRD, FOLDER, MATRIX
-from patchmesh_domain.operation import MeshSettings
+from patchmesh_domain.operation import MeshSettings, SandboxSettings
 from patchmesh_domain.plans import is_plain_path, within
 from patchmesh_domain.roles import Role
 from patchmesh_domain.spend import NANO, Amount
@@ -154,6 +154,7 @@ class OperatorSettings(ProjectSettings, frozen=True):
     github: GitHubSettings = GitHubSettings()
     api: ApiSettings = ApiSettings()
     mesh: MeshSettings = MeshSettings()
+    sandbox: SandboxSettings = SandboxSettings()
 
     @property
     def day_cap(self) -> int | None:
