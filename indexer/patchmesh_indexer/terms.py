@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import snowballstemmer
 from numpy.typing import NDArray
-from Stemmer import Stemmer
 from xxhash import xxh32_intdigest
 
 Ints = NDArray[np.int64]
@@ -68,7 +68,9 @@ class Vocabulary(dict[bytes, int]):
     """Splits and stems each distinct word once. For one thread."""
 
     def __init__(self) -> None:
-        self._stem = Stemmer("english", 0).stemWord
+        stemmer = snowballstemmer.stemmer("english")  # PyStemmer's, where that is installed
+        stemmer.maxCacheSize = 0  # `_stems` is the cache
+        self._stem = stemmer.stemWord
         self._stems: dict[str, int] = {}
         self._terms = array("I")  # with the top bit set on a whole
         self._bounds = array("q", [0])
