@@ -29,11 +29,10 @@ jobs:
         env:
           PACKAGE: ${{ vars.PATCHMESH_PACKAGE }}
         run: |
-          sudo apt-get -qq update
-          sudo apt-get -qq install -y bubblewrap nats-server redis-server
           # Ubuntu keeps user namespaces from ordinary programs, and the sandbox is made of them.
           sudo sysctl -q kernel.apparmor_restrict_unprivileged_userns=0
           pipx install --python "$(command -v python)" "${PACKAGE:?set the variable PATCHMESH_PACKAGE}"
+          patchmesh setup
       - name: Act on the event
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
