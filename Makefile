@@ -5,7 +5,13 @@ PIP_INSTALL ?= $(BIN)/pip install --quiet --disable-pip-version-check
 JOBS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-slow install bench chaos soak secrets apparmor checkers
+require = command -v $(1) >/dev/null || { echo "$(2) needs $(1), which is not installed." >&2; exit 1; }
+PYTEST := $(BIN)/pytest -q -rfEs
+NATS_VERSION := v2.15.4
+CURRENT_NATS := .tools/nats-$(NATS_VERSION)
+
+.PHONY: demo test test-tools test-programs test-slow test-nats test-wheel install bench chaos soak \
+  secrets apparmor checkers optional-checkers current-nats newest-python
 
 # What these print goes to standard error, so that the demo's own first line comes first.
 demo: .venv/installed
@@ -14,15 +20,30 @@ demo: .venv/installed
 
 # Last on the PATH, so that the checkers' own Python is not the one that tests find.
 test: export PATH := $(PATH):$(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin
-test: install
+test: test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
+	$(PYTEST) -n $(JOBS) --dist worksteal
+
+# Everything that the tests use, installed side by side. `install` is last, as it runs apt too.
+test-tools: $(BIN)/uv
+	@$(MAKE) --silent --jobs test-programs optional-checkers .venv/installed-dev
+	@$(MAKE) --silent install
+
+test-programs:
+	@tests/install-programs.sh
 
 test-slow: install
-	$(BIN)/pytest -q -m slow
+	$(PYTEST) -m slow
+
+test-nats: export PATH := $(CURDIR)/$(CURRENT_NATS):$(PATH)
+test-nats: current-nats install
+	$(PYTEST) -n $(JOBS) --dist worksteal tests/bus
+
+test-wheel: newest-python install
+	$(PYTEST) -n 2 -m wheel tests/patchmesh/test_install.py
 
 bench: install
 	$(BIN)/python -m benchmarks.peers
@@ -31,6 +52,13 @@ bench: install
 	$(BIN)/python -m benchmarks.scaling
 
 SEED ?= 1
+ifeq ($(NATS),current)
+chaos soak: export PATH := $(CURDIR)/$(CURRENT_NATS):$(PATH)
+chaos soak: current-nats
+else ifeq ($(origin NATS),command line)
+$(error NATS=$(NATS) is not known; use NATS=current, or leave it out for the installed server)
+endif
+
 chaos: install
 	$(BIN)/python -m benchmarks.chaos --seed $(SEED)
 
@@ -45,10 +73,30 @@ apparmor: secrets
 	$(SUDO) apparmor_parser --replace /etc/apparmor.d/patchmesh
 	grep -q '^PATCHMESH_APPARMOR=' .env || echo PATCHMESH_APPARMOR=patchmesh >>.env
 
-# What checks the files in deploy/. It needs micromamba, and without it those tests are skipped.
+current-nats: $(CURRENT_NATS)/nats-server
+
+# GOTOOLCHAIN lets an older Go fetch the version that the server needs.
+$(CURRENT_NATS)/nats-server:
+	@$(call require,go,Building nats-server $(NATS_VERSION))
+	GOTOOLCHAIN=auto GOBIN="$(CURDIR)/$(@D)" go install github.com/nats-io/nats-server/v2@$(NATS_VERSION)
+
+newest-python: .tools/newest-python/installed
+
+# With no version, so that a new Python release is tested as soon as conda-forge has it.
+.tools/newest-python/installed:
+	@$(call require,micromamba,Installing the newest Python)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge python
+	@touch $@
+
+# The programs that check the files in deploy/.
 checkers: .tools/conda/installed .tools/python/installed
 
+optional-checkers:
+	@$(MAKE) --keep-going $(if $(shell command -v micromamba),checkers,.tools/python/installed) || \
+	  echo "Some checkers were not installed, so the tests that need them are skipped." >&2
+
 .tools/conda/installed:
+	@$(call require,micromamba,Installing the checkers)
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
 	  actionlint=1.7 docker-compose=5 kustomize=5
 	@touch $@
@@ -75,8 +123,8 @@ install: .venv/installed-dev
 	@touch $@ .venv/installed
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-	  "patchmesh needs Python 3.11 or later; name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 16) else \
+	  "patchmesh needs Python 3.11 to 3.15; name one: make PYTHON=python3.12")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { \
 	  package=$$($(PYTHON) -c 'import sys; print("python3.%d-venv" % sys.version_info[1])'); \
 	  echo "This Python cannot make a venv. Running: $(SUDO) apt-get install $$package" >&2; \

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import subprocess
 from contextlib import asynccontextmanager
 
 import nkeys
@@ -16,6 +15,7 @@ from patchmesh_bus.bus import open_bus
 from patchmesh_bus.credentials import without_login
 from patchmesh_bus.servers import Store, connect_nats
 from patchmesh_domain.errors import UsageError
+from tests.deploy.files import run
 from tests.support import until
 
 SECRET = "s3cr/t@with,all:sorts"
@@ -39,10 +39,10 @@ async def server(folder, program, config):
 def certificate(folder, name):
     """It is its own authority."""
     cert, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     about = ("-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1")
     files = ("-out", cert, "-keyout", key)
-    subprocess.run([*command.split(), *about, *files], check=True, capture_output=True)
+    run("openssl", *command.split(), *about, *files)
     return str(cert), str(key)
 
 

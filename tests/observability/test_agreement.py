@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import subprocess
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
@@ -16,6 +15,7 @@ from msgspec.structs import asdict
 from patchmesh import connect
 from patchmesh_domain.spend import Tokens
 from patchmesh_models.scripted import Call, Fail, Say, by_role
+from tests.deploy.files import run
 from tests.observability.watchers import Collector, prometheus
 from tests.orchestrator.test_team import SLUG_STEP, TEAM, own_file, plan, step
 from tests.support import DONE, PASS, QUICK_CHECK, TASK, Cli, Gate, bash, ended, until, write
@@ -218,5 +218,4 @@ async def check_panels(query, cost):
 
 def test_the_alerts_fire_when_they_should():
     cases = Path(__file__).with_name("alerts_test.yml")
-    done = subprocess.run(["promtool", "test", "rules", cases], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert "SUCCESS" in run("promtool", "test", "rules", cases)

@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from patchmesh.local.servers import claim_port
 from patchmesh_models.scripted.http import read_request
+from tests.deploy.files import program
 from tests.support import until
 
 
@@ -73,7 +74,8 @@ async def prometheus(folder, urls):
     claim = claim_port()
     address = f"127.0.0.1:{claim.getsockname()[1]}"
     process = await asyncio.create_subprocess_exec(
-        *("prometheus", "--config.file=prometheus.yml", f"--web.listen-address={address}"),
+        program("prometheus"),
+        *("--config.file=prometheus.yml", f"--web.listen-address={address}"),
         *("--storage.tsdb.path=data", "--scrape.discovery-reload-interval=50ms"),
         cwd=folder,
         stderr=subprocess.DEVNULL,
