@@ -1,6 +1,7 @@
 """Text as terms. A term is a 32-bit hash, so that an index needs no dictionary."""
 
 import re
+import sys
 import unicodedata
 from array import array
 from collections.abc import Iterable
@@ -8,9 +9,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import snowballstemmer
 from numpy.typing import NDArray
 from xxhash import xxh32_intdigest
+
+if sys.version_info < (3, 15):
+    from Stemmer import Stemmer as stemmer_for
+else:  # PyStemmer has no wheels for these. This is the same algorithm in pure Python.
+    from snowballstemmer import stemmer as stemmer_for
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.floating]
@@ -68,7 +73,7 @@ class Vocabulary(dict[bytes, int]):
     """Splits and stems each distinct word once. For one thread."""
 
     def __init__(self) -> None:
-        stemmer = snowballstemmer.stemmer("english")  # PyStemmer's, where that is installed
+        stemmer = stemmer_for("english")
         stemmer.maxCacheSize = 0  # `_stems` is the cache
         self._stem = stemmer.stemWord
         self._stems: dict[str, int] = {}
