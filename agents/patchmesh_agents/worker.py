@@ -18,7 +18,12 @@ from patchmesh_bus.journal import Journal
 from patchmesh_bus.queues import HandedBack
 from patchmesh_bus.servers import Outage
 from patchmesh_bus.tasklog import TOMBSTONE
-from patchmesh_domain.errors import EnvironmentProblem, PatchmeshError, UsageError
+from patchmesh_domain.errors import (
+    EnvironmentProblem,
+    MissingCredentials,
+    PatchmeshError,
+    UsageError,
+)
 from patchmesh_domain.events import StepCancelled, StepEnded, StepStarted
 from patchmesh_domain.journal import Claimed, Ended, JournalEntry, Released
 from patchmesh_domain.results import Failed, Result, Stopped
@@ -95,7 +100,6 @@ class Worker:
             guard.cancel()
 
     async def _claim_and_do(self, step: Step, journal: Journal, past: list[JournalEntry]) -> None:
-        secrets = await self._secrets(step.task)
         while True:
             if any(isinstance(e, Claimed) and e.attempt > step.attempt for e in past):
                 return None
@@ -111,7 +115,7 @@ class Worker:
             past += await journal.read()
         meter, claimed = Meter(self._telemetry, step), [*past, Claimed(step.attempt, self._name)]
         journal.on_write = meter.written
-        lease = Lease(step, self._bus, self._workspace, journal, claimed, [], secrets, meter)
+        lease = Lease(step, self._bus, self._workspace, journal, claimed, [], {}, meter)
         try:
             with meter.holding(past, self._name):
                 result = await self._perform_unless_cancelled(lease)
@@ -177,9 +181,12 @@ class Worker:
         if sum(isinstance(entry, Claimed) for entry in lease.past) > 1:
             await lease.tell(f"taken up again, by {self._name}")
         try:
+            lease.secrets = await self._secrets(step.task)
             return await self._roles[step.queue or step.role](lease)
         except (Overtaken, Outage, HandedBack):
             raise
+        except MissingCredentials as error:
+            return Stopped("provider", str(error))
         except (EnvironmentProblem, UsageError) as error:
             return Stopped("environment", redact(str(error), lease.secrets))
         except PatchmeshError as error:

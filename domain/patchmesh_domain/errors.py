@@ -11,3 +11,7 @@ class UsageError(PatchmeshError):
 
 class EnvironmentProblem(PatchmeshError):
     """The machine lacks something. The task waits until a person has fixed it."""
+
+
+class MissingCredentials(PatchmeshError):
+    """A worker does not have a task's keys. The task waits until the user resumes it."""

@@ -29,6 +29,8 @@ class Request(Struct, frozen=True):
     review: str | None = None  # a person's commit, to be judged against the base
     docs: tuple[Doc, ...] = ()
     github: GitHubWish = GitHubWish()
+    # On a local mesh: the model servers that the submitter's own credentials lead to.
+    endpoints: dict[str, str] = {}
 
     @property
     def is_local(self) -> bool:

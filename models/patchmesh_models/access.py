@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.network import NETWORK_VARIABLES
 from patchmesh_domain.settings import require_model
 from patchmesh_models.providers import PROVIDERS, Tier, provider_of
 from patchmesh_models.sdks import SDKS, parse_headers
 
 ACCESS_VARIABLES: tuple[str, ...] = tuple(name for sdk in SDKS for name in sdk.variables)
+
+_VARIABLES = (*ACCESS_VARIABLES, *NETWORK_VARIABLES)
 
 # Shorter values are placeholders such as "none", and hiding them would garble ordinary words.
 _SHORTEST_SECRET = 8
@@ -21,11 +25,13 @@ _LOCAL = "OPENAI_BASE_URL=http://127.0.0.1:8080/v1 and pass --model openai-chat:
 
 @dataclass(frozen=True, repr=False)
 class Access:
+    """The variables of one environment that model calls use: keys, base URLs and proxies."""
+
     _values: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> Access:
-        values = ((name, env.get(name, "").strip()) for name in ACCESS_VARIABLES)
+        values = ((name, env.get(name, "").strip()) for name in _VARIABLES)
         return cls(tuple((name, value) for name, value in values if value))
 
     def __repr__(self) -> str:
@@ -42,6 +48,20 @@ class Access:
             for name, row in PROVIDERS.items()
             if self._has((*row.sdk.credentials, row.sdk.url))
         )
+
+    @property
+    def endpoints(self) -> dict[str, str]:
+        """Identify the server that each configured SDK would call, without revealing its URL.
+
+        The key is the name of the SDK's base URL variable. The value is a hash of that URL, or
+        empty for the provider's public API.
+        """
+        urls = {
+            sdk.url: self.variables.get(sdk.url, "")
+            for sdk in SDKS
+            if self._has((*sdk.credentials, sdk.url))
+        }
+        return {name: url and _hash_of_address(url) for name, url in urls.items()}
 
     def choose(self, model: str | None, tier: Tier) -> str:
         """`model` if it can be reached; with None, the default of a provider that has a key."""
@@ -77,8 +97,15 @@ class Access:
 
     def _secrets(self) -> Iterator[str]:
         variables = self.variables
+        for name in NETWORK_VARIABLES:
+            yield from _URL_PASSWORD.findall(variables.get(name, ""))
         for sdk in SDKS:
             yield from (variables.get(name, "") for name in sdk.keys)
             yield from _URL_PASSWORD.findall(variables.get(sdk.url, ""))
             for value in parse_headers(variables.get(sdk.headers, "")).values():
                 yield value.removeprefix("Bearer ").removeprefix("Basic ")
+
+
+def _hash_of_address(url: str) -> str:
+    without_login = re.sub(r"//[^/]*@", "//", url, count=1)
+    return hashlib.sha256(without_login.rstrip("/").encode(errors="replace")).hexdigest()[:16]

@@ -42,10 +42,10 @@ class Models:
     async def __aexit__(self, *_: object) -> None:
         await self._connections.close()
 
-    async def warm(self, access: Access) -> None:
-        """Load the SDKs and the prices ahead of the first call, off the event loop."""
+    async def warm(self, access: Access, providers: Sequence[str] = ()) -> None:
+        """Load the prices, and the SDKs of `access` and `providers`, ahead of the first call."""
         await asyncio.to_thread(load_price_lists)
-        for name in access.providers:
+        for name in (*access.providers, *providers):
             # Bad settings matter only if this provider is called, and the call reports them.
             with suppress(Exception):
                 await self._connections.client(access, PROVIDERS[name].sdk)

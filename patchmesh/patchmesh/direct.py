@@ -23,6 +23,7 @@ from patchmesh_workspace.urls import is_url, parse_url
 if TYPE_CHECKING:
     from patchmesh.places import Place
     from patchmesh_bus.bus import Bus
+    from patchmesh_domain.request import Request
     from patchmesh_domain.task import Task
 
 T = TypeVar("T")
@@ -54,14 +55,19 @@ class Direct(OnBus):
         request = await prepare_request(submission, place, self.home)
         settings = local_settings(request, self.home)
         if self._servers is None:
-            keys = Access.from_env(self.environment).variables
-            require_models(
-                settings, keys or await self._keys_of_running_mesh(), bool(request.review)
-            )
+            request = replace(request, endpoints=Access.from_env(self.environment).endpoints)
+            keys = self.environment if request.endpoints else await self._operator_environment()
+            require_models(settings, keys, bool(request.review))
             await require_github_access(request, place)
         task_id = self.id_for(submission.key)
         self._keep_login(task_id, place.secrets)
-        await self.activate(task_id)
+        # With a key, the task may exist already, and may have been submitted with other keys.
+        known = None if submission.key is None else await (await self.bus()).log.load(task_id)
+        if known:
+            await self._offer_credentials(task_id, known.request)
+        else:
+            await self._lend(task_id, await self.secrets(task_id))
+        await self._need(protocol.EVERYTHING)
         await self._start(task_id, request)
         return task_id
 
@@ -74,7 +80,10 @@ class Direct(OnBus):
             await self.log_in(task, task.request.repo)
         if isinstance(order, ev.Resumed) and task.request.terminal:
             order = replace(order, terminal=this_terminal())
-        await self.activate(task.id, agents=not isinstance(order, ev.Cancelled))
+        if isinstance(order, ev.Cancelled):
+            await self._need((protocol.CONTROL,))
+        else:
+            await self.activate(task)
         await self._send(task.id, order)
 
     async def served_roles(self) -> set[str]:
@@ -104,9 +113,9 @@ class Direct(OnBus):
             self._keep_login(task_id, (await self.link.ask(protocol.Borrow(task_id))).variables)
         return await super().secrets(task_id)
 
-    async def attend(self, waiting: Awaitable[T]) -> T:
-        if self.link:
-            await self.link.ask(protocol.Need(protocol.EVERYTHING))
+    async def attend(self, task: Task, waiting: Awaitable[T]) -> T:
+        await self._offer_credentials(task.id, task.request)
+        await self._need(protocol.EVERYTHING)
         return await self._while_mesh_runs(waiting)
 
     async def detach(self, task_id: str) -> None:
@@ -140,13 +149,33 @@ class Direct(OnBus):
         """A URL need not answer, since its memory outlasts it."""
         return parse_url(repo).address if is_url(repo) else (await self.locate(repo)).repo
 
-    async def activate(self, task_id: str, *, agents: bool = True) -> None:
-        """On a local mesh, have workers running, and with this process's keys."""
+    async def activate(self, task: Task) -> None:
+        """On a local mesh, give the task this process's keys, and have workers running."""
+        from patchmesh.local.credentials import for_continuing
+
+        if await self._local():
+            await self._lend(
+                task.id, for_continuing(await self.secrets(task.id), task.request.endpoints)
+            )
+            await self._need(protocol.EVERYTHING)
+
+    async def _offer_credentials(self, task_id: str, request: Request) -> None:
+        """Give a task this process's keys if it has none, and they are for its own servers."""
+        from patchmesh.local.credentials import with_same_endpoints
+        from patchmesh_models.access import Access
+
+        if request.endpoints and await self._local():
+            matching = with_same_endpoints(await self.secrets(task_id), request.endpoints)
+            if Access.from_env(matching).providers:
+                await self._lend(task_id, matching, replace=False)
+
+    async def _lend(self, task_id: str, env: Mapping[str, str], *, replace: bool = True) -> None:
         if link := await self._local():
-            if agents:
-                secrets = await self.secrets(task_id)
-                await link.ask(protocol.Lend(task_id, protocol.sendable(secrets)))
-            await link.ask(protocol.Need(protocol.EVERYTHING if agents else (protocol.CONTROL,)))
+            await link.ask(protocol.Lend(task_id, protocol.sendable(env), replace))
+
+    async def _need(self, processes: tuple[tuple[str, ...], ...]) -> None:
+        if link := await self._local():
+            await link.ask(protocol.Need(processes))
 
     async def _local(self) -> Link | None:
         async with self._connecting:
@@ -155,11 +184,11 @@ class Direct(OnBus):
                 self._stack.push_async_callback(self.link.leave)
         return self.link
 
-    async def _keys_of_running_mesh(self) -> dict[str, str]:
+    async def _operator_environment(self) -> dict[str, str]:
         if (link := await Link.find(self.home)) is None:
             return {}
         try:
-            return (await link.ask(protocol.Borrow(""))).variables
+            return (await link.ask(protocol.Borrow(""))).operator_variables
         finally:
             await link.leave()
 

@@ -37,7 +37,7 @@ class TaskHandle:
         task = await self.state()
         on_change(task)
         if task.outcome.status in ev.ACTIVE:
-            await self._transport.attend(self._until_stop(task, on_change))
+            await self._transport.attend(task, self._until_stop(task, on_change))
         return await self.report()
 
     async def events(self) -> AsyncGenerator[ev.Entry]:

@@ -6,7 +6,7 @@ import logging
 import os
 import resource
 import signal
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,10 @@ from msgspec.structs import replace
 import patchmesh_bus  # noqa: F401  # first, since it loads the NATS client more quickly
 from patchmesh.home import configured_servers, find_home
 from patchmesh.intake import serve_submissions
-from patchmesh.local.protocol import METRICS_LISTEN, ORCHESTRATOR
+from patchmesh.local.protocol import METRICS_LISTEN, ORCHESTRATOR, PRELOAD
 from patchmesh.upkeep import expire_tasks, now_and_then
 from patchmesh_agents.executor.executor import Executor
-from patchmesh_agents.worker import DEFAULT_SLOTS, Performer, Secrets, Worker
+from patchmesh_agents.worker import DEFAULT_SLOTS, Performer, Worker
 from patchmesh_bus.bus import Bus, open_bus
 from patchmesh_bus.presence import Process
 from patchmesh_domain.operation import MeshSettings
@@ -35,7 +35,7 @@ log = logging.getLogger("patchmesh.host")
 Service = Callable[[], Coroutine[None, None, None]]
 
 
-async def _own_environment(task: str) -> Mapping[str, str]:
+async def _own_environment(bus: Bus, task: str) -> Mapping[str, str]:
     return os.environ
 
 
@@ -43,7 +43,7 @@ async def host(
     roles: Sequence[str],
     *,
     servers: tuple[str, str] | None = None,
-    secrets: Secrets = _own_environment,
+    environment_of: Callable[[Bus, str], Awaitable[Mapping[str, str]]] = _own_environment,
     allow_unsandboxed: bool = False,
     slots: int = DEFAULT_SLOTS,
     listen: str | None = None,
@@ -60,6 +60,7 @@ async def host(
         enter = stack.enter_async_context
         bus = await enter(open_bus(*servers, settings.lease_seconds, settings.replicas))
         await bus.store.require_reachable()
+        secrets = partial(environment_of, bus)
         address = listen or os.environ.get(METRICS_LISTEN, "")
         telemetry = stack.enter_context(open_telemetry(roles, scraped=bool(address)))
         workspace = await enter(Workspace(home, allow_unsandboxed=allow_unsandboxed))
@@ -138,7 +139,7 @@ async def _agents(roles: Sequence[str], stack: AsyncExitStack) -> dict[str, Perf
     from patchmesh_models.client import Models
 
     models = await stack.enter_async_context(Models())
-    await models.warm(Access.from_env(os.environ))
+    await models.warm(Access.from_env(os.environ), os.environ.get(PRELOAD, "").split())
     return {role: Agent(built_in_role(role), models).perform for role in roles}
 
 

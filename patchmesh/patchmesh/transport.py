@@ -83,7 +83,7 @@ class Transport(ABC):
     async def bus(self) -> Bus:
         raise UsageError("this needs the mesh's own servers, and PATCHMESH_URL is set; unset it")
 
-    async def attend(self, waiting: Awaitable[T]) -> T:
+    async def attend(self, task: Task, waiting: Awaitable[T]) -> T:
         """Wait for a task, with workers there to carry it out."""
         return await waiting
 

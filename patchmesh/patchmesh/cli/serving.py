@@ -18,7 +18,6 @@ from patchmesh_bus.bus import open_bus
 from patchmesh_bus.credentials import without_login
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings import ROLES, SPECIALISTS, TEAM_ROLES, require_known
-from patchmesh_models.access import Access
 from patchmesh_workspace.userfiles import operator_settings
 
 MAX_SCALE = 64
@@ -41,8 +40,7 @@ async def up(args: Namespace) -> int:
     operator_settings(home)
     link = await Link.open(home)
     try:
-        if Access.from_env(os.environ).providers:
-            await link.ask(protocol.Lend("", protocol.sendable(os.environ)))
+        await link.ask(protocol.Lend("", protocol.sendable(os.environ)))
         processes |= {name: roles for name, roles in shared.items() if roles}
         token = os.environ.get("PATCHMESH_TOKEN", "")
         await link.ask(protocol.Scale(processes, args.detach, token))

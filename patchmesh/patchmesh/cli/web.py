@@ -53,6 +53,7 @@ async def serve(args: Namespace) -> int:
         if (servers := configured_servers()) is None:
             link = await Link.open(home)
             stack.push_async_callback(link.leave)
+            await link.ask(protocol.Lend("", protocol.sendable(os.environ), replace=False))
             answer = await link.ask(protocol.Need(protocol.EVERYTHING))
             servers = answer.nats_url, answer.redis_url
         bus = await stack.enter_async_context(open_bus(*servers))

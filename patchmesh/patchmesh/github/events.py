@@ -216,4 +216,4 @@ class _Desk:
                     entry.refusal async for _, entry in entries if entry.cause == cause
                 )
 
-        return await self._mesh.attend(logged())
+        return await self._mesh.attend(task, logged())

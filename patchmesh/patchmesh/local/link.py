@@ -117,6 +117,8 @@ def _connect(address: str) -> socket.socket:
 
 def _start_supervisor(home: Path, lock: int) -> socket.socket:
     """The first connection is made before it starts, so it never finds itself unwanted."""
+    from patchmesh.local.credentials import process_environment
+
     for server in ("nats-server", "redis-server"):
         require_program(server)
     if problem := shortage(home / "mesh"):
@@ -139,7 +141,7 @@ def _start_supervisor(home: Path, lock: int) -> socket.socket:
                 stdout=output,
                 stderr=output,
                 cwd=home,
-                env={**os.environ, "PATCHMESH_HOME": str(home)},
+                env=process_environment(os.environ) | {"PATCHMESH_HOME": str(home)},
                 pass_fds=fds,
                 start_new_session=True,
             )

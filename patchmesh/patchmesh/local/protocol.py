@@ -12,6 +12,7 @@ from patchmesh_domain.settings import AGENT_ROLES, EXECUTOR, INDEXER
 
 ORCHESTRATOR = "orchestrator"
 METRICS_LISTEN = "PATCHMESH_METRICS_LISTEN"
+PRELOAD = "PATCHMESH_PRELOAD"  # the providers whose SDKs a worker imports when it starts
 # Two processes, so that a task is prepared while the model's SDK is still loading.
 CONTROL = (ORCHESTRATOR, EXECUTOR, INDEXER)
 EVERYTHING = (CONTROL, AGENT_ROLES)
@@ -32,13 +33,16 @@ class Scale(Struct, tag=True):
 
 
 class Lend(Struct, tag=True):
-    """An environment for one task or, with no task, for any. It is kept in memory only."""
+    """Give a task its environment or, with no task, set the operator's. See `credentials`."""
 
     task: str
     variables: dict[str, str]
+    replace: bool = True  # False: only if the task has none
 
 
 class Borrow(Struct, tag=True):
+    """Ask for a task's environment, and the operator's."""
+
     task: str
 
 
@@ -68,6 +72,7 @@ class Answer(Struct):
     redis_url: str = ""
     processes: tuple[LocalProcess, ...] = ()
     variables: dict[str, str] = {}
+    operator_variables: dict[str, str] = {}
     error: str = ""
     http_url: str = ""
     http_token: str = ""

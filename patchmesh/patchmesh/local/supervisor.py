@@ -14,14 +14,13 @@ import uvloop
 
 from patchmesh.local import protocol
 from patchmesh.local.child import Child
+from patchmesh.local.credentials import CredentialStore
 from patchmesh.local.protocol import Answer, LocalProcess
 from patchmesh.local.servers import Servers, claim_port
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings import AGENT_ROLES
-from patchmesh_models.access import Access
 from patchmesh_observability.logs import start_logging
 
-_LENT_TASKS = 5000
 _HTTP = "serve"
 
 
@@ -33,7 +32,7 @@ class Supervisor:
         self._scaled = False
         self._http_url = self._http_token = ""
         self._holders: set[object] = set()
-        self._lent: dict[str, dict[str, str]] = {}
+        self._credentials = CredentialStore()
         self._stopping = asyncio.Event()
 
     async def serve(self, listener: socket.socket) -> None:
@@ -80,12 +79,13 @@ class Supervisor:
                 await self._scale(ask.processes)
                 if ask.detach:
                     self._holders.add("detached")
+            case protocol.Lend(task=""):
+                self._credentials.set_operator(ask.variables, replace=ask.replace)
             case protocol.Lend():
-                self._lent[ask.task] = ask.variables
-                if len(self._lent) > _LENT_TASKS:
-                    del self._lent[next(task for task in self._lent if task)]
+                self._credentials.set_for_task(ask.task, ask.variables, replace=ask.replace)
             case protocol.Borrow():
-                return Answer(variables=self._environment(ask.task))
+                own, operator = self._credentials.for_task(ask.task), self._credentials.operator
+                return Answer(variables=own, operator_variables=operator)
             case protocol.Keep():
                 self._hold_during(self._follow(ask.task))
         children = [*self._servers.children, *self._children.values()]
@@ -102,15 +102,12 @@ class Supervisor:
             trouble=self._servers.nats.trouble,
         )
 
-    def _environment(self, task: str) -> dict[str, str]:
-        """A task's own. One that came with no model keys gets the mesh's."""
-        shared = self._lent.get("") or protocol.sendable(os.environ)
-        own = self._lent.get(task, shared)
-        return own if Access.from_env(own).providers else own | Access.from_env(shared).variables
-
     def _start(self, name: str, roles: tuple[str, ...]) -> None:
-        listen = {protocol.METRICS_LISTEN: "0" if self._scaled else ""}
-        self._launch(name, ["patchmesh.local.member", *roles], listen, roles)
+        variables = {
+            protocol.METRICS_LISTEN: "0" if self._scaled else "",
+            protocol.PRELOAD: " ".join(self._credentials.providers()),
+        }
+        self._launch(name, ["patchmesh.local.member", *roles], variables, roles)
 
     def _serve_http(self, token: str) -> None:
         if not self._http_url:
@@ -132,7 +129,9 @@ class Supervisor:
                 "PATCHMESH_REDIS_URL": self._servers.redis_url,
             }
             argv = [sys.executable, "-P", "-m", *module]
-            self._children[name] = Child(name, argv, os.environ | urls | variables, roles=roles)
+            home = {"PATCHMESH_HOME": os.environ["PATCHMESH_HOME"]}
+            env = (self._credentials.operator or dict(os.environ)) | home | urls | variables
+            self._children[name] = Child(name, argv, env, roles=roles)
 
     async def _scale(self, wanted: dict[str, tuple[str, ...]]) -> None:
         self._scaled = True
