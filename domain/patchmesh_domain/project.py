@@ -73,3 +73,12 @@ class FileChange(Struct, frozen=True):
     path: bytes  # a file's name need not be text
     kind: Literal["file", "executable", "link", "gone"]
     content: bytes = b""
+    left_out: str = ""  # if set, this only records why the path is not committed; nothing changes
+
+
+class Omission(Struct, frozen=True):
+    """A path that was made or changed, or that a tool refused to write, and is not committed."""
+
+    path: str  # a folder's ends in a slash
+    reason: str
+    routine: bool = False  # a cache that tools leave in any project, such as __pycache__

@@ -8,7 +8,7 @@ from patchmesh_domain.evidence import Baseline, Evidence
 from patchmesh_domain.knowledge import Gathered
 from patchmesh_domain.papers import Papers
 from patchmesh_domain.plans import Plan, labelled
-from patchmesh_domain.project import Commit, FileStat, Project
+from patchmesh_domain.project import Commit, FileStat, Omission, Project
 from patchmesh_domain.pulls import PullResult
 from patchmesh_domain.search import Embedded
 from patchmesh_domain.team import (
@@ -130,6 +130,7 @@ class Finished(Struct, frozen=True, tag="finished"):
     paths: tuple[str, ...] = ()  # where its commit differs from that
     left_out: tuple[str, ...] = ()  # files that it made outside its write scope
     papers: Papers | None = None  # as its commit has them, if it writes any
+    omissions: tuple[Omission, ...] = ()  # all that is not in its commit, with the reasons
 
 
 class Merged(Struct, frozen=True, tag="merged"):

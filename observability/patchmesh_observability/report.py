@@ -8,7 +8,7 @@ from patchmesh_domain.events import Status
 from patchmesh_domain.evidence import CheckReport, Evidence
 from patchmesh_domain.knowledge import Gathered
 from patchmesh_domain.plans import Plan
-from patchmesh_domain.project import FileStat, Project
+from patchmesh_domain.project import FileStat, Omission, Project
 from patchmesh_domain.pulls import Looked, Posted, Published
 from patchmesh_domain.results import (
     CodeReport,
@@ -69,6 +69,7 @@ class TaskReport(Struct, frozen=True):
     merged: bool
     review_url: str | None
     asks_budget: bool  # the approval that it waits for is the time to set one
+    left_out: tuple[Omission, ...] = ()  # what was made or attempted, and is not on the branch
 
 
 def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
@@ -133,7 +134,18 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         merged=any(look.state == "merged" for look in task.results(Looked)),
         review_url=posted.url or None if posted and task.request.review else None,
         asks_budget=task.outcome.asks_budget,
+        left_out=_left_out(task),
     )
+
+
+def _left_out(task: Task) -> tuple[Omission, ...]:
+    """What `--dirty` and the agents' steps left out, unless a later step committed it."""
+    found = {path: Omission(path, "not taken by --dirty") for path in task.request.left_out}
+    for done in task.results(Finished):
+        for path in done.paths:
+            found.pop(path, None)
+        found |= {omission.path: omission for omission in done.omissions}
+    return tuple(found.values())
 
 
 def _opinion(task: Task, role: str, commit: str | None) -> Review | None:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from patchmesh.cli.output import duration, money, spending, table
 from patchmesh_domain.events import APPROVABLE
-from patchmesh_domain.evidence import describe
+from patchmesh_domain.evidence import describe, some
 from patchmesh_domain.matrix import PROPOSALS
-from patchmesh_domain.project import FileStat
+from patchmesh_domain.project import FileStat, Omission
 from patchmesh_domain.settings import DAY_SPENT
 from patchmesh_domain.text import clip, counted, headline
 from patchmesh_observability.report import TaskReport
@@ -32,6 +32,7 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
         _indented(clip(task.detail, 100_000 if task.reason in APPROVABLE else 4000)),
         _indented(_detour(task)),
         _diffstat(task.files) if steps or not _is_between_moves(task) else [],
+        _left_out([each for each in task.left_out if steps or not each.routine]),
         _steps(task) if steps else [],
         _indented("\n".join(task.notices) if steps else ""),
         _indented("\n".join(task.knowledge.notes) if task.knowledge else ""),
@@ -63,6 +64,13 @@ def _diffstat(files: tuple[FileStat, ...]) -> list[str]:
     added, removed = sum(f.added or 0 for f in files), sum(f.removed or 0 for f in files)
     count = f"{counted(len(files), 'file')} changed"
     return table([*rows, (count, f"+{added} -{removed}")], "  ")
+
+
+def _left_out(omissions: list[Omission]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for omission in omissions:
+        by_reason.setdefault(omission.reason, []).append(omission.path)
+    return [f"  Left out: {some(paths)} ({reason})" for reason, paths in by_reason.items()]
 
 
 def _steps(task: TaskReport) -> list[str]:
