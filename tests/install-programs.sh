@@ -9,10 +9,9 @@ wanted=(
   prometheus:prometheus zsh:zsh
 )
 
-# Debian keeps PostgreSQL's server programs off the PATH.
-for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
-
 missing() {
+  # Debian keeps PostgreSQL's server programs off the PATH.
+  for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
   for each in "${wanted[@]}"; do
     command -v "${each%:*}" >/dev/null || echo "${each#*:}"
   done

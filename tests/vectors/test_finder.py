@@ -20,7 +20,7 @@ from patchmesh_indexer.view import Hit
 from patchmesh_models.retries import Patience
 from patchmesh_models.scripted import Fail, Say
 from tests.support import Repo
-from tests.vectors.shop import FILES, MODEL, SYNONYMS
+from tests.vectors.shop import FILES, MODEL, SYNONYMS, needs_chroma
 from tests.vectors.test_stores import free_port
 
 PLENTY = Amount(NANO, 10**6)
@@ -55,6 +55,7 @@ async def shop(home, model, tmp_path):
         yield Shop(finder, model, tmp_path)
 
 
+@needs_chroma
 async def test_only_what_changed_is_embedded_and_no_result_is_stale(shop, model, tmp_path):
     assert await shop.search("rebate") == []
     assert "nothing is embedded yet" in shop.notes[0]
@@ -91,6 +92,7 @@ async def test_only_what_changed_is_embedded_and_no_result_is_stale(shop, model,
     assert not re.search("grams|def size", model.requests[-1].text)
 
 
+@needs_chroma
 async def test_a_compatible_server_with_its_own_key_limits_and_bad_moments(shop, model):
     shop.search_settings = {"embedding_model": "openai:nomic", "embedding_url": f"{model.url}/v1"}
     refused = await shop.embed()
@@ -118,6 +120,7 @@ async def test_a_compatible_server_with_its_own_key_limits_and_bad_moments(shop,
     assert "no answer within" in shop.notes[0]
 
 
+@needs_chroma
 async def test_a_store_that_is_down_leaves_the_words(shop):
     shop.search_settings["store_url"] = url = f"http://127.0.0.1:{free_port()}"
     assert await shop.search("tax") == ["prices.py:5 tax"]
@@ -166,7 +169,7 @@ async def test_a_repository_is_the_same_however_it_is_reached(repo, tmp_path):
     [
         ("chromadb", {}, "chroma"),
         ("milvus_lite", {"store": "milvus"}, "milvus"),
-        ("onnxruntime", {"embedding_model": "local:/models/small"}, "onnx"),
+        ("onnxruntime", {"embedding_model": "local:/models/small", "store": "milvus"}, "onnx"),
     ],
 )
 async def test_a_missing_extra_is_named(shop, monkeypatch, module, settings, extra):

@@ -12,6 +12,7 @@ import pytest
 from patchmesh_indexer.vectors.link import Link, StoreError
 from patchmesh_indexer.vectors.store import Address
 from tests.support import until
+from tests.vectors.shop import needs_chroma
 
 SERVERS = {"chroma": ("chroma", "run", "--path"), "milvus": ("milvus-lite", "server", "--data-dir")}
 EAST, NORTH, FAR_NORTH_EAST = [1.0, 0.0], [0.0, 1.0], [90.0, 80.0]
@@ -28,7 +29,12 @@ def listens(port):
 
 
 @pytest.fixture(
-    params=[*SERVERS, *(pytest.param(f"{kind} server", marks=pytest.mark.slow) for kind in SERVERS)]
+    params=[
+        pytest.param("chroma", marks=needs_chroma),
+        "milvus",
+        pytest.param("chroma server", marks=[needs_chroma, pytest.mark.slow]),
+        pytest.param("milvus server", marks=pytest.mark.slow),
+    ]
 )
 async def address(request, tmp_path):
     kind, _, served = request.param.partition(" ")

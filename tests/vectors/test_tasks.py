@@ -8,7 +8,7 @@ from patchmesh_domain.events import StepEnded
 from patchmesh_domain.spend import Amount
 from patchmesh_models.scripted import Call
 from tests.support import DONE, FIX, HAPPY, Cli, until
-from tests.vectors.shop import FILES, MODEL, SYNONYMS
+from tests.vectors.shop import FILES, MODEL, SYNONYMS, needs_chroma
 
 
 async def embed_step(team):
@@ -34,6 +34,7 @@ async def test_a_key_alone_sends_no_code_to_be_embedded(team):
     assert team.model.embeddings.requests == []
 
 
+@needs_chroma
 async def test_a_model_that_cannot_be_used_costs_the_task_nothing(team, configure):
     team.operator = configure(embedding_model=MODEL)  # and there is only Anthropic's key
     search = once_embedded(team, Call("Search", query="slugify"))
@@ -42,6 +43,7 @@ async def test_a_model_that_cannot_be_used_costs_the_task_nothing(team, configur
     assert "needs OPENAI_API_KEY" in (await team.task.state()).steps["embed"].result.why
 
 
+@needs_chroma
 async def test_tasks_embed_within_their_share_and_go_on_from_each_other(team, configure):
     service, team.provider = team.model.embeddings, "openai"
     service.synonyms = SYNONYMS
@@ -89,6 +91,7 @@ async def test_tasks_embed_within_their_share_and_go_on_from_each_other(team, co
     assert journal.spend.unconfirmed.nano_usd > 0
 
 
+@needs_chroma
 async def test_the_commands_embed_within_a_budget_and_search_by_meaning(repo, model, configure):
     configure(embedding_model=MODEL)
     model.embeddings.synonyms = SYNONYMS
