@@ -1,24 +1,19 @@
 """A model call that is within the budgets and the provider's limits, and journalled first."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 
+from patchmesh_agents.budget import StepBudget
 from patchmesh_agents.lease import Lease
 from patchmesh_agents.rolemodels import model_for
-from patchmesh_bus.ledger import DaySpent
-from patchmesh_bus.tabs import run_tab
 from patchmesh_domain.journal import Answered
 from patchmesh_domain.messages import ModelReply, ToolSpec
 from patchmesh_domain.roles import Role
 from patchmesh_domain.settings import (
-    DAY_SPENT,
-    OPERATOR_FILE,
     ModelFacts,
-    OperatorSettings,
     ProviderLimits,
 )
-from patchmesh_domain.spend import NANO, Amount, Spend, Tab
+from patchmesh_domain.spend import Amount, Spend
 from patchmesh_domain.steps import Assignment
 from patchmesh_models.access import Access
 from patchmesh_models.client import Models
@@ -26,15 +21,10 @@ from patchmesh_models.conversation import Conversation
 from patchmesh_models.errors import ProviderError
 from patchmesh_models.prices import Tariff
 from patchmesh_models.retries import Patience, persist
-from patchmesh_workspace.userfiles import operator_settings
 
 # Longer histories cost more for each token and make models worse, even where they fit.
 _USEFUL_WINDOW = 200_000
 _FEWEST_OUTPUT_TOKENS = 512
-
-
-class OverBudget(Exception):
-    pass
 
 
 class Caller:
@@ -48,7 +38,7 @@ class Caller:
         patience: Patience,
     ) -> None:
         self._lease = lease
-        self._cap = job.cap
+        self.budget = StepBudget(lease, job.cap)
         self._models = models
         self._access = access
         self._patience = patience
@@ -82,20 +72,11 @@ class Caller:
         await lease.bus.ledger.settle(lease.journal)
         return answered
 
-    async def run_tab(self, most: Amount, spend: Callable[[Amount], Awaitable[Tab]]) -> Tab:
-        ledger, journal = self._lease.bus.ledger, self._lease.journal
-        return await run_tab(ledger, journal, most, self._cap, self._operator.day_cap, spend)
-
-    @cached_property
-    def _operator(self) -> OperatorSettings:
-        """Read for each step rather than kept with the task, so that a resume sees a change."""
-        return operator_settings(self._lease.workspace.home)
-
     async def _attempt(
         self, model: str, conversation: Conversation, prompt: int, must_call: Sequence[ToolSpec]
     ) -> ModelReply:
         lease, provider = self._lease, model.partition(":")[0]
-        limits = self._operator.providers.get(provider, ProviderLimits())
+        limits = self.budget.operator.providers.get(provider, ProviderLimits())
         waited: float | None = None  # since when
 
         async def wait() -> None:
@@ -114,21 +95,11 @@ class Caller:
 
     async def _reserve(self, model: str, prompt: int) -> int:
         """Returns how many output tokens the budgets have room for."""
-        lease, tariff, daily = self._lease, self._tariffs[model], self._operator.daily_budget
+        tariff = self._tariffs[model]
         wanted = min(self._max_tokens, self.window // 4)
         most = tariff.worst_case(prompt, wanted)
         least = tariff.worst_case(prompt, min(wanted, _FEWEST_OUTPUT_TOKENS))
-        day_cap = self._operator.day_cap
-        try:
-            granted = await lease.bus.ledger.reserve(lease.journal, most, least, self._cap, day_cap)
-        except DaySpent:
-            raise OverBudget(
-                f"{DAY_SPENT} of ${daily:g}, which all tasks share, has no room for a call that "
-                f"could cost ${least.nano_usd / NANO:.4f}. This task's own budget has. Resume "
-                f"after 00:00 UTC, or once the operator has raised daily_budget in {OPERATOR_FILE}."
-            ) from None
-        if granted is None:
-            raise OverBudget(self._shortfall(model, least))
+        granted = await self.budget.reserve(model, most, least)
         return min(wanted, tariff.affordable_output(prompt, granted))
 
     async def _call(
@@ -155,14 +126,3 @@ class Caller:
             await journal.write(spent=Spend(unconfirmed=lost))
             await ledger.settle(journal)
             raise
-
-    def _shortfall(self, model: str, least: Amount) -> str:
-        if least.unpriced_tokens:
-            return (
-                f"{model} has no known price, and its next call could pass the cap of "
-                f"{self._cap.unpriced_tokens:,} tokens. Resume with a higher --token-cap."
-            )
-        return (
-            f"The next call could cost ${least.nano_usd / NANO:.4f}, which would pass the budget "
-            f"of ${self._cap.nano_usd / NANO:g}. Resume with a higher --budget."
-        )

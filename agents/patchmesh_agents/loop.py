@@ -5,7 +5,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from patchmesh_agents import compaction
-from patchmesh_agents.caller import Caller, OverBudget
+from patchmesh_agents.budget import OverBudget
+from patchmesh_agents.caller import Caller
 from patchmesh_agents.context import opening
 from patchmesh_agents.desk import Desk
 from patchmesh_agents.extensions.frontmatter import read_body
@@ -101,7 +102,7 @@ class _Loop:
         self._mirror = mirror
         self._history = History(lease.past)
         self._start = job.start.sha if job.start else job.project.base
-        self._retrieval = Retrieval(lease, job, caller)
+        self._retrieval = Retrieval(lease, job, caller.budget)
         shelf = Shelf(lease.bus.blobs, job.documents)
         self._desk = Desk(lease, job.project, mirror, self._start, self._retrieval, shelf)
 

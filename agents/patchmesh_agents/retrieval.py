@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from patchmesh_agents.caller import Caller
+from patchmesh_agents.budget import StepBudget
 from patchmesh_agents.lease import Lease
 from patchmesh_domain.project import FileChange
 from patchmesh_domain.search import Found, Passage, Query
@@ -18,10 +18,10 @@ _LINES_SHOWN = 120
 
 
 class Retrieval:
-    def __init__(self, lease: Lease, job: Assignment, caller: Caller) -> None:
+    def __init__(self, lease: Lease, job: Assignment, budget: StepBudget) -> None:
         self._lease = lease
         self._job = job
-        self._caller = caller
+        self._budget = budget
 
     async def find(self, text: str, changes: Sequence[FileChange] = ()) -> Found:
         lease, project = self._lease, self._job.project
@@ -35,7 +35,7 @@ class Retrieval:
             return found.tab
 
         if project.settings.embeds or project.settings.reranks:
-            await self._caller.run_tab(_MOST_FOR_ONE, ask)
+            await self._budget.run_tab(_MOST_FOR_ONE, ask)
         else:
             await ask(Amount())
         return found

@@ -5,8 +5,8 @@ import errno
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext, suppress
 
 from nats.aio.msg import Msg
 
@@ -182,7 +182,8 @@ class Worker:
             await lease.tell(f"taken up again, by {self._name}")
         try:
             lease.secrets = await self._secrets(step.task)
-            return await self._roles[step.queue or step.role](lease)
+            with _in_its_repository(step):
+                return await self._roles[step.queue or step.role](lease)
         except (Overtaken, Outage, HandedBack):
             raise
         except MissingCredentials as error:
@@ -196,6 +197,31 @@ class Worker:
                 return Stopped("environment", redact(str(error), lease.secrets))
             log.exception("step %s of task %s broke", step.name, step.task)
             return Failed("internal", redact(f"{step.name} broke: {error!r}", lease.secrets))
+
+
+@contextmanager
+def _in_its_repository(step: Step) -> Iterator[None]:
+    """Turn a missing local repository into a clear wait, whenever in the step it goes missing.
+
+    That covers a step that ends well too: it may have run without the borrowed dependencies.
+    """
+
+    def require_present() -> None:
+        if (repo := step.repo).startswith("/") and not os.path.isdir(repo):
+            raise EnvironmentProblem(
+                f"the repository {repo} is no longer there. Put it back, or continue with "
+                f"`patchmesh resume {step.task[:8]} --repo NEW_PATH`"
+            )
+
+    require_present()
+    try:
+        yield
+    except (Overtaken, Outage, HandedBack):
+        raise
+    except Exception:
+        require_present()
+        raise
+    require_present()
 
 
 def _crashes(past: list[JournalEntry]) -> int:

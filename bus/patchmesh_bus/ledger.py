@@ -19,7 +19,7 @@ from msgspec.structs import astuple
 from patchmesh_bus.chain import Overtaken
 from patchmesh_bus.journal import DAY_SECONDS, Journal
 from patchmesh_bus.servers import Store
-from patchmesh_domain.spend import Amount
+from patchmesh_domain.spend import Amount, Cap
 
 if TYPE_CHECKING:
     from redis.commands.core import AsyncScript
@@ -28,7 +28,8 @@ _GRANTED, _BUSY, _SPENT, _MISSING, _STALE = range(5)
 _TASK, _DAY = 1, 2
 _WHOLE, _SUMS = "!whole", "!sums"
 
-# Each amount is two numbers, money and tokens. An account with no cap only records the row.
+# An amount is two numbers: money, and unpriced tokens. A limit is three: its size, and the weights
+# with which those two count against it. An account with no limit only records the row.
 # Both accounts change in one step, so nobody holds a share of one while waiting for the other.
 _SCRIPT = f"""
 local step, position = ARGV[1], tonumber(ARGV[2])
@@ -39,11 +40,14 @@ local function read(key, field)
 end
 local answer, which = {_GRANTED}, 0
 local function object(reason, i) if reason > answer then answer, which = reason, i end end
+local function weigh(limit, amounts, at)
+  return limit[2] * amounts[at] + limit[3] * amounts[at + 1]
+end
 local function each_limit(judge)
   for i, account in ipairs(accounts) do
-    for k, cap in ipairs(account.cap) do
-      local room = cap - account.spent[k] - account.others[k]
-      if held[k] > 0 then judge(i, k, room, account.others[2 + k]) end
+    for _, limit in ipairs(account.limits) do
+      local room = limit[1] - weigh(limit, account.spent, 1) - weigh(limit, account.others, 1)
+      if weigh(limit, held, 1) > 0 then judge(i, limit, room, weigh(limit, account.others, 3)) end
     end
   end
 end
@@ -52,18 +56,23 @@ for i, account in ipairs(accounts) do
   account.stale, account.others = own[5] > position, read(KEYS[i], '{_SUMS}')
   for k = 1, 4 do account.others[k] = account.others[k] - own[k] end
   if account.stale then object({_STALE}, i) end
-  if account.cap[1] and redis.call('HEXISTS', KEYS[i], '{_WHOLE}') == 0 then
+  if account.limits[1] and redis.call('HEXISTS', KEYS[i], '{_WHOLE}') == 0 then
     object({_MISSING}, i)
   end
 end
-each_limit(function(i, k, room)
-  if room < math.max(1, least[k]) then object({_SPENT}, i)
-  else held[k] = math.min(held[k], room) end
+each_limit(function(i, limit, room)
+  if room < math.max(1, weigh(limit, least, 1)) then return object({_SPENT}, i) end
+  for k = 1, 2 do
+    if limit[1 + k] > 0 then
+      held[k] = math.min(held[k], math.floor(room / limit[1 + k]))
+      room = room - held[k] * limit[1 + k]
+    end
+  end
 end)
-each_limit(function(i, k, room, reserved)
-  if room - reserved < held[k] then object({_BUSY}, i) end
+each_limit(function(i, limit, room, reserved)
+  if room - reserved < weigh(limit, held, 1) then object({_BUSY}, i) end
 end)
-if answer ~= {_GRANTED} and accounts[1].cap[1] then held = {{0, 0}} end
+if answer ~= {_GRANTED} and accounts[1].limits[1] then held = {{0, 0}} end
 for i, account in ipairs(accounts) do
   if not account.stale then
     local row, sums = {{account.spent[1], account.spent[2], held[1], held[2], position}}, {{}}
@@ -79,6 +88,7 @@ if redis.call('EXISTS', KEYS[2]) == 1 then redis.call('HSET', KEYS[1], '{_WHOLE}
 """
 
 Journals = Awaitable[list[Journal]]
+_Limit = tuple[int, int, float]
 
 
 class DaySpent(Exception):
@@ -88,8 +98,15 @@ class DaySpent(Exception):
 class _Wish(NamedTuple):
     most: Amount
     least: Amount
-    cap: Amount
+    cap: Cap
     daily: int | None
+
+    @property
+    def limits(self) -> tuple[list[_Limit], list[_Limit]]:
+        """Those of the task's account, and those of the day's."""
+        cap = self.cap
+        of_task = [(cap.nano_usd, 1, cap.nano_per_token), (cap.unpriced_tokens, 0, 1.0)]
+        return of_task, [(self.daily, 1, 0)] if self.daily else []
 
 
 class Ledger:
@@ -107,7 +124,7 @@ class Ledger:
         self._rebuilding_day = asyncio.Lock()
 
     async def reserve(
-        self, journal: Journal, most: Amount, least: Amount, cap: Amount, daily: int | None = None
+        self, journal: Journal, most: Amount, least: Amount, cap: Cap, daily: int | None = None
     ) -> Amount | None:
         """Journal as much of `most` as there is room for; None if that is less than `least`.
 
@@ -178,13 +195,13 @@ class Ledger:
     async def _run(
         self, journal: Journal, wish: _Wish | None = None, *, secondhand: bool = False
     ) -> tuple[int, int, Amount]:
-        caps = (astuple(wish.cap) if wish else (), (wish.daily,) if wish and wish.daily else ())
+        limits = wish.limits if wish else ([], [])
         spent = {_key("task", journal.task): journal.spend.charged}
         if journal.day:
             spent[_key("day", journal.day)] = Amount(journal.charged_on_day)
         accounts = [
-            {"spent": astuple(amount), "cap": cap}
-            for amount, cap in zip(spent.values(), caps, strict=False)
+            {"spent": astuple(amount), "limits": own}
+            for amount, own in zip(spent.values(), limits, strict=False)
         ]
         most, least = (wish.most, wish.least) if wish else (journal.in_flight, Amount())
         # Half a position back, a copy read from the journal loses to the row of the step's own

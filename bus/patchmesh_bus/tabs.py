@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from patchmesh_bus.journal import Journal
 from patchmesh_bus.ledger import DaySpent, Ledger
-from patchmesh_domain.spend import Amount, Tab
+from patchmesh_domain.spend import Amount, Cap, Tab
 
 
 async def run_tab(
     ledger: Ledger,
     journal: Journal,
     most: Amount,
-    cap: Amount,
+    cap: Cap,
     daily: int | None,
     spend: Callable[[Amount], Awaitable[Tab]],
 ) -> Tab:

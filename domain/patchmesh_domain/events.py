@@ -7,7 +7,7 @@ from msgspec import Struct
 from patchmesh_domain.digest import Digest
 from patchmesh_domain.request import Request, Terminal
 from patchmesh_domain.results import Result
-from patchmesh_domain.spend import Charge, Spend
+from patchmesh_domain.spend import Charge, Quota, Spend
 
 FORMAT = 1
 
@@ -25,13 +25,23 @@ class Submitted(Struct, frozen=True, tag="submitted"):
 
 class Replied(Struct, frozen=True, tag="replied"):
     text: str
-    budget: float | None = None  # here and below: a lower one, if its owner has no more left
+    budget: float | None = None  # here and below: the task's new total
+    quota: Quota | None = None  # here and below: None if the order has passed no budget check
+    # The pause that the user answered. Empty if they named none; None if no user typed this.
+    pause: str | None = None
 
 
 class Resumed(Struct, frozen=True, tag="resumed"):
     budget: float | None = None
     token_cap: int | None = None
     terminal: Terminal | None = None
+    quota: Quota | None = None
+
+
+class Relocated(Struct, frozen=True, tag="relocated"):
+    """The task's local repository has been moved to this path."""
+
+    repo: str
 
 
 class Cancelled(Struct, frozen=True, tag="cancelled"):
@@ -41,6 +51,7 @@ class Cancelled(Struct, frozen=True, tag="cancelled"):
 class Approved(Struct, frozen=True, tag="approved"):
     pause: str  # what the person saw, so that a late approval cannot pass a later gate
     budget: float | None = None
+    quota: Quota | None = None
 
 
 class Rewound(Struct, frozen=True, tag="rewound"):
@@ -48,6 +59,7 @@ class Rewound(Struct, frozen=True, tag="rewound"):
 
     step: str
     budget: float | None = None
+    quota: Quota | None = None
 
 
 class StepQueued(Struct, frozen=True, tag="step_queued"):
@@ -75,10 +87,6 @@ class StepCancelled(Struct, frozen=True, tag="step_cancelled"):
     step: str
 
 
-class FollowUpStarted(Struct, frozen=True, tag="follow_up_started"):
-    heard: int = 0  # it is for the replies after these
-
-
 class Outcome(Struct, frozen=True, tag="status"):
     """Where the flow has got to."""
 
@@ -90,8 +98,13 @@ class Outcome(Struct, frozen=True, tag="status"):
     asks_budget: bool = False  # the approval is the time to set one
 
 
+class FollowUpStarted(Struct, frozen=True, tag="follow_up_started"):
+    heard: int = 0  # it is for the replies after these
+    previous: Outcome | None = None  # how the round before it ended
+
+
 Revival = Replied | Resumed | Approved | Rewound  # each lets a stopped task spend again
-Order = Submitted | Revival | Cancelled
+Order = Submitted | Revival | Cancelled | Relocated
 Event = Order | StepQueued | StepStarted | StepEnded | StepCancelled | FollowUpStarted | Outcome
 
 

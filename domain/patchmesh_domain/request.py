@@ -6,6 +6,7 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.github import GitHubWish
 from patchmesh_domain.knowledge import Doc
 from patchmesh_domain.settings import ProjectSettings
+from patchmesh_domain.spend import Quota
 
 MAX_TEXT_BYTES = 1_000_000
 
@@ -25,12 +26,14 @@ class Request(Struct, frozen=True):
     sandbox: bool = True
     terminal: Terminal | None = None
     dirty: bool = False  # the base is a snapshot of uncommitted work
-    left_out: tuple[str, ...] = ()  # untracked files that the snapshot does not have
+    left_out: tuple[str, ...] = ()  # files whose uncommitted state the snapshot lacks
     review: str | None = None  # a person's commit, to be judged against the base
     docs: tuple[Doc, ...] = ()
     github: GitHubWish = GitHubWish()
     # On a local mesh: the model servers that the submitter's own credentials lead to.
     endpoints: dict[str, str] = {}
+    owner_daily_budget: float | None = None  # of the API token or NATS user that submitted it
+    quota: Quota = Quota()
 
     @property
     def is_local(self) -> bool:

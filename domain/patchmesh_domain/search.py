@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from patchmesh_domain.matrix import Scope
 from patchmesh_domain.project import Commit, FileChange, Project
-from patchmesh_domain.spend import Amount, Tab
+from patchmesh_domain.spend import Amount, Cap, Tab
 
 
 class Query(Struct, frozen=True):
@@ -36,7 +36,7 @@ class Found(Struct, frozen=True):
 
 class Embed(Struct, frozen=True, tag="embed"):
     project: Project
-    cap: Amount
+    cap: Cap
 
 
 class Embedded(Struct, frozen=True, tag="embedded"):

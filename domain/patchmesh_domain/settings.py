@@ -190,8 +190,8 @@ class Settings(Struct, frozen=True):
         """A repository's own role has the settings of the one that it resembles."""
         return self.roles.get(role.name) or self.roles.get(role.like or "", RoleSettings())
 
-    def cap(self, budget: float | None = None, token_cap: int | None = None) -> Amount:
-        return Amount(round((budget or self.budget) * NANO), token_cap or self.token_cap)
+    def cap(self) -> Amount:
+        return Amount(round(self.budget * NANO), self.token_cap)
 
 
 def convert(raw: Any, kind: type[S], source: str) -> S:
@@ -204,6 +204,8 @@ def convert(raw: Any, kind: type[S], source: str) -> S:
     except (msgspec.ValidationError, UsageError) as error:
         problem = str(error).replace("`$.", "`").replace(" | null`", "`")
         raise UsageError(f"{source}: {problem}") from None
+    except UnicodeEncodeError:
+        raise UsageError(f"{source}: a value is not valid UTF-8") from None
     return value
 
 

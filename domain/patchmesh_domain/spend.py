@@ -41,6 +41,20 @@ class Amount(Struct, frozen=True):
         return Amount(self.nano_usd - other.nano_usd, self.unpriced_tokens - other.unpriced_tokens)
 
 
+class Cap(Amount, frozen=True):
+    """The most that a task may spend."""
+
+    # Above zero, unpriced tokens also count against `nano_usd`, at this many nanodollars each.
+    nano_per_token: float = 0
+
+
+class Quota(Struct, frozen=True):
+    """The outcome of the budget check that an order passes: what the daily budgets leave a task."""
+
+    limit_usd: float | None = None  # for the whole task; None if no daily budget applies
+    nano_per_token: float = 0  # what a token of a model with no known price counts as
+
+
 class Spend(Struct, frozen=True):
     tokens: Tokens = Tokens()
     billed: Amount = Amount()

@@ -9,7 +9,7 @@ from patchmesh_domain.pulls import PullJob
 from patchmesh_domain.request import Request
 from patchmesh_domain.results import Delivered, Finding, Specification
 from patchmesh_domain.search import Embed
-from patchmesh_domain.spend import Amount
+from patchmesh_domain.spend import Cap
 from patchmesh_domain.team import Duty
 
 
@@ -31,7 +31,7 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     project: Project
     text: str
     replies: tuple[str, ...]
-    cap: Amount
+    cap: Cap
     start: Commit | None = None  # None: the project's base
     artifacts: tuple[Section, ...] = ()  # what earlier steps found
     title: str = ""  # of the commit
@@ -149,3 +149,9 @@ class Step(Struct, frozen=True):
     queued_at: float
     log_seq: int  # the position in the task's log that the job reflects
     queue: str = ""  # the built-in role whose workers take it, if its own role is the repository's
+
+    @property
+    def repo(self) -> str:
+        """The repository that the step works on, or empty if it needs none."""
+        holder = getattr(self.job, "project", None) or getattr(self.job, "request", None)
+        return holder.repo if holder else ""

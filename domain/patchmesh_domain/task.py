@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from patchmesh_domain import events as ev
 from patchmesh_domain.callers import Impossible
 from patchmesh_domain.project import Commit, Project
+from patchmesh_domain.pulls import Published
 from patchmesh_domain.request import Request
 from patchmesh_domain.results import (
     CodeReport,
@@ -19,12 +20,14 @@ from patchmesh_domain.results import (
     Result,
     Stopped,
 )
-from patchmesh_domain.settings import Grants, require_known, require_within_limit
-from patchmesh_domain.spend import Spend
+from patchmesh_domain.settings import Grants, Settings, require_known, require_within_limit
+from patchmesh_domain.spend import NANO, Cap, Quota, Spend
 from patchmesh_domain.tally import Tally
 from patchmesh_domain.text import headline
 
 R = TypeVar("R")
+
+BRANCH_MOVE = "new-branch-after-rewind"  # in the name of such a step
 
 
 class StepState(Struct):
@@ -72,6 +75,11 @@ class Task(Struct):
     repairs: int = 0  # times that a person has mended the environment
     budget: float | None = None
     token_cap: int | None = None
+    quota: Quota = Quota()
+    stops: int = 0  # how often it has ended or begun to wait
+    replies_by_pause: dict[str, str] = field(default_factory=dict)
+    last_reply: str | None = None  # the text of the latest order, if that was a reply
+    completed: dict[int, ev.Outcome] = field(default_factory=dict)  # earlier rounds' outcomes
     tally: Tally = field(default_factory=Tally)
 
     def standing(self, round: int | None = None) -> list[StepState]:
@@ -86,8 +94,8 @@ class Task(Struct):
         return (s.result for s in self.steps.values() if s.hidden and isinstance(s.result, kind))
 
     def report(self, kind: type[R]) -> R | None:
-        """The latest of this round that an agent has given."""
-        reports = [done.report for done in self.results(Finished, self.round)]
+        """The latest that an agent has given in the result's round."""
+        reports = [done.report for done in self.results(Finished, self.result_round)]
         return next((report for report in reversed(reports) if isinstance(report, kind)), None)
 
     def latest(self, kind: type[R], round: int | None = None) -> R | None:
@@ -98,8 +106,55 @@ class Task(Struct):
         return next((project.base for project in self.results(Project)), None)
 
     @property
+    def pause(self) -> str | None:
+        """The name of the stop that the task is at, which a reply or an approval can cite."""
+        if self.outcome.status in ev.ACTIVE:
+            return None
+        return self.outcome.pause or f"stop-{self.stops}"
+
+    @property
+    def delivery_round(self) -> int | None:
+        """The round that made the delivered commit, if there is one."""
+        steps = (s for s in reversed(self.standing()) if isinstance(s.result, Delivered))
+        return next((step.round for step in steps if not is_branch_move(step)), None)
+
+    @property
+    def result_round(self) -> int:
+        """The round whose work is the task's result: a follow-up may have changed nothing."""
+        is_complete = self.outcome.status in ev.COMPLETE
+        return (self.delivery_round if is_complete else None) or self.round
+
+    def abandoned_branches(self, commit: str) -> tuple[str, ...]:
+        """Return the branches that hold rewound work, and so cannot be used for `commit`."""
+        return tuple({old.branch: None for old in self.rewound(Delivered) if old.commit != commit})
+
+    @property
+    def own_budget(self) -> float | None:
+        """The budget in dollars that was asked for or set, before any daily budget lowers it."""
+        project = self.latest(Project)
+        return self.budget or (project.settings if project else self.request.flags).budget
+
+    @property
+    def effective_budget(self) -> float | None:
+        """The budget that holds, in dollars. None until the project's settings are read."""
+        project = self.latest(Project)
+        return self._lowest_budget(self.own_budget, project.settings if project else None)
+
+    def cap(self, settings: Settings) -> Cap:
+        """Return the most that the task may spend under these settings."""
+        budget = self._lowest_budget(self.budget or settings.budget, settings)
+        assert budget is not None
+        tokens = self.token_cap or settings.token_cap
+        return Cap(round(budget * NANO), tokens, self.quota.nano_per_token)
+
+    def _lowest_budget(self, own: float | None, settings: Settings | None) -> float | None:
+        limits = (own, self.quota.limit_usd, settings.max_budget if settings else None)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    @property
     def change_summary(self) -> str:
-        for step in reversed(self.standing()):
+        last_round = self.result_round
+        for step in reversed([step for step in self.standing() if step.round <= last_round]):
             match step.result:
                 case Delivered(summary=summary) | Finished(report=CodeReport(summary=summary)):
                     if summary:
@@ -126,7 +181,7 @@ class Task(Struct):
         return (own and own.like) or step.role
 
     def summary(self) -> ev.Summary:
-        delivered, project = self.latest(Delivered), self.latest(Project)
+        delivered = self.latest(Delivered)
         steps = self.steps.values()
         return ev.Summary(
             id=self.id,
@@ -140,12 +195,22 @@ class Task(Struct):
             spend=sum((step.spend for step in steps if step.result), Spend()),
             unsettled=tuple(step.name for step in steps if not step.result),
             updated=self.updated,
-            budget=self.budget or (project.settings if project else self.request.flags).budget,
+            budget=self.effective_budget,
             privileged=self.is_privileged,
+        )
+
+    def is_repeat(self, order: ev.Order) -> bool:
+        """Whether this very reply has been logged for its pause, so that nothing is left to do."""
+        return (
+            isinstance(order, ev.Replied)
+            and order.pause != self.pause
+            and self.replies_by_pause.get(order.pause or "") == order.text
         )
 
     def require_possible(self, order: ev.Order) -> None:
         status = self.outcome.status
+        if isinstance(order, ev.Replied):
+            self._require_current(order)
         if isinstance(order, ev.Cancelled) and status not in (*ev.ACTIVE, "waiting", "cancelled"):
             raise Impossible(f"task {self.id} has already ended as {status}")
         if isinstance(order, ev.Replied) and self.request.review:
@@ -161,12 +226,33 @@ class Task(Struct):
         if isinstance(order, ev.Resumed | ev.Approved) and (project := self.latest(Project)):
             require_within_limit(order.budget, project.settings.max_budget)
 
+    def _require_current(self, reply: ev.Replied) -> None:
+        """Refuse a reply that could answer a question which its sender has not seen."""
+        if reply.pause and reply.pause != self.pause:
+            now = f"stopped at {self.pause!r}" if self.pause else self.outcome.status
+            raise Impossible(
+                f"task {self.id} has moved on from {reply.pause[:100]!r}, and is now {now}; "
+                "look at it before you reply"
+            )
+        if reply.pause == "" and reply.text == self.last_reply:
+            advice = f"; to send it again, name the pause {self.pause!r}" if self.pause else ""
+            raise Impossible(f"task {self.id} has just received that very reply{advice}")
+
     def apply(self, event: ev.Event, at: float) -> None:
         self.updated = at
         if isinstance(event, ev.Revival):
             self.budget = event.budget or self.budget
+            self.quota = event.quota or self.quota
+        if isinstance(event, ev.Order):
+            self.last_reply = event.text if isinstance(event, ev.Replied) else None
         match event:
+            case ev.Submitted():
+                self.quota = event.request.quota
+            case ev.Relocated():
+                self._relocate(event.repo)
             case ev.Replied():
+                if self.pause:
+                    self.replies_by_pause[self.pause] = event.text
                 self.replies.append(event.text)
                 self._answer()
             case ev.Resumed():
@@ -180,13 +266,16 @@ class Task(Struct):
             case ev.Rewound():
                 self._rewind(self.steps[event.step])
             case ev.FollowUpStarted():
+                self.completed[self.round] = event.previous or self.outcome
                 self.round += 1
                 self.heard_before[self.round] = event.heard
                 self.outcome = ev.Outcome("running")
             case ev.Cancelled():
                 self.outcome = ev.Outcome("cancelled", "cancelled", "A person cancelled it.")
+                self.stops += 1
             case ev.Outcome():
                 self.outcome = event
+                self.stops += event.status not in ev.ACTIVE
             case _:
                 self._apply_to_step(event, at)
         self.tally.apply(event, at, self.outcome)
@@ -210,10 +299,23 @@ class Task(Struct):
                 step = self.steps[event.step]
                 step.status, step.ended_at = "cancelled", at
 
+    def _relocate(self, repo: str) -> None:
+        self.request = replace(self.request, repo=repo)
+        for step in self.steps.values():
+            if isinstance(step.result, Project):
+                step.result = replace(step.result, repo=repo)
+
     def _rewind(self, target: StepState) -> None:
         for step in self.steps.values():
             step.hidden |= not 0 < step.place <= target.place
             step.retry = step.status in ("waiting", "failed")
+        # Nothing is force-pushed, so a pull request that has rewound commits is left behind too.
+        pushed = {(old.branch, old.commit) for old in self.rewound(Published)}
+        pushed -= {(kept.branch, kept.commit) for kept in self.results(Published)}
+        for step in self.steps.values():
+            if isinstance(step.result, Published):
+                step.hidden |= any(branch == step.result.branch for branch, _ in pushed)
+        self.replies_by_pause.clear()
         self.answered = {name: a for name, a in self.answered.items() if a.ended < target.place}
         del self.replies[target.replies :]
         self.round, self.outcome = target.round, ev.Outcome("running")
@@ -240,6 +342,11 @@ def fold(task: Task | None, entry: ev.Entry, seq: int) -> Task:
     task.seq = seq
     task.causes[entry.cause] = entry.refusal
     return task
+
+
+def is_branch_move(step: StepState) -> bool:
+    """Whether the step only gave an earlier delivery a new branch, after a rewind."""
+    return BRANCH_MOVE in step.name and isinstance(step.result, Delivered)
 
 
 def _ending(result: Result) -> Literal["done", "waiting", "failed"]:

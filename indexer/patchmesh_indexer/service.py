@@ -21,7 +21,7 @@ from patchmesh_bus.tabs import run_tab
 from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.search import Embed, Embedded, Found, Passage, Query
 from patchmesh_domain.settings import INDEXER, OperatorSettings, ProviderLimits
-from patchmesh_domain.spend import Amount, Tab
+from patchmesh_domain.spend import Amount, Cap, Tab
 from patchmesh_domain.steps import Step
 from patchmesh_domain.text import headline
 from patchmesh_indexer.index import Hit, Index, View
@@ -99,7 +99,7 @@ class Indexer:
     async def _provide(
         self,
         journal: Journal,
-        cap: Amount,
+        cap: Cap,
         operator: OperatorSettings,
         most: Amount,
         spend: Spending,

@@ -70,6 +70,7 @@ class TaskReport(Struct, frozen=True):
     review_url: str | None
     asks_budget: bool  # the approval that it waits for is the time to set one
     left_out: tuple[Omission, ...] = ()  # what was made or attempted, and is not on the branch
+    pause: str | None = None  # the name of the stop, for a reply or an approval to cite
 
 
 def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
@@ -79,11 +80,11 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
     project, delivered = task.latest(Project), task.latest(Delivered)
     commit = delivered.commit if delivered else task.request.review
     # Of several attempts, the one that was delivered.
-    checked = list(task.results(Evidence, task.round))
+    checked = list(task.results(Evidence, task.result_round))
     evidence = next(
         (each for each in checked if each.commit == commit), checked[-1] if checked else None
     )
-    merges = task.results(Merged, task.round)
+    merges = task.results(Merged, task.result_round)
     applied = next((m.applied for m in merges if m.commit and m.commit.sha == commit), ())
     published, looked = task.latest(Published), task.latest(Looked, task.round)
     posted = task.latest(Posted)
@@ -102,7 +103,7 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         summary=task.change_summary,
         cost_usd=total.cost_usd,
         unconfirmed_usd=total.unconfirmed.nano_usd / NANO,
-        budget_usd=task.budget or (project.settings.budget if project else None),
+        budget_usd=task.effective_budget if project or task.budget else None,
         tokens=total.tokens,
         created=task.created,
         seconds=task.updated - task.created,
@@ -135,6 +136,7 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         review_url=posted.url or None if posted and task.request.review else None,
         asks_budget=task.outcome.asks_budget,
         left_out=_left_out(task),
+        pause=task.pause,
     )
 
 
@@ -151,7 +153,7 @@ def _left_out(task: Task) -> tuple[Omission, ...]:
 def _opinion(task: Task, role: str, commit: str | None) -> Review | None:
     """On the delivered commit, or else on the work as it stands."""
     latest = None
-    for step in task.standing(task.round):
+    for step in task.standing(task.result_round):
         match step.result:
             case Finished(report=Review() as review, start=start) if step.role == role:
                 latest = review

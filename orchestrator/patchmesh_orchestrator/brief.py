@@ -55,7 +55,7 @@ def assign(
         project,
         task.request.text,
         tuple(task.replies[:heard]),
-        project.settings.cap(task.budget, task.token_cap),
+        task.cap(project.settings),
         artifacts=(*brief.knowledge, *artifacts),
         title=commit_title(run),
         specification=brief.specification,

@@ -38,16 +38,17 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
         task.apply(event, now)
         events.append(event)
 
-    try:
-        if isinstance(signal.event, ev.Order):
-            task.require_possible(signal.event)
-    except UsageError as error:
-        refusal = str(error)
-    else:
+    is_repeat = isinstance(signal.event, ev.Order) and task.is_repeat(signal.event)
+    if isinstance(signal.event, ev.Order) and not is_repeat:
+        refusal = _refusal(task, signal.event)
+    if not (refusal or is_repeat):
         emit(signal.event)
+        if isinstance(signal.event, ev.Relocated):  # the open steps name the old path
+            for step in [step for step in task.steps.values() if step.open]:
+                emit(ev.StepCancelled(step.name))
         outcome, (due, locks) = _advance(task)
         if outcome.status in ev.COMPLETE and len(task.replies) > outcome.heard:
-            emit(ev.FollowUpStarted(outcome.heard))
+            emit(ev.FollowUpStarted(outcome.heard, outcome))
             outcome, (due, locks) = _advance(task)
         for step in task.steps.values():
             if step.open and step.name not in due:
@@ -74,6 +75,19 @@ def standing_orders(task: Task) -> Wanted:
 def to_step(task: Task, name: str, due: Due) -> Step:
     about = (task.owner, task.trace, task.steps[name].queued_at, task.seq)
     return Step(task.id, name, due.role, due.attempt, due.job, *about, due.queue)
+
+
+def _refusal(task: Task, order: ev.Order) -> str:
+    """Return why the order cannot be carried out, or nothing if it can."""
+    try:
+        task.require_possible(order)
+    except UsageError as error:
+        return str(error)
+    is_unchecked = isinstance(order, ev.Revival) and order.quota is None
+    # A running task holds its share of the budget already. A stopped one has given it back.
+    if is_unchecked and task.request.owner_daily_budget and task.outcome.status not in ev.ACTIVE:
+        return f"task {task.id} has stopped, and this order has not passed its owner's budget check"
+    return ""
 
 
 def _is_news(task: Task, signal: ev.Signal) -> bool:

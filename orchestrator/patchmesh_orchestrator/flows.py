@@ -13,7 +13,12 @@ from patchmesh_orchestrator.pulls import deliver, telling_github
 from patchmesh_orchestrator.reviewing import review_change
 from patchmesh_orchestrator.revisions import revise
 from patchmesh_orchestrator.run import Run
-from patchmesh_orchestrator.steps import check_base, prepare
+from patchmesh_orchestrator.steps import (
+    check_base,
+    keep_earlier_result,
+    leave_rewound_branch,
+    prepare,
+)
 from patchmesh_orchestrator.team.flow import team
 from patchmesh_orchestrator.team.retro import retro
 
@@ -45,9 +50,15 @@ FLOWS: dict[str, Callable[[Run, Brief], Outcome]] = {
 }
 
 
-@telling_github
 def follow_flow(run: Run) -> Outcome:
+    """Run the task's flow from the top, as far as the logged results allow."""
+    return keep_earlier_result(run.task, _run_round(run))
+
+
+@telling_github
+def _run_round(run: Run) -> Outcome:
     """The repository may choose the flow, so its settings are read first."""
+    leave_rewound_branch(run)
     project = prepare(run)
     if run.task.request.review:
         return review_change(run, gather(run, Brief(project)), run.task.request.review)

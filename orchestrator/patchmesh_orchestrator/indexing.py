@@ -13,5 +13,5 @@ def embed_meanwhile(run: Run, project: Project) -> None:
     # After a follow-up or a rewind it would be a new step, with a second share of the budget.
     rewound = any(step.hidden for step in run.task.steps.values())
     if project.settings.embeds and run.task.round == 1 and not rewound:
-        job = Embed(project, project.settings.cap(run.task.budget, run.task.token_cap))
+        job = Embed(project, run.task.cap(project.settings))
         run.beside(partial(run.step, "embed", INDEXER, job, Embedded), needed=False)

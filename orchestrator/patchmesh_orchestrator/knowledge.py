@@ -20,7 +20,7 @@ def gather(run: Run, brief: Brief) -> Brief:
         wanted = ReadingList(request.docs, packages, project.settings.knowledge.sources)
     if not (wanted.docs or wanted.packages or wanted.libraries):
         return brief
-    cap = project.settings.cap(task.budget, task.token_cap)
+    cap = task.cap(project.settings)
     job = Assignment(project, request.text, replies, cap, reading=wanted)
     found = run.step("knowledge", "researcher", job, Gathered)
     missing = [Section(_MISSING, ", ".join(found.missing))] if found.missing else []

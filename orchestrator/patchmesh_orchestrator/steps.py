@@ -3,14 +3,16 @@
 import re
 import unicodedata
 
-from patchmesh_domain.events import Outcome
+from msgspec.structs import replace
+
+from patchmesh_domain.events import COMPLETE, Outcome
 from patchmesh_domain.evidence import Baseline, Evidence
 from patchmesh_domain.project import Commit, Project
-from patchmesh_domain.pulls import Published
+from patchmesh_domain.pulls import Looked, Published
 from patchmesh_domain.results import Delivered
 from patchmesh_domain.settings import EXECUTOR
 from patchmesh_domain.steps import CheckBase, CheckChange, Deliver, Prepare
-from patchmesh_domain.task import Task
+from patchmesh_domain.task import BRANCH_MOVE, Task
 from patchmesh_domain.text import headline
 from patchmesh_orchestrator.run import Run
 from patchmesh_orchestrator.work import Accepted
@@ -50,12 +52,44 @@ def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> 
     earlier = task.latest(Published) or task.latest(Delivered)
     branch = earlier.branch if earlier else branch_name(task)
     start = start or task.base or project.base
-    avoid = tuple({old.branch: 0 for old in task.rewound(Delivered) if old.commit != commit.sha})
+    avoid = task.abandoned_branches(commit.sha)
     job = Deliver(project, commit, branch, start, accepted.work.report.summary, avoid)
     run.step(f"deliver-{commit.sha[:10]}", EXECUTOR, job, Delivered)
     if accepted.doubt:
         return Outcome("unverified", detail=accepted.doubt, heard=heard)
     return Outcome("passed", heard=heard)
+
+
+def leave_rewound_branch(run: Run) -> None:
+    """Give the task's result a new branch if a rewind has hidden later commits on its own.
+
+    The old branch stays as it is, since the user may have fetched it or built on it.
+    """
+    task = run.task
+    delivered, project = task.latest(Delivered), task.latest(Project)
+    if not (delivered and project and task.base) or project.papers:  # a team does this itself
+        return
+    if delivered.branch in (avoid := task.abandoned_branches(delivered.commit)):
+        made = (commit for commit in task.commits() if commit.sha == delivered.commit)
+        commit = next(made, Commit(delivered.commit, ""))
+        first_round = replace(project, base=task.base)
+        job = Deliver(first_round, commit, branch_name(task), task.base, avoid=avoid)
+        run.step(f"{BRANCH_MOVE}-{len(avoid)}", EXECUTOR, job, Delivered)
+
+
+def keep_earlier_result(task: Task, outcome: Outcome) -> Outcome:
+    """Return the task's outcome, given that of its latest round.
+
+    A follow-up that changes nothing leaves the delivered commit, and so its verdict, as they were.
+    """
+    earlier = task.completed.get(task.delivery_round or 0)
+    if outcome.status != "unchanged" or not (earlier and earlier.status in COMPLETE):
+        return outcome
+    looked = task.latest(Looked)
+    if task.request.github.ci and not (looked and looked.state in ("done", "merged")):
+        return outcome  # that round was cut short while it waited for CI, and has no verdict
+    note = f"The follow-up changed nothing: {outcome.detail}"
+    return replace(earlier, detail=f"{earlier.detail}\n\n{note}".strip(), heard=outcome.heard)
 
 
 def branch_name(task: Task) -> str:

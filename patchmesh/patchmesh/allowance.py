@@ -23,7 +23,7 @@ from patchmesh_bus.journal import DAY_SECONDS
 from patchmesh_domain.callers import Caller, Refused, TryLater
 from patchmesh_domain.events import ACTIVE, Summary
 from patchmesh_domain.settings import OperatorSettings, ProjectSettings, resolve
-from patchmesh_domain.spend import NANO, Amount
+from patchmesh_domain.spend import NANO, Amount, Quota
 
 _WHOLE = "!whole"
 _LOCK_SECONDS = 60
@@ -31,16 +31,12 @@ _LEAST = NANO // 100
 
 
 class Wish(NamedTuple):
+    """What an order asks for."""
+
     task: str
-    budget: float | None  # None: the one that it has, or less if no more is left
+    budget: float | None  # None: `own_budget`, or less if no more is left
     token_cap: int | None = None
-
-
-class Caps(NamedTuple):
-    """What a task must be held to, where that is below what it would have."""
-
-    budget: float | None = None
-    token_cap: int | None = None
+    own_budget: float | None = None  # None: the operator's default
 
 
 class _Claim(msgspec.Struct):
@@ -63,15 +59,16 @@ class Allowance:
     @asynccontextmanager
     async def claim(
         self, caller: Caller, wish: Wish, operator: OperatorSettings
-    ) -> AsyncIterator[Caps]:
+    ) -> AsyncIterator[Quota]:
         """Hold the room while the order is sent."""
         tasks, claims, name = *_keys(caller), os.urandom(8).hex()
         async with self._turn(caller):
-            caps, nano_usd = await self._weigh(caller, wish, operator)
+            quota = await self._weigh(caller, wish, operator)
+            nano_usd = round((quota.limit_usd or 0) * NANO)
             claim = msgspec.json.encode(_Claim(wish.task, nano_usd, time.time()))
             await self._together(("SADD", tasks, wish.task), ("HSET", claims, name, claim))
         try:
-            yield caps
+            yield quota
         except (Unanswered, asyncio.CancelledError):
             raise  # it may yet be logged, so the claim stays
         except Exception:
@@ -98,14 +95,12 @@ class Allowance:
                 with suppress(LockError):  # Redis was emptied
                     await lock.release()
 
-    async def _weigh(
-        self, caller: Caller, wish: Wish, operator: OperatorSettings
-    ) -> tuple[Caps, int]:
+    async def _weigh(self, caller: Caller, wish: Wish, operator: OperatorSettings) -> Quota:
         limits, (tasks, _) = operator.api, _keys(caller)
         known, whole = await self._together(("SCARD", tasks), ("SISMEMBER", tasks, _WHOLE))
         has_room = await self._bus.tasks.count_active() < limits.max_active
         if caller.budget is None and whole and known <= limits.max_active_per_owner and has_room:
-            return Caps(), 0
+            return Quota()
         books = await self._books(caller)
         books.rows.update({row.id: row for row in await self._bus.tasks.rows([wish.task])})
         active = {row.id for row in books.rows.values() if row.status in ACTIVE}
@@ -116,12 +111,10 @@ class Allowance:
             if len(active) >= limits.max_active_per_owner:
                 raise TryLater(f"you have {len(active):,} tasks queued or running; try later")
         if caller.budget is None:
-            return Caps(), 0
+            return Quota()
         return await self._afford(caller.budget, wish, books, _Usual.of(operator))
 
-    async def _afford(
-        self, budget: float, wish: Wish, books: _Books, usual: "_Usual"
-    ) -> tuple[Caps, int]:
+    async def _afford(self, budget: float, wish: Wish, books: _Books, usual: "_Usual") -> Quota:
         own = books.rows.pop(wish.task, None)
         used = {row.id: await self._used(row, usual) for row in books.rows.values()}
         held = {row.id: usual.cap(row) for row in books.rows.values() if row.status in ACTIVE}
@@ -131,13 +124,14 @@ class Allowance:
             elif own and claim.at > time.time() - _LOCK_SECONDS:
                 raise TryLater(f"another order for task {wish.task} is on its way; try later")
         left = round(budget * NANO) - sum(used.values())
-        had = usual.cap(own)
-        cap = round(wish.budget * NANO) if wish.budget else min(had, left)
+        wanted = round(wish.own_budget * NANO) if wish.own_budget else usual.nano_usd
+        cap = round(wish.budget * NANO) if wish.budget else min(wanted, left)
         if own and own.status in ACTIVE:
-            if wish.budget and cap < had:  # its running steps would keep the higher one
+            had = usual.cap(own)
+            if wish.budget and cap < had:  # a call in flight may have reserved up to the old one
                 raise Refused("a running task's budget cannot be lowered; cancel it first")
-            cap = max(cap, had)
-        if cap > left or (not wish.budget and cap < min(had, _LEAST)):
+            cap = cap if wish.budget else had
+        if cap > left or (not wish.budget and cap < min(wanted, _LEAST)):
             raise Refused(
                 f"your budget of ${budget:g} a day has ${max(left, 0) / NANO:.2f} left for this "
                 "task; it starts anew at 00:00 UTC"
@@ -150,8 +144,7 @@ class Allowance:
         tokens = max(1, cap * usual.tokens // usual.nano_usd)
         if wish.token_cap and wish.token_cap > tokens:
             raise Refused(f"a budget of ${cap / NANO:g} allows a token cap of {tokens:,} at most")
-        fewer = tokens if tokens < usual.tokens and cap != had else None
-        return Caps(cap / NANO if cap < had else None, fewer), cap
+        return Quota(cap / NANO, usual.nano_usd / usual.tokens)
 
     async def _used(self, row: Summary, usual: "_Usual") -> int:
         amount = row.spend.charged

@@ -16,6 +16,7 @@ from patchmesh.local import protocol
 from patchmesh.local.link import Link, MeshStopped
 from patchmesh.onbus import OnBus
 from patchmesh_domain import events as ev
+from patchmesh_domain.errors import UsageError
 from patchmesh_domain.options import Submission
 from patchmesh_domain.settings import EXECUTOR
 from patchmesh_workspace.urls import is_url, parse_url
@@ -74,6 +75,8 @@ class Direct(OnBus):
     async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
         from patchmesh.submission import this_terminal
 
+        if task.is_repeat(order):
+            return
         task.require_possible(order)
         # Another mesh's workers have logins of their own.
         if isinstance(order, ev.Replied | ev.Resumed) and self.link and not task.request.is_local:
@@ -84,7 +87,20 @@ class Direct(OnBus):
             await self._need((protocol.CONTROL,))
         else:
             await self.activate(task)
-        await self._send(task.id, order)
+        await self.send_order(task, order)
+
+    async def relocate(self, task: Task, path: str) -> None:
+        from patchmesh_workspace.repository import Repository
+
+        repository = await Repository.containing(Path(path).expanduser())
+        if str(repository.root) == task.request.repo:
+            return
+        if not await repository.find(base := task.base or task.request.base):
+            raise UsageError(f"{repository.root} lacks the task's base commit, {base[:10]}")
+        # Active tasks get their steps again at once, and those need the task's keys.
+        await self._offer_credentials(task.id, task.request)
+        await self._need((protocol.CONTROL,))
+        await self.send_order(task, ev.Relocated(str(repository.root)))
 
     async def served_roles(self) -> set[str]:
         """With those of a local process that is still starting."""

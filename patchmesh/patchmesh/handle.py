@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
@@ -24,13 +25,16 @@ class TaskHandle:
         self.id = task_id
         self.mesh = mesh
         self._transport = mesh.transport
+        self._seen_pause: str | None = None  # in the last report, unless an order has followed it
 
     async def state(self) -> Task:
         return await self._transport.state(self.id)
 
     async def report(self) -> TaskReport:
         """The task as it is now."""
-        return await self._transport.report(self.id)
+        report = await self._transport.report(self.id)
+        self._seen_pause = report.pause
+        return report
 
     async def result(self, on_change: Callable[[Task], None] = lambda _: None) -> TaskReport:
         """Wait until the task has ended, or needs a person."""
@@ -51,15 +55,20 @@ class TaskHandle:
         return self._transport.listening(self.id, hear)
 
     async def journal(self, step: str) -> list[JournalEntry]:
+        require_text(step, "step")
         return await self._transport.journal(self.id, step)
 
-    async def reply(self, text: str, repo: str | None = None) -> None:
+    async def reply(self, text: str, repo: str | None = None, *, pause: str | None = None) -> None:
         """Answer a waiting task, give a running one a hint, or follow up on a complete one.
 
-        `repo` is the task's URL again, with a token that the mesh no longer has.
+        `pause` names the stop that this answers; the default is that of this handle's last report.
+        The reply is refused if the task has moved on, and does nothing if it has arrived already.
+        `repo` is the task's URL again, with its token, or the path that its folder was moved to.
         """
         require_text(text, "reply")
-        await self._go_on(await self._logged_in(repo), ev.Replied(text))
+        await self._go_on(
+            await self._with_repo(repo), ev.Replied(text, pause=pause or self._seen_pause or "")
+        )
 
     async def resume(
         self,
@@ -69,7 +78,7 @@ class TaskHandle:
     ) -> None:
         """`budget` is the new cap for the whole task."""
         caps = convert({"budget": budget, "token_cap": token_cap}, ProjectSettings, "options")
-        task = await self._logged_in(repo)
+        task = await self._with_repo(repo)
         if task.outcome.status not in ev.COMPLETE or budget or token_cap:
             await self._go_on(task, ev.Resumed(caps.budget, caps.token_cap))
 
@@ -79,14 +88,15 @@ class TaskHandle:
         With `pause`, only if it waits there. `budget` is the new cap for the whole task.
         """
         cap, task = convert({"budget": budget}, ProjectSettings, "options"), await self.state()
-        await self._go_on(task, ev.Approved(pause or task.outcome.pause or "", cap.budget))
+        pause = pause or self._seen_pause or task.pause or ""
+        await self._go_on(task, ev.Approved(pause, cap.budget))
 
     async def rewind(self, step: str) -> None:
         """Go back to just after a step, and on from there. What was spent since stays spent."""
-        await self._transport.order(await self.state(), ev.Rewound(step))
+        await self._order(await self.state(), ev.Rewound(step))
 
     async def cancel(self) -> None:
-        await self._transport.order(await self.state(), ev.Cancelled())
+        await self._order(await self.state(), ev.Cancelled())
 
     async def detach(self) -> None:
         """Keep a local mesh running until the task stops, though this client leaves."""
@@ -112,7 +122,7 @@ class TaskHandle:
         from patchmesh.taking import checkout
         from patchmesh.work import open_work
 
-        await self._logged_in(repo)
+        await self._with_repo(repo)
         async with open_work(self._transport, self.id, self.mesh.home) as work:
             return await checkout(work, Path(folder).expanduser().absolute())
 
@@ -121,12 +131,20 @@ class TaskHandle:
 
         if task.outcome.status not in ev.ACTIVE:
             await require_committed_prd(task)
-        await self._transport.order(task, order)
+        await self._order(task, order)
 
-    async def _logged_in(self, url: str | None) -> Task:
+    async def _order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+        await self._transport.order(task, order)
+        self._seen_pause = None
+
+    async def _with_repo(self, repo: str | None) -> Task:
+        """Return the task, once it has the repository's new path or token, if one is given."""
         task = await self.state()
-        if url:
-            await self._transport.log_in(task, url)
+        if repo and task.request.is_local:
+            await self._transport.relocate(task, os.fspath(repo))
+            return await self.state()
+        if repo:
+            await self._transport.log_in(task, repo)
         return task
 
     async def _until_stop(self, task: Task, on_change: Callable[[Task], None]) -> None:

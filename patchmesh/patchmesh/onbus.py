@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
 import os
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,16 +16,18 @@ from msgspec.structs import replace
 
 from patchmesh.transport import Transport
 from patchmesh_domain import events as ev
-from patchmesh_domain.callers import Impossible, Unknown
+from patchmesh_domain.callers import Caller, Impossible, Unknown
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.options import Listing
 from patchmesh_domain.request import Request
-from patchmesh_domain.spend import Spend
+from patchmesh_domain.spend import Quota, Spend
 from patchmesh_observability.trace import new_trace
 
 if TYPE_CHECKING:
+    from patchmesh.allowance import Allowance
     from patchmesh_domain.journal import JournalEntry
     from patchmesh_domain.memory import Lesson
+    from patchmesh_domain.settings import OperatorSettings
     from patchmesh_domain.task import Task
     from patchmesh_observability.report import TaskReport
     from patchmesh_observability.stats import Stats, StatsQuery
@@ -184,15 +187,56 @@ class OnBus(Transport):
             request = await store_docs(request, (await self.bus()).blobs)
         await self._send(task_id, ev.Submitted(request), new_trace())
 
-    async def _send(self, task_id: str, order: ev.Order, trace: str = "") -> None:
+    async def send_order(self, task: Task, order: ev.Order, signal_id: str | None = None) -> None:
+        """Send an order for an existing task, through the budget check if it lets the task spend.
+
+        Every interface ends here. The orchestrator refuses an order that has skipped the check.
+        """
+        if task.is_repeat(order):
+            return
+        task.require_possible(order)
+        async with AsyncExitStack() as claims:
+            if isinstance(order, ev.Revival):
+                order = replace(order, quota=await self._claim_quota(task, order, claims))
+            await self._send(task.id, order, signal_id=signal_id)
+
+    async def _claim_quota(self, task: Task, order: ev.Revival, claims: AsyncExitStack) -> Quota:
+        """Hold room in each daily budget that applies, and return the lowest limit."""
+        if not (payers := self._payers(task, order)):
+            return Quota()
+        from patchmesh.allowance import Wish
+
+        allowance, operator = await self._allowance()
+        tokens = order.token_cap if isinstance(order, ev.Resumed) else None
+        wish = Wish(task.id, order.budget, tokens, task.own_budget)
+        quotas = [
+            await claims.enter_async_context(allowance.claim(payer, wish, operator))
+            for payer in payers
+        ]
+        return min(quotas, key=lambda quota: quota.limit_usd or math.inf)
+
+    def _payers(self, task: Task, order: ev.Revival) -> list[Caller]:
+        """Return whose daily budgets apply. An operator lifts the owner's by naming a budget."""
+        daily = task.request.owner_daily_budget
+        return [Caller(task.owner, budget=daily)] if daily and not order.budget else []
+
+    async def _allowance(self) -> tuple[Allowance, OperatorSettings]:
+        from patchmesh.allowance import Allowance
+        from patchmesh_workspace.userfiles import operator_settings
+
+        return Allowance(await self.bus()), operator_settings(self.home)
+
+    async def _send(
+        self, task_id: str, order: ev.Order, trace: str = "", signal_id: str | None = None
+    ) -> None:
         """Store an order, and wait until the orchestrator has logged it."""
         bus = await self.bus()
         task = await bus.log.load(task_id)
         if task and isinstance(order, ev.Submitted):
             return
-        if task:
-            task.require_possible(order)
-        signal = await bus.signal(task_id, order, self.owner, trace)
+        if task and signal_id in task.causes:
+            return
+        signal = await bus.signal(task_id, order, self.owner, trace, signal_id)
         try:
             async with asyncio.timeout(_ORCHESTRATOR_SECONDS):
                 refusal = await self._while_mesh_runs(self._logged(task_id, signal, task))

@@ -90,34 +90,30 @@ class Guest(OnBus):
         if (asked.base or asked.review) and not (self.caller.grants or request.github.reviewed):
             await _require_shared(request)
         wish = Wish(task_id, asked.budget, asked.token_cap)
-        async with self._reception.allowance.claim(self.caller, wish, operator) as caps:
-            flags = replace(
-                request.flags,
-                budget=asked.budget or caps.budget,
-                token_cap=asked.token_cap or caps.token_cap,
-                grants=None if self.caller.grants else Grants(),
-            )
-            await self._start(task_id, replace(request, flags=flags))
+        async with self._reception.allowance.claim(self.caller, wish, operator) as quota:
+            flags = replace(request.flags, grants=None if self.caller.grants else Grants())
+            daily = self.caller.budget
+            request = replace(request, flags=flags, owner_daily_budget=daily, quota=quota)
+            await self._start(task_id, request)
         return task_id
 
     async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
         self._require_owner(task.id, task.owner)
-        task.require_possible(order)
-        if isinstance(order, ev.Cancelled):
-            return await self._send(task.id, order)
         request = task.request
         has_grants = request.flags.grants is None
-        if not self.caller.operator and (
+        reaches_more = (
             request.terminal or not request.sandbox or (has_grants and not self.caller.grants)
-        ):
+        )
+        if isinstance(order, ev.Revival) and reaches_more and not self.caller.operator:
             raise Refused(f"task {task.id} reaches more of the mesh's machine than you may")
-        tokens = order.token_cap if isinstance(order, ev.Resumed) else None
-        wish = Wish(task.id, order.budget, tokens)
-        operator = self._reception.settings()
-        async with self._reception.allowance.claim(self.caller, wish, operator) as caps:
-            if isinstance(order, ev.Resumed):
-                order = replace(order, token_cap=tokens or caps.token_cap)
-            return await self._send(task.id, replace(order, budget=order.budget or caps.budget))
+        await self.send_order(task, order)
+
+    def _payers(self, task: Task, order: ev.Revival) -> list[Caller]:
+        others = [] if task.owner == self.owner else super()._payers(task, order)
+        return [self.caller, *others]
+
+    async def _allowance(self) -> tuple[Allowance, OperatorSettings]:
+        return self._reception.allowance, self._reception.settings()
 
     async def tasks(self, listing: Listing) -> list[ev.Summary]:
         repo = await self._name_of(listing.repo) if listing.repo else None

@@ -94,12 +94,16 @@ class Transport(ABC):
         """This process's environment, with the login for the task's URL if it has one."""
         return self.environment | self._logins.get(task_id, {})
 
+    async def relocate(self, task: Task, path: str) -> None:
+        """Tell the mesh where the task's local repository has been moved to."""
+        raise UsageError("only a command on the mesh's own machine can give a task a new path")
+
     async def log_in(self, task: Task, url: str) -> None:
         """Take the login from the task's URL, given again."""
         from patchmesh.places import reach
         from patchmesh_workspace.urls import parse_url
 
-        if task.request.is_local or parse_url(url).address != task.request.repo:
+        if parse_url(url).address != task.request.repo:
             raise UsageError(
                 f"--repo only renews a URL's token, and this task has {task.request.repo}"
             )

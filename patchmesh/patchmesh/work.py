@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from patchmesh.transport import Transport
+from patchmesh_domain.events import COMPLETE
 from patchmesh_domain.journal import Opened, net_changes
 from patchmesh_domain.project import Commit, FileChange, Project
 from patchmesh_domain.results import CodeReport, Delivered, Failed, Finished, Merged, Stopped
-from patchmesh_domain.task import Task
+from patchmesh_domain.task import Task, is_branch_move
 from patchmesh_domain.team import ModuleReport
 from patchmesh_workspace.delivery import hand_over
 from patchmesh_workspace.mirror import Mirror
@@ -37,6 +38,9 @@ class Work:
         if task.request.review:
             await mirror.fetch(task.request.review, self.secrets)
             return task.request.review
+        delivered = task.latest(Delivered)
+        if delivered and task.outcome.status in COMPLETE:
+            return await self._obtain(delivered.commit)
         commit, changes = await self._latest()
         if commit:
             await mirror.unpack(commit, self._pack)
@@ -50,11 +54,18 @@ class Work:
         """See that a repository has one of the task's commits."""
         if await repository.find(commit):
             return
+        assert self.task.base
+        await self._obtain(commit)
+        await hand_over(repository, await self._mirror(), commit, [self.task.base])
+
+    async def _obtain(self, commit: str) -> str:
+        """Bring one of the task's commits into the mirror, and return it."""
         mirror = await self._mirror()
         if known := self._known(commit):
             await mirror.unpack(known, self._pack)
-        assert self.task.base
-        await hand_over(repository, mirror, commit, [self.task.base])
+        else:  # the user's own, which a team has taken as it is
+            await mirror.fetch(commit, self.secrets)
+        return commit
 
     async def _mirror(self) -> Mirror:
         for project in self.task.results(Project):
@@ -70,7 +81,7 @@ class Work:
                     commit, changes = made, []
                 case Project(papers=papers) if papers:  # a team starts each move from its branch
                     commit, changes = None, []
-                case Delivered(commit=sha):
+                case Delivered(commit=sha) if not is_branch_move(step):
                     commit, changes = self._known(sha), []
                 case Stopped() | Failed() | None:
                     entries = await self.transport.journal(self.task.id, step.name)

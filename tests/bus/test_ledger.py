@@ -5,9 +5,9 @@ import pytest
 
 from patchmesh_bus.chain import Overtaken
 from patchmesh_bus.ledger import Ledger
-from patchmesh_domain.spend import Amount, Spend
+from patchmesh_domain.spend import Amount, Cap, Spend
 
-CAP = Amount(1000, 1000)
+CAP = Cap(1000, 1000)
 
 
 @pytest.fixture
@@ -86,6 +86,15 @@ async def test_money_and_unpriced_tokens_are_capped_apart(bus, ledger):
     await a.write(spent=Spend(billed=Amount(0, 1000)))
     assert await ledger.reserve(a, Amount(0, 10), Amount(0, 1), CAP) is None
     assert await ledger.reserve(a, Amount(10), Amount(1), CAP) == Amount(10)
+
+
+async def test_under_a_quota_tokens_count_against_the_money_too(bus, ledger):
+    a, cap = await claimed(bus, "a"), Cap(1000, 1000, nano_per_token=2.5)
+    await a.write(spent=Spend(billed=Amount(500, 100)))
+    assert await ledger.reserve(a, Amount(0, 900), Amount(0, 101), cap) is None
+    assert await ledger.reserve(a, Amount(0, 900), Amount(0, 1), cap) == Amount(0, 100)
+    assert await ledger.reserve(a, Amount(900), Amount(1), cap) == Amount(250)
+    assert await ledger.reserve(a, Amount(200, 900), Amount(), cap) == Amount(200, 20)
 
 
 @pytest.mark.parametrize("seed", range(5))

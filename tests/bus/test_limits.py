@@ -9,7 +9,7 @@ from patchmesh_bus.journal import DAY_SECONDS
 from patchmesh_bus.ledger import DaySpent, Ledger
 from patchmesh_bus.throttle import Throttle
 from patchmesh_domain.settings import ProviderLimits
-from patchmesh_domain.spend import Amount, Spend
+from patchmesh_domain.spend import Amount, Cap, Spend
 from tests.support import stop
 
 DAILY = 1000
@@ -35,9 +35,7 @@ class Books:
         return journal
 
     async def begin(self, journal, most, least=1, cap=10**6, daily=DAILY):
-        granted = await self.ledger.reserve(
-            journal, Amount(most), Amount(least), Amount(cap), daily
-        )
+        granted = await self.ledger.reserve(journal, Amount(most), Amount(least), Cap(cap), daily)
         return granted and granted.nano_usd
 
     async def end(self, journal, cost):

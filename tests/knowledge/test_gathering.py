@@ -14,7 +14,7 @@ from patchmesh_agents.tools.toolbox import offer
 from patchmesh_domain.events import Submitted
 from patchmesh_domain.knowledge import KnowledgeSettings, Upload
 from patchmesh_domain.request import Request
-from patchmesh_domain.settings import OperatorSettings, ProjectSettings
+from patchmesh_domain.settings import ModelFacts, OperatorSettings, ProjectSettings
 from patchmesh_models.conversation import Conversation
 from patchmesh_models.scripted import Fail, Say
 from tests.knowledge.web import ELICIT_KEY, OPENALEX_KEY, Paper, page, pdf, redirect
@@ -267,3 +267,15 @@ async def test_only_the_dependencies_that_bear_on_the_task_are_read(team, intran
     assert "OUTSIDE" not in read
     assert "maps" not in read
     assert not intranet.seen
+
+
+async def test_a_paid_search_counts_against_the_budget(team, intranet, monkeypatch):
+    monkeypatch.setenv("OPENALEX_API_KEY", OPENALEX_KEY)
+    turn_on(team, intranet, "openalex")
+    free = ModelFacts(input_usd_per_million=0, output_usd_per_million=0)
+    team.operator = msgspec.structs.replace(team.operator, models={"anthropic:free": free})
+    intranet.papers = {"openalex": []}
+    script = librarian("slug collisions", "slug digits")
+    report = await team.run(script, flow="solo", model="anthropic:free", budget=0.0015)
+    assert (report.status, report.cost_usd, len(intranet.seen)) == ("passed", 0.001, 1)
+    assert "the budget has no room" in report.knowledge.notes[0]

@@ -27,7 +27,7 @@ from patchmesh_domain.results import (
 from patchmesh_domain.settings import OperatorSettings, ProjectSettings, resolve
 from patchmesh_domain.spend import Amount, Spend
 from patchmesh_domain.steps import CheckBase, CheckChange, Deliver, Merge, Prepare
-from patchmesh_domain.task import fold
+from patchmesh_domain.task import BRANCH_MOVE, fold
 from patchmesh_observability.report import report
 from patchmesh_orchestrator.decide import decide, standing_orders
 
@@ -104,7 +104,8 @@ class World:
             case Deliver():
                 assert job.commit.sha in self.green
                 assert job.commit.sha in self.approved or self.flags.flow == "solo"
-                self.check_nothing_is_lost(job.commit)
+                if BRANCH_MOVE not in name:  # which delivers an earlier round's commit again
+                    self.check_nothing_is_lost(job.commit)
                 return Delivered(job.branch, job.commit.sha, ())
         report, commit = self.report(role, job), None
         if isinstance(report, CodeReport):

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from patchmesh_agents.caller import Caller, OverBudget
+from patchmesh_agents.budget import OverBudget
+from patchmesh_agents.caller import Caller
 from patchmesh_agents.history import BYTES_PER_TOKEN, History
 from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.lease import Lease

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from patchmesh_agents.budget import StepBudget
 from patchmesh_agents.caller import Caller
 from patchmesh_agents.knowledge.asking import Asker, NoAnswer
 from patchmesh_agents.knowledge.cache import Cache
@@ -38,6 +39,7 @@ class Gathering:
     def __init__(self, lease: Lease, job: Assignment, make_caller: Callable[[], Caller]) -> None:
         self._lease = lease
         self._project = job.project
+        self._budget = StepBudget(lease, job.cap)
         self._topic = "\n".join([*reversed(job.replies), job.text])
         self._is_follow_up = bool(job.replies)
         self._terms = terms_of(self._topic)
@@ -75,7 +77,7 @@ class Gathering:
             installed = partial(from_dependencies, lease, project, wanted.packages)
             sources["the dependencies' docs"] = installed
         if wanted.libraries and (queries := await self._queries()):
-            libraries = Libraries(lease, project.settings.knowledge, self._cache)
+            libraries = Libraries(lease, project.settings.knowledge, self._cache, self._budget)
             await lease.tell(f"searching for {'; '.join(queries)}")
             self._terms = terms_of("\n".join([*queries, self._topic]))
             for name in wanted.libraries:

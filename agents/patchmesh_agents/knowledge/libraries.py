@@ -1,6 +1,6 @@
 """The services that find papers. A new one is a row of LIBRARIES."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from patchmesh_agents.budget import StepBudget
 from patchmesh_agents.knowledge.cache import DAY, Cache
 from patchmesh_agents.knowledge.pages import read_page
 from patchmesh_agents.knowledge.sources import Candidate
@@ -17,8 +18,9 @@ from patchmesh_bus.queues import LEASE_SECONDS
 from patchmesh_bus.throttle import Throttle
 from patchmesh_domain.knowledge import KnowledgeSettings, Library
 from patchmesh_domain.settings import ProviderLimits
+from patchmesh_domain.spend import NANO, Amount, Charge, Tab, Tokens
 from patchmesh_domain.text import headline, printable
-from patchmesh_workspace.network.download import Unreachable, download
+from patchmesh_workspace.network.download import Response, Unreachable, download
 from patchmesh_workspace.network.urls import parse_url
 
 _RESULTS = 5
@@ -52,6 +54,7 @@ class Service(NamedTuple):
     key: str  # the variable that has it
     ask: Callable[[str, str], Search]  # given the terms and the key
     read: Callable[[bytes], Iterator[tuple[Any, ...]]]  # a Paper's fields, any of them None
+    price: Amount = Amount()  # of one search that is made with a key
 
 
 def _ask_arxiv(terms: str, _: str) -> Search:
@@ -108,13 +111,21 @@ LIBRARIES: dict[Library, Service] = {
     "arxiv": Service("arXiv", "https://export.arxiv.org", "", _ask_arxiv, _read_arxiv),
     "elicit": Service("Elicit", "https://elicit.com", "ELICIT_API_KEY", _ask_elicit, _read_elicit),
     "openalex": Service(
-        "OpenAlex", "https://api.openalex.org", "OPENALEX_API_KEY", _ask_openalex, _read_openalex
+        "OpenAlex",
+        "https://api.openalex.org",
+        "OPENALEX_API_KEY",
+        _ask_openalex,
+        _read_openalex,
+        price=Amount(NANO // 1000),
     ),
 }
 
 
 class Libraries:
-    def __init__(self, lease: Lease, settings: KnowledgeSettings, cache: Cache) -> None:
+    def __init__(
+        self, lease: Lease, settings: KnowledgeSettings, cache: Cache, budget: StepBudget
+    ) -> None:
+        self._budget = budget
         self._lease = lease
         self._cache = cache
         self._urls = {name: settings.urls.get(name, row.url) for name, row in LIBRARIES.items()}
@@ -136,12 +147,15 @@ class Libraries:
         key = ("search", name, self._urls[name], terms)
         if (known := await self._cache.get(key, list[Paper], DAY)) is not None:
             return known
-        path, headers, body = service.ask(terms, secrets.get(service.key, "").strip())
+        api_key = secrets.get(service.key, "").strip()
+        path, headers, body = service.ask(terms, api_key)
         url = self._urls[name].rstrip("/") + path
+        search = partial(
+            download, url, secrets, limit=_MAX_ANSWER_BYTES, chosen=True, headers=headers, body=body
+        )
         async with self._turn(name == "arxiv"):
-            status, _, answer = await download(
-                url, secrets, limit=_MAX_ANSWER_BYTES, chosen=True, headers=headers, body=body
-            )
+            is_paid = api_key and service.price != Amount()
+            status, _, answer = await (self._paid(name, search) if is_paid else search())
         if status != 200:
             raise Unreachable(_STATUSES.get(status, f"it answered with status {status}"))
         try:
@@ -151,6 +165,28 @@ class Libraries:
         papers = [paper for paper in found if paper.title][:_RESULTS]
         await self._cache.put(key, papers)
         return papers
+
+    async def _paid(self, name: Library, search: Callable[[], Awaitable[Response]]) -> Response:
+        """Make a search within the task's budget."""
+        price = LIBRARIES[name].price
+        outcome: Response | Unreachable = Unreachable("the budget has no room for a search")
+
+        async def spend(allowance: Amount) -> Tab:
+            nonlocal outcome
+            if (tab := Tab(allowance)).has_room(price):
+                try:
+                    outcome = await search()
+                except Unreachable as error:  # the service may have charged for it
+                    outcome, tab.unconfirmed = error, price
+                else:
+                    if outcome.status == 200:
+                        tab.charges.append(Charge(name, Tokens(), price))
+            return tab
+
+        await self._budget.run_tab(price, spend)
+        if isinstance(outcome, Unreachable):
+            raise outcome
+        return outcome
 
     async def _full_text(self, url: str) -> str:
         try:

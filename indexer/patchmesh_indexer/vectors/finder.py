@@ -3,10 +3,9 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -77,7 +76,7 @@ class Finder:
         self._models = Models()
         self._passages = Passages()
         self._stores: dict[Address, Link] = {}
-        self._local = lru_cache(1)(LocalModel)
+        self._local: tuple[str, LocalModel] | None = None
         self._loading: asyncio.Task[LocalModel] | None = None
         self._writing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -156,18 +155,26 @@ class Finder:
         store = self._stores[address] = self._stores.get(address) or Link(address)
         embedder: Embedder
         if model.startswith("local:"):
-            embedder = Local(await self._load(model.removeprefix("local:")), self._threads)
+            embedder = Local(
+                await self._load(model.removeprefix("local:"), payer.env), self._threads
+            )
         else:
             tariff = await _tariff(model, subject)
             embedder = Hosted(settings, self._models, tariff, payer, patience)
         name = os.fsencode(f"{await origin_of(subject.repo)}\0{embedder.identity}")
         return _Space(embedder, store, f"patchmesh_{FORMAT}_{xxh3_128_hexdigest(name)}")
 
-    async def _load(self, name: str) -> LocalModel:
+    async def _load(self, name: str, env: Mapping[str, str]) -> LocalModel:
         """A download outlasts a search that has stopped waiting, and is not begun twice."""
+
+        def load() -> LocalModel:
+            if self._local is None or self._local[0] != name:
+                self._local = name, LocalModel(name, env)
+            return self._local[1]
+
         while self._loading and not self._loading.done():
             await asyncio.wait([self._loading])
-        self._loading = asyncio.create_task(asyncio.to_thread(self._local, name))
+        self._loading = asyncio.create_task(asyncio.to_thread(load))
         return await asyncio.shield(self._loading)
 
 

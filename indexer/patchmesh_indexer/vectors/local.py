@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +23,27 @@ _POOLS: dict[str, Callable[[NDArray[np.float32]], Any]] = {
     "pooling_mode_cls_token": lambda states: states[0],
     "pooling_mode_lasttoken": lambda states: states[-1],
 }
+_DOWNLOAD = """
+import sys
+from huggingface_hub import snapshot_download
+try:
+    print(snapshot_download(sys.argv[1], allow_patterns=sys.argv[2:]))
+except Exception as error:
+    sys.exit(str(error))
+"""
 
 
 class LocalModel:
     """`name` is a folder or a Hugging Face name, either of which may go on to an `.onnx` file."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, env: Mapping[str, str] = os.environ) -> None:
+        """`env` has the proxy settings and the token for a download, if one is needed."""
         require_extra("onnx", "onnxruntime", "tokenizers", "huggingface_hub")
         # Both report on their use unless they find this when they are imported.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         try:
-            self._load(*_find(name))
+            self._load(*_find(name, env))
             self.embed("a first try")
         except Exception as error:  # these libraries have no common kind
             raise UsageError(f"cannot use local:{name}: {' '.join(str(error).split())}") from None
@@ -77,13 +88,13 @@ def _mean(states: NDArray[np.float32]) -> Any:
     return states.mean(axis=0)
 
 
-def _find(name: str) -> tuple[Path, Path]:
+def _find(name: str, env: Mapping[str, str]) -> tuple[Path, Path]:
     """The model's folder, and its weights."""
     path = Path(name).expanduser()
     if not path.is_absolute():
         owner, _, rest = name.partition("/")
         model, _, file = rest.partition("/")
-        path = _download(f"{owner}/{model}", (file,) if file else _WEIGHTS) / file
+        path = _download(f"{owner}/{model}", (file,) if file else _WEIGHTS, env) / file
     if not path.exists():
         raise FileNotFoundError(f"there is no {path}")
     if path.is_file():
@@ -94,9 +105,9 @@ def _find(name: str) -> tuple[Path, Path]:
     raise FileNotFoundError(f"it has no {' or '.join(_WEIGHTS)}; name an ONNX export of it")
 
 
-def _download(name: str, weights: tuple[str, ...]) -> Path:
+def _download(name: str, weights: tuple[str, ...], env: Mapping[str, str]) -> Path:
     """The hub is asked only for what the cache lacks, so a model never changes by itself."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     def cached(file: str) -> str:
         return found if isinstance(found := try_to_load_from_cache(name, file), str) else ""
@@ -104,4 +115,9 @@ def _download(name: str, weights: tuple[str, ...]) -> Path:
     if (tokenizer := cached(_TOKENIZER)) and any(map(cached, weights)):
         return Path(tokenizer).parent
     patterns = [_TOKENIZER, _POOLING, *(f"{file}*" for file in weights)]
-    return Path(snapshot_download(name, allow_patterns=patterns))
+    # The hub's client reads the process's environment, which on a shared mesh is not the task's.
+    argv = [sys.executable, "-P", "-c", _DOWNLOAD, name, *patterns]
+    done = subprocess.run(argv, env={**os.environ, **env}, capture_output=True, text=True)
+    if done.returncode:
+        raise OSError(done.stderr.strip())
+    return Path(done.stdout.strip())

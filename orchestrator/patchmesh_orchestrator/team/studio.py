@@ -91,7 +91,7 @@ class Studio:
     ) -> Finished:
         task = self.run.task
         assert project.scope
-        cap = project.settings.cap(task.budget, task.token_cap)
+        cap = task.cap(project.settings)
         job = Assignment(
             project, text, (), cap, artifacts=tuple(told), title=name, duty=duty, **more
         )

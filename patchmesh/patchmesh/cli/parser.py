@@ -55,9 +55,11 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("step", nargs="?", metavar="STEP", help="only this step, uncut")
     command = add("reply", "steering:reply", "answer a task, hint, or follow up", task=True)
     command.add_argument("text", metavar="TEXT", help="the text, `-` for standard input, or @FILE")
+    _pause(command)
     _login(command)
     command = add("approve", "steering:approve", "let a task that waits for you go on", task=True)
     command.add_argument("--budget", metavar="USD", help="the most that the whole task may cost")
+    _pause(command)
     command = add("rewind", "steering:rewind", "go back to just after a step", task=True)
     command.add_argument("step", metavar="STEP", help="as `show` lists it")
     add("cancel", "steering:cancel", "stop a task, keeping its work", task=True)
@@ -194,7 +196,13 @@ def _folder_options(command: argparse.ArgumentParser) -> None:
 
 
 def _login(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--repo", metavar="URL", help="the task's URL again, with its token")
+    about = "the task's URL again, with its token; or the path that its folder was moved to"
+    command.add_argument("--repo", metavar="PATH|URL", help=about)
+
+
+def _pause(command: argparse.ArgumentParser) -> None:
+    about = "only if the task is still at this stop: `pause` in its JSON"
+    command.add_argument("--pause", metavar="NAME", help=about)
 
 
 def _caps(command: argparse.ArgumentParser) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from patchmesh.cli.keyboard import ask_line, read_input
 from patchmesh.cli.output import note, say, say_json, spending
+from patchmesh.cli.unconfirmed import pause_to_answer
 from patchmesh.client import Mesh, connect
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
@@ -70,9 +71,10 @@ async def reply(args: Namespace) -> int:
     text = await _text(args.text, "reply")
     async with connect() as mesh:
         task = await mesh.task(args.id)
-        was_running = (await task.state()).outcome.status in ACTIVE
-        await task.reply(text, args.repo)
-        if not was_running:
+        state = await task.state()
+        with pause_to_answer(mesh.home, state, f"reply {text}") as pause:
+            await task.reply(text, args.repo, pause=args.pause or pause)
+        if state.outcome.status not in ACTIVE:
             return await see_through(task, args.json)
         await task.detach()
         say_json(await task.report()) if args.json else say("The agents get it at their next turn.")
@@ -82,7 +84,8 @@ async def reply(args: Namespace) -> int:
 async def approve(args: Namespace) -> int:
     async with connect() as mesh:
         task = await mesh.task(args.id)
-        await task.approve(budget=args.budget)
+        with pause_to_answer(mesh.home, await task.state(), "approve") as pause:
+            await task.approve(args.pause or pause, args.budget)
         return await see_through(task, args.json)
 
 
@@ -141,7 +144,8 @@ async def _announce(task: "TaskHandle", warn: bool = False) -> None:
     request = (await task.state()).request
     note(f"Task {task.id} starts from {request.base[:10]} ({request.base_name}) of {request.repo}")
     if request.left_out:
-        note(f"Left out, as secrets, caches or other repositories: {some(request.left_out, 5)}")
+        why = "as secrets, caches, other repositories or edits hidden from git"
+        note(f"Left out, {why}: {some(request.left_out, 5)}")
     repository = Repository(Path(request.repo))
     if warn and request.at_working_tree and await repository.has_uncommitted_work():
         note("Your uncommitted changes are not part of it; --dirty would include them.")

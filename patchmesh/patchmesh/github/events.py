@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -12,8 +11,9 @@ from msgspec import Struct
 
 from patchmesh.onbus import OnBus
 from patchmesh_domain import events as ev
+from patchmesh_domain.callers import Impossible, Refused
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.github import COMMAND, FROM_GITHUB, OWNER, GitHubSettings, Thread
+from patchmesh_domain.github import COMMAND, FROM_GITHUB, GitHubSettings, Thread
 from patchmesh_domain.options import Submission
 from patchmesh_domain.pulls import Look, Published
 from patchmesh_domain.task import Task
@@ -170,7 +170,9 @@ class _Desk:
                     return Acted("looking", task.id)
                 replies = await self._feedback(task)
                 for cause, text in replies.items():
-                    await self._send(task, cause, ev.Replied(redact(text, self._mesh.environment)))
+                    reply = ev.Replied(redact(text, self._mesh.environment))
+                    if refusal := await self._send(task, cause, reply):
+                        return Acted(f"refused: {refusal}", task.id)
                 return Acted("passed on" if replies else "nothing new", task.id)
         return Acted("ignored: there is no task for that")
 
@@ -208,12 +210,9 @@ class _Desk:
         """Returns the refusal, if any. A cause that the log has already changes nothing."""
         if cause in task.causes:
             return task.causes[cause]
-        await (await self._mesh.bus()).signal(task.id, order, OWNER, id=cause)
-
-        async def logged() -> str:
-            async with aclosing(self._mesh.follow(task.id, task.seq)) as entries:
-                return await anext(
-                    entry.refusal async for _, entry in entries if entry.cause == cause
-                )
-
-        return await self._mesh.attend(task, logged())
+        try:
+            current = await self._mesh.state(task.id)
+            await self._mesh.attend(current, self._mesh.send_order(current, order, cause))
+        except (Impossible, Refused) as error:
+            return str(error)
+        return ""

@@ -63,7 +63,7 @@ class Http(Transport):
     async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
         match order:
             case ev.Replied():
-                action: tuple[str, object] = "reply", shapes.Reply(order.text)
+                action: tuple[str, object] = "reply", shapes.Reply(order.text, order.pause or None)
             case ev.Resumed():
                 action = "resume", shapes.Resume(order.budget, order.token_cap)
             case ev.Approved():

@@ -96,7 +96,7 @@ async def pack(call: Call, _: shapes.Nothing) -> bytes:
 
 async def reply(call: Call, given: shapes.Reply) -> TaskReport:
     """Answer a waiting task, give a running one a hint, or follow up on a complete one."""
-    await call.task.reply(given.text)
+    await call.task.reply(given.text, pause=given.pause)
     return await call.task.report()
 
 

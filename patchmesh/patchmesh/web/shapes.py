@@ -36,6 +36,10 @@ class Nothing(Struct):
 
 class Reply(Struct):
     text: str
+    pause: Annotated[
+        str | None,
+        Meta(description="The task's `pause` that this answers"),
+    ] = None
 
 
 class Resume(Struct):
@@ -44,7 +48,7 @@ class Resume(Struct):
 
 
 class Approve(Struct):
-    pause: Annotated[str | None, Meta(description="From the status event that was seen")] = None
+    pause: Annotated[str | None, Meta(description="The task's `pause` that was seen")] = None
     budget: Annotated[Dollars | None, Meta(description="The new total")] = None
 
 

@@ -33,7 +33,8 @@ const numbers = (fields) =>
 export function controls(task, changed) {
   const send = sender(task, changed);
   const button = (order, label, body) => {
-    const action = { label, send: (fields) => send(order, fields) };
+    const seen = order === "reply" ? { pause: task.report.pause } : {};
+    const action = { label, send: (fields) => send(order, { ...seen, ...fields }) };
     const onclick = () => dialog(label, body(), action);
     return task.orders.includes(order) && h("button.button", { key: order, onclick }, label);
   };
@@ -86,7 +87,7 @@ function answers({ orders, pause, report }, send) {
     orders.includes("reply") &&
       form(
         "reply",
-        (fields) => send("reply", fields),
+        (fields) => send("reply", { pause: report.pause, ...fields }),
         field(prompt, h("textarea", { name: "text", rows: 1, required: true })),
         h(asking ? "button.button.primary" : "button.button", "Reply"),
       ),
