@@ -5,24 +5,20 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
+from patchmesh.applied import bring_to
 from patchmesh.places import as_bad_input
 from patchmesh.work import Work
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import COMPLETE
-from patchmesh_domain.project import Project
 from patchmesh_domain.results import Delivered
 from patchmesh_domain.task import Task
 from patchmesh_domain.text import printable
-from patchmesh_workspace.applying import is_undone, merge_into
 from patchmesh_workspace.git import git
 from patchmesh_workspace.locks import locked
 from patchmesh_workspace.remote import Remote
 from patchmesh_workspace.repository import Repository
-
-_FORMAT = 1
 
 
 class Applied(Struct, frozen=True):
@@ -38,13 +34,6 @@ class CheckedOut(Struct, frozen=True):
     branch: str | None  # None: unfinished work, on a detached HEAD
 
 
-class _Record(Struct, frozen=True):
-    """How much of a task one working tree has had. Its files cannot say, once they are edited."""
-
-    commit: str
-    format: int = _FORMAT
-
-
 async def apply(work: Work, into: str | Path | None, home: Path) -> Applied:
     task = work.task
     if (delivered := task.latest(Delivered)) is None:
@@ -52,16 +41,10 @@ async def apply(work: Work, into: str | Path | None, home: Path) -> Applied:
             f"task {task.id} has delivered nothing; `patchmesh diff` shows any work so far"
         )
     repository = await _working_tree(task, into)
-    for commit in _milestones(task):
-        await work.give(repository, commit)
     key = hashlib.sha256(os.fsencode(repository.root)).hexdigest()[:16]
     record = home / "work/applied" / key / f"{task.id}.json"
     async with locked(record.parent):
-        start = await _already_there(repository, task, _read(record))
-        files = await merge_into(repository, start, delivered.commit)
-        draft = record.with_suffix(".draft")
-        draft.write_bytes(msgspec.json.encode(_Record(delivered.commit)))
-        draft.replace(record)
+        files = await bring_to(work, repository, delivered.commit, record)
     return Applied(task.id, str(repository.root), delivered.commit, tuple(map(printable, files)))
 
 
@@ -103,39 +86,3 @@ async def _working_tree(task: Task, into: str | Path | None) -> Repository:
     if task.request.is_local:
         return await _working_tree(task, task.request.repo)
     raise UsageError(f"run this in a clone of {task.request.repo} that is fetched, or give --repo")
-
-
-def _milestones(task: Task) -> list[str]:
-    """Where each round began and ended, up to the last result."""
-    commits, count = [], 0
-    for step in task.steps.values():
-        if isinstance(step.result, Project):
-            commits.append(step.result.base)
-        elif isinstance(step.result, Delivered):
-            commits.append(step.result.commit)
-            count = len(commits)
-    return commits[:count]
-
-
-async def _already_there(repository: Repository, task: Task, applied: str | None) -> str:
-    """The last milestone that the working tree has, through `apply` or through git."""
-    start, *later = _milestones(task)
-    for index, commit in reversed(list(enumerate(later))):
-        if await repository.contains("HEAD", commit):
-            start, later = commit, later[index + 1 :]
-            break
-    if applied and applied in later and not await is_undone(repository, start, applied):
-        return applied
-    return start
-
-
-def _read(path: Path) -> str | None:
-    try:
-        record = msgspec.json.decode(path.read_bytes(), type=_Record)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError:
-        raise UsageError(f"cannot read {path}; delete it to apply the whole task anew") from None
-    if record.format > _FORMAT:
-        raise UsageError(f"{path} has format {record.format}; upgrade patchmesh to read it")
-    return record.commit

@@ -103,6 +103,78 @@ async def test_apply_knows_what_you_merged_with_git(team, repo):
     assert (await team.task.apply()).files == ("NEWS",)
 
 
+async def rewind_to(team, report):
+    await team.task.rewind(next(s.id for s in report.steps if s.id.startswith("deliver")))
+    assert (await team.task.result()).commit == report.commit
+    team.repo.git("branch", "-f", report.branch, report.commit)
+
+
+@pytest.mark.parametrize("taken_by", ["apply", "git", "apply, with the record lost"])
+async def test_apply_after_a_rewind_takes_the_later_result_out(team, repo, home, taken_by):
+    first = await team.run(HAPPY)
+    second = await follow_up(team)
+    if taken_by == "git":
+        repo.git("merge", "-q", second.commit)
+    else:
+        await team.task.apply()
+    if "lost" in taken_by:
+        next(home.glob("work/applied/*/*.json")).write_bytes(b"")
+    repo.write({"slug.py": "# mine\n" + FIXED})
+
+    await rewind_to(team, first)
+    assert (await team.task.apply()).files == ("NEWS",)
+    assert (await team.task.apply()).files == ()
+    await follow_up(team, "OTHER")
+    assert (await team.task.apply()).files == ("OTHER",)
+    assert not (repo.path / "NEWS").exists()
+    assert (repo.path / "slug.py").read_text() == "# mine\n" + FIXED
+
+
+async def test_going_back_keeps_your_commits_that_the_later_result_built_on(team, repo):
+    first = await team.run(HAPPY)
+    repo.git("checkout", "-q", first.branch)
+    repo.commit({"mine": "x"})
+    repo.git("checkout", "-q", "-b", "work")
+    await follow_up(team)
+    assert (await team.task.apply()).files == ("NEWS",)
+    await team.task.rewind(next(s.id for s in first.steps if s.id.startswith("deliver")))
+    await team.task.result()
+    assert (await team.task.apply()).files == ("NEWS",)
+    assert repo.git("status", "--porcelain") == ""
+
+
+async def test_apply_sees_what_you_have_put_back_since_your_own_commits(team, repo):
+    await team.run(HAPPY)
+    repo.commit({"slug.py": "# mine\n" + SLUG})
+    await team.task.apply()
+    repo.git("checkout", "-q", ".")
+    assert (await team.task.apply()).files == ("slug.py",)
+    repo.commit({})
+    await follow_up(team)
+    await team.task.apply()
+    repo.git("clean", "-qf")
+    assert (await team.task.apply()).files == ("NEWS",)
+
+
+@pytest.mark.parametrize("rewound", [False, True])
+async def test_an_apply_that_was_killed_half_way_is_completed(team, repo, home, rewound):
+    first = await team.run(HAPPY)
+    await team.task.apply()
+    await follow_up(team, "NEWS")
+    await follow_up(team, "OTHER")
+    # The filter saves the record as it is while the files are written.
+    (record,) = home.glob("work/applied/*/*.json")
+    repo.write({".git/info/attributes": "OTHER filter=spy\n"})
+    repo.git("config", "filter.spy.smudge", f"cp {record} {record}.then; cat")
+    await team.task.apply()
+    os.replace(f"{record}.then", record)
+    (repo.path / "OTHER").unlink()
+
+    if rewound:
+        await rewind_to(team, first)
+    assert (await team.task.apply()).files == (("NEWS",) if rewound else ("OTHER",))
+
+
 async def test_a_conflict_or_a_file_in_the_way_changes_nothing(team, repo):
     added = [write(path, "the task's") for path in ("a", "b", "c/inner", "d", "harmless")]
     await team.run({"coder": [[FIX, *added], DONE]})

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence, Set
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,17 +15,51 @@ from patchmesh_workspace.repository import Repository
 from patchmesh_workspace.tree import Tree
 from patchmesh_workspace.userfiles import read_start
 
-_CONFIG = ("core.splitIndex=false", "core.safecrlf=false", "submodule.recurse=false")
+_CONFIG = (
+    "core.splitIndex=false",
+    "core.safecrlf=false",
+    "core.ignoreStat=false",
+    "submodule.recurse=false",
+)
 _KEY_SEARCH_BYTES = 4 << 20
 
 
 class WorkingTree:
-    def __init__(self, root: Path, index: Path) -> None:
+    """A working tree with a private index, and the flags that the user's index has on files."""
+
+    def __init__(self, root: Path, index: Path, config: Sequence[str]) -> None:
         self.root = root
+        self.unmerged: set[str] = set()
+        self.skip_worktree: set[str] = set()
+        self.assume_unchanged: set[str] = set()
         self._env = {"GIT_INDEX_FILE": str(index)}
+        self._config = (*_CONFIG, *config)
 
     async def git(self, *args: str, input: bytes = b"") -> bytes:
-        return await git(self.root, *args, input=input, env=self._env, config=_CONFIG)
+        return await git(self.root, *args, input=input, env=self._env, config=self._config)
+
+    async def load(self) -> None:
+        """Note the index's flags, and take in the changes that `git status` shows."""
+        rows = names(await self.git("ls-files", "-z", "-v"))
+        self.unmerged = {row[2:] for row in rows if row[0] in "Mm"}
+        self.skip_worktree = {row[2:] for row in rows if row[0] in "Ss"}
+        self.assume_unchanged = {row[2:] for row in rows if row[0].islower()}
+        if rows:
+            await self.git("add", "--update", "--sparse")
+
+    async def reveal(self, paths: Set[str]) -> None:
+        """Take in the changes to these files that skip-worktree or assume-unchanged hides."""
+        skipped = paths & self.skip_worktree
+        absent = await asyncio.to_thread(
+            lambda: {path for path in skipped if not os.path.lexists(self.root / path)}
+        )
+        if flagged := listed((skipped | (paths & self.assume_unchanged)) - absent - self.unmerged):
+            for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+                await self.git("update-index", flag, "-z", "--stdin", input=flagged)
+            await self.git("add", "--update", "--sparse")
+
+    async def changed(self, old: str, new: str) -> list[str]:
+        return names(await self.git("diff-tree", "-r", "-z", "--name-only", old, new))
 
     async def tree(self, untracked: Iterable[str] = ()) -> str:
         """The tracked files as they are now, and these others."""
@@ -48,10 +82,23 @@ async def working_tree(repository: Repository) -> AsyncIterator[WorkingTree]:
         with suppress(FileNotFoundError):
             # With its time, by which git knows the entries that it cannot trust.
             await asyncio.to_thread(shutil.copy2, await repository.git_path("index"), index)
-        tree = WorkingTree(repository.root, index)
-        if await tree.git("ls-files", "-z"):
-            await tree.git("add", "--update")
+        tree = WorkingTree(repository.root, index, await _required_filters(repository.root))
+        await tree.load()
         yield tree
+
+
+async def _required_filters(root: Path) -> list[str]:
+    """Settings that make a filter's failure an error. Git would go on with unfiltered content."""
+    pattern = r"^filter\..+\.(clean|smudge|process)$"
+    rows = names(await git(root, "config", "-z", "--get-regexp", pattern, ok=(0, 1)))
+    commands = {key: value for key, _, value in (row.partition("\n") for row in rows)}
+    settings = []
+    for driver in {key.rpartition(".")[0] for key, command in commands.items() if command}:
+        settings.append(f"{driver}.required=true")
+        # A required filter must have both directions.
+        keys = (f"{driver}.clean", f"{driver}.smudge")
+        settings += (f"{key}=cat" for key in keys if not commands.get(key))
+    return settings
 
 
 class Snapshot(NamedTuple):
@@ -60,14 +107,19 @@ class Snapshot(NamedTuple):
 
 
 async def snapshot(repository: Repository, at: float) -> Snapshot:
-    """A commit of the uncommitted work, on top of HEAD. No ref points at it."""
+    """A commit of the uncommitted work, on top of HEAD. No ref points at it.
+
+    Edits that the user hides from git, which are often private settings, are left out and named.
+    """
     head = await repository.find("HEAD")
     async with working_tree(repository) as work:
         tracked = Tree(await work.git("ls-tree", "-r", "-z", await work.tree()))
         untracked = names(await work.git("ls-files", "-z", "--others", "--exclude-standard"))
         admitted = await asyncio.to_thread(_admitted, work.root, tracked, untracked)
         tree = await work.tree(admitted)
-        left_out = sorted(set(untracked) - set(admitted))
+        await work.reveal(work.skip_worktree | work.assume_unchanged)
+        hidden = await work.changed(tree, await work.tree())
+        left_out = sorted({*untracked, *hidden} - set(admitted))
         if head and tree == line(await work.git("rev-parse", f"{head}^{{tree}}")):
             return Snapshot(head, left_out)
         author = await repository.author()
