@@ -37,6 +37,7 @@ class Looked(Struct, frozen=True, tag="looked"):
     tip: str = ""  # and its commit
     since: float = 0  # when the wait began
     again_in: float = 0
+    doubt: str = ""  # merged: why the result is not the code that was checked
 
     @property
     def goes_on(self) -> bool:

@@ -47,6 +47,8 @@ def deliver(run: Run, project: Project, accepted: Accepted) -> Outcome:
                 project, accepted = caught
                 start = start if published.behind else seen.tip
                 continue
+        if seen.doubt:
+            return replace(outcome, status="unverified", detail=seen.doubt)
         if seen.state in ("done", "merged"):
             return outcome
         reason = "ci" if seen.state == "red" else "merge"

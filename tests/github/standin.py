@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import threading
+import zlib
 from itertools import count
 from urllib.parse import parse_qsl, urlencode
 
@@ -13,6 +14,16 @@ from tests.git.forge import Forge, _Handler
 from tests.support import Repo
 
 WRITE, READ = "ghp_wr1te5up3rs3cret", "ghp_r3ad0nlys3cret"
+FINE_GRAINED = "github_pat_f1n3gra1n3ds3cret"
+# The permission that a fine-grained token needs for a path. None can be given `checks`.
+PERMISSIONS = {
+    "/check-(runs|suites)": "checks",
+    "/actions/": "actions",
+    "/commits/[^/]+/status": "statuses",
+    "/git/|/merge-async": "contents",
+    "/pulls|/graphql": "pull_requests",
+    "/issues": "issues",
+}
 NAME = "acme/app"
 PAGE = 2  # GitHub may give fewer than were asked for
 
@@ -44,6 +55,7 @@ class GitHub(Forge):
         self.before, self.after = {}, {}  # by a pattern of "METHOD path"; each runs once
         self.on_ci = None  # called with a commit whose CI is asked for
         self.has_queue = False
+        self.granted = set(PERMISSIONS.values()) - {"checks"}  # to FINE_GRAINED
 
     def env(self, token=WRITE):
         return {"GITHUB_API_URL": f"{self.web}/api/v3", "GITHUB_TOKEN": token}
@@ -75,23 +87,51 @@ class GitHub(Forge):
             "state": "open",
             "draft": draft,
             "merged_at": None,
-            "mergeable_state": "clean",
             "head": {"ref": head, "repo": {"full_name": fork or NAME}},
             "base": {"ref": base, "sha": self.git.git("rev-parse", base)},
         }
         return self.pulls[number]
 
     def run_ci(self, sha, conclusion, name="tests", log=None):
-        run = {"id": next(self.ids), "sha": sha, "name": name, "conclusion": conclusion}
+        """A workflow with one job. For the same commit again, it is a re-run."""
         self.check_runs = [r for r in self.check_runs if (r["sha"], r["name"]) != (sha, name)]
-        self.check_runs.append(run | {"app": {"slug": "github-actions"}, "output": {}})
-        self.logs[run["id"]] = log
+        self.workflows = [r for r in self.workflows if (r["sha"], r["name"]) != (sha, name)]
+        self.run_workflow(sha, conclusion, {name: conclusion}, name, log=log)
+
+    def run_workflow(self, sha, conclusion, jobs, name="CI", event="pull_request", log=None):
+        """A new run, in a check suite of its own. The check runs of earlier ones stay listed."""
+        run = self._run(sha, name, conclusion) | {"check_suite_id": next(self.ids), "event": event}
+        self.workflows.append(run | {"workflow_id": zlib.crc32(name.encode())})
+        for job, ending in jobs.items():
+            added = self.run_check(sha, ending, job, "github-actions")
+            added.update(run_id=run["id"], check_suite={"id": run["check_suite_id"]})
+            self.logs[added["id"]] = log
+
+    def run_check(self, sha, conclusion, name, app="circleci-checks"):
+        more = {"app": {"slug": app}, "output": {}, "check_suite": {"id": next(self.ids)}}
+        self.check_runs.append(self._run(sha, name, conclusion) | more | {"run_id": None})
+        return self.check_runs[-1]
+
+    def _run(self, sha, name, conclusion):
+        status = {None: "in_progress", "waiting": "waiting"}.get(conclusion, "completed")
+        ending = {"status": status, "conclusion": conclusion if status == "completed" else None}
+        return {"id": next(self.ids), "sha": sha, "name": name, **ending}
+
+    def _merge_state(self, pull):
+        """`unstable` is for a check that is not required, whether it fails or still runs."""
+        if pull["draft"] or pull.get("lacks_approval"):
+            return "draft" if pull["draft"] else "blocked"
+        sha = pull["head"]["sha"]
+        endings = {r["name"]: r["conclusion"] for r in self.check_runs if r["sha"] == sha}
+        endings |= {s["context"]: s["state"] for s in self.statuses if s["sha"] == sha}
+        return "clean" if {*endings.values()} <= {"success", "neutral", "skipped"} else "unstable"
 
     def pull(self, number):
         pull = _found(self.pulls, number)
         is_own = pull["head"]["repo"]["full_name"] == NAME
         ref = f"refs/heads/{pull['head']['ref']}" if is_own else f"refs/pull/{number}/head"
         pull["head"]["sha"] = self.git.git("rev-parse", ref)
+        pull["mergeable_state"] = self._merge_state(pull)
         return pull
 
     def _add(self, where, number, login, **fields):
@@ -138,9 +178,19 @@ class GitHub(Forge):
             "PUT /pulls/*/merge-async": lambda n: self._begin_merge(n, body),
             "GET /pulls/*/merge-async/*": self._end_merge,
             "GET /actions/runs": lambda: (
-                self.on_ci and self.on_ci(query["head_sha"]),
+                self.on_ci and self._is_head(query["head_sha"]) and self.on_ci(query["head_sha"]),
                 _Keyed("workflow_runs", on(self.workflows, "sha", query["head_sha"])),
             )[1],
+            "GET /actions/runs/*/jobs": lambda n: _Keyed(
+                "jobs",
+                [
+                    {key: job[key] for key in ("id", "run_id", "name", "status", "conclusion")}
+                    for job in on(self.check_runs, "run_id", n)
+                ],
+            ),
+            "GET /git/commits/*": lambda s: {
+                "tree": {"sha": self.git.git("rev-parse", f"{s}^{{tree}}")}
+            },
             "GET /actions/jobs/*/logs": self._log,
             "GET /commits/*/check-runs": lambda s: _Keyed(
                 "check_runs", on(self.check_runs, "sha", s)
@@ -153,6 +203,9 @@ class GitHub(Forge):
             ):
                 return answer(*found.groups())
         raise Refusal(404, "Not Found")
+
+    def _is_head(self, sha):
+        return any(self.pull(number)["head"]["sha"] == sha for number in self.pulls)
 
     def _create_pull(self, body):
         head, base = body["head"], body["base"]
@@ -196,26 +249,32 @@ class GitHub(Forge):
         pull, uuid = self.pull(number), f"uuid-{next(self.ids)}"
         sha = _valid(body, "PullsPullNumberMergeAsyncPutBody").get("sha", pull["head"]["sha"])
         if pull["merged_at"]:
-            return {"status": "merged", "details": {"message": "Merged", "sha": sha}}
+            return {"status": "merged", "details": {"message": "Merged", "sha": pull["merge"]}}
         if pull["draft"] or pull["state"] != "open":
             return 400, {"status": "failed", "details": {"message": "Not mergeable"}}, ()
-        self.merges[uuid] = sha
+        self.merges[uuid] = sha, body.get("merge_method", "merge")
         return 202, {"status": "pending", "details": {"message": "Pending", "uuid": uuid}}, ()
 
     def _end_merge(self, number, uuid):
-        pull, sha, git = self.pull(number), self.merges[uuid], self.git.git
+        pull, (sha, method) = self.pull(number), self.merges[uuid]
         if sha != pull["head"]["sha"]:
             return {"status": "failed", "details": {"message": "Head branch was modified."}}
         if pull["mergeable_state"] == "blocked":
             return {"status": "failed", "details": {"message": "1 approving review is required."}}
         if self.has_queue:
             return {"status": "enqueued", "details": {"message": "In the merge queue"}}
-        base = pull["base"]["ref"]
-        tree = git("merge-tree", "--write-tree", base, sha)
-        merge = git("commit-tree", tree, "-p", base, "-p", sha, "-m", "Merge pull request")
-        git("update-ref", f"refs/heads/{base}", merge)
-        pull.update(state="closed", merged_at="2027-01-01T00:00:00Z")
+        merge = self.merge(number, method)
         return {"status": "merged", "details": {"message": "Merged", "sha": merge}}
+
+    def merge(self, number, method="merge"):
+        pull, git = self.pull(number), self.git.git
+        base, sha = pull["base"]["ref"], pull["head"]["sha"]
+        parents = ("-p", base, "-p", sha) if method == "merge" else ("-p", base)
+        tree = git("merge-tree", "--write-tree", base, sha)
+        merge = git("commit-tree", tree, *parents, "-m", "Merge pull request")
+        git("update-ref", f"refs/heads/{base}", merge)
+        pull.update(state="closed", merged_at="2027-01-01T00:00:00Z", merge=merge)
+        return merge
 
     def _log(self, job):
         if (url := self.logs[int(job)]) is None:
@@ -263,9 +322,11 @@ class _Api(_Handler):
             raise Refusal(403, "Please make sure your request has a User-Agent header")
         if self.headers["X-GitHub-Api-Version"] != "2026-03-10":
             raise Refusal(400, "That API version is not supported")
-        if token not in (READ, WRITE):
+        if token not in (READ, WRITE, FINE_GRAINED):
             raise Refusal(401, "Bad credentials") if token else Refusal(404, "Not Found")
-        if token == READ and self.command != "GET":
+        needed = next((name for part, name in PERMISSIONS.items() if re.search(part, path)), None)
+        lacks = token == FINE_GRAINED and needed and needed not in self.server.granted
+        if lacks or (token == READ and self.command != "GET"):
             raise Refusal(403, "Resource not accessible by personal access token")
 
     def _hook(self, hooks, path):
@@ -293,7 +354,7 @@ class _Api(_Handler):
     def _git(self):
         login = base64.b64decode(self.headers.get("Authorization", " ").split(" ")[1]).decode()
         token, writes = login.partition(":")[2], "receive-pack" in self.path
-        if token in (WRITE, *[READ] * (not writes)):
+        if token in (WRITE, FINE_GRAINED, *[READ] * (not writes)):
             self.server.calls.append((token, "PUSH" if writes else "FETCH", self.path))
             return _Handler.do_GET(self)
         self.rfile.read(int(self.headers.get("Content-Length", 0)))

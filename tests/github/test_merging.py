@@ -111,9 +111,9 @@ async def test_only_the_checked_commit_is_merged_and_only_when_all_agree(github,
     github.run_ci(report.commit, "failure")
     assert "no automatic follow-up is left" in await look_again()
     github.run_ci(report.commit, "success")
-    github.workflows = [{"id": 1, "sha": report.commit, "name": "deploy", "conclusion": None}]
+    github.run_workflow(report.commit, None, {}, "deploy")
     assert "waiting for deploy" in await look_again()
-    github.workflows = []
+    github.workflows.pop()
     review = github.review(1, "maya", "No.", "CHANGES_REQUESTED")
     assert "requested by maya" in await look_again()
     review["state"] = "DISMISSED"

@@ -16,6 +16,7 @@ from patchmesh_domain.results import Delivered
 from patchmesh_domain.task import Task
 from patchmesh_domain.text import headline
 from patchmesh_workspace.delivery import add_branch
+from patchmesh_workspace.github.ci import read_ci
 from patchmesh_workspace.github.hosts import Host
 from patchmesh_workspace.github.markup import as_title
 from patchmesh_workspace.github.records import PullRequest, Repo
@@ -50,14 +51,21 @@ async def require_way_out(
             if (found := await github.pull(published.pull)).state != "open":
                 what = "merged; start a new task" if found.merged_at else "closed; reopen it"
                 raise UsageError(f"{found.html_url} is {what}")
+            await _require_readable_ci(github, request, name, found.head.sha)
             return
         target, tip = await _target(remote, await github.repository(name), request.base_name)
+        await _require_readable_ci(github, request, name, tip)
     await bring(source, remote, tip)
     if not published and await mirror.merge_base(request.base, tip, lease.secrets) != request.base:
         raise UsageError(
             f"{request.base_name} has commits that {target} of {name} lacks, and the pull request "
             "would publish them; push it first, or start again with another --base"
         )
+
+
+async def _require_readable_ci(github: GitHub, request: Request, name: str, commit: str) -> None:
+    if request.github.ci:
+        await read_ci(github, name, commit)
 
 
 async def follow_up_base(lease: Lease, request: Request, own: str) -> str:

@@ -84,15 +84,24 @@ class Output(Struct):
     text: str | None = None
 
 
+class Suite(Struct):
+    id: int
+
+
 class CiRun(Struct):
-    """A check run, or a workflow's."""
+    """A check run, a workflow run, or one of a workflow run's jobs."""
 
     id: int
     name: str | None = None
+    status: str | None = None
     conclusion: str | None = None
     output: Output | None = None
     app: App | None = None
+    check_suite: Suite | None = None  # of a check run
+    check_suite_id: int | None = None  # this and the rest: of a workflow run
     workflow_id: int = 0
+    event: str = ""
+    head_branch: str | None = None
 
 
 class Status(Struct):
@@ -101,9 +110,18 @@ class Status(Struct):
     description: str | None = None
 
 
+class GitTree(Struct):
+    sha: Sha
+
+
+class GitCommit(Struct):
+    tree: GitTree
+
+
 class MergeDetails(Struct):
     message: str = ""
     uuid: str = ""
+    sha: str = ""  # once it is merged
 
 
 class MergeResult(Struct):
