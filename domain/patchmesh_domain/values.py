@@ -1,4 +1,4 @@
-"""The kinds of value that settings have, each with its limits."""
+"""The kinds of value that settings and requests have, each with its limits."""
 
 from typing import Annotated
 
@@ -12,3 +12,7 @@ Command = Annotated[str, Meta(pattern=r"^\s*[^\s\x00][^\x00]*$", max_length=20_0
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", max_length=200)]
 Value = Annotated[str, Meta(pattern=r"^[^\x00]*$", max_length=10_000)]
 Port = Annotated[int, Meta(ge=1024, le=65_535)]
+
+Name = Annotated[str, Meta(max_length=1000)]  # of a ref, a step, an owner or a model
+Location = Annotated[str, Meta(max_length=4000)]  # a path or a URL
+Timestamp = Annotated[float, Meta(ge=0, le=10**11)]

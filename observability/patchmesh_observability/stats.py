@@ -15,8 +15,10 @@ from msgspec import Meta, Struct
 from patchmesh_domain.digest import Counts
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import ACTIVE
+from patchmesh_domain.options import require_plain_strings
 from patchmesh_domain.settings import require_known
 from patchmesh_domain.spend import NANO, Tokens
+from patchmesh_domain.values import Location, Name
 from patchmesh_observability.digests import ADVISORY, Digested
 
 GROUPS = ("role", "model", "repository", "owner", "day", "flow")
@@ -25,10 +27,13 @@ _EPOCH = date(1970, 1, 1).toordinal()
 
 
 class StatsQuery(Struct, frozen=True, omit_defaults=True):
-    by: Annotated[str, Meta(description=f"With commas between: {', '.join(GROUPS)}")] = ""
-    since: Annotated[str | None, Meta(description="A UTC day, or days such as 7d")] = None
-    repo: str | None = None
-    owner: str | None = None
+    by: Annotated[Name, Meta(description=f"With commas between: {', '.join(GROUPS)}")] = ""
+    since: Annotated[Name | None, Meta(description="A UTC day, or days such as 7d")] = None
+    repo: Location | None = None
+    owner: Name | None = None
+
+    def __post_init__(self) -> None:
+        require_plain_strings(self)
 
     def groups(self) -> list[str]:
         names = [*dict.fromkeys(filter(None, map(str.strip, self.by.lower().split(","))))]

@@ -40,10 +40,15 @@ class Place(NamedTuple):
 
 
 async def locate(repo: str | Path, secrets: Mapping[str, str], elsewhere: bool = False) -> Place:
+    if "\0" in str(repo):
+        raise UsageError("`repo` has a NUL character in it")
     if isinstance(repo, str) and is_url(repo):
         remote = await reach(repo, secrets)
         return Place(remote.url, remote, remote.secrets, elsewhere)
-    repository = await Repository.containing(Path(os.path.expanduser(repo)))
+    try:
+        repository = await Repository.containing(Path(os.path.expanduser(repo)))
+    except OSError as error:
+        raise UsageError(f"cannot open {printable(str(repo)[:200])}: {error.strerror}") from None
     require_text(str(repository.root), "repository's path")
     if not elsewhere:
         return Place(str(repository.root), repository, secrets, elsewhere)

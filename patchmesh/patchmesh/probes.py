@@ -49,7 +49,7 @@ class Probes:
                     f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {CONTENT_TYPE}\r\n"
                     f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
                 )
-                writer.write(head.encode() + body * (method != b"HEAD"))
+                writer.write(head.encode() + (b"" if method == b"HEAD" else body))
                 await writer.drain()
 
     async def _answer(self, path: bytes) -> tuple[HTTPStatus, bytes]:
@@ -58,7 +58,7 @@ class Probes:
             return HTTPStatus.OK, self._metrics.exposition()
         if path == b"/healthz":
             # A server's outage is no reason to restart its clients, which wait for it.
-            problem = "the connection to NATS is closed" * self._bus.client.is_closed
+            problem = "the connection to NATS is closed" if self._bus.client.is_closed else ""
         elif path == b"/readyz":
             problem = await self._why_not_ready()
         else:

@@ -25,9 +25,10 @@ from patchmesh.web.page.login import redeem
 from patchmesh.web.shapes import STATUSES, Problem
 from patchmesh_domain.callers import Caller, TryLater
 from patchmesh_domain.errors import PatchmeshError, UsageError
-from patchmesh_domain.options import Submission, from_json
+from patchmesh_domain.options import Submission, from_json, require_plain_strings
 from patchmesh_domain.settings import convert
 from patchmesh_domain.text import printable
+from patchmesh_domain.values import Name
 from patchmesh_observability.logs import redact
 
 log = logging.getLogger("patchmesh.web")
@@ -36,11 +37,13 @@ MB = 1_000_000
 _SUBMISSION_BYTES = 80 * MB  # the largest document, in base64
 _OTHER_BYTES = 8 * MB  # the longest reply, with every character escaped
 _READY_SECONDS = 2
+_BODY_SECONDS = 30  # the longest pause in a body
+_BODY_BYTES_PER_SECOND = 5000  # the lowest average rate, after that long
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 class _Login(msgspec.Struct):
-    code: str
+    code: Name
 
 
 def make_app(
@@ -123,29 +126,44 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None 
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """Starlette's own limit would answer in plain text."""
+    """The body, unless it is too large or too slow. Starlette's limit answers in plain text."""
     body, declared = bytearray(), int(request.headers.get("content-length", 0))
-    if declared <= limit:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                break
-        else:
-            return bytes(body)
-    raise HTTPException(413, f"the request's body is over {limit // MB} MB")
+    too_large = HTTPException(413, f"the request's body is over {limit // MB} MB")
+    if declared > limit:
+        raise too_large
+    now = asyncio.get_running_loop().time
+    start = now()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS) as timeout:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                earned = start + len(body) / _BODY_BYTES_PER_SECOND
+                timeout.reschedule(min(earned, now()) + _BODY_SECONDS)
+    except TimeoutError:
+        closing = {"connection": "close"}
+        raise HTTPException(408, "the request's body arrived too slowly", closing) from None
+    return bytes(body)
 
 
 async def _given(endpoint: Endpoint, request: Request) -> object:
-    if endpoint.method != "POST":
-        return convert(dict(request.query_params), endpoint.takes, "the query")
-    limit = _SUBMISSION_BYTES if endpoint.takes is Submission else _OTHER_BYTES
-    return from_json(await read_body(request, limit), endpoint.takes)
+    if endpoint.method == "POST":
+        limit = _SUBMISSION_BYTES if endpoint.takes is Submission else _OTHER_BYTES
+        given = from_json(await read_body(request, limit), endpoint.takes)
+    else:
+        given = convert(dict(request.query_params), endpoint.takes, "the query")
+    require_plain_strings(given)
+    return given
 
 
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        lost = "there is no such endpoint; /openapi.json lists them" * (error.status_code == 404)
-        return as_json(Problem(lost or error.detail), error.status_code, error.headers)
+        lost = "there is no such endpoint; /openapi.json lists them"
+        detail = lost if error.status_code == 404 else error.detail
+        return as_json(Problem(detail), error.status_code, error.headers)
+    if isinstance(error, ClientDisconnect):
+        return as_json(Problem("the request's body is incomplete"), 400)
     if not isinstance(error, PatchmeshError):
         return as_json(Problem("the server failed; its log says how"), 500)
     status = next((code for code, kind in STATUSES.items() if isinstance(error, kind)), 503)

@@ -15,6 +15,7 @@ _ERRORS = {
     401: "The token is missing or unknown",
     403: "The token may not do this",
     404: "There is no such thing among the token's repositories",
+    408: "The body arrived too slowly",
     409: "The task is in no state for this",
     413: "The body is too large",
     429: "There is no room just now; see Retry-After",

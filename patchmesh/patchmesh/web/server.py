@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute
 from patchmesh.reception import Reception
 from patchmesh.tokens import Tokens
 from patchmesh.web.app import make_app
+from patchmesh.web.connections import KEEP_ALIVE_SECONDS, TimedConnection, timed
 from patchmesh_domain.errors import UsageError
 
 _GRACE_SECONDS = 5
@@ -33,14 +34,14 @@ async def serve_api(
 ) -> None:
     stopping = asyncio.Event()
     config = uvicorn.Config(
-        make_app(reception, tokens, stopping, more),
-        http="h11",
+        timed(make_app(reception, tokens, stopping, more)),
+        http=TimedConnection,
         ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = _Server(config)

@@ -26,7 +26,7 @@ class Choices(Struct):
 
 
 class Search(Listing, frozen=True):
-    words: str = ""
+    words: Annotated[str, Meta(max_length=10_000)] = ""
 
 
 class Stretch(Struct):
