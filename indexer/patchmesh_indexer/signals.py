@@ -71,7 +71,7 @@ class Signals:
         self.of_files = {
             "text": _scaled(text),
             "names": _scaled(self._by_file(names.documents, named)),
-            "path": _scaled(path * self._prior, text.max() / 4),
+            "path": _scaled(path * self._prior, float(text.max()) / 4),
             "phrases": _scaled(self._by_file(pairs.documents, phrases), 5),
             "named": self._mentions.as_file,
             "named module": self._mentions.as_module * self._prior,
@@ -199,7 +199,8 @@ def _sums(places: NDArray[np.integer], values: Floats, count: int) -> Floats:
 
 def _saturated(counts: Ints, lengths: Floats, by_length: float) -> Floats:
     """BM25's share of a term's weight, where the mean of all lengths is 1."""
-    return counts / (counts + 1.2 * (1 - by_length + by_length * lengths))
+    share: Floats = counts / (counts + 1.2 * (1 - by_length + by_length * lengths))
+    return share
 
 
 def _scaled(values: Floats, slack: float = 0) -> Floats:
