@@ -8,6 +8,7 @@ from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.changes import Changes
 from patchmesh_workspace.files import Files
 from patchmesh_workspace.layout import Layout
+from patchmesh_workspace.limits import DiskMeter, Exceeded
 from patchmesh_workspace.shell import Completed, Launch, Shell
 from patchmesh_workspace.tree import Tree
 
@@ -19,6 +20,9 @@ class Checkout:
 
     def __init__(self, launch: Launch, layout: Layout, commit: str, tree: Tree) -> None:
         self._launch = launch
+        self._limits = layout.limits
+        self._disk = DiskMeter(layout.folder, layout.limits.disk)
+        self._ended_for: Exceeded | None = None
         self._running = False
         self._exported: dict[str, str] = {}
         self.control = launch.pipes  # commands can read it, and not write
@@ -31,7 +35,7 @@ class Checkout:
         self.tmp_inside = Path(launch.env["TMPDIR"])
 
     async def start(self) -> None:
-        self._shell = Shell(self._launch)
+        self._shell = Shell(self._launch, self._limits, self._disk)
         try:
             await self._shell.ready()
             # Through the runner's own view, the tools see the very mounts that commands see.
@@ -59,9 +63,18 @@ class Checkout:
 
     async def run(self, command: str, timeout: float) -> Completed:
         if not self._shell.alive:
+            ended_for = self._shell.ended_for
             await self.end()
+            if ended_for:
+                self._ended_for = ended_for
+                await self._disk.tolerate()
             await self.start()
         return await self._shell.run(command, timeout)
+
+    def take_notice(self) -> str:
+        """A line that says, once, that a limit ended the background processes; or nothing."""
+        ended_for, self._ended_for = self._ended_for, None
+        return f"[the background processes were ended because {ended_for}]\n" if ended_for else ""
 
     async def must(self, command: str) -> None:
         done = await self.run(command, timeout=600)

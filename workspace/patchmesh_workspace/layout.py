@@ -2,15 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace import sandbox
 from patchmesh_workspace.environments.dependencies import Dependencies, relocate
+from patchmesh_workspace.environments.private_files import Replacements
+from patchmesh_workspace.limits import Limits
 from patchmesh_workspace.processes import call
+from patchmesh_workspace.renames import RenameSupervisor
 from patchmesh_workspace.sandbox import Mount
 from patchmesh_workspace.seatbelt import seatbelt
 from patchmesh_workspace.shell import Launch
@@ -35,14 +39,30 @@ _FIXED = {
 }
 
 
+class Isolation(NamedTuple):
+    """How commands are confined on this machine."""
+
+    confinement: Confinement
+    overlays: bool = False
+    renames: RenameSupervisor | None = None  # without one, the repository's files are a copy
+
+    @property
+    def checkouts_are_overlays(self) -> bool:
+        return self.overlays and self.renames is not None
+
+
 @dataclass(frozen=True)
 class Layout:
     folder: Path  # the step's own, on the host
     template: Path
     repo_path: Path  # where mounts put the checkout
     dependencies: Dependencies
-    confinement: Confinement
-    overlays: bool
+    isolation: Isolation
+    limits: Limits
+
+    @property
+    def confinement(self) -> Confinement:
+        return self.isolation.confinement
 
     @property
     def changed_files(self) -> Path:
@@ -55,9 +75,9 @@ class Layout:
         return self.repo_path if self.confinement == "bubblewrap" else self.changed_files
 
     async def make_folders(self) -> None:
-        for name in ("tmp", "home", "control"):
+        for name in ("tmp", "home", "control", "shm"):
             (self.folder / name).mkdir()
-        if self.overlays:
+        if self.isolation.checkouts_are_overlays:
             self.changed_files.mkdir()
         else:
             await _copy(self.template, self.changed_files)
@@ -78,43 +98,77 @@ class Layout:
         variables: Mapping[str, str],
         tree: Tree,
         ports: Sequence[int] = (),
+        replaced: Mapping[Path, Replacements] = MappingProxyType({}),
     ) -> Launch:
-        """`private` stays hidden even if it lies in a readable folder."""
+        """`private` stays hidden even if it lies in a readable folder.
+
+        `replaced` has the files to replace in each mounted folder, by its path in the sandbox.
+        """
         control = self.folder / "control"
         env = self._environment(variables, tree)
         if self.confinement == "bubblewrap":
-            argv = sandbox.bubblewrap(self._mounts(readable, private, Path(env["HOME"])), self.root)
-            return Launch(argv, True, env, self.folder, control, sandbox.CONTROL)
-        writable = [self.root, self.folder / "tmp", self.folder / "home"]
-        jail = seatbelt(readable, writable, control, ports) if self.confinement != "none" else []
+            mounts = self._mounts(readable, private, Path(env["HOME"]), replaced)
+            argv, renames = sandbox.bubblewrap(mounts, self.root), self.isolation.renames
+            return Launch(argv, True, env, self.folder, control, sandbox.CONTROL, renames)
+        jail = []
+        if self.confinement == "seatbelt":
+            writable = [self.root, self.folder / "tmp", self.folder / "home"]
+            denied = [at / name for at, files in replaced.items() for name in files]
+            jail = seatbelt(readable, writable, control, ports, denied)
         return Launch(jail, False, env, self.root, control, control)
 
-    def _mounts(self, readable: Iterable[Path], private: Path, home: Path) -> list[Mount]:
+    def _mounts(
+        self,
+        readable: Iterable[Path],
+        private: Path,
+        home: Path,
+        replaced: Mapping[Path, Replacements],
+    ) -> list[Mount]:
         visible = [*sandbox.system_mounts(), *map(sandbox.read_only, readable)]
-        (empty := self.folder / "empty").touch()
         for mount in list(visible):
-            visible += sandbox.without_logins(mount.at, mount.at, empty)
+            visible += self._covers(mount.at, replaced.get(mount.at, {}))
         if any(private.is_relative_to(mount.at) for mount in visible):
             visible.append(sandbox.hidden(private))
         mounts = [
             sandbox.writable(self.folder / "tmp", Path("/tmp")),
+            sandbox.writable(self.folder / "shm", Path("/dev/shm")),
             sandbox.writable(self.folder / "home", home),
             sandbox.read_only(self.folder / "control", sandbox.CONTROL),
             *sandbox.identity_mounts(self.folder),
+            *sandbox.private_devices(self.folder),
             *visible,
         ]
-        if not self.overlays:
-            mounts.append(sandbox.writable(self.changed_files, self.root))
-        else:
+        if self.isolation.checkouts_are_overlays:
             mounts.append(_overlay(self.template, self.changed_files, self.root))
+        else:
+            mounts.append(sandbox.writable(self.changed_files, self.root))
         for number, path in enumerate(self.dependencies.folders):
-            source = Path(self.dependencies.lender, path).resolve()
-            if self.overlays:
-                mounts.append(_overlay(source, self.folder / f"layer{number}", self.root / path))
+            source, at = Path(self.dependencies.lender, path).resolve(), self.root / path
+            if self.isolation.overlays:
+                upper = self.folder / f"layer{number}"
+                mounts.append(_overlay(source, upper, at))
+                # In the upper layer they can be edited, and stay replaced if they are moved.
+                _write_all(upper, replaced.get(at, {}))
             else:
-                mounts.append(sandbox.read_only(source, self.root / path))
-            mounts += sandbox.without_logins(source, self.root / path, empty)
+                mounts += [sandbox.read_only(source, at), *self._covers(at, replaced.get(at, {}))]
         return mounts
+
+    def _covers(self, at: Path, files: Replacements) -> Iterator[Mount]:
+        """Mounts that replace files of a read-only folder. One serves for a whole `bin`."""
+        by_folder: dict[Path, Replacements] = {}
+        for name, content in files.items():
+            path = at / name
+            by_folder.setdefault(path.parent, {})[path.name] = content
+        for folder, contents in by_folder.items():
+            layer = self.folder / f"cover-{os.urandom(6).hex()}"
+            if self.isolation.overlays and folder.name == "bin":
+                _write_all(layer, contents)
+                yield sandbox.read_only_overlay(folder, layer)
+                continue
+            for name, content in contents.items():
+                cover = self.folder / (f"{layer.name}-{name}" if content else "empty")
+                cover.write_bytes(content)
+                yield sandbox.read_only(cover, folder / name)
 
     def _environment(self, variables: Mapping[str, str], tree: Tree) -> dict[str, str]:
         env = {**_FIXED, **variables, **self._places()}
@@ -159,6 +213,12 @@ def _overlay(lower: Path, upper: Path, at: Path) -> Mount:
     upper.mkdir(exist_ok=True)
     work.mkdir()
     return sandbox.overlay(lower, upper, work, at)
+
+
+def _write_all(folder: Path, files: Replacements) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def _is_package(path: str) -> bool:

@@ -1,51 +1,72 @@
 """Proof that the sandbox holds on this machine, before anything runs in it."""
 
+import os
 import shlex
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.checkout import Checkout
 from patchmesh_workspace.environments.dependencies import Dependencies
-from patchmesh_workspace.layout import Confinement, Layout
+from patchmesh_workspace.environments.toolchains import Toolchains, toolchain_variables
+from patchmesh_workspace.layout import Confinement, Isolation, Layout
+from patchmesh_workspace.limits import Limits
+from patchmesh_workspace.renames import RenameSupervisor
 from patchmesh_workspace.scratch import Scratch
 from patchmesh_workspace.tree import Tree
 
 _REMEDY = (
-    "Run `patchmesh setup`, and let your user create user namespaces (on Ubuntu, through an "
-    "AppArmor profile for bwrap). For a container, see docs/deployment.md. "
+    "Run `patchmesh setup`, which on Ubuntu also installs an AppArmor profile for bwrap, and let "
+    "your user create user namespaces. For a container, see docs/deployment.md. "
 )
 _WAY_OUT = "With --no-sandbox, the agents' commands run as you."
 
 
-async def probe_sandbox(scratch: Scratch, confinement: Confinement) -> bool:
-    """Returns whether overlays work too: they need bubblewrap 0.10 and Linux 5.11."""
+async def probe_sandbox(
+    scratch: Scratch, confinement: Confinement, toolchains: Toolchains, limits: Limits
+) -> Isolation:
+    """Returns the best isolation that works. Overlays need bubblewrap 0.10 and Linux 5.11."""
+    attempt = partial(_try, scratch, toolchains, limits)
     if confinement == "bubblewrap":
+        with suppress(EnvironmentProblem, OSError), ExitStack() as failed:
+            renames = failed.enter_context(closing(RenameSupervisor()))
+            isolation = await attempt(Isolation(confinement, overlays=True, renames=renames))
+            failed.pop_all()
+            return isolation
         with suppress(EnvironmentProblem):
-            await _try(scratch, confinement, overlays=True)
-            return True
+            return await attempt(Isolation(confinement, overlays=True))
     try:
-        await _try(scratch, confinement, overlays=False)
+        return await attempt(Isolation(confinement))
     except (EnvironmentProblem, OSError) as error:
         remedy = _REMEDY if confinement == "bubblewrap" else ""
         raise EnvironmentProblem(f"{error}. {remedy}{_WAY_OUT}") from None
-    return False
 
 
-async def _try(scratch: Scratch, confinement: Confinement, overlays: bool) -> None:
+async def _try(
+    scratch: Scratch, toolchains: Toolchains, limits: Limits, isolation: Isolation
+) -> Isolation:
     with scratch.folder() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         template, outside = folder / "template", folder / "outside"
         (template / "folder/inner").mkdir(parents=True)
+        (template / "movable").mkdir()
         outside.mkdir()
-        layout = Layout(folder, template, Path("/probe"), Dependencies(), confinement, overlays)
+        lent = Dependencies()
+        if isolation.overlays and not isolation.checkouts_are_overlays:
+            lent = Dependencies(str(folder), ("template",))  # so that an overlay is tried
+        layout = Layout(folder, template, Path("/probe"), lent, isolation, limits)
         await layout.make_folders()
-        tree = Tree(b"")
-        checkout = Checkout(layout.launch([outside], template, {}, tree), layout, "", tree)
+        tree, variables = Tree(b""), toolchain_variables(os.environ)
+        readable = [outside, *toolchains.find(variables, [])]
+        checkout = Checkout(layout.launch(readable, template, variables, tree), layout, "", tree)
         await checkout.start()
         try:
             # Making a folder anew needs extended attributes, which some file systems lack.
-            await checkout.must("rm -r folder && mkdir folder && ! test -e folder/inner")
+            await checkout.must(
+                f"git --version && cd ./{''.join(lent.folders)} && mv movable moved && "
+                "rm -r folder && mkdir folder && ! test -e folder/inner"
+            )
             escaped = await checkout.run(
                 f": >{shlex.quote(str(outside / 'file'))} || "
                 f": <>/dev/tcp/127.0.0.1/{listener.getsockname()[1]}",
@@ -55,3 +76,6 @@ async def _try(scratch: Scratch, confinement: Confinement, overlays: bool) -> No
             await checkout.end()
         if escaped.exit_code == 0:
             raise EnvironmentProblem("the sandbox let a command write or connect outside it")
+        if isolation.renames and not isolation.renames.copied_up:
+            raise EnvironmentProblem("a folder cannot be renamed in an overlay")
+    return isolation

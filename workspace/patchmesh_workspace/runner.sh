@@ -1,7 +1,7 @@
 # Runs a step's commands, one at a time. In a sandbox it is process 1, which nothing inside can
-# kill. Arguments: the folder with the output pipes, a mark for this runner's processes and,
-# where no sandbox will end them, a descriptor that closes when the worker is gone.
-pipes=$1 mark=$2 lifeline=$3
+# kill. Arguments: the folder with the output pipes, a mark for this runner's processes, their
+# limit and, where no sandbox will end them, a descriptor that closes when the worker is gone.
+pipes=$1 mark=$2 lifeline=$4
 set -m
 
 # Also finds the processes that left their group, as daemons do.
@@ -26,7 +26,7 @@ if [ -n "$lifeline" ]; then
   trap 'finish; exit' TERM # or it could cut the other short
   { read -r -u "$lifeline"; kill -TERM $$; sweep "$mark."; } </dev/null >/dev/null 2>&1 &
 else
-  ulimit -u 4096 2>/dev/null
+  ulimit -u "$3" 2>/dev/null
 fi
 ulimit -c 0
 exec 2>/dev/null

@@ -1,9 +1,10 @@
 """The bubblewrap command for a step. What is not listed here does not exist inside."""
 
+import fnmatch
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from glob import glob
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,17 +12,11 @@ from patchmesh_domain.errors import EnvironmentProblem
 
 CONTROL = Path("/run/patchmesh")
 USER = "patchmesh"
+USR = Path("/usr")
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-_REGISTRY_SETTINGS = [
-    "pip.conf",
-    "etc/npmrc",
-    ".condarc",
-    "conda-meta/state",
-    "local/pip.conf",
-    "local/etc/npmrc",
-    "versions/*/pip.conf",
-]
+_HIDDEN = ("--tmpfs",)
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _ETC = [
     "alternatives",
     "ld.so.cache",
@@ -49,11 +44,16 @@ _ETC = [
 
 class Mount(NamedTuple):
     at: Path
-    flags: tuple[str, ...]
+    flags: tuple[str | Path, ...]  # a Path stands for a descriptor of that file
 
 
 def read_only(path: Path, at: Path | None = None) -> Mount:
     return Mount(at or path, ("--ro-bind", str(path)))
+
+
+def copied(path: Path, at: Path) -> Mount:
+    """For a small file. Each mount makes bubblewrap read the mount table, and a copy does not."""
+    return Mount(at, ("--perms", "0644", "--file", path))
 
 
 def writable(path: Path, at: Path) -> Mount:
@@ -61,19 +61,27 @@ def writable(path: Path, at: Path) -> Mount:
 
 
 def hidden(at: Path) -> Mount:
-    return Mount(at, ("--tmpfs",))
+    return Mount(at, _HIDDEN)
 
 
-def without_logins(installation: Path, at: Path, empty: Path) -> Iterator[Mount]:
-    """An installation can have its own settings for a private registry."""
-    for pattern in _REGISTRY_SETTINGS:
-        for name in glob(pattern, root_dir=installation):
-            if (path := installation / name).is_file() and not path.is_symlink():
-                yield read_only(empty, at / name)
+def private_devices(folder: Path) -> list[Mount]:
+    """Device files of the sandbox's own, if root starts it: it could change the machine's."""
+    mounts = []
+    if os.geteuid() == 0 and not os.statvfs(folder).f_flag & os.ST_NODEV:
+        with suppress(OSError):  # as in a container that may not make any
+            for name in _DEVICES:
+                about = os.stat(f"/dev/{name}")
+                os.mknod(folder / name, about.st_mode, about.st_rdev)
+                mounts.append(Mount(Path("/dev", name), ("--dev-bind", str(folder / name))))
+    return mounts
 
 
 def overlay(lower: Path, upper: Path, work: Path, at: Path) -> Mount:
     return Mount(at, ("--overlay-src", str(lower), "--overlay", str(upper), str(work)))
+
+
+def read_only_overlay(path: Path, above: Path) -> Mount:
+    return Mount(path, ("--overlay-src", str(path), "--overlay-src", str(above), "--ro-overlay"))
 
 
 def system_mounts() -> Iterator[Mount]:
@@ -82,8 +90,11 @@ def system_mounts() -> Iterator[Mount]:
             yield Mount(path, ("--symlink", str(path.readlink())))
         elif path.exists():
             yield read_only(path)
+    names = os.listdir("/etc")
     for pattern in _ETC:
-        yield from (read_only(path) for path in Path("/etc").glob(pattern) if path.exists())
+        for name in fnmatch.filter(names, pattern) if "*" in pattern else [pattern]:
+            if os.access(path := Path("/etc", name), os.R_OK):
+                yield read_only(path) if path.is_dir() else copied(path, path)
 
 
 def identity_mounts(folder: Path) -> list[Mount]:
@@ -96,24 +107,29 @@ def identity_mounts(folder: Path) -> list[Mount]:
     }
     for name, content in contents.items():
         (folder / name).write_text(content)
-    return [read_only(folder / name, Path("/etc", name)) for name in contents]
+    return [copied(folder / name, Path("/etc", name)) for name in contents]
 
 
-def bubblewrap(mounts: Iterable[Mount], cwd: Path) -> list[str]:
+def bubblewrap(mounts: Iterable[Mount], cwd: Path) -> list[str | Path]:
     program = shutil.which("bwrap")
     if program is None:
         raise EnvironmentProblem("the sandbox did not start: bubblewrap is not installed")
     uid, gid = _ids()
-    argv = [
+    argv: list[str | Path] = [
         *(program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"),
         *("--as-pid-1", "--hostname", USER, "--uid", str(uid), "--gid", str(gid)),
         # Started by root, it would keep its capabilities, and could set the kernel's parameters.
         *("--cap-drop", "ALL", "--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"),
         *("--dev", "/dev"),
     ]
+    in_memory = ["/dev", "/"]  # where no limit would count what is written
     for mount in sorted(mounts, key=lambda mount: len(mount.at.parts)):
         argv += (*mount.flags, str(mount.at))
-    return [*argv, "--remount-ro", "/", "--chdir", str(cwd)]
+        if mount.flags == _HIDDEN:
+            in_memory.append(str(mount.at))
+    for path in in_memory:
+        argv += ("--remount-ro", path)
+    return [*argv, "--chdir", str(cwd)]
 
 
 def _ids() -> tuple[int, int]:

@@ -8,7 +8,8 @@ import signal
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,7 +17,9 @@ from typing import Literal, NamedTuple
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.files import Refused
 from patchmesh_workspace.inlet import Inlet
+from patchmesh_workspace.limits import DiskMeter, Exceeded, Limits, Watcher
 from patchmesh_workspace.processes import in_own_thread
+from patchmesh_workspace.renames import RenameSupervisor
 
 MAX_COMMAND_BYTES = 100_000
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
@@ -27,7 +30,8 @@ _GRACE_SECONDS = 5
 class Completed(NamedTuple):
     exit_code: int
     output: bytes
-    cut_short: Literal["timeout", "flood", "runner"] | None = None
+    cut_short: Literal["timeout", "flood", "runner", "limit"] | None = None
+    exceeded: Exceeded | None = None  # with "limit"; the output's last line says so too
 
     @property
     def text(self) -> str:
@@ -35,40 +39,57 @@ class Completed(NamedTuple):
 
 
 class Launch(NamedTuple):
-    jail: Sequence[str]  # the program that confines the runner, if any
+    # The program that confines the runner, if any. A Path stands for a descriptor of that file.
+    jail: Sequence[str | Path]
     namespaced: bool  # it has its own mounts, processes and network
     env: Mapping[str, str]
     cwd: Path
     pipes: Path
     pipes_inside: Path
+    renames: RenameSupervisor | None = None
 
 
 class Shell:
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter | None = None
+    _watcher: Watcher | None = None
+    _last_resort: asyncio.TimerHandle | None = None  # for a runner that cannot end its command
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, limits: Limits, disk: DiskMeter) -> None:
         """Call this on the event loop: the sandbox dies with the thread that made it."""
         self._launch = launch
+        self._limits = limits
+        self._disk = disk
+        self._commanding = False
+        self._exceeded: Exceeded | None = None  # by the running command
+        self.ended_for: Exceeded | None = None  # why the whole sandbox was ended
         self._inlets: list[Inlet] = []
         self._socket, theirs = socket.socketpair()
         # Bubblewrap says the runner's pid on this. Otherwise, it is the runner's lifeline.
         self._side, their_side = socket.socketpair()
         side = str(their_side.fileno())
         runner = ["bash", "--norc", "-c", _RUNNER, "runner", str(launch.pipes_inside)]
-        runner.append(os.urandom(8).hex())
+        runner += (os.urandom(8).hex(), str(limits.hard_processes))
         argv = ["--info-fd", side, "--", *runner] if launch.namespaced else [*runner, side]
-        with theirs, their_side:
-            self._process = subprocess.Popen(
-                [*launch.jail, *argv],
+        with theirs, their_side, ExitStack() as stack:
+            opened = {
+                word: stack.enter_context(word.open("rb", buffering=0)).fileno()
+                for word in launch.jail
+                if isinstance(word, Path)
+            }
+            jail = [str(opened[word]) if isinstance(word, Path) else word for word in launch.jail]
+            start = partial(
+                subprocess.Popen,
+                [*jail, *argv],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=theirs.fileno(),
                 env=launch.env,
                 cwd=launch.cwd,
-                pass_fds=[their_side.fileno()],
+                pass_fds=[their_side.fileno(), *opened.values()],
                 start_new_session=True,
             )
+            self._process = launch.renames.spawn(start) if launch.renames else start()
         self.pid = self._process.pid
 
     async def ready(self) -> None:
@@ -81,15 +102,42 @@ class Shell:
             said += line
         if self._launch.namespaced:
             self.pid = json.loads(self._side.recv(4096))["child-pid"]
+        self._watcher = Watcher(
+            self._limits, self._disk, self.pid, self._launch.namespaced, self._on_exceeded
+        )
 
     @property
     def alive(self) -> bool:
-        return bool(self._writer and not self._writer.is_closing() and not self._reader.at_eof())
+        if self.ended_for or not self._writer:
+            return False
+        return not self._writer.is_closing() and not self._reader.at_eof()
 
     async def run(self, command: str, timeout: float) -> Completed:
         script = os.fsencode(command)
         if b"\0" in script or len(script) > MAX_COMMAND_BYTES:
             raise Refused(f"a command has no NUL, and at most {MAX_COMMAND_BYTES:,} bytes")
+        assert self._watcher
+        self._commanding, self._exceeded = True, None
+        self._watcher.command_started()
+        try:
+            done = await self._run(script, timeout)
+            exceeded = await self._watcher.command_ended()
+        finally:
+            self._commanding = False
+            if self._last_resort:
+                self._last_resort.cancel()
+        if not (exceeded := self._exceeded or exceeded):
+            return done
+        notice = f"ended because {exceeded}"
+        if exceeded.resource == "disk":
+            notice += "; delete files to make room"
+        if not (self.alive and await self._watcher.recovers_from(exceeded)):
+            await self.end()
+            await self._disk.tolerate()
+            notice += "; any background process has ended too"
+        return Completed(137, done.output + f"\n[{notice}]".encode(), "limit", exceeded)
+
+    async def _run(self, script: bytes, timeout: float) -> Completed:
         assert self._writer
         pipe = self._launch.pipes / os.urandom(6).hex()
         inlet = Inlet(pipe, MAX_OUTPUT_BYTES, on_flood=self._interrupt)
@@ -123,10 +171,27 @@ class Shell:
         """End the runner, and every process that it started."""
         for inlet in self._inlets:
             inlet.close()
+        if self._watcher:
+            self._watcher.stop()
+        self._kill()
+        await in_own_thread(self._process.wait)
+        if self._watcher:
+            await self._watcher.release()
+
+    def _kill(self) -> None:
         self._signal(signal.SIGKILL if self._launch.namespaced else signal.SIGCONT)
         self._side.close()
         (self._writer or self._socket).close()
-        await in_own_thread(self._process.wait)
+
+    def _on_exceeded(self, exceeded: Exceeded) -> None:
+        """End only the running command if there is one, which spares the services."""
+        if not self._commanding:
+            self.ended_for = exceeded
+            self._kill()
+        elif not self._exceeded:
+            self._exceeded = exceeded
+            self._interrupt()
+            self._last_resort = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._kill)
 
     async def _status(self, timeout: float) -> bytes | None:
         with suppress(TimeoutError):

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patchmesh_domain.project import Project
+from patchmesh_workspace import sandbox
 from patchmesh_workspace.checkout import Checkout
 from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
+from patchmesh_workspace.environments.private_files import PrivateFiles, Replacements
 from patchmesh_workspace.environments.toolchains import Toolchains
-from patchmesh_workspace.layout import TOOLS, Confinement, Layout
+from patchmesh_workspace.layout import TOOLS, Confinement, Isolation, Layout
+from patchmesh_workspace.limits import Limits
 from patchmesh_workspace.mirror import Mirror
 from patchmesh_workspace.scratch import Scratch
 from patchmesh_workspace.templates import Templates
@@ -24,8 +27,13 @@ class Site:
     toolchains: Toolchains
     variables: dict[str, str]
     home: Path
-    confinement: Confinement
-    overlays: bool
+    isolation: Isolation
+    limits: Limits
+    private_files: PrivateFiles
+
+    @property
+    def confinement(self) -> Confinement:
+        return self.isolation.confinement
 
     @property
     def repo_path(self) -> Path:
@@ -51,16 +59,15 @@ class Site:
         venvs = [] if lent.installed else [Path(lent.lender, venv) for venv in lent.venvs]
         tools = self.toolchains.find(self.variables, venvs)
         visible = [p for p in tools if not p.is_relative_to(self.repo_path)]
+        replaced = await self._replacements(visible, lent)
         visible += [self.mirror.path, *readable]
         async with Templates(self.mirror, self.scratch).near(self.project.base, commit) as template:
             # Git would read again every file that is as new as the index, and none has changed.
             os.utime(template / ".git/index")
             with self.scratch.folder() as folder:
-                layout = Layout(
-                    folder, template, self.repo_path, lent, self.confinement, self.overlays
-                )
+                layout = Layout(folder, template, self.repo_path, lent, self.isolation, self.limits)
                 await layout.make_folders()
-                launch = layout.launch(visible, self.home, self.variables, tree, ports)
+                launch = layout.launch(visible, self.home, self.variables, tree, ports, replaced)
                 checkout = Checkout(launch, layout, commit, tree)
                 await checkout.start()
                 try:
@@ -76,3 +83,15 @@ class Site:
                     yield checkout
                 finally:
                     await checkout.end()
+
+    async def _replacements(
+        self, toolchains: Sequence[Path], lent: Dependencies
+    ) -> dict[Path, Replacements]:
+        """The user's private files in each folder that the sandbox is given."""
+        if self.confinement == "none":
+            return {}
+        found = {at: self.private_files.in_toolchain(at) for at in (sandbox.USR, *toolchains)}
+        for path in () if lent.installed else lent.folders:
+            source, at = Path(lent.lender, path).resolve(), self.repo_path / path
+            found[at] = await self.private_files.in_borrowed(source, at)
+        return found

@@ -6,29 +6,33 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Self
 
 from msgspec.structs import replace
 
-from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_domain.errors import EnvironmentProblem, UsageError
 from patchmesh_domain.matrix import Scope
 from patchmesh_domain.project import FileChange, Project
-from patchmesh_workspace import caches
+from patchmesh_workspace import caches, cgroups
 from patchmesh_workspace.checkout import Checkout
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.environments.grants import granted
 from patchmesh_workspace.environments.installs import Installs
 from patchmesh_workspace.environments.manifests import dependencies_differ
+from patchmesh_workspace.environments.private_files import PrivateFiles
 from patchmesh_workspace.environments.services import plan_services, start_services
 from patchmesh_workspace.environments.toolchains import Toolchains, toolchain_variables
 from patchmesh_workspace.environments.trust import Trust
-from patchmesh_workspace.layout import Confinement
+from patchmesh_workspace.layout import Confinement, Isolation
+from patchmesh_workspace.limits import Limits
 from patchmesh_workspace.mirror import Mirror
 from patchmesh_workspace.probe import probe_sandbox
 from patchmesh_workspace.scratch import Scratch
 from patchmesh_workspace.site import Site
+from patchmesh_workspace.userfiles import operator_settings
 from patchmesh_workspace.views import View
 
 _KEPT_MIRRORS = 16
@@ -52,8 +56,9 @@ class Workspace:
         self._scratch = Scratch(home / "work/scratch")
         self._mirrors: dict[str, Mirror] = {}
         self._probing = asyncio.Lock()
-        self._overlays: bool | None = None
+        self._isolation: Isolation | None = None
         self._toolchains = Toolchains()
+        self._private_files = PrivateFiles()
 
     async def __aenter__(self) -> Self:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,6 +66,9 @@ class Workspace:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._isolation and self._isolation.renames:
+            self._isolation.renames.close()
+        self._isolation = None
         await self._scratch.close()
 
     async def mirror(
@@ -94,14 +102,31 @@ class Workspace:
 
     async def require_isolation(self, sandboxed: bool) -> bool:
         """Raises unless commands can run as asked. Returns whether checkouts are overlays."""
+        return (await self._isolated(sandboxed)).checkouts_are_overlays
+
+    async def _isolated(self, sandboxed: bool) -> Isolation:
         if not sandboxed:
             if not self._allow_unsandboxed:
                 raise EnvironmentProblem("this worker was not started with --no-sandbox")
-            return False
+            return Isolation("none")
         async with self._probing:
-            if self._overlays is None:
-                self._overlays = await probe_sandbox(self._scratch, confinement(sandboxed))
-            return self._overlays
+            if self._isolation is None:
+                self._isolation = await probe_sandbox(
+                    self._scratch, confinement(sandboxed), self._toolchains, self.limits()
+                )
+            return self._isolation
+
+    def limits(self) -> Limits:
+        """The limits for a new sandbox. The operator's file is read each time."""
+        try:
+            return Limits.of(operator_settings(self.home).sandbox, *self._capacity)
+        except UsageError as error:
+            raise EnvironmentProblem(str(error)) from None
+
+    @cached_property
+    def _capacity(self) -> tuple[int, dict[cgroups.Controller, cgroups.Place]]:
+        own = cgroups.own_groups()
+        return cgroups.memory_ceiling(own), cgroups.usable_parents(own)
 
     def private_folder(self) -> AbstractContextManager[Path]:
         """An empty folder that is in no sandbox."""
@@ -154,8 +179,9 @@ class Workspace:
             self._toolchains,
             wanted.variables or toolchain_variables(os.environ),
             self.home,
-            confinement(wanted.sandbox),
-            await self.require_isolation(wanted.sandbox),
+            await self._isolated(wanted.sandbox),
+            self.limits(),
+            self._private_files,
         )
 
 

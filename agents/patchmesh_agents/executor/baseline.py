@@ -24,7 +24,7 @@ class BaseRuns(NamedTuple):
 async def try_base(
     project: Project, run: Callable[[Project], Awaitable[list[CheckRun]]]
 ) -> BaseRuns:
-    found = BaseRuns(await run(project), installed=False)
+    found = BaseRuns(_within_limits(project.checks, await run(project)), installed=False)
     lacking, why_not = _lacking(project.checks, found.runs), ""
     if lacking and project.environment.installable and not project.environment.installed:
         try:
@@ -33,10 +33,18 @@ async def try_base(
             why_not = f"\nInstalling its dependencies did not help: {error}"
         else:
             if _lacking(project.checks, second) < lacking:
-                found = BaseRuns(second, installed=True)
+                found = BaseRuns(_within_limits(project.checks, second), installed=True)
     if project.papers is None:  # a team's checks may need files that it has yet to write
         require_started(project.checks, found.runs, why_not)
     return found
+
+
+def _within_limits(checks: Sequence[Check], runs: list[CheckRun]) -> list[CheckRun]:
+    """Raises if a limit ended a check on the base: no change could be judged by that check."""
+    for check, done in zip(checks, runs, strict=True):
+        if done.over_limit:
+            raise EnvironmentProblem(f"`{check.command}` cannot run on the base: {done.over_limit}")
+    return runs
 
 
 def require_started(checks: Sequence[Check], runs: Sequence[CheckRun], why_not: str = "") -> None:

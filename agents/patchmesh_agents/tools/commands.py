@@ -28,17 +28,20 @@ class Bash(Tool, frozen=True):
     async def run(self, at: Workplace) -> Output:
         seconds = max(1, min(self.timeout / 1000, _MAX_SECONDS)) if self.timeout else None
         done = await at.checkout.run(self.command, seconds or _DEFAULT_SECONDS)
+        text = at.checkout.take_notice() + done.text
         if at.scope and (note := await at.look_over()):
-            return Output(f"{done.text}\n{note}".lstrip("\n"), failed=True)
+            return Output(f"{text}\n{note}".lstrip("\n"), failed=True)
         if done.exit_code == 0:
-            return Output(done.text or "[no output]")
+            return Output(text or "[no output]")
+        if done.cut_short == "limit":
+            return Output(text.lstrip("\n"), failed=True)
         ending = {
             None: f"exit code {done.exit_code}",
             "timeout": f"timed out after {seconds or _DEFAULT_SECONDS:g} s, and was killed",
             "flood": f"killed after {MAX_OUTPUT_BYTES >> 20} MB of output",
             "runner": "the shell died; any background process has ended too",
         }[done.cut_short]
-        return Output(f"{done.text}\n[{ending}]".lstrip("\n"), failed=True)
+        return Output(f"{text}\n[{ending}]".lstrip("\n"), failed=True)
 
 
 class Grep(Tool, frozen=True):

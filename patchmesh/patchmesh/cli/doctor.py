@@ -24,8 +24,9 @@ from patchmesh_domain.text import counted
 from patchmesh_models.access import Access
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.limits import size
 from patchmesh_workspace.userfiles import operator_settings
-from patchmesh_workspace.workspace import Workspace
+from patchmesh_workspace.workspace import Workspace, confinement
 
 
 class Finding(Struct):
@@ -39,6 +40,7 @@ async def doctor(args: Namespace) -> int:
     examinations: dict[str, Callable[[], Awaitable[str]]] = {
         **{name: partial(_program, name) for name in needed},
         **({} if args.no_sandbox else {"sandbox": _sandbox}),
+        "limits": partial(_limits, not args.no_sandbox),
         "mesh": _mesh,
         "model": _model,
         "project": partial(_project, args.repo, not args.no_sandbox),
@@ -66,8 +68,30 @@ async def _program(name: str) -> str:
 async def _sandbox() -> str:
     async with Workspace(find_home()) as workspace:
         overlays = await workspace.require_isolation(sandboxed=True)
-    slow = "; with no overlays here, each step copies the repository"
-    return "it refuses a write and a connection outside it" + slow * (not overlays)
+    holds = "it refuses a write and a connection outside it"
+    return holds if overlays else f"{holds}; overlays are of no use here, so each step is a copy"
+
+
+async def _limits(sandboxed: bool) -> str:
+    async with Workspace(find_home()) as workspace:
+        limits = workspace.limits()
+    namespaced = confinement(sandboxed) == "bubblewrap"
+    in_kernel = {
+        "memory" if controller == "memory" else "processes": f"cgroup v{place.version}"
+        for controller, place in limits.cgroups.items()
+        if namespaced
+    }
+    if namespaced and os.geteuid() != 0:
+        in_kernel.setdefault("processes", "RLIMIT_NPROC")
+    lines = [
+        f"each sandbox may use {size(limits.memory)} of memory, {size(limits.disk)} of disk "
+        f"and {limits.processes:,} processes",
+        "a watcher measures them several times a second",
+        *(f"the kernel also limits {name}, with {means}" for name, means in in_kernel.items()),
+    ]
+    if namespaced and "memory" not in in_kernel:
+        lines.append("no memory cgroup is delegated to this process; see docs/security.md")
+    return "\n".join(lines)
 
 
 async def _mesh() -> str:

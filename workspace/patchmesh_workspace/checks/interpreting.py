@@ -70,6 +70,7 @@ def interpret(
         and (any(r.stopped_early for r in readings) or _cut_off(check.command, transcript.lines)),
         # No other failure has that code, so there is nothing to wonder about.
         excused=excused and done.exit_code != _PYTHON_FOUND_NOTHING,
+        over_limit=str(done.exceeded or ""),
     )
 
 

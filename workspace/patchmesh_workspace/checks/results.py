@@ -21,6 +21,7 @@ class CheckRun(Struct, frozen=True):
     unnamed_failed: int = 0
     stopped_early: bool = False  # a failure kept later tests or commands from running
     excused: bool = False  # it failed after saying that it found no test; `exit_code` is 0
+    over_limit: str = ""  # says which of the sandbox's limits ended it, if one did
 
     def having(self, *statuses: TestStatus) -> set[str]:
         return {test for test, status in (self.tests or {}).items() if status in statuses}

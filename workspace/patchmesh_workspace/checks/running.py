@@ -53,6 +53,7 @@ async def _run(
         done = await checkout.run(check.command, timeout)
     if done.exit_code and (problem := shortage(checkout.tmp)):
         raise EnvironmentProblem(problem)  # such a failure says nothing about the code
+    done = done._replace(output=checkout.take_notice().encode() + done.output)
     seconds = time.monotonic() - started
     reports = await asyncio.to_thread(_reports, checkout, folder)
     root = str(checkout.root)

@@ -1,0 +1,161 @@
+"""Finding the files of a borrowed folder or a toolchain in which users keep keys.
+
+A sandbox sees a replacement for each: an empty file, or a standard script where one is needed.
+"""
+
+import os
+import re
+import shlex
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from glob import glob
+from pathlib import Path
+
+from patchmesh_workspace.processes import call
+
+Replacements = dict[str, bytes]  # by path from the folder; no path goes through a link
+
+_SECRET_NAMES = (
+    *(".env", ".env.*", ".envrc", ".netrc", ".pypirc", ".condarc"),
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", "pip.conf", "uv.toml"),
+)
+# Of a toolchain, only these are searched: one can have a million files.
+_SETTINGS = (
+    *_SECRET_NAMES,
+    *("etc/npmrc", "local/pip.conf", "local/etc/npmrc", "bin/.env", "vars"),
+    *("conda-meta/state", "conda-meta/history", "pkgs/urls", "pkgs/urls.txt", "etc/conda/*.d/*"),
+)
+# Where conda, pyenv, asdf and mise keep the environments that they manage.
+_INNER_ENVIRONMENTS = ("envs/*", "versions/*", "versions/*/envs/*", "installs/*/*")
+_ACTIVATION = re.compile(r"(pre|post)?(de)?activate(_this)?(\..*|~)?", re.IGNORECASE)
+_VENV_OWN_FILES = ("pyvenv.cfg", "CACHEDIR.TAG", ".gitignore")
+_SETS_VARIABLES = re.compile(rb"\benviron|putenv")
+_SHALLOW_SECONDS = 2
+_DEEP_SECONDS = 60
+
+_ACTIVATE = """\
+deactivate() {{
+  PATH=$_OLD_VIRTUAL_PATH
+  unset VIRTUAL_ENV _OLD_VIRTUAL_PATH
+  unset -f deactivate
+}}
+_OLD_VIRTUAL_PATH=$PATH
+export VIRTUAL_ENV={venv}
+export PATH="$VIRTUAL_ENV/bin:$PATH"
+"""
+_ACTIVATE_FISH = 'set -gx VIRTUAL_ENV {venv}\nset -gx PATH "$VIRTUAL_ENV/bin" $PATH\n'
+_ACTIVATE_CSH = 'setenv VIRTUAL_ENV {venv}\nsetenv PATH "$VIRTUAL_ENV/bin:$PATH"\n'
+_ACTIVATE_THIS = """\
+import os, site, sys
+
+venv = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+os.environ["VIRTUAL_ENV"] = venv
+os.environ["PATH"] = os.path.join(venv, "bin") + os.pathsep + os.environ.get("PATH", "")
+known = list(sys.path)
+site.addsitedir(os.path.join(venv, "lib", "python%d.%d" % sys.version_info[:2], "site-packages"))
+sys.path.sort(key=known.__contains__)
+sys.prefix = venv
+"""
+_SCRIPTS = {
+    "activate": _ACTIVATE,
+    "activate.fish": _ACTIVATE_FISH,
+    "activate.csh": _ACTIVATE_CSH,
+    "activate_this.py": _ACTIVATE_THIS,
+}
+
+
+class PrivateFiles:
+    """Finds what to replace. Steps that start together share one search."""
+
+    def __init__(self) -> None:
+        self._shallow: dict[tuple[Path, Path], tuple[float, Replacements]] = {}
+        self._deep: dict[Path, tuple[float, list[str]]] = {}
+
+    def in_toolchain(self, folder: Path, seen_as: Path | None = None) -> Replacements:
+        """The replacements for the usual places. `seen_as` is the folder's path in the sandbox."""
+        key, now = (folder, seen_as or folder), time.monotonic()
+        if key not in self._shallow or self._shallow[key][0] < now:
+            self._shallow = {k: found for k, found in self._shallow.items() if found[0] >= now}
+            self._shallow[key] = now + _SHALLOW_SECONDS, _search(*key)
+        return _existing(folder, self._shallow[key][1])
+
+    async def in_borrowed(self, folder: Path, seen_as: Path) -> Replacements:
+        """The replacements for the usual places, and for secret files at any depth."""
+        now = time.monotonic()
+        self._deep = {path: found for path, found in self._deep.items() if found[0] >= now}
+        if not (known := self._deep.get(folder)):
+            tests = [word for name in _SECRET_NAMES for word in ("-o", "-name", name)][1:]
+            found = await call("find", folder, "-type", "f", "(", *tests, ")", "-print0")
+            paths = os.fsdecode(found.output).split("\0")[:-1]
+            names = [os.path.relpath(path, folder) for path in paths]
+            known = self._deep[folder] = now + _DEEP_SECONDS, names
+        deep = _existing(folder, dict.fromkeys(known[1], b""))
+        return deep | self.in_toolchain(folder, seen_as)
+
+
+def _existing(folder: Path, found: Replacements) -> Replacements:
+    """Those that are files with something in them."""
+    kept = {}
+    for name, content in found.items():
+        with suppress(OSError):
+            about = os.stat(f"{folder}/{name}")
+            if stat.S_ISREG(about.st_mode) and about.st_size:
+                kept[name] = content
+    return kept
+
+
+def _search(folder: Path, seen_as: Path) -> Replacements:
+    if not folder.is_dir():
+        return {}
+    found: Replacements = {}
+    real = folder.resolve()
+    inner = [name for pattern in _INNER_ENVIRONMENTS for name in glob(pattern, root_dir=folder)]
+    for name in ("", *inner):
+        for path, content in _in_environment(folder / name, seen_as / name):
+            # What a link leads to elsewhere is not in the sandbox.
+            if (target := Path(os.path.realpath(path))).is_relative_to(real):
+                found[str(target.relative_to(real))] = content
+    return found
+
+
+def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
+    for pattern in _SETTINGS:
+        yield from ((root / name, b"") for name in glob(pattern, root_dir=root))
+    if not os.path.isfile(root / "pyvenv.cfg"):
+        return
+    # A file that is neither a program nor the environment's own is there to be sourced.
+    for path in root.glob("*"):
+        if path.name not in _VENV_OWN_FILES:
+            yield path, b""
+    for path in root.glob("bin/*"):
+        if _ACTIVATION.fullmatch(path.name) or not os.access(path, os.X_OK):
+            yield path, os.fsencode(_SCRIPTS.get(path.name, "").format(venv=_quoted(seen_as)))
+    for packages in root.glob("lib/python*/site-packages"):
+        yield from _startup_hooks(packages)
+
+
+def _startup_hooks(packages: Path) -> Iterator[tuple[Path, bytes]]:
+    """Files that Python runs at start-up, that set variables, and that no package installed."""
+    for name in os.listdir(packages):
+        if name.endswith(".pth") or name in ("sitecustomize.py", "usercustomize.py"):
+            with suppress(OSError):
+                lines = (packages / name).read_bytes().splitlines(keepends=True)
+                kept = [line for line in lines if not _is_setting(line, name)]
+                if kept != lines and not _is_installed(packages, name):
+                    yield packages / name, b"".join(kept) if name.endswith(".pth") else b""
+
+
+def _is_setting(line: bytes, name: str) -> bool:
+    is_code = name.endswith(".py") or line.startswith(b"import")
+    return is_code and bool(_SETS_VARIABLES.search(line))
+
+
+def _is_installed(packages: Path, name: str) -> bool:
+    row = b"\n" + os.fsencode(name) + b","
+    return any(row in b"\n" + path.read_bytes() for path in packages.glob("*.dist-info/RECORD"))
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))
