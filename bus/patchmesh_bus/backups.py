@@ -20,6 +20,7 @@ from nats.js.api import StreamConfig
 from patchmesh_bus.backlog import bound_for
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.layout import HELD, LOG, stored_streams, subject
+from patchmesh_bus.messages import publish_once
 from patchmesh_bus.replay import whole_stream
 from patchmesh_bus.servers import Outage, patiently
 from patchmesh_domain.errors import UsageError
@@ -92,7 +93,7 @@ async def restore(bus: Bus, path: Path) -> int:
         async for frame in _frames(path):
             if isinstance(frame, _Message):
                 once = frame.headers | {"Nats-Msg-Id": f"{run}:{count}"}
-                await patiently(partial(js.publish, frame.subject, frame.data, headers=once))
+                await publish_once(js, frame.subject, frame.data, once)
                 count += 1
             elif isinstance(frame, _Stream) and frame.config["name"] not in states:
                 config = StreamConfig.from_response(frame.config)

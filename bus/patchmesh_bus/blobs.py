@@ -9,13 +9,13 @@ import hashlib
 import os
 import time
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import asdict, replace
 from nats.js import JetStreamContext
 
+from patchmesh_bus.durability import sync_to_disk
 from patchmesh_bus.layout import BLOBS, BUCKET
 from patchmesh_bus.messages import (
     Stored,
@@ -24,8 +24,8 @@ from patchmesh_bus.messages import (
     each_message,
     last_message,
     next_message,
+    publish_once,
 )
-from patchmesh_bus.servers import patiently
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.events import FORMAT, Entry
 
@@ -59,6 +59,15 @@ class Blobs:
         self._js = js
 
     async def put(self, data: bytes) -> str:
+        """Store `data` on the disk, and return its name.
+
+        A message that names a blob is in another file, and must not survive a power cut alone.
+        """
+        name = await self._store(data)
+        await sync_to_disk(self._js._nc)
+        return name
+
+    async def _store(self, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()
         uploaded = None
         while True:
@@ -133,7 +142,7 @@ class Blobs:
         nuid, starts = os.urandom(11).hex(), range(0, len(data), INLINE_BYTES)
         for start in starts:
             chunk, once = data[start : start + INLINE_BYTES], {"Nats-Msg-Id": f"{nuid}:{start}"}
-            await patiently(partial(self._js.publish, _chunks(nuid), chunk, headers=once))
+            await publish_once(self._js, _chunks(nuid), chunk, once)
         digest = base64.urlsafe_b64encode(bytes.fromhex(name)).decode()
         return _Object(name, nuid, len(data), len(starts), f"SHA-256={digest}")
 

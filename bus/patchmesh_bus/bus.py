@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 
 from patchmesh_bus.backlog import bound_for
 from patchmesh_bus.blobs import Blobs
+from patchmesh_bus.durability import sync_to_disk
 from patchmesh_bus.journal import Journal, steps_since
 from patchmesh_bus.layout import HELD, INBOX, WORK, create_streams, subject
 from patchmesh_bus.ledger import Ledger
@@ -94,14 +95,23 @@ class Bus:
         trace: str = "",
         id: str | None = None,
     ) -> str:
-        """Put an event in the inbox, and return the signal's id. An id counts once."""
+        """Put an event in the inbox, and return the signal's id. An id counts once.
+
+        A user's order is on the disk when this returns.
+        """
         signal = Signal(id or os.urandom(8).hex(), task, owner, trace, event)
         data = await self.blobs.encode(signal)
         if isinstance(event, Submitted):  # the workers' slots limit how many there are of the rest
             await self.inbox.put(subject("inbox", task), data, owner)
         else:
             await patiently(lambda: self._js.publish(subject("inbox", task), data))
+        if isinstance(event, Order):
+            await self.sync()
         return signal.id
+
+    async def sync(self) -> None:
+        """Return once everything that is stored would survive a power cut."""
+        await sync_to_disk(self.client)
 
     async def enqueue(self, step: Step) -> None:
         """Put a step on its role's queue, unless it is there or being worked on already."""

@@ -58,7 +58,7 @@ async def create_streams(js: JetStreamContext, replicas: int | None = None) -> N
         raise UsageError("this NATS server has JetStream off; start it with -js")
     if replicas and replicas > 1 and not server.get("cluster"):
         raise UsageError(f"{replicas} replicas need a NATS cluster, and this is a single server")
-    present = await _names(js)
+    present = await stream_names(js)
     await asyncio.gather(*(_create(js, c, replicas) for c in _STREAMS if c.name not in present))
     for name in present if replicas else ():
         config = (await js.stream_info(name)).config
@@ -70,11 +70,12 @@ async def create_streams(js: JetStreamContext, replicas: int | None = None) -> N
 async def stored_streams(js: JetStreamContext) -> list[str]:
     """All of the mesh's, in an order in which whatever a message leads to comes after it."""
     first = [HELD, WORK, INBOX, LOG, JOURNAL]
-    return [*first, *sorted(await patiently(lambda: _names(js)) - {*first, BLOBS}), BLOBS]
+    present = await patiently(lambda: stream_names(js))
+    return [*first, *sorted(present - {*first, BLOBS}), BLOBS]
 
 
-async def _names(js: JetStreamContext) -> set[str]:
-    answer = await js._api_request("$JS.API.STREAM.NAMES", timeout=1)
+async def stream_names(js: JetStreamContext, seconds: float = 1) -> set[str]:
+    answer = await js._api_request("$JS.API.STREAM.NAMES", timeout=seconds)
     return {name for name in answer["streams"] or () if _OURS.match(name)}
 
 

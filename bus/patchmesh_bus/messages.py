@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 from nats.js import JetStreamContext
+from nats.js.api import PubAck
 from nats.js.errors import APIError, BadRequestError, NotFoundError, ServiceUnavailableError
 
 from patchmesh_bus.servers import patiently
 
 _WRONG_LAST_SEQUENCE = 10071
+_WRITE_IN_PROGRESS = (10158, 10164)  # with the same id, or on the same subject
 _NO_MESSAGE = 10037
 _GONE_ALREADY = (10043, 10057)
 
@@ -43,6 +45,25 @@ async def count_by_subject(js: JetStreamContext, stream: str, subjects: str) -> 
     return (await patiently(lambda: js.stream_info(stream, subjects))).state.subjects or {}
 
 
+async def publish_once(
+    js: JetStreamContext, subject: str, data: bytes, headers: dict[str, str]
+) -> PubAck:
+    """Publish a message that has an id, waiting out a conflicting write that is being replicated.
+
+    That write can still fail, so the refusal says nothing about which of the two will be stored.
+    """
+
+    async def publish() -> PubAck:
+        try:
+            return await js.publish(subject, data, headers=headers)
+        except APIError as error:
+            if error.err_code in _WRITE_IN_PROGRESS:
+                raise ServiceUnavailableError(description=error.description) from None
+            raise
+
+    return await patiently(publish)
+
+
 async def append_after(
     js: JetStreamContext, stream: str, subject: str, data: bytes, after: int
 ) -> int | None:
@@ -53,7 +74,7 @@ async def append_after(
         "Nats-Msg-Id": f"{subject}:{after}",
     }
     try:
-        ack = await patiently(lambda: js.publish(subject, data, headers=headers))
+        ack = await publish_once(js, subject, data, headers)
         if not ack.duplicate:
             return ack.seq
     except BadRequestError as error:

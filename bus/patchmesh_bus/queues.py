@@ -20,8 +20,9 @@ from nats.js.errors import APIError, NotFoundError
 from patchmesh_bus.backlog import Backlog, bound_for
 from patchmesh_bus.blobs import Unreadable
 from patchmesh_bus.chain import Overtaken
+from patchmesh_bus.durability import sync_to_disk
 from patchmesh_bus.holders import holding, is_held
-from patchmesh_bus.layout import WORK
+from patchmesh_bus.layout import INBOX, WORK
 from patchmesh_bus.messages import count_by_subject, delete_message, next_message
 from patchmesh_bus.servers import NATS_OUTAGES, Outage, patiently
 
@@ -65,18 +66,16 @@ class Queue:
 
     async def put(self, address: str, data: bytes, owner: str) -> None:
         async with self._putting:
-            info = await patiently(self._info)
+            info = await self.info()
             if info.num_waiting or (info.num_pending or 0) < SHORT:
                 await self._publish(address, data)
                 return
         await self._backlog.hold(address, data, owner)
 
     async def revive(self) -> None:
-        """Publish anew what the consumer has passed over, as it can when a server is killed."""
-        try:
-            info = await patiently(lambda: self._js.consumer_info(self._stream, self._name))
-        except NotFoundError:
-            return
+        """Have the consumer deliver what it passed over, as it can after a server's crash."""
+        await self._reset_if_ahead()
+        info = await self.info()
         passed, after = info.ack_floor.stream_seq if info.ack_floor else 0, 0
         while found := await next_message(self._js, self._stream, self._subjects, after):
             if (after := found.seq) > passed:
@@ -84,7 +83,34 @@ class Queue:
             log.warning("%s was left behind on its queue", found.subject)
             # By way of the backlog, where it is safe while it is on no queue.
             await self._backlog.hold(found.subject, found.data, "")
+            await sync_to_disk(self._js._nc)
             await delete_message(self._js, self._stream, found.seq)
+
+    async def info(self) -> ConsumerInfo:
+        """The state of the queue's consumer, which is declared if it is missing."""
+        return await patiently(self._info)
+
+    async def damage(self) -> str:
+        """Why new messages would never be delivered, or "" if they would.
+
+        A stream that loses its last messages in a power cut uses their sequence numbers again.
+        """
+        info = await self.info()  # first, since the stream can only grow meanwhile
+        delivered = info.delivered.stream_seq if info.delivered else 0
+        last = (await patiently(lambda: self._js.stream_info(self._stream))).state.last_seq
+        if delivered <= last:
+            return ""
+        return (
+            f"the stream {self._stream} ends at message {last}, but its consumer {self._name} is "
+            f"at {delivered}, and skips new messages"
+        )
+
+    async def _reset_if_ahead(self) -> None:
+        if damage := await self.damage():
+            log.warning("%s; creating the consumer again", damage)
+            with suppress(NotFoundError):
+                await patiently(lambda: self._js.delete_consumer(self._stream, self._name))
+            await patiently(self._declare)
 
     async def serve(self, handle: Handler, slots: int) -> None:
         """Handle up to `slots` messages at once. Once the process is leaving, take no more."""
@@ -95,12 +121,13 @@ class Queue:
 
     async def _take(self, handle: Handler, slots: int, handlers: asyncio.TaskGroup) -> None:
         await patiently(self._declare)
+        await self._reset_if_ahead()
         subscription = await self._js.pull_subscribe_bind(self._name, self._stream)
         free, empty = asyncio.Semaphore(slots), True
 
         async def fetch() -> list[Msg]:
             nonlocal subscription
-            await self._backlog.release_one(self._publish, queue_is_empty=empty)
+            await self._backlog.release_one(self._release, queue_is_empty=empty)
             began, messages = time.monotonic(), []
             with suppress(TimeoutError):
                 messages = await subscription.fetch(1, timeout=_FETCH_SECONDS)
@@ -161,6 +188,13 @@ class Queue:
             return False
         await patiently(lambda: self._js.publish(address, data))
         return True
+
+    async def _release(self, address: str, data: bytes) -> bool:
+        """Publish a message of the backlog. The sweep replaces a lost step, but no submission."""
+        is_new = await self._publish(address, data)
+        if self._stream == INBOX:
+            await sync_to_disk(self._js._nc)
+        return is_new
 
     async def _work_on(self, handle: Handler, message: Msg) -> None:
         client, about = self._js._nc, message.metadata

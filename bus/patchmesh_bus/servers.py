@@ -86,6 +86,17 @@ async def connect_nats(url: str) -> Client:
     return client
 
 
+async def connect_when_listening(url: str) -> Client:
+    """Connect to a server that this process has just started, however long that takes."""
+
+    async def note(error: Exception) -> None:
+        log.debug("NATS: %r", error)
+
+    return await nats.connect(
+        url, error_cb=note, max_reconnect_attempts=-1, reconnect_time_wait=0.005
+    )
+
+
 def _unreachable(server: str, url: str, error: Exception) -> UsageError:
     # What a parser says of a malformed URL can quote its password.
     malformed = isinstance(error, ValueError) and not isinstance(error, OSError)

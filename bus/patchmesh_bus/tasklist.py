@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import aclosing
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -125,9 +126,17 @@ class TaskList:
         return [msgspec.json.decode(row, type=kind) for row in rows if row]
 
     async def _catch_up(self) -> None:
+        cursor = await self._cursor()  # first, since the log can only grow meanwhile
         end = (await patiently(lambda: self._js.stream_info(LOG))).state.last_seq
-        while (cursor := int(await self._store.do(lambda r: r.get(_CURSOR)) or 0)) < end:
-            await patiently(lambda: self._copy(cursor, end))
+        if cursor > end:  # NATS has lost entries that Redis remembers
+            await self.forget()
+            cursor = 0
+        while cursor < end:
+            await patiently(partial(self._copy, cursor, end))
+            cursor = await self._cursor()
+
+    async def _cursor(self) -> int:
+        return int(await self._store.do(lambda r: r.get(_CURSOR)) or 0)
 
     async def _copy(self, cursor: int, end: int) -> None:
         config = ConsumerConfig()

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 from patchmesh_bus.blobs import Unreadable
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.chain import Overtaken
-from patchmesh_domain.events import ACTIVE, Signal
+from patchmesh_domain.events import ACTIVE, Order, Signal
 from patchmesh_domain.lessons import lesson_of
 from patchmesh_domain.task import Task
 from patchmesh_observability.decisions import Before, observe
@@ -72,6 +72,12 @@ class Orchestrator:
 
     async def _receive(self, message: Msg) -> None:
         signal = await self._bus.blobs.decode(message.data, Signal)
+        await self._decide(signal)
+        if isinstance(signal.event, Order):
+            # The ack deletes it from the inbox, and that can reach the disk before the log does.
+            await self._bus.sync()
+
+    async def _decide(self, signal: Signal) -> None:
         async with self._turns.setdefault(signal.task, asyncio.Lock()):
             while True:
                 task = await self._load(signal.task)

@@ -1,13 +1,20 @@
 """A disk that fills up: a real file system of 64 MB."""
 
 import asyncio
+import os
+import signal
 import subprocess
 from contextlib import suppress
 
+import nats.errors
 import pytest
 
+from patchmesh.local import nats_server
+from patchmesh.local.servers import Servers
+from patchmesh_bus.bus import open_bus
+from patchmesh_bus.health import storage_fault
 from patchmesh_models.scripted import by_role
-from tests.support import DONE, FIX, PASS, QUICK_CHECK, TASK, Gate, ended
+from tests.support import DONE, FIX, PASS, QUICK_CHECK, TASK, Gate, ended, until
 
 RUN = ("run", TASK, "--check", QUICK_CHECK)
 
@@ -63,3 +70,31 @@ async def test_a_check_that_fails_on_a_full_disk_is_not_held_against_the_code(di
     task = await team.run(check="cat /dev/zero > filler")
     assert (task.status, task.reason) == ("waiting", "environment")
     assert "is full" in task.detail
+
+
+async def test_a_server_that_a_briefly_full_disk_has_broken_is_restarted(disk, monkeypatch):
+    monkeypatch.setattr(nats_server, "shortage", lambda folder: "")  # too brief to be seen
+    monkeypatch.setattr(nats_server, "PROBE_SECONDS", 0.2)
+    servers = Servers(disk)
+    try:
+        await servers.ready()
+        async with open_bus(servers.nats_url, servers.redis_url) as bus:
+            js, journal = bus.client.jetstream(), bus.journal("t", "s")
+            await journal.claim(0, "w")
+            assert await storage_fault(js, 30) == ""
+            fill(disk)
+            with pytest.raises(nats.errors.Error):
+                await js.publish("patchmesh.journal.t.other", bytes(100_000), timeout=0.3)
+            (disk / "filler").unlink()
+            await until(lambda: servers.nats.deaths)
+            await journal.claim(1, "w")
+            assert [entry.attempt for entry in await bus.journal("t", "s").read()] == [0, 1]
+    finally:
+        await servers.stop()
+
+
+async def test_a_server_that_hangs_is_restarted(servers, bus, monkeypatch):
+    monkeypatch.setattr(nats_server, "PROBE_SECONDS", 0.2)
+    os.kill(servers.nats.pid, signal.SIGSTOP)
+    await until(lambda: servers.nats.deaths)
+    assert await bus.blobs.get(await bus.blobs.put(b"stored")) == b"stored"

@@ -56,6 +56,7 @@ class Child:
             began = time.monotonic()
             ending: object
             try:
+                self._prepare()
                 self._process = await asyncio.create_subprocess_exec(
                     *argv, env=env, pass_fds=keep_fds, preexec_fn=_die_with_parent
                 )
@@ -68,6 +69,9 @@ class Child:
             delay = 0.1 if time.monotonic() - began > 10 else min(5, delay * 2 + 0.1)
             log.warning("%s ended (%s); starting it again in %.1f s", self.name, ending, delay)
             await asyncio.sleep(delay)
+
+    def _prepare(self) -> None:
+        """Called before each start."""
 
     async def _watch(self, process: asyncio.subprocess.Process) -> object:
         """Returns how it ended, once it may be started again."""

@@ -5,39 +5,13 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from patchmesh.local.child import Child
+from patchmesh.local.nats_server import NatsServer
 from patchmesh.local.programs import require_program
 from patchmesh_domain.errors import UsageError
-from patchmesh_workspace.room import shortage
-
-_LOOK_SECONDS = 0.1
-
-
-class _Nats(Child):
-    """It is kept down while its disk is full, since one failed write can hang it for good."""
-
-    def __init__(self, config: str, folder: Path, keep_fds: tuple[int, ...]) -> None:
-        argv = [require_program("nats-server"), "-c", config, "-js", "--store_dir", str(folder)]
-        super().__init__("nats-server", argv, {}, keep_fds=keep_fds)
-        self.trouble = ""
-        self._folder = folder
-
-    async def _watch(self, process: asyncio.subprocess.Process) -> object:
-        while not (trouble := shortage(self._folder)):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
-                    return await process.wait()
-        self.trouble = trouble
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
-        while shortage(self._folder):  # noqa: ASYNC110
-            await asyncio.sleep(_LOOK_SECONDS)
-        self.trouble = ""
-        return "its disk was full"
+from patchmesh_domain.local import LOCAL_SERVER_NAME
 
 
 class Servers:
@@ -54,6 +28,7 @@ class Servers:
         # In files, because any user can read a process's arguments.
         nats = self._write(
             "nats.conf",
+            f"server_name: {LOCAL_SERVER_NAME}",
             f"listen: 127.0.0.1:{nats_port}",
             f'authorization {{ user: patchmesh, password: "{nats_password}" }}',
             # The default is a share of the disk that is free, which a store can have outgrown.
@@ -64,13 +39,13 @@ class Servers:
             *("bind 127.0.0.1", f"port {redis_port}", f"requirepass {redis_password}"),
             *('save ""', "loglevel warning"),  # it holds only what JetStream can rebuild
         )
-        self.nats = _Nats(nats, folder, keep_fds)
+        self.nats = NatsServer(nats, self.nats_url, folder, keep_fds)
         argv = [require_program("redis-server"), redis, "--dir", str(folder)]
         self.children = [self.nats, Child("redis-server", argv, {}, keep_fds=keep_fds)]
 
     async def ready(self) -> None:
         for child, port in zip(self.children, self._ports, strict=True):
-            while not await is_listening(port):
+            while not (self.nats.answers_syncs and await is_listening(port)):
                 if child.deaths:
                     raise UsageError(f"{child.name} did not start; see {self._folder / 'log'}")
                 await asyncio.sleep(0.005)

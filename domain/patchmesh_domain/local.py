@@ -1,0 +1,3 @@
+"""How a client recognises the NATS server of a local mesh."""
+
+LOCAL_SERVER_NAME = "patchmesh-local"
