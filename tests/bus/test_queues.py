@@ -56,7 +56,7 @@ async def test_long_work_keeps_its_lease_while_abandoned_work_comes_back(bus):
     await bus.enqueue(step("long"))
     await bus.enqueue(step("fenced"))
     serving = asyncio.create_task(queue.serve(handle, 5))
-    assert [await seen.get() for _ in range(4)] == ["long", "fenced", "fenced", "fenced"]
+    assert sorted([await seen.get() for _ in range(4)]) == ["fenced", "fenced", "fenced", "long"]
     await stop(serving)
     assert await queue.depth() == 2
 

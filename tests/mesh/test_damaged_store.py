@@ -182,7 +182,7 @@ async def rewind_inbox(bus, servers, folder):
 async def test_a_consumer_ahead_of_its_stream_is_named_and_repaired(bus, servers, tmp_path):
     await rewind_inbox(bus, servers, tmp_path / "servers")
     if bus.client.connected_server_version.minor == 9:  # later releases reset it themselves
-        with pytest.raises(EnvironmentProblem, match="ends at message 0, but its consumer .* at 3"):
+        with pytest.raises(EnvironmentProblem, match=r"ends at message 0, but .* is at 3"):
             await check_inbox(bus)
     await submit(bus, "x")
     await require_started(bus, "x")

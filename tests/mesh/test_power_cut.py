@@ -130,8 +130,9 @@ async def test_orders_that_have_just_left_the_inbox_are_kept(disk, no_periodic_s
 
 async def test_a_submitted_task_keeps_its_documents(disk, no_periodic_sync, repo, tmp_path):
     (document := tmp_path / "spec.md").write_text("Keep digits.\n" * 1000)
-    async with disk.mesh_until_power_cut() as bus, orchestrating(bus):
-        async with connect(disk.servers.nats_url, disk.servers.redis_url) as mesh:
+    async with disk.mesh_until_power_cut() as bus:
+        urls = disk.servers.nats_url, disk.servers.redis_url
+        async with orchestrating(bus), connect(*urls) as mesh:
             task = await mesh.submit("Follow the spec", repo.path, doc=[str(document)])
     async with mesh_in(disk.path / "mesh") as bus, orchestrating(bus):
         (stored,) = (await until(lambda: bus.log.load(task.id))).request.docs
@@ -164,5 +165,5 @@ async def test_a_submission_that_cannot_be_synced_is_not_acknowledged(bus, monke
         raise OSError(5, "Input/output error")
 
     monkeypatch.setattr(syncing, "_fsync", fail)
-    with pytest.raises(EnvironmentProblem, match="to disk: .*Input/output error"):
+    with pytest.raises(EnvironmentProblem, match=r"to disk: .*Input/output error"):
         await submit(bus, "a")

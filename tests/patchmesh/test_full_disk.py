@@ -98,3 +98,22 @@ async def test_a_server_that_hangs_is_restarted(servers, bus, monkeypatch):
     os.kill(servers.nats.pid, signal.SIGSTOP)
     await until(lambda: servers.nats.deaths)
     assert await bus.blobs.get(await bus.blobs.put(b"stored")) == b"stored"
+
+
+async def test_a_server_is_stopped_even_if_its_probe_drops_a_cancellation(tmp_path, monkeypatch):
+    probing = asyncio.Event()
+
+    async def probe(js, seconds):
+        if not probing.is_set():
+            probing.set()
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        return ""
+
+    monkeypatch.setattr("patchmesh_bus.health.storage_fault", probe)
+    monkeypatch.setattr(nats_server, "PROBE_SECONDS", 0.01)
+    servers = Servers(tmp_path)
+    await probing.wait()
+    async with asyncio.timeout(30):
+        await servers.stop()
+    assert servers.nats.pid is None

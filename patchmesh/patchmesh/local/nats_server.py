@@ -42,7 +42,7 @@ class NatsServer(Child):
         repair_streams(self._store)
 
     async def _watch(self, process: asyncio.subprocess.Process) -> object:
-        endings = [
+        endings: list[asyncio.Task[object]] = [
             asyncio.create_task(ending)
             for ending in (process.wait(), self._until_disk_is_full(), self._until_storing_fails())
         ]
@@ -50,9 +50,7 @@ class NatsServer(Child):
         try:
             done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await _cancel(tasks)
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
@@ -100,3 +98,9 @@ class NatsServer(Child):
             await self._syncer.sync()
         except OSError as error:
             log.error("cannot write %s to disk: %s", self._store, error)
+
+
+async def _cancel(tasks: list[asyncio.Task[object]]) -> None:
+    """Repeatedly, since on Python 3.11 the NATS client drops one that arrives with an answer."""
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=0.5)
