@@ -7,6 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -63,24 +64,35 @@ async def patiently(
 async def connect_nats(url: str) -> Client:
     if url.lower().startswith(("ws:", "wss:")):
         raise UsageError("NATS over WebSockets is not supported; use nats:// or tls://")
-    client = Client()
     faults: list[Exception] = []
 
     async def note(error: Exception) -> None:
         log.debug("NATS: %r", error)
         faults[:] = [error]
 
-    try:
+    async def connect(*, verbose: bool) -> Client:
+        client = Client()
         # With endless reconnection from the start, a wrong address would be tried for ever.
         await client.connect(
             [server.strip() for server in url.split(",") if server.strip()],
             error_cb=note,
+            verbose=verbose,
             max_reconnect_attempts=1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
             ping_interval=10,  # so that a server that has gone silent is left for another
             **nats_options(url, os.environ),
         )
+        return client
+
+    try:
+        client = await connect(verbose=False)
     except (OSError, ValueError, nats.errors.Error) as error:
+        if faults and isinstance(faults[0], BrokenPipeError | ConnectionResetError):
+            # The client sends CONNECT and PING separately. A server that refuses the login
+            # between the two resets the connection, and its reason is lost. A verbose client
+            # waits for the answer to CONNECT, so it always reads the reason.
+            with suppress(OSError, nats.errors.Error):
+                await (await connect(verbose=True)).close()
         raise _unreachable("NATS", url, faults[0] if faults else error) from None
     client.options["max_reconnect_attempts"] = -1
     return client
