@@ -69,7 +69,7 @@ async def test_between_two_looks_no_worker_is_held_and_a_queue_is_not_a_merge(gi
     github.run_ci(github.check_runs[0]["sha"], "success")
     await until(lambda: swept_until("in the merge queue"))
     assert not (await team.task.report()).merged
-    github.pulls[1].update(state="closed", merged_at="2027-01-01T00:00:00Z")
+    github.merge(1)
     await until(lambda: swept_until("merged into main"))
     assert (await team.task.result()).merged
 
