@@ -13,6 +13,7 @@ from patchmesh.web.page.endpoints import PAGE_ENDPOINTS
 from patchmesh_domain.options import Listing, Submission
 from patchmesh_observability.metrics import Metrics
 from patchmesh_observability.stats import StatsQuery
+from tests.api.test_limits import listen_on_nats
 from tests.support import TASK, Cli
 
 STRINGS = ["a\0b", "/a\0b", "", " ", "-x", "a\nb", "*", "a.>", "é" * 12, "~nobody/x", "http://["]
@@ -46,6 +47,12 @@ async def test_the_answer_names_the_field(idle):
         (await ann.get("tasks?before=nan"), "`before`"),
     ]:
         assert (answer.status_code, cause in answer.json()["error"]) == (400, True), answer.text
+
+
+async def test_a_request_on_nats_has_the_same_limits(team):
+    ask = await listen_on_nats(team, private=True)
+    assert await ask(base="a\0b") == {"error": "the request: `base` has a NUL character in it"}
+    assert "length <= 1000 - at `key`" in (await ask(key="x" * 200_000))["error"]
 
 
 async def test_python_raises_usage_errors_for_the_same_values(idle, repo):
