@@ -1,5 +1,7 @@
 """The repository as a task found it, and the changes that the task makes to it."""
 
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import Literal
 
 from msgspec import Struct
@@ -82,3 +84,10 @@ class Omission(Struct, frozen=True):
     path: str  # a folder's ends in a slash
     reason: str
     routine: bool = False  # a cache that tools leave in any project, such as __pycache__
+
+
+def with_folders(paths: Iterable[str]) -> set[str]:
+    """The paths and the folders above them, spelled as an `Omission` spells them."""
+    return {
+        name for path in paths for name in (path, *(f"{up}/" for up in PurePosixPath(path).parents))
+    }

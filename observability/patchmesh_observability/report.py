@@ -8,7 +8,7 @@ from patchmesh_domain.events import Status
 from patchmesh_domain.evidence import CheckReport, Evidence
 from patchmesh_domain.knowledge import Gathered
 from patchmesh_domain.plans import Plan
-from patchmesh_domain.project import FileStat, Omission, Project
+from patchmesh_domain.project import FileStat, Omission, Project, with_folders
 from patchmesh_domain.pulls import Looked, Posted, Published
 from patchmesh_domain.results import (
     CodeReport,
@@ -144,7 +144,7 @@ def _left_out(task: Task) -> tuple[Omission, ...]:
     """What `--dirty` and the agents' steps left out, unless a later step committed it."""
     found = {path: Omission(path, "not taken by --dirty") for path in task.request.left_out}
     for done in task.results(Finished):
-        for path in done.paths:
+        for path in with_folders(done.paths):
             found.pop(path, None)
         found |= {omission.path: omission for omission in done.omissions}
     return tuple(found.values())
