@@ -5,22 +5,30 @@ import os
 import posixpath
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
+from pathlib import PurePosixPath
 from typing import Self
 
 from patchmesh_agents.extensions.frontmatter import read_body
 from patchmesh_agents.knowledge.shelf import Shelf
 from patchmesh_agents.lease import Lease
+from patchmesh_agents.omissions import Omissions, describe
 from patchmesh_agents.retrieval import Retrieval, show
-from patchmesh_agents.team.fence import put_back, within_scope
+from patchmesh_agents.team.fence import put_back, strays, within_scope
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_domain.events import StepEnded
-from patchmesh_domain.evidence import Baseline
+from patchmesh_domain.evidence import Baseline, some
 from patchmesh_domain.journal import Acted, net_changes
-from patchmesh_domain.project import FileChange, Project
+from patchmesh_domain.project import FileChange, Omission, Project
+from patchmesh_domain.text import printable
+from patchmesh_workspace.attributes import Attributes
 from patchmesh_workspace.checkout import Checkout
 from patchmesh_workspace.environments.installs import InstallFailed
 from patchmesh_workspace.environments.manifests import dependencies_differ, manifests_among
 from patchmesh_workspace.mirror import Mirror
+from patchmesh_workspace.tree import ATTRIBUTES_FILE
+
+_OUT_OF_SCOPE = "the role may not write it"
+_JOURNALED_OMISSIONS = 200  # in one turn
 
 
 class Desk:
@@ -47,6 +55,8 @@ class Desk:
         self._locked = start  # the last one whose lock files are taken to match its manifests
         self._stack = AsyncExitStack()
         self._unreported: list[FileChange] = []
+        self._refused: dict[str, str] = {}  # changes that the git attributes do not allow
+        self.omissions = Omissions(net_changes(lease.past))
         self._outputs = {b for act in lease.past if isinstance(act, Acted) for b in act.outputs}
 
     async def __aenter__(self) -> Self:
@@ -68,21 +78,63 @@ class Desk:
 
     @property
     def changes(self) -> list[FileChange]:
-        return within_scope(self.scope, self.checkout.changes.so_far.values())
+        """What the commit gets."""
+        so_far = self.checkout.changes.so_far.items()
+        allowed = (c for path, c in so_far if not c.left_out and path not in self._refused)
+        return within_scope(self.scope, allowed)
+
+    @property
+    def obstacle(self) -> str:
+        """What the agent must undo before it can finish. Leaving it out could lose a file."""
+        if not (refused := self._refused | self.checkout.changes.lost):
+            return ""
+        return (
+            f"these changes cannot be committed: {describe(refused)}. Correct them, or undo them "
+            "with `git checkout HEAD -- PATH`, `mv` or `rm`."
+        )
 
     async def collect(self) -> list[FileChange]:
         """The changes that are not in the journal yet."""
         await self.look_over()
         found, self._unreported = self._unreported, []
-        return within_scope(self.scope, found)
+        latest = {os.fsdecode(c.path): c for c in within_scope(self.scope, found)}
+        for path in latest.keys() & self._refused.keys():
+            latest[path] = FileChange(latest[path].path, "gone", left_out=self._refused[path])
+        if omissions := self.omissions.unjournaled()[:_JOURNALED_OMISSIONS]:
+            tree = self.checkout.tree
+            made = {c.path for c in self.changes if c.kind != "gone" or os.fsdecode(c.path) in tree}
+            for omission in omissions:
+                # The journal keeps a path's last entry, so this must not replace a real change.
+                if (name := os.fsencode(omission.path)) not in made:
+                    latest[omission.path] = FileChange(name, "gone", left_out=omission.reason)
+        return list(latest.values())
 
     async def look_over(self) -> str:
         """Take note of what has changed. Returns what to tell an agent that has overstepped."""
         self._unreported += (found := await self.checkout.changes.collect())
-        if not (note := self.scope and await put_back(self.scope, self.checkout, found)):
+        if theirs := await put_back(self.scope, self.checkout, found) if self.scope else []:
+            self._unreported += await self.checkout.changes.collect()
+            self.omissions.remember(Omission(path, _OUT_OF_SCOPE) for path in theirs)
+        if found:
+            await self._check_attributes()
+        outside = strays(self.scope, self.checkout) if self.scope else []
+        self.omissions.update(
+            [*self.checkout.changes.left_out, *(Omission(path, _OUT_OF_SCOPE) for path in outside)]
+        )
+        if not theirs:
             return ""
-        self._unreported += await self.checkout.changes.collect()
-        return note
+        return f"[Put back, since your role may not change them: {printable(some(theirs))}]"
+
+    async def attributes(self, path: str) -> Attributes:
+        """By the checkout's `.gitattributes` files as they are now."""
+        files, tree = self.checkout.files, self.checkout.tree
+        above = (str(folder / ATTRIBUTES_FILE) for folder in PurePosixPath(path).parents)
+        rules = [files.entry(name) for name in above if name in tree or files.exists(name)]
+        return await self._mirror.attributes(self._start, rules, path)
+
+    def note_refused(self, path: str, reason: str) -> None:
+        """Say that a tool refused to write a file, so that the user hears of it too."""
+        self.omissions.remember([Omission(path, reason)])
 
     async def keep(self, output: bytes) -> tuple[str, str]:
         """Store a long output. Returns its blob, and the path where commands can read it."""
@@ -118,6 +170,8 @@ class Desk:
         edited = manifests_among(os.fsdecode(change.path) for change in self.changes)
         if self._project.settings.setup == () or not (asked or edited):
             return False
+        if self.obstacle:
+            raise ToolError(self.obstacle)
         wanted = await self._snapshot(self.changes)
         known = {self._locked, self._project.base} if asked else {self._locked}
         if not any([await dependencies_differ(self._mirror, old, wanted) for old in known]):
@@ -134,8 +188,20 @@ class Desk:
         self._unreported += locks
         return True
 
+    async def _check_attributes(self) -> None:
+        so_far = self.checkout.changes.so_far
+        refused = await self._mirror.refusals(
+            self._start, within_scope(self.scope, so_far.values())
+        )
+        # A change to .gitattributes alters the verdict on files that did not change with it.
+        self._unreported += [
+            so_far[p] for p in refused.keys() ^ self._refused.keys() if p in so_far
+        ]
+        self._refused = refused
+        self.omissions.remember(Omission(path, reason) for path, reason in refused.items())
+
     async def _restore(self) -> None:
-        changes = net_changes(self._lease.past)
+        changes = [change for change in net_changes(self._lease.past) if not change.left_out]
         if manifests_among(change.path.decode(errors="replace") for change in changes):
             with suppress(InstallFailed):  # the agent may have been half way through an edit
                 return await self._open(changes, await self._snapshot(changes))
@@ -157,6 +223,7 @@ class Desk:
                 await _show(checkout, blob, await lease.bus.blobs.get(blob))
             old, self._stack = self._stack, stack.pop_all()
         self.checkout, self._manifests = checkout, manifests
+        self.omissions.remember(self.omissions.all)  # the new checkout lacks them
         await old.aclose()
 
     async def _snapshot(self, changes: Iterable[FileChange]) -> str:

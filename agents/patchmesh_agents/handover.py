@@ -18,10 +18,11 @@ from patchmesh_agents.team.reading import read_papers
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.matrix import report_of_qa
 from patchmesh_domain.plans import Plan, faults
-from patchmesh_domain.project import Commit, FileChange
+from patchmesh_domain.project import Commit, FileChange, Omission, with_folders
 from patchmesh_domain.results import CodeReport, Finished, Report
 from patchmesh_domain.steps import Assignment
 from patchmesh_domain.team import ModuleReport, Proposals, QaReport, TeamReport
+from patchmesh_domain.text import printable
 from patchmesh_workspace.files import Refused
 
 _LISTED_PATHS = 1000
@@ -51,7 +52,7 @@ async def hand_over(
         _stands(job, report, history) or (job.planned and report.plan_problem)
     ):
         return _NOTHING_CHANGED
-    return await _finished(lease, job, report, commit, history.heard)
+    return await _finished(lease, job, report, commit, history.heard, desk)
 
 
 async def _of_the_team(
@@ -81,7 +82,7 @@ async def _of_the_team(
         found = await faults_in_papers(job, report, papers, mirror, sha)
     if found:
         return _listed("first mend this", found)
-    done = await _finished(lease, job, report, commit, history.heard)
+    done = await _finished(lease, job, report, commit, history.heard, desk)
     left_out = tuple(strays(project.scope, desk.checkout)[:_LISTED_PATHS])
     return replace(done, left_out=left_out, papers=papers)
 
@@ -97,12 +98,18 @@ def _listed(heading: str, found: Sequence[str]) -> str:
 
 
 async def _finished(
-    lease: Lease, job: Assignment, report: Report, commit: Commit | None, heard: int
+    lease: Lease, job: Assignment, report: Report, commit: Commit | None, heard: int, desk: Desk
 ) -> Finished:
     old, new = (each.sha if each else job.project.base for each in (job.start, commit))
     paths = await (await lease.mirror(job.project)).changed(old, new)
     listed = tuple(path.encode(errors="replace").decode() for path in paths[:_LISTED_PATHS])
-    return Finished(report, commit, heard, job.start, listed)
+    committed = with_folders(paths)
+    omissions = tuple(
+        Omission(printable(each.path), printable(each.reason), each.routine)
+        for each in sorted(desk.omissions.all, key=lambda each: each.routine)[:_LISTED_PATHS]
+        if each.path not in committed
+    )
+    return Finished(report, commit, heard, job.start, listed, omissions=omissions)
 
 
 async def _commit(

@@ -75,6 +75,14 @@ class Turn:
         except Refused as error:
             self._notes.append(f"Your changes cannot be saved: {error}. Remove or ignore it.")
             self.refuse_finish("your changes cannot be saved.")
+        news, obstacle = self._desk.omissions.news(), self._desk.obstacle
+        self._notes.append(news.text)
+        if obstacle and self._finishes:
+            self.refuse_finish(obstacle)
+        elif obstacle:
+            self._notes.append(f"You cannot finish yet, since {obstacle}")
+        elif news.needs_attention and self.report:
+            self.refuse_finish("see what is left out. If that is right, call Finish again.")
 
     def refuse_finish(self, why: str) -> None:
         self.report = None

@@ -12,6 +12,7 @@ from patchmesh_agents.tools.commands import Glob, Grep
 from patchmesh_agents.tools.files import Edit, Read, Write
 from patchmesh_agents.tools.textfile import TextFile
 from patchmesh_agents.tools.tool import ToolError
+from patchmesh_workspace.attributes import Attributes
 from patchmesh_workspace.files import Refused
 from tests.support import DONE, FIX, Call
 
@@ -27,7 +28,12 @@ SAVED = {
 
 
 def at(checkout, room=30_000):
-    return SimpleNamespace(scope=None, checkout=checkout, room=room)
+    async def attributes(path):
+        return Attributes()
+
+    return SimpleNamespace(
+        scope=None, checkout=checkout, room=room, attributes=attributes, note_refused=print
+    )
 
 
 @pytest.fixture

@@ -77,6 +77,14 @@ class Files:
         with self._parent(self.resolve(path), create=True) as (folder, name):
             _write(folder, name, content, 0o666)
 
+    def exists(self, path: str) -> bool:
+        """Whether anything is at exactly this path. No link is followed."""
+        return bool(self._mode(path))
+
+    def is_file(self, path: str) -> bool:
+        """Whether a regular file or a link is at exactly this path."""
+        return stat.S_IFMT(self._mode(path)) in (stat.S_IFREG, stat.S_IFLNK)
+
     def entry(self, path: str) -> FileChange:
         """What git would see at exactly this path."""
         key = os.fsencode(path)
@@ -116,6 +124,11 @@ class Files:
                 raise Refused(f"{asked} is outside the repository; use a path from its root")
             path = path[len(self._prefix) :]
         return [part for part in reversed(path.split("/")) if part not in ("", ".")]
+
+    def _mode(self, path: str) -> int:
+        with suppress(OSError), self._parent(path) as (folder, name):
+            return os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+        return 0
 
     def _link(self, path: str) -> str | None:
         try:

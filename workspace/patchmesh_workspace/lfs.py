@@ -52,7 +52,7 @@ class LargeFiles:
     def clean(self, change: FileChange) -> FileChange:
         """The file as a commit must have it."""
         content = change.content
-        if change.kind == "link" or not content or re.fullmatch(_POINTER, content):
+        if change.kind == "link" or not content or is_pointer(content):
             return change
         if re.match(_POINTER, content):
             raise EnvironmentProblem(
@@ -76,6 +76,10 @@ class LargeFiles:
             draft = path.with_name(f".{os.urandom(6).hex()}")
             write(draft)
             draft.replace(path)
+
+
+def is_pointer(content: bytes) -> bool:
+    return bool(re.fullmatch(_POINTER, content))
 
 
 async def pointed_at(git: Callable[..., Awaitable[bytes]], *revisions: str) -> list[str]:

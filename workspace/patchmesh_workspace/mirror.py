@@ -10,8 +10,11 @@ from pathlib import Path
 import msgspec
 
 from patchmesh_domain.project import Commit, FileChange, FileStat
+from patchmesh_domain.text import printable
 from patchmesh_workspace import lfs, submodules
-from patchmesh_workspace.files import Files
+from patchmesh_workspace.admission import why_git_refuses
+from patchmesh_workspace.attributes import AttributeReader, Attributes
+from patchmesh_workspace.files import Files, Refused
 from patchmesh_workspace.git import (
     WITHOUT_USER_CONFIG,
     GitError,
@@ -48,6 +51,7 @@ class Mirror:
         self.large_files = lfs.LargeFiles.of(self.path)
         self.own = {**WITHOUT_USER_CONFIG, "GIT_DIR": str(self.path), "GIT_LITERAL_PATHSPECS": "1"}
         self._scratch = scratch
+        self._attributes = AttributeReader(self.git, scratch)
         self._trees: dict[str, Tree] = {}
         self._submodules: dict[str, dict[str, str]] = {}
 
@@ -206,12 +210,31 @@ class Mirror:
         header, _, body = answer.partition(b"\n")
         return body[:-1] if header.split()[1:2] == [b"blob"] and b":" not in header else None
 
+    async def attributes(self, start: str, changes: Sequence[FileChange], path: str) -> Attributes:
+        """A path's attributes, in `start` with the changes made."""
+        return await self._attributes.of(await self.tree(start), changes, path)
+
+    async def refusals(self, start: str, changes: Sequence[FileChange]) -> dict[str, str]:
+        """The paths for which `write_tree` would refuse these changes, with the reasons."""
+        changes = [change for change in changes if not change.left_out]
+        refused = await self._attributes.refusals(await self.tree(start), changes)
+        for change in changes:
+            path = os.fsdecode(change.path)
+            if change.kind != "gone" and (reason := why_git_refuses(path, change.kind == "link")):
+                refused[path] = reason
+        return refused
+
     async def write_tree(self, start: str, changes: Sequence[FileChange]) -> str:
-        """The tree of `start` with the changes made.
+        """The tree of `start` with the changes made. Their contents are as a checkout has them.
+
+        Raises `Refused` if a change cannot be stored as the git attributes require.
 
         Git sees only plain copies of the changed files. In a checkout it would also obey the
         hooks, filters and nested repositories that an agent had put there.
         """
+        for path, reason in (await self.refusals(start, changes)).items():
+            raise Refused(f"{printable(path)} cannot be committed: {reason}")
+        changes = [change for change in changes if not change.left_out]
         written = [change for change in changes if change.kind != "gone"]
         with self._scratch.folder() as folder:
             (folder / "files").mkdir()

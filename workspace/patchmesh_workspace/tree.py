@@ -1,8 +1,12 @@
 """The paths of one commit."""
 
+import hashlib
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
+
+ATTRIBUTES_FILE = ".gitattributes"
 
 
 class Tree:
@@ -11,6 +15,14 @@ class Tree:
         rows = [row.partition("\t") for row in os.fsdecode(listing).split("\0")[:-1]]
         self.paths = sorted(path for _, _, path in rows)
         self.submodules = {path: about.split()[2] for about, _, path in rows if about[:2] == "16"}
+        self.attribute_files = {
+            path: about.split()[2]
+            for about, _, path in rows
+            if path.endswith(ATTRIBUTES_FILE)
+            and about[:2] == "10"
+            and path.rpartition("/")[2] == ATTRIBUTES_FILE
+        }
+        self._listing = listing
 
     def __contains__(self, path: str) -> bool:
         at = bisect_left(self.paths, path)
@@ -27,6 +39,35 @@ class Tree:
         """The paths that differ from `path` in letter case at most."""
         wanted = path.lower()
         return (p for p in self.paths if len(p) == len(wanted) and p.lower() == wanted)
+
+    def with_component(self, name: str) -> list[str]:
+        """The paths in which a file or folder has this name."""
+        return self._by_component.get(name, [])
+
+    def with_content(self, content: bytes) -> list[str]:
+        """The paths whose blob is this, before or after git's conversion of line endings."""
+        found: list[str] = []
+        algorithm = "sha256" if len(next(iter(self._by_blob), "")) == 64 else "sha1"
+        for form in dict.fromkeys([content, content.replace(b"\r\n", b"\n")]):
+            blob = hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest()
+            found += self._by_blob.get(blob, ())
+        return found
+
+    @cached_property
+    def _by_component(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for path in self.paths:
+            for name in set(path.split("/")):
+                index.setdefault(name, []).append(path)
+        return index
+
+    @cached_property
+    def _by_blob(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for row in os.fsdecode(self._listing).split("\0")[:-1]:
+            about, _, path = row.partition("\t")
+            index.setdefault(about.rpartition(" ")[2], []).append(path)
+        return index
 
     def _span(self, folder: str) -> tuple[int, int]:
         # "0" is the character after "/".

@@ -16,6 +16,7 @@ from patchmesh_domain.steps import ApplySuggestions, Merge
 from patchmesh_domain.text import printable
 from patchmesh_workspace.environments.manifests import manifests_among
 from patchmesh_workspace.git import line, signed_by
+from patchmesh_workspace.lfs import is_pointer
 from patchmesh_workspace.merging import merge_trees
 from patchmesh_workspace.mirror import Mirror
 
@@ -62,7 +63,7 @@ async def join(
 
 
 async def apply_suggestions(lease: Lease, job: ApplySuggestions) -> Merged:
-    """One that does not match its file exactly once is left for the person."""
+    """One that does not match its file exactly once, or cannot be stored, is left for the user."""
     mirror, sha = await lease.mirror(job.project, job.commit), job.commit.sha
     tree, changes, applied = await mirror.tree(sha), dict[str, FileChange](), []
     for finding in job.findings:
@@ -72,12 +73,17 @@ async def apply_suggestions(lease: Lease, job: ApplySuggestions) -> Merged:
         mode = (await mirror.git("ls-tree", sha, "--", path))[:6]
         if mode not in _KINDS:
             continue
-        old = changes[path].content if path in changes else await mirror.read(sha, path)
+        old = changes[path].content if path in changes else await mirror.read(sha, path) or b""
+        if is_pointer(old):
+            continue
         with suppress(ToolError):
-            text = TextFile.decode(old or b"")
+            # A blob is UTF-8 whatever the attributes declare, and is written in what they declare.
+            text = TextFile.decode(old, (await mirror.attributes(sha, [], path)).encoding)
             new = text.edited(finding.old_string or "", finding.new_string or "", False).encode()
-            changes[path] = FileChange(os.fsencode(path), _KINDS[mode], new)
-            applied.append(finding)
+            change = FileChange(os.fsencode(path), _KINDS[mode], new)
+            if not await mirror.refusals(sha, [*(changes | {path: change}).values()]):
+                changes[path] = change
+                applied.append(finding)
     if not applied:
         return Merged(job.commit)
     edited = await mirror.write_tree(sha, list(changes.values()))

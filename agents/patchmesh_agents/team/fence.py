@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterable
 
 from patchmesh_agents.tools.tool import ToolError
-from patchmesh_domain.evidence import some
 from patchmesh_domain.matrix import Scope
 from patchmesh_domain.project import FileChange
 from patchmesh_domain.text import printable
@@ -28,15 +27,15 @@ def strays(scope: Scope, checkout: Checkout) -> list[str]:
     return [printable(path) for path in new if not scope.writes(path)]
 
 
-async def put_back(scope: Scope, checkout: Checkout, changes: Iterable[FileChange]) -> str:
-    """Undo the changes to other roles' files, and say so. They are never committed either way."""
+async def put_back(scope: Scope, checkout: Checkout, changes: Iterable[FileChange]) -> list[str]:
+    """Undo the changes to other roles' files, and return their paths."""
     paths = [os.fsdecode(change.path) for change in changes]
     if not (theirs := [path for path in paths if path in checkout.tree and not scope.writes(path)]):
-        return ""
+        return []
     listing = await checkout.keep_output("put-back", b"\0".join(map(os.fsencode, theirs)))
     await checkout.run(
         f"git --literal-pathspecs restore --source={checkout.commit} "
         f"--pathspec-from-file={shlex.quote(str(listing))} --pathspec-file-nul",
         timeout=60,
     )
-    return f"[Put back, since your role may not change them: {printable(some(theirs))}]"
+    return theirs

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from patchmesh_agents.team.fence import require_writable
-from patchmesh_agents.tools.textfile import TextFile, numbered
+from patchmesh_agents.tools.textfile import EncodingError, TextFile, numbered
 from patchmesh_agents.tools.tool import Output, Tool, ToolError, Workplace
+from patchmesh_workspace.attributes import why_not_filtered
 
 _DEFAULT_LINES = 2000
 
@@ -19,8 +19,10 @@ class Read(Tool, frozen=True):
     limit: int | None = None
 
     async def run(self, at: Workplace) -> Output:
+        files = at.checkout.files
+        declared = (await at.attributes(files.resolve(self.file_path))).encoding
         lines = await asyncio.to_thread(
-            lambda: TextFile.decode(at.checkout.files.read(self.file_path)).lines()
+            lambda: TextFile.decode(files.read(self.file_path), declared).lines()
         )
         first = max(1, self.offset or 1)
         if first > len(lines):
@@ -31,7 +33,7 @@ class Read(Tool, frozen=True):
             text = text[: at.room - 100].rpartition("\n")[0] or text[: at.room - 100]
         last = first + text.count("\n")
         more = f"\n[{len(lines)} lines in all; go on with offset {last + 1}]"
-        return Output(text + more * (last < len(lines)))
+        return Output(text + more if last < len(lines) else text)
 
 
 class Write(Tool, frozen=True):
@@ -41,11 +43,14 @@ class Write(Tool, frozen=True):
     content: str
 
     async def run(self, at: Workplace) -> Output:
-        def content() -> bytes:
-            with suppress(FileNotFoundError, ToolError):
-                old = TextFile.decode(at.checkout.files.read(self.file_path))
-                return old.rewritten(self.content).encode()
-            return self.content.encode()
+        def content(declared: str) -> bytes:
+            try:
+                old = TextFile.decode(at.checkout.files.read(self.file_path), declared)
+            except FileNotFoundError:
+                old = TextFile.decode(b"", declared)
+            except ToolError as error:
+                raise EncodingError(f"{error}; to replace it with text, delete it first") from None
+            return old.rewritten(self.content).encode()
 
         return await _save(at, self.file_path, content, "Wrote")
 
@@ -64,17 +69,27 @@ class Edit(Tool, frozen=True):
         if self.old_string == self.new_string:
             raise ToolError("old_string and new_string are the same")
 
-        def content() -> bytes:
-            old = TextFile.decode(at.checkout.files.read(self.file_path))
+        def content(declared: str) -> bytes:
+            old = TextFile.decode(at.checkout.files.read(self.file_path), declared)
             return old.edited(self.old_string, self.new_string, self.replace_all).encode()
 
         return await _save(at, self.file_path, content, "Edited")
 
 
-async def _save(at: Workplace, asked: str, make: Callable[[], bytes], verb: str) -> Output:
+async def _save(at: Workplace, asked: str, make: Callable[[str], bytes], verb: str) -> Output:
+    """`make` is given the encoding that the git attributes declare, if any."""
     checkout = at.checkout
     require_writable(at.scope, path := checkout.files.resolve(asked))
-    content = await asyncio.to_thread(make)
+    attributes = await at.attributes(path)
+    try:
+        if attributes.filter:
+            raise EncodingError(why_not_filtered(attributes.filter))
+        content = await asyncio.to_thread(make, attributes.encoding)
+    except EncodingError as error:
+        at.note_refused(path, str(error))
+        raise
+    if checkout.changes.why_left_out(path):
+        await at.look_over()  # an earlier call of this turn may have moved a tracked file here
     checkout.files.write(path, content)
     if reason := checkout.changes.note_written(path, content):
         return Output(f"{verb} {asked}. It will not be committed: {reason}.")

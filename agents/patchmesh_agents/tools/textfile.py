@@ -5,7 +5,14 @@ import difflib
 import re
 from dataclasses import dataclass, replace
 
+from patchmesh_agents.tools.legacy_text import (
+    adds_only_ascii,
+    is_damaged_utf8,
+    is_western,
+    splits_character,
+)
 from patchmesh_agents.tools.tool import ToolError
+from patchmesh_workspace.encodings import declared_encoding, why_not_encoded
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
@@ -14,6 +21,14 @@ _MARKS = (
 )
 _NEWLINE = re.compile(r"\r?\n")
 _LISTED_MATCHES = 20
+_UNCERTAIN = (
+    "the file is not UTF-8 and its encoding is not certain, so only its ASCII text can be changed. "
+    "For anything else, use Bash with iconv and keep the encoding"
+)
+
+
+class EncodingError(ToolError):
+    """The text cannot be stored in the form that the file must have."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +36,14 @@ class TextFile:
     text: str
     encoding: str = "utf-8"
     mark: bytes = b""
+    # Set if the encoding is not certain. `text` then has one character for each of these bytes.
+    uncertain: bytes = b""
 
     @classmethod
-    def decode(cls, data: bytes) -> "TextFile":
+    def decode(cls, data: bytes, declared: str = "") -> "TextFile":
+        """`declared` is the file's `working-tree-encoding`, in which it is then written."""
+        if declared:
+            return cls._decode_declared(data, declared)
         mark, encoding = next((m for m in _MARKS if data.startswith(m[0])), (b"", "utf-8"))
         if b"\0" in data[:8192] and not encoding.startswith("utf-16"):
             raise ToolError("it is a binary file")
@@ -33,16 +53,35 @@ class TextFile:
         except UnicodeDecodeError:
             if encoding != "utf-8":
                 raise ToolError("it is damaged UTF-16") from None
-        # Stray bytes among real UTF-8 are damage. With no UTF-8 at all, it is Windows-1252.
-        encoding = "cp1252" if body.decode(errors="ignore").isascii() and not mark else "utf-8"
-        return cls(body.decode(encoding, "surrogateescape"), encoding, mark)
+        if mark or is_damaged_utf8(body):
+            return cls(body.decode(errors="surrogateescape"), "utf-8", mark)
+        text = body.decode("cp1252", "surrogateescape")
+        return cls(text, "cp1252", uncertain=b"" if is_western(body) else body)
+
+    @classmethod
+    def _decode_declared(cls, data: bytes, declared: str) -> "TextFile":
+        try:
+            codec, mark = declared_encoding(declared, data)
+        except LookupError:
+            raise EncodingError(f"its working-tree-encoding, {declared}, is not known") from None
+        if codec == "utf-8":
+            return cls.decode(data)
+        if not why_not_encoded(data, declared):
+            return cls(data.removeprefix(mark).decode(codec), codec, mark)
+        # A command wrote it, or the attribute is newer than the file.
+        if (found := cls.decode(data)).encoding == "cp1252":
+            raise EncodingError(f"it is not {declared}, as .gitattributes says that it is")
+        return cls(found.text, codec, mark)
 
     def encode(self) -> bytes:
         try:
-            return self.mark + self.text.encode(self.encoding, "surrogateescape")
+            data = self.mark + self.text.encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
-            character = error.object[error.start]
-            raise ToolError(f"the file is {self.encoding}, which has no {character!r}") from None
+            lacking = f"the file is {self.encoding}, which has no {error.object[error.start]!r}"
+            raise EncodingError(_UNCERTAIN if self.uncertain else lacking) from None
+        if self.uncertain and not adds_only_ascii(self.uncertain, data):
+            raise EncodingError(_UNCERTAIN)
+        return data
 
     def lines(self) -> list[str]:
         """For showing. Only line feeds end a line, as for git and grep."""
@@ -66,6 +105,9 @@ class TextFile:
                 f"old_string matches at lines {self._lines_of(pattern)}. "
                 "Include more of the lines around it, or set replace_all."
             )
+        edges = (edge for match in pattern.finditer(self.text) for edge in match.span())
+        if self.uncertain and splits_character(self.uncertain, edges):
+            raise EncodingError(f"old_string may match part of a character: {_UNCERTAIN}")
         usual = _ending(self.text)
         return replace(self, text=pattern.sub(lambda m: _splice(m[0], new, usual), self.text))
 

@@ -8,6 +8,7 @@ import msgspec
 
 from patchmesh_domain.matrix import Scope
 from patchmesh_domain.messages import ToolSpec
+from patchmesh_workspace.attributes import Attributes
 from patchmesh_workspace.checkout import Checkout
 
 
@@ -26,6 +27,10 @@ class Workplace(Protocol):
     room: int  # how many characters of the output the model will be shown
 
     async def look_over(self) -> str: ...
+
+    async def attributes(self, path: str) -> Attributes: ...
+
+    def note_refused(self, path: str, reason: str) -> None: ...
 
     async def install(self, *, asked: bool = False) -> bool: ...
 

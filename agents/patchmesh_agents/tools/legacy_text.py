@@ -1,0 +1,60 @@
+"""What is safe to do with text that is not UTF-8 and does not declare its encoding.
+
+No encoding is chosen for it. A change must be right in every encoding that its bytes allow.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+# In these, the second byte of a character can look like ASCII.
+_DOUBLE_BYTE = ("gb18030", "shift_jis_2004", "cp950", "cp949")
+_HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+
+
+def is_damaged_utf8(data: bytes) -> bool:
+    """Whether it is UTF-8 with some stray bytes."""
+    valid = data.decode(errors="ignore")
+    characters = sum(map(len, _NOT_ASCII.findall(valid)))
+    return len(data) - len(valid.encode()) <= characters and not _double_byte_readings(data)
+
+
+def is_western(data: bytes) -> bool:
+    """Whether it can be taken for Windows-1252: other scripts have whole words outside ASCII."""
+    has_words = any(len(set(run)) > 2 for run in _HIGH_BYTES.findall(data))
+    return not has_words and not _double_byte_readings(data)
+
+
+def adds_only_ascii(old: bytes, new: bytes) -> bool:
+    """Whether, in every possible encoding, all of the new text outside ASCII is in the old text."""
+    readings = _double_byte_readings(old) or {"latin-1": old.decode("latin-1")}
+    for codec, text in readings.items():
+        try:
+            runs = set(_NOT_ASCII.findall(new.decode(codec)))
+        except UnicodeDecodeError:
+            return False
+        if not all(run in text for run in runs.difference(_NOT_ASCII.findall(text))):
+            return False
+    return True
+
+
+def splits_character(data: bytes, offsets: Iterable[int]) -> bool:
+    """Whether any of the offsets lies inside a character, in any possible encoding."""
+    codecs = _double_byte_readings(data)
+    try:
+        for offset in offsets:
+            for codec in codecs:
+                data[data.rfind(b"\n", 0, offset) + 1 : offset].decode(codec)
+    except UnicodeDecodeError:
+        return True
+    return False
+
+
+def _double_byte_readings(data: bytes) -> dict[str, str]:
+    readings = {}
+    for codec in _DOUBLE_BYTE:
+        with suppress(UnicodeDecodeError):
+            if len(text := data.decode(codec)) < len(data):
+                readings[codec] = text
+    return readings
