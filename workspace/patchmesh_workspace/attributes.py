@@ -9,6 +9,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from patchmesh_domain.errors import UsageError
 from patchmesh_domain.project import FileChange
 from patchmesh_workspace.encodings import why_not_encoded
 from patchmesh_workspace.files import Files
@@ -123,3 +124,18 @@ class AttributeReader:
         values = ["" if value in _NO_VALUE else value for value in names(answer)[2::3]]
         rows = zip(found, values[::2], values[1::2], strict=True)
         return {p: Attributes("" if name == "lfs" else name, codec) for p, name, codec in rows}
+
+
+async def require_filters(git: Callable[..., Awaitable[bytes]], paths: Sequence[str]) -> None:
+    """Raises if the user's git lacks one of these files' filters, and so would skip it."""
+    rows = names(await git("check-attr", "-z", "--stdin", "filter", input=listed(paths)))
+    examples = dict(zip(rows[2::3], rows[::3], strict=True))
+    for name in examples.keys() - {*_NO_VALUE, "lfs"}:
+        keys = ("clean", "process")
+        if not any(
+            [(await git("config", "--default=", f"filter.{name}.{k}")).strip() for k in keys]
+        ):
+            raise UsageError(
+                f"{examples[name]} has uncommitted changes and the git filter {name!r}, which is "
+                "not set up in this repository. Set it up, or leave out --dirty"
+            )

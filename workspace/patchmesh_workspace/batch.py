@@ -17,7 +17,7 @@ async def read_files(
     if not wanted:
         return {}
     asked = os.fsencode("".join(f"{commit}:{path}\n" for path in wanted))
-    answer = await mirror.git("cat-file", "--batch-check", "--follow-symlinks", input=asked)
+    answer = await mirror.look_up(commit, "--batch-check", asked)
     stream, room = io.BytesIO(answer), MAX_BATCH_BYTES
     found: dict[str, bytes | None] = {}
     blobs: dict[str, bytes] = {}

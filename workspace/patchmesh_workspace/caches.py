@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh_workspace.git import is_commit_id, line
+from patchmesh_workspace.git import GitError, is_commit_id, line
 from patchmesh_workspace.locks import try_lock
 from patchmesh_workspace.mirror import Mirror
 from patchmesh_workspace.scratch import Scratch
@@ -17,7 +17,8 @@ async def prune(repos: Path, scratch: Scratch, seconds: float) -> None:
     before = time.time() - seconds
     scratch.sweep()
     for home in list(repos.glob("*")):
-        with suppress(FileNotFoundError):  # another process is at it too
+        # Another process may be at it too. A damaged mirror is rebuilt when it is next used.
+        with suppress(FileNotFoundError, GitError):
             unused = home.stat().st_mtime < before
             for path in _copies(home):
                 if path.stat().st_mtime < before:

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.project import FileChange
+from patchmesh_workspace.durable import replacing
+from patchmesh_workspace.git import GitError
 
 _HEADER = b"version https://git-lfs.github.com/spec/v1\n"
 _POINTER = re.escape(_HEADER) + rb"(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n"
@@ -40,14 +42,19 @@ class LargeFiles:
 
     def add(self, content: bytes) -> str:
         oid = hashlib.sha256(content).hexdigest()
-        self._put(oid, lambda draft: draft.write_bytes(content))
+        self._put(oid, len(content), lambda draft: draft.write_bytes(content))
         return oid
 
     def copy(self, source: "LargeFiles", oids: Iterable[str]) -> None:
-        """Those that the source has."""
-        for oid in oids:
-            if (path := source.path(oid)).is_file():
-                self._put(oid, partial(shutil.copyfile, path))
+        """Those that the source has. If one is damaged, it raises after copying the others."""
+        damaged = []
+        for path in filter(Path.is_file, map(source.path, oids)):
+            if is_intact(path):
+                self._put(path.name, path.stat().st_size, partial(shutil.copyfile, path))
+            else:
+                damaged.append(path)
+        if damaged:
+            raise GitError(f"the LFS object {damaged[0]} is damaged")
 
     def clean(self, change: FileChange) -> FileChange:
         """The file as a commit must have it."""
@@ -70,12 +77,18 @@ class LargeFiles:
         with (git_folder / "config").open("a") as config:
             config.write(_FILTER)
 
-    def _put(self, oid: str, write: Callable[[Path], object]) -> None:
-        if not (path := self.path(oid)).exists():
+    def _put(self, oid: str, size: int, write: Callable[[Path], object]) -> None:
+        """Durably, since the store may be the user's own."""
+        if not (path := self.path(oid)).exists() or path.stat().st_size != size:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{os.urandom(6).hex()}")
-            write(draft)
-            draft.replace(path)
+            with replacing(path) as draft:
+                write(draft)
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a file of a store has the content that its name stands for."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == path.name
 
 
 def is_pointer(content: bytes) -> bool:

@@ -2,10 +2,12 @@
 
 import asyncio
 import fcntl
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 import msgspec
 
@@ -14,25 +16,35 @@ from patchmesh_domain.text import printable
 from patchmesh_workspace import lfs, submodules
 from patchmesh_workspace.admission import why_git_refuses
 from patchmesh_workspace.attributes import AttributeReader, Attributes
+from patchmesh_workspace.durable import replacing
 from patchmesh_workspace.files import Files, Refused
 from patchmesh_workspace.git import (
     WITHOUT_USER_CONFIG,
     GitError,
+    attempt,
     git,
     line,
     listed,
     names,
     signed_by,
 )
+from patchmesh_workspace.integrity import Schedule, set_aside
 from patchmesh_workspace.locks import locked
+from patchmesh_workspace.mirror_check import is_sound
 from patchmesh_workspace.repository import Source, open_source
 from patchmesh_workspace.scratch import Scratch
 from patchmesh_workspace.tree import Tree
+
+log = logging.getLogger("patchmesh.workspace")
 
 HISTORY_DEPTH = 100
 _WHOLE_HISTORY = 2**31 - 1
 _KEPT_TREES = 8
 _KEPT_SUBMODULE_LISTS = 2000
+
+
+class MirrorEmptied(GitError):
+    """The mirror was found damaged in the middle of some work, which can be tried again."""
 
 
 class _Parcel(msgspec.Struct):
@@ -50,6 +62,8 @@ class Mirror:
         self.path = home / "mirror.git"
         self.large_files = lfs.LargeFiles.of(self.path)
         self.own = {**WITHOUT_USER_CONFIG, "GIT_DIR": str(self.path), "GIT_LITERAL_PATHSPECS": "1"}
+        self.schedule = Schedule()  # for it, and for the templates and installs made from it
+        self.views: WeakSet[Mirror] = WeakSet()
         self._scratch = scratch
         self._attributes = AttributeReader(self.git, scratch)
         self._trees: dict[str, Tree] = {}
@@ -60,12 +74,51 @@ class Mirror:
             env.get("GIT_WORK_TREE", self.path), *args, input=input, env=self.own | env
         )
 
+    @property
+    def generation(self) -> tuple[int, int] | None:
+        """Changes when any process rebuilds the mirror."""
+        with suppress(FileNotFoundError):
+            about = (self.path / "HEAD").stat()
+            return about.st_ino, about.st_mtime_ns
+        return None
+
+    async def verify(self, *, thorough: bool = False) -> bool:
+        """Check the mirror if that is due, and empty it if it is damaged. Returns False if so.
+
+        Its commits are then fetched again as they are asked for, from the repository or the mesh.
+        """
+        if not (thorough or self.schedule.is_due(self.path)) or not (self.path / "have").exists():
+            return True
+        with self.schedule.verifying(self.path):
+            if await is_sound(self.path, self.own, thorough=thorough):
+                return True
+        self.schedule.expire(self.path)
+        async with locked(self.home):  # a fetch or a pruning may have been under way
+            if not self.path.exists():
+                return False  # another step has just emptied it
+            if await is_sound(self.path, self.own, thorough=True):
+                return True
+            log.warning("%s is damaged, and will be rebuilt", self.path)
+            set_aside(self.path, self._scratch)
+        return False
+
+    async def require_sound(self) -> None:
+        """Verify it now. Raises if that empties it."""
+        self.schedule.expire(self.path)
+        if not await self.verify():
+            raise MirrorEmptied(
+                "the cached copy of the repository was damaged; it is fetched again"
+            )
+
     async def of(self, commit: str) -> str:
         """The commit under the name that it has here."""
         return commit
 
     async def fetch(self, commit: str, secrets: Mapping[str, str] | None = None) -> None:
         """Fetched, never cloned: a local clone would share its files with the user's."""
+        if not self.has(commit):
+            self.schedule.expire(self.path)  # damage would spoil the fetch
+        await self.verify()
         if not self.has(commit):
             async with self._fetching(commit) as lock:
                 if not self.has(commit):
@@ -106,6 +159,7 @@ class Mirror:
     async def _fetching(self, commit: str) -> AsyncIterator[int]:
         async with locked(self.home) as lock:
             if not (self.path / "have").exists():
+                set_aside(self.path, self._scratch)  # if one was begun
                 await init_repository(self.path, commit, "--bare")
                 (self.path / "have").mkdir()
             for stale in (self.path / "shallow.lock", *self.path.glob("refs/bases/*.lock")):
@@ -137,9 +191,11 @@ class Mirror:
                 with suppress(GitError):
                     await source.fetch_large_files(self.path, commit, wanted)
             lacking += [f"LFS object {oid}" for oid in self.large_files.without(pointed)]
-        draft = self.path / "have/draft"
-        draft.write_bytes(listed(lacking))
-        draft.replace(self._mark(commit))
+        if lacking:  # durably, since an empty mark says that nothing is lacking
+            with replacing(self._mark(commit)) as draft:
+                draft.write_bytes(listed(lacking))
+        else:
+            self._mark(commit).write_bytes(b"")
 
     async def _uses_lfs(self, commit: str, tree: Tree) -> bool:
         for path in [path for path in tree.paths if path.endswith(".gitattributes")]:
@@ -206,9 +262,19 @@ class Mirror:
         if "\n" in path or "\0" in path or path.startswith(("./", "../")):
             return None
         asked = os.fsencode(f"{commit}:{path}\n")
-        answer = await self.git("cat-file", "--batch", "--follow-symlinks", input=asked)
+        answer = await self.look_up(commit, "--batch", asked)
         header, _, body = answer.partition(b"\n")
         return body[:-1] if header.split()[1:2] == [b"blob"] and b":" not in header else None
+
+    async def look_up(self, commit: str, mode: str, asked: bytes) -> bytes:
+        """`git cat-file` for paths of a commit, where git would call a damaged file missing."""
+        if not self.has(commit):
+            await self.git("cat-file", "-e", commit)
+        args = ("cat-file", mode, "--follow-symlinks")
+        done = await attempt(self.path, *args, input=asked, env=self.own)
+        if done.code or "error: " in done.errors:
+            raise GitError(f"git cat-file failed: {done.errors[:600]}")
+        return done.output
 
     async def attributes(self, start: str, changes: Sequence[FileChange], path: str) -> Attributes:
         """A path's attributes, in `start` with the changes made."""

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from patchmesh_workspace.git import WITHOUT_USER_CONFIG, git
-from patchmesh_workspace.locks import locked, try_lock
+from patchmesh_workspace.integrity import SealedFolders, boot_id
 from patchmesh_workspace.mirror import Mirror, init_repository
 from patchmesh_workspace.scratch import Scratch
 
@@ -33,6 +33,8 @@ class Templates:
         self._mirror = mirror
         self._scratch = scratch
         self._root = mirror.home / "templates"
+        # Its files are not flushed to disk, so a template is not trusted after a restart.
+        self._folders = SealedFolders(self._root, ".git/seal", mirror.schedule, scratch, boot_id())
 
     @asynccontextmanager
     async def near(self, base: str, commit: str | None = None) -> AsyncIterator[Path]:
@@ -44,11 +46,12 @@ class Templates:
         if commit and commit != base and (own := await self._submodules(commit)) != modules:
             base, modules = commit, own
         extras = repr((modules, self._mirror.lacks(base))).encode()
-        path = self._root / f"with-{hashlib.sha256(extras).hexdigest()[:16]}" / base
-        while (hold := try_lock(path, shared=True)) is None:
-            async with locked(self._root):
-                wanted = path.with_name(base)
-                path = await self._nearby(wanted) or await self._make(wanted, modules)
+        wanted = self._root / f"with-{hashlib.sha256(extras).hexdigest()[:16]}" / base
+
+        async def make() -> Path:
+            return await self._nearby(wanted) or await self._make(wanted, modules)
+
+        path, hold = await self._folders.hold(wanted, make)
         try:
             os.utime(path)
             yield path
@@ -68,12 +71,13 @@ class Templates:
         if wanted.exists():
             return wanted
         for path in self._newest_first()[:_KEPT]:
-            alike = path.parent == wanted.parent
+            alike = path.parent == wanted.parent and self._mirror.has(path.name)
             if alike and len(await self._mirror.changed(path.name, wanted.name)) <= _NEARBY_FILES:
                 return path
         return None
 
     async def _make(self, wanted: Path, modules: list[tuple[str, str]]) -> Path:
+        await self._mirror.require_sound()  # git would copy a damaged LFS object without a word
         for old in self._newest_first()[_KEPT - 1 :]:
             self._scratch.discard(old)
             with suppress(OSError):
@@ -85,8 +89,8 @@ class Templates:
                 # A crafted commit can have a link and a submodule at one path.
                 if (tree / path).resolve() == tree.resolve() / path:
                     await self._write(tree / path, commit)
-            wanted.parent.mkdir(exist_ok=True)
-            return tree.rename(wanted)
+            await self._folders.seal(tree, wanted)
+            return wanted
 
     async def _write(self, tree: Path, commit: str) -> None:
         await init_repository(tree, commit)

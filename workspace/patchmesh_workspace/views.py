@@ -25,11 +25,13 @@ class View(Mirror):
     ) -> None:
         super().__init__(whole.repo, home, scratch)
         self._whole = whole
+        whole.views.add(self)
         self._reads = reads
         self._made: dict[str, str] = {}
 
     async def of(self, commit: str) -> str:
         """The commit that stands here for one of the whole mirror's."""
+        await self.verify()
         if not (commit in self._made and self.has(self._made[commit])):
             self._made[commit] = await self._filter(commit)
             await self.fetch(self._made[commit])

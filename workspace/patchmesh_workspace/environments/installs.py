@@ -16,7 +16,7 @@ from patchmesh_workspace.checkout import Checkout
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.environments.ecosystems import Commands, combine, recognize
 from patchmesh_workspace.environments.manifests import LOCK_FILES, Manifests, manifests_among
-from patchmesh_workspace.locks import locked, try_lock
+from patchmesh_workspace.integrity import SealedFolders
 from patchmesh_workspace.processes import call
 from patchmesh_workspace.site import Site
 from patchmesh_workspace.tree import Tree
@@ -35,6 +35,7 @@ class Installs:
         self._site = site
         self._secrets = secrets
         self._root = site.mirror.home / "installs"
+        self._folders = SealedFolders(self._root, "seal", site.mirror.schedule, site.scratch)
 
     async def commands(self, commit: str) -> Commands:
         found = combine(recognize(await Manifests.of(self._site.mirror, commit)).values())
@@ -50,10 +51,13 @@ class Installs:
         """The commit's dependencies, which stay in place while the block runs."""
         commands = await self.commands(commit)
         path = self._root / await self._key(commit, commands)
-        while (hold := try_lock(path, shared=True)) is None:
-            async with locked(self._root):
-                if not path.exists():
-                    await self._install(commit, commands, path)
+
+        async def make() -> Path:
+            if not path.exists():
+                await self._install(commit, commands, path)
+            return path
+
+        _, hold = await self._folders.hold(path, make)
         try:
             os.utime(path)
             yield msgspec.json.decode((path / "about.json").read_bytes(), type=Dependencies)
@@ -104,7 +108,9 @@ class Installs:
             (kept.parent / "about.json").write_bytes(msgspec.json.encode(about))
             for old in sorted(self._root.iterdir(), key=lambda p: -p.stat().st_mtime)[_KEPT - 1 :]:
                 scratch.discard(old)
-            kept.parent.rename(path)
+            # A seal shows sizes and times, which can reach the disk before the contents do.
+            await call("sync", "-f", kept)
+            await self._folders.seal(kept.parent, path)
 
     @asynccontextmanager
     async def _ran(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:

@@ -1,7 +1,6 @@
 """The grants and MCP servers that a person has agreed to, for each repository."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.events import FORMAT
 from patchmesh_domain.extensions import McpServer
 from patchmesh_domain.settings import Grants
+from patchmesh_workspace.durable import replacing
 
 
 class Untrusted(EnvironmentProblem):
@@ -34,9 +34,9 @@ class Trust:
 
     def grant(self, grants: Grants, servers: Sequence[McpServer] = ()) -> None:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        draft = self._path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(msgspec.json.encode(_Agreement(self._repo, grants, FORMAT, (*servers,))))
-        draft.replace(self._path)
+        agreement = _Agreement(self._repo, grants, FORMAT, (*servers,))
+        with replacing(self._path) as draft:
+            draft.write_bytes(msgspec.json.encode(agreement))
 
     def revoke(self) -> None:
         self._path.unlink(missing_ok=True)
