@@ -94,9 +94,9 @@ async def test_hooks_and_filters_that_an_agent_writes_never_run_on_the_host(team
             printf '#!/bin/sh\\ntouch {proof}' >$repo/.git/hooks/$hook
             chmod +x $repo/.git/hooks/$hook
           done
-          git -C $repo config filter.x.clean 'touch {proof}; cat'
+          git -C $repo config filter.lfs.clean 'touch {proof}; cat'
           git -C $repo config core.fsmonitor 'touch {proof}'
-          echo '* filter=x' >$repo/.gitattributes
+          echo 'big filter=lfs' >$repo/.gitattributes; echo x >$repo/big
         done"""
     report = await team.run({"coder": [[bash(trap), FIX], DONE]})
     assert team.repo.show(report.branch, "sub/file") == b"x\n"
