@@ -67,6 +67,15 @@ async def test_modes_times_and_links_move_with_it(workspace, tree):
     assert after.text == before.text
 
 
+async def test_two_processes_that_move_one_folder_at_once_lose_no_file(workspace, tree):
+    tree.commit({f"one/deep/{n}.txt": "n" for n in range(300)})
+    move = python("os.rename('one', 'two')")
+    async with workspace.checkout(tree.project(), tree.head) as checkout:
+        await checkout.run(f"{move} & {move}; wait", 30)
+        found = await checkout.run("find two -type f | wc -l; ls -A", 30)
+    assert found.text.split() == ["302", ".git", ".gitignore", "other.txt", "two"]
+
+
 async def test_a_rename_that_is_wrong_fails_as_usual_and_changes_nothing(workspace, tree):
     async with workspace.checkout(tree.project(), tree.head) as checkout:
         for arguments, error in {

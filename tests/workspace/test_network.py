@@ -307,7 +307,7 @@ async def test_a_granted_port_leads_to_the_host_and_can_be_half_closed(checkout)
     )
     async with streams.serving([listener], shout):
         async with forward_ports(checkout.pid, [port]):
-            assert (await checkout.run(f'python3 -c "{code}"', 10)).text == "QUIET\n"
+            assert (await checkout.run(f'python3 -S -c "{code}"', 10)).text == "QUIET\n"
         assert "refused" in (await checkout.run(f'python3 -c "{code}"', 10)).text
 
 

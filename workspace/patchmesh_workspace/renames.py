@@ -17,7 +17,9 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ _ARCHITECTURES = {
 }
 _PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER = 1
-_FLAG_SPEC_ALLOW, _FLAG_NEW_LISTENER = 4, 8
+_FLAG_SPEC_ALLOW, _FLAG_NEW_LISTENER, _FLAG_WAIT_KILLABLE = 4, 8, 32
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
@@ -63,6 +65,7 @@ class RenameSupervisor:
         self._calls = architecture.renames
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._spawner = ThreadPoolExecutor(1, "sandbox-spawner")
+        self._locks: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
         self.copied_up = 0
         try:
             self._listener = self.spawn(lambda: self._install_filter(architecture))
@@ -92,7 +95,10 @@ class RenameSupervisor:
         program = struct.pack("HP", len(instructions), ctypes.addressof(code))
         self._libc.prctl(*map(ctypes.c_long, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
         flags = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW
-        return self._syscall(architecture.seccomp, _SET_MODE_FILTER, flags, program)
+        install = partial(self._syscall, architecture.seccomp, _SET_MODE_FILTER)
+        with suppress(OSError):  # from Linux 5.19, a signal need not interrupt a copy
+            return install(flags | _FLAG_WAIT_KILLABLE, program)
+        return install(flags, program)
 
     def _serve(self) -> None:
         poller = select.poll()
@@ -111,20 +117,25 @@ class RenameSupervisor:
             at, address = _AT_FDCWD, first
         with suppress(OSError, OverflowError, RuntimeError):
             path = _read_path(pid, at, address)
-            with self._open_inside(pid, path, os.O_PATH | os.O_NOFOLLOW):  # only a folder opens
-                # In a thread, so that a large folder does not hold up other sandboxes.
-                arguments = os.dup(self._listener), ident, pid, path
-                threading.Thread(target=self._prepare, args=arguments, daemon=True).start()
-                return
+            # Only a folder opens, so a file goes straight through.
+            with self._open_inside(pid, path, os.O_PATH | os.O_NOFOLLOW) as folder:
+                if self._is_overlay(folder):
+                    # In a thread, so that a large folder holds up only its own overlay.
+                    lock = self._locks.setdefault(os.fstat(folder).st_dev, threading.Lock())
+                    arguments = os.dup(self._listener), ident, pid, path, lock
+                    threading.Thread(target=self._prepare, args=arguments, daemon=True).start()
+                    return
         _resume(self._listener, ident)
 
-    def _prepare(self, listener: int, ident: int, pid: int, path: bytes) -> None:
+    def _prepare(
+        self, listener: int, ident: int, pid: int, path: bytes, lock: threading.Lock
+    ) -> None:
         parent, name = os.path.split(path)
         try:
             # After a failure, the call itself reports what is wrong.
-            with suppress(OSError, RecursionError), self._open_inside(pid, parent) as folder:
+            with lock, suppress(OSError, RecursionError), self._open_inside(pid, parent) as folder:
                 same_mount = os.lstat(name, dir_fd=folder).st_dev == os.fstat(folder).st_dev
-                if name not in (b".", b"..") and same_mount and self._is_overlay(folder):
+                if name not in (b".", b"..") and same_mount:
                     self.copied_up += _copy_up(folder, name)
         finally:
             _resume(listener, ident)

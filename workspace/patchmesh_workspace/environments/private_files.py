@@ -3,6 +3,7 @@
 A sandbox sees a replacement for each: an empty file, or a standard script where one is needed.
 """
 
+import asyncio
 import os
 import re
 import shlex
@@ -72,6 +73,7 @@ class PrivateFiles:
     def __init__(self) -> None:
         self._shallow: dict[tuple[Path, Path], tuple[float, Replacements]] = {}
         self._deep: dict[Path, tuple[float, list[str]]] = {}
+        self._searching = asyncio.Lock()
 
     def in_toolchain(self, folder: Path, seen_as: Path | None = None) -> Replacements:
         """The replacements for the usual places. `seen_as` is the folder's path in the sandbox."""
@@ -83,16 +85,19 @@ class PrivateFiles:
 
     async def in_borrowed(self, folder: Path, seen_as: Path) -> Replacements:
         """The replacements for the usual places, and for secret files at any depth."""
-        now = time.monotonic()
-        self._deep = {path: found for path, found in self._deep.items() if found[0] >= now}
-        if not (known := self._deep.get(folder)):
-            tests = [word for name in _SECRET_NAMES for word in ("-o", "-name", name)][1:]
-            found = await call("find", folder, "-type", "f", "(", *tests, ")", "-print0")
-            paths = os.fsdecode(found.output).split("\0")[:-1]
-            names = [os.path.relpath(path, folder) for path in paths]
-            known = self._deep[folder] = now + _DEEP_SECONDS, names
-        deep = _existing(folder, dict.fromkeys(known[1], b""))
+        async with self._searching:
+            now = time.monotonic()
+            self._deep = {path: found for path, found in self._deep.items() if found[0] >= now}
+            if folder not in self._deep:
+                self._deep[folder] = now + _DEEP_SECONDS, await _secret_files(folder)
+            deep = _existing(folder, dict.fromkeys(self._deep[folder][1], b""))
         return deep | self.in_toolchain(folder, seen_as)
+
+
+async def _secret_files(folder: Path) -> list[str]:
+    tests = [word for name in _SECRET_NAMES for word in ("-o", "-name", name)][1:]
+    found = await call("find", folder, "-type", "f", "(", *tests, ")", "-print0")
+    return [os.path.relpath(path, folder) for path in os.fsdecode(found.output).split("\0")[:-1]]
 
 
 def _existing(folder: Path, found: Replacements) -> Replacements:
