@@ -71,7 +71,7 @@ async def test_python_raises_usage_errors_for_the_same_values(idle, repo):
             calls[f"{kind.__name__}.{field}"] = lambda v, c=call, u=usual, f=field: c(**u | {f: v})
     failures = []
     for name, call in calls.items():
-        for value in (*STRINGS, "x" * 200_000):
+        for value in (*STRINGS, "x" * 200_000, "\udcff"):
             try:
                 await call(value)
             except UsageError:

@@ -106,7 +106,6 @@ async def test_apply_knows_what_you_merged_with_git(team, repo):
 async def rewind_to(team, report):
     await team.task.rewind(next(s.id for s in report.steps if s.id.startswith("deliver")))
     assert (await team.task.result()).commit == report.commit
-    team.repo.git("branch", "-f", report.branch, report.commit)
 
 
 @pytest.mark.parametrize("taken_by", ["apply", "git", "apply, with the record lost"])

@@ -11,7 +11,7 @@ from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.events import Entry, Summary
 from patchmesh_domain.journal import JournalEntry
 from patchmesh_domain.spend import Tokens
-from patchmesh_domain.values import Count, Dollars
+from patchmesh_domain.values import Count, Dollars, Location, Name
 
 MOST_ROWS = 1000
 Position = Annotated[int, Meta(ge=0, le=2**62)]
@@ -48,12 +48,12 @@ class Resume(Struct):
 
 
 class Approve(Struct):
-    pause: Annotated[str | None, Meta(description="The task's `pause` that was seen")] = None
+    pause: Annotated[Name | None, Meta(description="The task's `pause` that was seen")] = None
     budget: Annotated[Dollars | None, Meta(description="The new total")] = None
 
 
 class Rewind(Struct):
-    step: str
+    step: Name
 
 
 class Following(Struct):
@@ -62,18 +62,18 @@ class Following(Struct):
 
 
 class Turns(Struct):
-    step: str
+    step: Name
     start: Position = 0
     limit: Count | None = None
 
 
 class OfRepo(Struct):
-    repo: str
+    repo: Location
 
 
 class Forget(Struct):
-    repo: str
-    task: Annotated[str, Meta(description="An id, a unique prefix, or `all`")]
+    repo: Location
+    task: Annotated[Name, Meta(description="An id, a unique prefix, or `all`")]
 
 
 class Forgotten(Struct):

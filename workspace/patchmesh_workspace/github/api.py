@@ -169,12 +169,15 @@ async def connect(host: Host, longest_wait: float, pace: Pace) -> AsyncIterator[
         repeatable = isinstance(error.exc, httpx.HTTPError) and error.exc.request.method != "POST"
         return RetryOption(passing and repeatable, timedelta(seconds=FIRST_PAUSE * 2**retries))
 
+    api, network = httpx.URL(host.api), host.network
     async with githubkit.GitHub(
         host.token or None,
         base_url=host.api,
         user_agent="patchmesh",
         timeout=30,
-        ssl_verify=await asyncio.to_thread(_certificates),
+        ssl_verify=await asyncio.to_thread(_certificates, network.ca_file, network.ca_dir),
+        trust_env=False,
+        proxy=network.proxy_for(api.scheme, api.host, api.port),
         http_cache=False,
         auto_retry=again,
     ) as kit:
@@ -182,8 +185,10 @@ async def connect(host: Host, longest_wait: float, pace: Pace) -> AsyncIterator[
 
 
 @cache
-def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+def _certificates(file: str, folder: str) -> ssl.SSLContext:
+    if file or folder:
+        return ssl.create_default_context(cafile=file or None, capath=None if file else folder)
+    return httpx.create_ssl_context(trust_env=False)
 
 
 def _rate_limit(error: RequestError[Any]) -> timedelta | None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
 from patchmesh_domain.github import REPOSITORY, Thread
+from patchmesh_domain.network import NetworkSettings
 
 if TYPE_CHECKING:
     from patchmesh_workspace.github.api import GitHub
@@ -59,11 +60,12 @@ def link_in(text: str) -> Link | None:
 class Host:
     api: str
     token: str = field(repr=False)
+    network: NetworkSettings = field(default=NetworkSettings(), repr=False)
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Host:
         api = env.get(API_URL, "").strip().rstrip("/") or "https://api.github.com"
-        return cls(api, env.get(TOKEN, "").strip())
+        return cls(api, env.get(TOKEN, "").strip(), NetworkSettings.from_env(env))
 
     @property
     def web(self) -> str:
