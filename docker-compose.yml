@@ -177,7 +177,7 @@ services:
 
   nats:
     <<: *container
-    image: nats:2.14-alpine
+    image: nats:2.15-alpine
     command: nats-server --config /etc/nats/mesh.conf --port 4222 --http_port 8222 --store_dir /data
     environment:
       NATS_PASSWORD: ${NATS_PASSWORD:?run make secrets}

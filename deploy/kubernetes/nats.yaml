@@ -27,7 +27,7 @@ spec:
                 labelSelector: {matchLabels: {app: nats}}
       containers:
         - name: nats
-          image: nats:2.14-alpine
+          image: nats:2.15-alpine
           command: [nats-server, --config, /etc/nats/nats.conf]
           env:
             - name: POD_NAME

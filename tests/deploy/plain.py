@@ -7,11 +7,13 @@ is loopback, a port is a free one, and a volume is a folder.
 import asyncio
 import os
 import re
+import subprocess
 import sys
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
 from tests.deploy.files import DEPLOY, program
 from tests.support import until
@@ -113,5 +115,16 @@ class Plain:
             elif folder := places.get(str(target.parent)):
                 with suppress(FileExistsError):
                     (folder / target.name).symlink_to(source)
-            places[str(target)] = source
+            places[str(target)] = self._for_installed_nats(source)
         return places
+
+    def _for_installed_nats(self, source):
+        """Debian's NATS 2.9 refuses `sync_interval`, so it gets a copy without that line."""
+        if source.name != "nats.conf":
+            return source
+        version = subprocess.check_output([require_program("nats-server"), "--version"], text=True)
+        if "v2.9." not in version:
+            return source
+        copy = self._clone.path / "nats-2.9.conf"
+        copy.write_text(re.sub(r"sync_interval:.*", "", source.read_text()))
+        return copy
