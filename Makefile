@@ -40,7 +40,7 @@ test-slow: install
 
 test-nats: export PATH := $(CURDIR)/$(CURRENT_NATS):$(PATH)
 test-nats: current-nats install
-	$(PYTEST) -n $(JOBS) --dist worksteal tests/bus
+	$(PYTEST) -n $(JOBS) --dist worksteal tests/bus tests/mesh tests/patchmesh/test_full_disk.py
 
 test-wheel: newest-python install
 	$(PYTEST) -n 2 -m wheel tests/patchmesh/test_install.py
