@@ -10,7 +10,7 @@ from pathlib import Path
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.checkout import Checkout
 from patchmesh_workspace.environments.dependencies import Dependencies
-from patchmesh_workspace.environments.toolchains import Toolchains, toolchain_variables
+from patchmesh_workspace.environments.toolchains import installation_of, toolchain_variables
 from patchmesh_workspace.layout import Confinement, Isolation, Layout
 from patchmesh_workspace.limits import Limits
 from patchmesh_workspace.renames import RenameSupervisor
@@ -24,11 +24,9 @@ _REMEDY = (
 _WAY_OUT = "With --no-sandbox, the agents' commands run as you."
 
 
-async def probe_sandbox(
-    scratch: Scratch, confinement: Confinement, toolchains: Toolchains, limits: Limits
-) -> Isolation:
+async def probe_sandbox(scratch: Scratch, confinement: Confinement, limits: Limits) -> Isolation:
     """Returns the best isolation that works. Overlays need bubblewrap 0.10 and Linux 5.11."""
-    attempt = partial(_try, scratch, toolchains, limits)
+    attempt = partial(_try, scratch, limits)
     if confinement == "bubblewrap":
         with suppress(EnvironmentProblem, OSError), ExitStack() as failed:
             renames = failed.enter_context(closing(RenameSupervisor()))
@@ -44,9 +42,7 @@ async def probe_sandbox(
         raise EnvironmentProblem(f"{error}. {remedy}{_WAY_OUT}") from None
 
 
-async def _try(
-    scratch: Scratch, toolchains: Toolchains, limits: Limits, isolation: Isolation
-) -> Isolation:
+async def _try(scratch: Scratch, limits: Limits, isolation: Isolation) -> Isolation:
     with scratch.folder() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         template, outside = folder / "template", folder / "outside"
         (template / "folder/inner").mkdir(parents=True)
@@ -58,7 +54,7 @@ async def _try(
         layout = Layout(folder, template, Path("/probe"), lent, isolation, limits)
         await layout.make_folders()
         tree, variables = Tree(b""), toolchain_variables(os.environ)
-        readable = [outside, *toolchains.find(variables, [])]
+        readable = [outside, *installation_of("git", variables)]
         checkout = Checkout(layout.launch(readable, template, variables, tree), layout, "", tree)
         await checkout.start()
         try:

@@ -112,7 +112,7 @@ class Workspace:
         async with self._probing:
             if self._isolation is None:
                 self._isolation = await probe_sandbox(
-                    self._scratch, confinement(sandboxed), self._toolchains, self.limits()
+                    self._scratch, confinement(sandboxed), self.limits()
                 )
             return self._isolation
 

@@ -75,8 +75,7 @@ class Toolchains:
     def find(self, variables: Mapping[str, str], venvs: list[Path]) -> list[Path]:
         known, expiry, roots = self._last
         if known != (variables, venvs) or time.monotonic() > expiry:
-            found = _search(variables, venvs)
-            roots = [path for path in found if found.isdisjoint(path.parents)]
+            roots = _outermost(_search(variables, venvs))
             self._last = (variables, venvs), time.monotonic() + _FRESH_SECONDS, roots
         return roots
 
@@ -84,6 +83,17 @@ class Toolchains:
         found = (shutil.which(name, path=variables.get("PATH")) for name in ("python3", "node"))
         chosen = variables.get("PYENV_VERSION", "")
         return [chosen, *(os.path.realpath(program) for program in found if program)]
+
+
+def installation_of(name: str, variables: Mapping[str, str]) -> list[Path]:
+    """What one program on the PATH needs, which is quicker to find than every toolchain."""
+    program = shutil.which(name, path=variables.get("PATH"))
+    needed = _needed_by(Path(program).absolute(), Path.home()) if program else ()
+    return _outermost(_mountable(set(needed)))
+
+
+def _outermost(found: set[Path]) -> list[Path]:
+    return [path for path in found if found.isdisjoint(path.parents)]
 
 
 def _search(variables: Mapping[str, str], venvs: list[Path]) -> set[Path]:
@@ -102,6 +112,11 @@ def _search(variables: Mapping[str, str], venvs: list[Path]) -> set[Path]:
     programs = [Path(program).absolute() for program in on_path if program]
     for program in programs + [venv / "bin/python" for venv in venvs]:
         found.update(_needed_by(program, home))
+    return _mountable(found)
+
+
+def _mountable(found: set[Path]) -> set[Path]:
+    home = Path.home()
     found |= {path.resolve() for path in found}
     return {
         path
