@@ -15,6 +15,7 @@ from patchmesh.places import locate
 from patchmesh.submission import make_request
 from patchmesh_agents.executor.baseline import try_base
 from patchmesh_agents.executor.prepare import read_project
+from patchmesh_bus.health import check_inbox
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.evidence import some
 from patchmesh_domain.options import Submission
@@ -96,8 +97,11 @@ async def _limits(sandboxed: bool) -> str:
 
 async def _mesh() -> str:
     async with connect() as mesh:
-        await (await mesh.bus()).store.require_reachable()
-    return "NATS and Redis answer" if configured_servers() else f"state is in {mesh.home}"
+        bus = await mesh.bus()
+        await bus.store.require_reachable()
+        inbox = await check_inbox(bus)
+    where = "NATS and Redis answer" if configured_servers() else f"state is in {mesh.home}"
+    return f"{where}; {inbox}"
 
 
 async def _model() -> str:
