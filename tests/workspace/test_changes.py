@@ -148,7 +148,7 @@ async def files_of(mirror, tree):
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 3, 8, 14, 20])
 async def test_a_commit_equals_the_checkout_apart_from_what_is_named(
     workspace, tmp_path, seed, sandbox
 ):

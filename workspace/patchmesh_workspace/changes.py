@@ -126,7 +126,8 @@ class Changes:
         found, excluded = self._examine(marks)
         roots = [p for p in excluded if p in marks and not self._admission.is_tracked(p)]
         touched = [p for p in roots if marks[p] != self._marks.get(p) and not _is_routine(p)]
-        if followed := self._moves.follow(self.so_far, found, roots, touched):
+        appeared = set(touched) - self._marks.keys()
+        if followed := self._moves.follow(self.so_far, found, roots, touched, appeared):
             self._unsure |= followed
             marks = self._full_scan()
             found, excluded = self._examine(marks)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from posixpath import basename
 
 from patchmesh_domain.project import FileChange
 from patchmesh_workspace.admission import Admission
@@ -28,7 +29,7 @@ class Moves:
         self._files = files
         self._tree = tree
         self._admission = admission
-        self._origins: dict[str, str] = {}  # of the files that were recognized by content
+        self._origins: dict[str, str] = {}  # of the files that got another name
         self._since = time.time_ns()
 
     def note_looked(self) -> None:
@@ -41,32 +42,34 @@ class Moves:
         found: Mapping[str, FileChange],
         excluded: Collection[str],
         touched: Collection[str],
+        appeared: Collection[str],
     ) -> set[str]:
         """Returns the paths whose admission has changed.
 
         `found` are the changes since `before`. `excluded` are the files and folders that are left
-        out, and `touched` are those of them that may be new copies.
+        out. Of these, `touched` may hold new copies, and `appeared` were not there before.
         """
         admission, now = self._admission, {**before, **found}
         gone = {
             path for path, change in now.items() if change.kind == "gone" and not change.left_out
         }
         vanished = [p for p in found if p in gone and admission.is_tracked(p)]
-        # With the original back in its place, what was moved aside is only a backup.
+        # With the original back in its place, a renamed file is only a backup.
         backups = {path for path, origin in self._origins.items() if origin not in gone}
         named = {
             path: source
             for root in (excluded if vanished else touched)
             for path, source in self._by_name(root, gone)
         }
-        moved = {}
-        if missing := set(vanished).difference(named.values()):
-            moved = self._by_content(missing, before, found, excluded)
+        entries = (entry for root in excluded for entry in self._walk(root, root in appeared))
+        moved = self._by_content(set(vanished), before, found, entries) if vanished else {}
         origins = {path: self._origins.get(source, source) for path, source in moved.items()}
         for path in backups.union(vanished):
             self._origins.pop(path, None)
             admission.untrack(path)
-        self._origins |= {path: origin for path, origin in origins.items() if origin in self._tree}
+        for path, origin in origins.items():
+            if origin in self._tree and basename(path) != basename(origin):
+                self._origins[path] = origin
         for path in named | moved:
             admission.track(path)
         return backups | named.keys() | (moved.keys() - found.keys())
@@ -91,7 +94,7 @@ class Moves:
         missing: set[str],
         before: Mapping[str, FileChange],
         found: Mapping[str, FileChange],
-        excluded: Collection[str],
+        entries: Iterator[tuple[str, bool]],
     ) -> dict[str, str]:
         """The new path of each missing file that has one, with its old path."""
         edited: dict[bytes, list[str]] = {}
@@ -100,10 +103,9 @@ class Moves:
         moved: dict[str, str] = {}
 
         def match(path: str, content: bytes) -> None:
-            name = path.rpartition("/")[2]
             alike = [*edited.get(content, ()), *self._tree.with_content(content)]
             sources = [source for source in alike if source in missing]
-            namesakes = [source for source in sources if source.rpartition("/")[2] == name]
+            namesakes = [source for source in sources if basename(source) == basename(path)]
             if sources := namesakes or (sources if content else []):
                 moved[path] = sources[0]
                 missing.remove(sources[0])
@@ -111,7 +113,6 @@ class Moves:
         for path, change in found.items():
             if change.kind != "gone" and not self._admission.is_tracked(path):
                 match(path, change.content)
-        entries = (entry for root in excluded for entry in self._walk(root))
         for path, was_moved in islice(entries, _MAX_SEARCHED_ENTRIES):
             if not missing:
                 break
@@ -119,9 +120,9 @@ class Moves:
                 match(path, self._content(path))
         return moved
 
-    def _walk(self, root: str) -> Iterator[tuple[str, bool]]:
+    def _walk(self, root: str, has_appeared: bool) -> Iterator[tuple[str, bool]]:
         """Each file, and whether it is old data in a new place. A build's output is new data."""
-        todo = [(root, False)]
+        todo = [(root, has_appeared)]
         while todo:
             path, was_moved = todo.pop()
             with suppress(OSError):
