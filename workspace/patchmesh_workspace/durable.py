@@ -12,14 +12,14 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{os.urandom(6).hex()}")
     try:
         yield draft
-        _flush(draft)
+        flush(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    _flush(path.parent)
+    flush(path.parent)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

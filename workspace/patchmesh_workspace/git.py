@@ -28,6 +28,8 @@ _NO_QUESTIONS = {
     "LC_ALL": "C",
 }
 FALLBACK_AUTHOR = ("patchmesh", "patchmesh@localhost")
+# By default git leaves loose objects and refs in memory, where a power cut empties them.
+DURABLE = ("core.fsync=objects,reference",)
 QUIET_FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 WITHOUT_USER_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
