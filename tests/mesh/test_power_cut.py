@@ -63,6 +63,9 @@ class Disk:
         finally:
             await self.servers.nats.stop(9)
             await self.servers.stop()
+        self.restart()
+
+    def restart(self):
         self.unmount()
         # A copy, because another test's sandbox can keep the stopped file system in use.
         self._image = shutil.copy(self._image, self._image.with_name("restarted.img"))
