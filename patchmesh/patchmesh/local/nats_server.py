@@ -72,7 +72,6 @@ class NatsServer(Child):
         """Answer requests to sync, and return the reason once the server no longer stores."""
         # Here, so that the client is loaded while the server starts.
         from patchmesh_bus.durability import answer_sync_requests
-        from patchmesh_bus.health import storage_fault
         from patchmesh_bus.servers import connect_when_listening
 
         client = await connect_when_listening(self._url)
@@ -82,6 +81,8 @@ class NatsServer(Child):
                 self.answers_syncs, failures = True, 0
                 while failures < _FAILED_PROBES:
                     await asyncio.sleep(PROBE_SECONDS)
+                    from patchmesh_bus.health import storage_fault  # only now: it slows a launch
+
                     fault = await storage_fault(client.jetstream(), 2 * PROBE_SECONDS)
                     failures = failures + 1 if fault else 0
                 return f"it stopped storing messages: {fault}"
