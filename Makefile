@@ -38,9 +38,10 @@ test-programs:
 test-slow: install
 	$(PYTEST) -m slow
 
+NATS_TESTS ?= tests/bus tests/mesh tests/patchmesh/test_full_disk.py
 test-nats: export PATH := $(CURDIR)/$(CURRENT_NATS):$(PATH)
 test-nats: current-nats install
-	$(PYTEST) -n $(JOBS) --dist worksteal tests/bus tests/mesh tests/patchmesh/test_full_disk.py
+	$(PYTEST) -n $(JOBS) --dist worksteal $(NATS_TESTS)
 
 test-wheel: newest-python install
 	$(PYTEST) -n 2 -m wheel tests/patchmesh/test_install.py
