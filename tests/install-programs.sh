@@ -6,7 +6,7 @@ set -uo pipefail
 # PROGRAM:PACKAGE
 wanted=(
   chromium:chromium curl:curl fish:fish git-lfs:git-lfs initdb:postgresql openssl:openssl
-  prometheus:prometheus zsh:zsh
+  prometheus:prometheus ps:procps zsh:zsh
 )
 
 missing() {
