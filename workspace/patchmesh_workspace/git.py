@@ -76,7 +76,8 @@ async def git(
     keep_fds: Sequence[int] = (),
 ) -> bytes:
     done = await attempt(where, *args, input=input, env=env, config=config, keep_fds=keep_fds)
-    if done.code not in ok:
+    # `cat-file --batch` calls a damaged object missing, and exits with 0.
+    if done.code not in ok or (args[0] == "cat-file" and "error: " in done.errors):
         raise GitError(f"git {args[0]} failed: {done.errors[:600] or f'exit code {done.code}'}")
     return done.output
 

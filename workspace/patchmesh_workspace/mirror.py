@@ -21,7 +21,6 @@ from patchmesh_workspace.files import Files, Refused
 from patchmesh_workspace.git import (
     WITHOUT_USER_CONFIG,
     GitError,
-    attempt,
     git,
     line,
     listed,
@@ -267,14 +266,10 @@ class Mirror:
         return body[:-1] if header.split()[1:2] == [b"blob"] and b":" not in header else None
 
     async def look_up(self, commit: str, mode: str, asked: bytes) -> bytes:
-        """`git cat-file` for paths of a commit, where git would call a damaged file missing."""
+        """`git cat-file` for paths of a commit. Raises if the commit itself is missing."""
         if not self.has(commit):
             await self.git("cat-file", "-e", commit)
-        args = ("cat-file", mode, "--follow-symlinks")
-        done = await attempt(self.path, *args, input=asked, env=self.own)
-        if done.code or "error: " in done.errors:
-            raise GitError(f"git cat-file failed: {done.errors[:600]}")
-        return done.output
+        return await self.git("cat-file", mode, "--follow-symlinks", input=asked)
 
     async def attributes(self, start: str, changes: Sequence[FileChange], path: str) -> Attributes:
         """A path's attributes, in `start` with the changes made."""
