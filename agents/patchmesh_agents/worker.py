@@ -189,6 +189,7 @@ class Worker:
         except MissingCredentials as error:
             return Stopped("provider", str(error))
         except (EnvironmentProblem, UsageError) as error:
+            await lease.retry_if_cache_was_damaged(error)
             return Stopped("environment", redact(str(error), lease.secrets))
         except PatchmeshError as error:
             return Failed("error", redact(str(error), lease.secrets))

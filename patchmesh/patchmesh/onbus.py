@@ -232,9 +232,8 @@ class OnBus(Transport):
         """Store an order, and wait until the orchestrator has logged it."""
         bus = await self.bus()
         task = await bus.log.load(task_id)
-        if task and isinstance(order, ev.Submitted):
-            return
-        if task and signal_id in task.causes:
+        if task and (isinstance(order, ev.Submitted) or signal_id in task.causes):
+            await bus.sync()  # the first copy may not have reached the disk yet
             return
         signal = await bus.signal(task_id, order, self.owner, trace, signal_id)
         try:

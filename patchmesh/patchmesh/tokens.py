@@ -14,6 +14,7 @@ from msgspec import Struct
 from patchmesh_domain.callers import NATS_OWNER, OPERATOR, Caller, require_name
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.text import read_text
+from patchmesh_workspace.durable import replacing
 from patchmesh_workspace.locks import locked
 
 _FORMAT = 1
@@ -91,10 +92,9 @@ class Tokens:
     async def _change(self, change: Callable[[tuple[Token, ...]], tuple[Token, ...]]) -> None:
         async with locked(self.path.parent):
             data = msgspec.json.encode(_Stored(tokens=change(self.stored())))
-            draft = self.path.with_name(f"{self.path.name}.draft")
-            draft.write_bytes(data + b"\n")
-            draft.chmod(self.path.stat().st_mode if self.path.exists() else 0o600)
-            draft.replace(self.path)
+            with replacing(self.path) as draft:
+                draft.write_bytes(data + b"\n")
+                draft.chmod(self.path.stat().st_mode if self.path.exists() else 0o600)
 
 
 def _hash(secret: str) -> str:

@@ -15,7 +15,7 @@ async def test_dirty_apply_and_review(team, repo):
     repo.write({"draft": "x", ".env": "SECRET=1"})
     done = await cli("run", TASK, "--dirty", "--check", QUICK_CHECK)
     assert "(main, with your uncommitted work)" in done.stderr
-    assert "repositories: .env" in done.stderr
+    assert "hidden from git: .env" in done.stderr
 
     repo.write({"slug.py": SLUG.replace("a-z", "A-Z")})
     done = await cli("apply", "last", "--json")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
-from patchmesh_workspace.git import git
+from patchmesh_workspace.git import DURABLE, git
 from patchmesh_workspace.mirror import Mirror
 from patchmesh_workspace.remote import Remote
 from patchmesh_workspace.repository import Repository, Source
@@ -52,7 +52,8 @@ async def hand_over(
     known = present[0] if present else f"{bases[-1]}^@"
     if added := await mirror.large_files_added(known, commit):
         await asyncio.to_thread((await repository.large_files()).copy, mirror.large_files, added)
-    await git(repository.root, "unpack-objects", "-q", input=await mirror.objects(known, commit))
+    objects = await mirror.objects(known, commit)
+    await git(repository.root, "unpack-objects", "-q", input=objects, config=DURABLE)
 
 
 async def _pushed(remote: Remote, mirror: Mirror, wanted: str, commit: str, base: str) -> list[str]:

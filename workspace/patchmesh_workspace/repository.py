@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings import PROJECT_FILE, ProjectSettings
+from patchmesh_workspace.durable import flush
 from patchmesh_workspace.git import (
+    DURABLE,
     QUIET_FETCH,
     GitError,
     attempt,
@@ -168,12 +171,18 @@ class Repository:
         """Make a branch or move it forward. One that is checked out, or has diverged, stays."""
         ref = f"refs/heads/{branch}"
         if await self.find(ref) is None:
-            await git(self.root, "update-ref", "-m", "patchmesh", ref, commit, "")
-            return True
-        # Unlike update-ref, fetch refuses a branch that any worktree has checked out.
-        config = ["protocol.version=2", "protocol.file.allow=always"]
-        await attempt(self.root, *QUIET_FETCH, "--no-prune", ".", f"{commit}:{ref}", config=config)
-        return await self.find(ref) == commit
+            await git(self.root, "update-ref", "-m", "patchmesh", ref, commit, "", config=DURABLE)
+        else:
+            # Unlike update-ref, fetch refuses a branch that any worktree has checked out.
+            config = ["protocol.version=2", "protocol.file.allow=always", *DURABLE]
+            move = (*QUIET_FETCH, "--no-prune", ".", f"{commit}:{ref}")
+            await attempt(self.root, *move, config=config)
+            if await self.find(ref) != commit:
+                return False
+        # git syncs the ref's file, but not the rename that puts it in place.
+        with suppress(FileNotFoundError, NotADirectoryError):  # a reftable has no such folder
+            await asyncio.to_thread(flush, (await self._common_folder() / ref).parent)
+        return True
 
     async def _common_folder(self) -> Path:
         return self.root / line(await git(self.root, "rev-parse", "--git-common-dir"))

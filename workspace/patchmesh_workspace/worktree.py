@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from patchmesh_workspace.admission import Admission
+from patchmesh_workspace.attributes import require_filters
 from patchmesh_workspace.git import git, line, listed, names, signed_by
 from patchmesh_workspace.repository import Repository
 from patchmesh_workspace.tree import Tree
+from patchmesh_workspace.unwanted import ENVIRONMENT_MARKERS
 from patchmesh_workspace.userfiles import read_start
 
 _CONFIG = (
@@ -122,15 +124,20 @@ async def snapshot(repository: Repository, at: float) -> Snapshot:
         left_out = sorted({*untracked, *hidden} - set(admitted))
         if head and tree == line(await work.git("rev-parse", f"{head}^{{tree}}")):
             return Snapshot(head, left_out)
+        listing = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d")
+        start = head or line(await work.git("mktree"))
+        await require_filters(work.git, names(await work.git(*listing, start, tree)))
         author = await repository.author()
         return Snapshot(await work.commit(tree, head, "Uncommitted work", author, at), left_out)
 
 
 def _admitted(root: Path, tracked: Tree, untracked: list[str]) -> list[str]:
-    admission = Admission(tracked, lambda _: b"", ())  # git has applied the ignore rules
+    # Git has applied the ignore rules.
+    admission = Admission(tracked, lambda _: b"", (), lambda path: os.path.lexists(root / path))
     files = [path for path in untracked if not path.endswith("/")]  # not nested repositories
     for path in files:
-        admission.note_deliberate(path)
+        if set(path.split("/")).isdisjoint(ENVIRONMENT_MARKERS):
+            admission.note_deliberate(path)
 
     def holds_key(path: str) -> bool:
         content = b"" if os.path.islink(root / path) else read_start(root / path, _KEY_SEARCH_BYTES)
