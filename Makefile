@@ -38,7 +38,7 @@ test-programs:
 test-slow: install
 	$(PYTEST) -m slow
 
-NATS_TESTS ?= tests/bus tests/mesh tests/patchmesh/test_full_disk.py
+NATS_TESTS ?= tests/bus tests/patchmesh/local tests/patchmesh/runtime
 test-nats: export PATH := $(CURDIR)/$(CURRENT_NATS):$(PATH)
 test-nats: current-nats install
 	$(PYTEST) -n $(JOBS) --dist worksteal $(NATS_TESTS)

@@ -29,15 +29,15 @@ import uvloop
 
 from benchmarks.rig import MODEL, Rig, git, make_repo
 from patchmesh import PatchmeshError
-from patchmesh_bus.layout import INBOX, JOURNAL, LOG, WORK, stored_streams
-from patchmesh_bus.messages import count_by_subject
-from patchmesh_bus.queues import LEASE_SECONDS
-from patchmesh_bus.replay import whole_stream
-from patchmesh_bus.servers import patiently
-from patchmesh_domain.journal import Answered, Claimed, Ended, Record
-from patchmesh_domain.results import Delivered, Stopped
-from patchmesh_domain.settings import AGENT_ROLES
-from patchmesh_domain.spend import Tokens
+from patchmesh_bus.connections import patiently
+from patchmesh_bus.nats.messages import count_by_subject
+from patchmesh_bus.nats.queues import LEASE_SECONDS
+from patchmesh_bus.nats.replay import whole_stream
+from patchmesh_bus.nats.streams import INBOX, JOURNAL, LOG, WORK, stored_streams
+from patchmesh_domain.settings.schema import AGENT_ROLES
+from patchmesh_domain.spend.amounts import Tokens
+from patchmesh_domain.task.journal import Answered, Claimed, Ended, Record
+from patchmesh_domain.task.results import Delivered, Stopped
 from patchmesh_models.scripted import Call, Request, Say, ScriptedModel
 
 STUCK_SECONDS = 150  # with no task ending

@@ -15,8 +15,8 @@ import uvloop
 from repos import make_repo
 
 from patchmesh_agents.executor.prepare import read_project
-from patchmesh_domain.request import Request
-from patchmesh_domain.settings import OperatorSettings
+from patchmesh_domain.settings.schema import OperatorSettings
+from patchmesh_domain.task.request import Request
 from patchmesh_workspace.workspace import Workspace
 
 RUNS = 7

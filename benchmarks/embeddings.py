@@ -16,13 +16,13 @@ from platformdirs import user_cache_path
 from search import RANKS, Case, Outcomes, Releases, judge, parser_of, releases_of, share, views_of
 
 from patchmesh.cli.output import table
-from patchmesh_domain.embedding import SearchSettings
-from patchmesh_domain.settings import OperatorSettings
-from patchmesh_domain.spend import NANO, Amount, Tab
+from patchmesh_domain.settings.code_search import SearchSettings
+from patchmesh_domain.settings.schema import OperatorSettings
+from patchmesh_domain.spend.amounts import NANO, Amount, Tab
 from patchmesh_indexer.index import Hit
-from patchmesh_indexer.vectors.finder import DEPTH, Finder, Subject
+from patchmesh_indexer.vectors.billing import Payer, from_tab
 from patchmesh_indexer.vectors.fusion import fuse
-from patchmesh_indexer.vectors.paying import Payer, from_tab
+from patchmesh_indexer.vectors.semantic_search import DEPTH, Finder, Subject
 
 MODEL = "local:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 WEIGHTS = (0.1, 0.3, 1.0)

@@ -25,9 +25,9 @@ from rig import Rig, make_repo
 
 from patchmesh import Mesh, TaskHandle, connect
 from patchmesh.local.servers import claim_port, is_listening
-from patchmesh.tokens import Tokens
+from patchmesh.server.tokens import Tokens
 from patchmesh_domain import events as ev
-from patchmesh_domain.callers import Caller
+from patchmesh_domain.settings.callers import Caller
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 
 SCRIPT = {"coder": [Call("Bash", command="echo >new"), Call("Finish", summary="Done.")]}

@@ -15,8 +15,8 @@ import uvloop
 
 from benchmarks.rig import Rig, make_repo
 from benchmarks.soak import FREE, HOSTS, answer, command, compile_source, run_tasks
-from patchmesh_bus.layout import LOG, subject
-from patchmesh_bus.messages import each_message
+from patchmesh_bus.nats.messages import each_message
+from patchmesh_bus.nats.streams import LOG, subject
 from patchmesh_models.scripted import ScriptedModel
 
 

@@ -23,11 +23,11 @@ from rig import Rig, make_repo
 
 from patchmesh import TaskHandle
 from patchmesh.local.servers import claim_port, is_listening
-from patchmesh.web.page.login import login_link
+from patchmesh.server.page.login import login_link
 from patchmesh_domain import events as ev
-from patchmesh_domain.journal import Acted, Answered
-from patchmesh_domain.messages import ModelReply, ToolCall, ToolResult, UserMessage
-from patchmesh_domain.spend import Amount, Tokens
+from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, UserMessage
+from patchmesh_domain.spend.amounts import Amount, Tokens
+from patchmesh_domain.task.journal import Acted, Answered
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 
 CHANGE = "seq -f 'line %g of a long file' 100000 >big; for n in $(seq 2000); do echo $n >f$n; done"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from patchmesh import PatchmeshError, connect
-from patchmesh.local.child import Child
+from patchmesh.local.child_process import Child
 from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
 from patchmesh_bus.bus import open_bus

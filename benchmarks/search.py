@@ -26,10 +26,10 @@ from platformdirs import user_cache_path
 
 from patchmesh.cli.output import table
 from patchmesh_indexer.index import Hit, Index, View
-from patchmesh_indexer.languages import LANGUAGES
-from patchmesh_indexer.selection import kind_of
+from patchmesh_indexer.parsing.languages import LANGUAGES
+from patchmesh_indexer.parsing.selection import kind_of
+from patchmesh_indexer.parsing.syntax import parse
 from patchmesh_indexer.sources import Folder
-from patchmesh_indexer.syntax import parse
 
 Case = dict[str, Any]
 Releases = dict[Path, list[Case]]

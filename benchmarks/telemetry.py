@@ -27,17 +27,17 @@ from rig import MODEL, Rig
 from patchmesh import connect
 from patchmesh.local.servers import claim_port, is_listening
 from patchmesh_domain import events as ev
-from patchmesh_domain.digest import Counts, Digest
-from patchmesh_domain.journal import Answered
-from patchmesh_domain.messages import ModelReply
-from patchmesh_domain.spend import Amount, Spend, Tokens
-from patchmesh_domain.steps import Step
+from patchmesh_domain.agent.messages import ModelReply
+from patchmesh_domain.spend.amounts import Amount, Spend, Tokens
+from patchmesh_domain.spend.digest import Counts, Digest
+from patchmesh_domain.task.journal import Answered
+from patchmesh_domain.task.steps import Step
 from patchmesh_models.scripted import Call, Request, ScriptedModel
 from patchmesh_models.scripted.http import read_request
-from patchmesh_observability.digests import add
-from patchmesh_observability.meter import Meter
-from patchmesh_observability.telemetry import open_telemetry
-from patchmesh_observability.trace import new_trace
+from patchmesh_observability.reports.digests import add
+from patchmesh_observability.telemetry.meter import Meter
+from patchmesh_observability.telemetry.outputs import open_telemetry
+from patchmesh_observability.telemetry.trace import new_trace
 
 ROLES = ("translator", "researcher", "planner", "coder", "tester", "verifier", "reviewer")
 TOKEN = "a-token-for-the-benchmark"

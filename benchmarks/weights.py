@@ -14,10 +14,10 @@ import numpy as np
 from search import HITS, Case, judge, parser_of, releases_of, show, views_of
 
 from patchmesh_indexer.index import Hit, View
-from patchmesh_indexer.query import read_query
-from patchmesh_indexer.ranking import CHUNK_WEIGHTS, FILE_WEIGHTS, Weights, candidates, rank
-from patchmesh_indexer.signals import CloseUp
-from patchmesh_indexer.terms import Floats
+from patchmesh_indexer.lexical.query import read_query
+from patchmesh_indexer.lexical.ranking import CHUNK_WEIGHTS, FILE_WEIGHTS, Weights, candidates, rank
+from patchmesh_indexer.lexical.signals import CloseUp
+from patchmesh_indexer.lexical.terms import Floats
 
 SHRINKING = 0.5
 ROUNDS = 15

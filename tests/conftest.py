@@ -13,6 +13,7 @@ from patchmesh_models.access import ACCESS_VARIABLES
 from patchmesh_models.scripted import ScriptedModel, by_role
 from patchmesh_workspace.workspace import Workspace
 from tests.support import HAPPY, SLUG, SLUG_TESTS, Cli, Repo, Team
+from tests.workspace.git.git_server import Forge
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -88,6 +89,19 @@ async def cli(repo, model):
     cli = Cli(repo.path, {**model.env("openai"), "PATCHMESH_MODEL": "openai:gpt-6.2-sol"})
     yield cli
     await cli("down")
+
+
+@pytest.fixture
+def origin(repo, tmp_path):
+    """A bare clone of the repository, as a forge would keep it."""
+    repo.git("clone", "-q", "--bare", ".", str(tmp_path / "forge/app.git"))
+    return Repo(tmp_path / "forge/app.git")
+
+
+@pytest.fixture
+def forge(tmp_path):
+    with Forge(tmp_path / "forge") as forge:
+        yield forge
 
 
 def pytest_collection_finish():

@@ -10,19 +10,21 @@ from pathlib import Path
 
 from patchmesh import connect
 from patchmesh_agents.executor.executor import Executor
-from patchmesh_agents.loop import Agent
-from patchmesh_agents.rolefiles import built_in_role
-from patchmesh_agents.worker import Worker
+from patchmesh_agents.loop.agent import Agent
+from patchmesh_agents.roles.builtin import built_in_role
+from patchmesh_agents.worker.service import Worker
 from patchmesh_bus.bus import open_bus
-from patchmesh_domain.project import Environment, Project
-from patchmesh_domain.settings import AGENT_ROLES, OperatorSettings, ProjectSettings, resolve
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import AGENT_ROLES, OperatorSettings, ProjectSettings
+from patchmesh_domain.task.project import Environment, Project
 from patchmesh_indexer.service import Indexer
 from patchmesh_models.client import Models
 from patchmesh_models.retries import Patience
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
-from patchmesh_orchestrator.service import Orchestrator
+from patchmesh_orchestrator.engine.service import Orchestrator
 from patchmesh_workspace.workspace import Workspace
 
+ROOT = Path(__file__).parent.parent
 SLUG = (
     'import re\n\n\ndef slugify(title):\n    return "-".join(re.findall("[a-z]+", title.lower()))\n'
 )

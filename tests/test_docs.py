@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from patchmesh.cli.parser import build_parser
-from patchmesh_domain.settings import OperatorSettings, ProjectSettings, parse
+from patchmesh_domain.settings.parsing import parse
+from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 from tests.support import Cli
 
 ROOT = Path(__file__).parent.parent

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from patchmesh_domain.journal import Acted, Answered, Claimed, JournalEntry, Opened
-from patchmesh_domain.messages import ModelReply, ToolCall, UserMessage
-from patchmesh_domain.results import Failed
-from patchmesh_domain.steps import Section
+from patchmesh_domain.agent.messages import ModelReply, ToolCall, UserMessage
+from patchmesh_domain.task.journal import Acted, Answered, Claimed, JournalEntry, Opened
+from patchmesh_domain.task.results import Failed
+from patchmesh_domain.task.steps import Section
 from patchmesh_models.conversation import Conversation
 
 WARN_AT_REPEAT = 3

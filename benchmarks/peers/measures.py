@@ -11,7 +11,7 @@ from benchmarks.peers.contender import Contender
 from benchmarks.peers.model import Model
 from benchmarks.peers.ours import Patchmesh
 from benchmarks.repos import make_repo
-from patchmesh_agents.worker import DEFAULT_SLOTS
+from patchmesh_agents.worker.service import DEFAULT_SLOTS
 
 CROWD, CROWD_TURNS = 50, 20
 FLIGHT, FLIGHT_TURNS, LATENCY = 500, 30, 2.0

@@ -17,12 +17,12 @@ from msgspec import Struct
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 
-from patchmesh_bus.backlog import bound_for
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.layout import HELD, LOG, stored_streams, subject
-from patchmesh_bus.messages import publish_once
-from patchmesh_bus.replay import whole_stream
-from patchmesh_bus.servers import Outage, patiently
+from patchmesh_bus.connections import Outage, patiently
+from patchmesh_bus.nats.backlog import bound_for
+from patchmesh_bus.nats.messages import publish_once
+from patchmesh_bus.nats.replay import whole_stream
+from patchmesh_bus.nats.streams import HELD, LOG, stored_streams, subject
 from patchmesh_domain.errors import UsageError
 
 FORMAT = 1

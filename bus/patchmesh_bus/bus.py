@@ -12,24 +12,24 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.backlog import bound_for
-from patchmesh_bus.blobs import Blobs
-from patchmesh_bus.durability import sync_to_disk
-from patchmesh_bus.journal import Journal, steps_since
-from patchmesh_bus.layout import HELD, INBOX, WORK, create_streams, subject
-from patchmesh_bus.ledger import Ledger
-from patchmesh_bus.locks import Locks
-from patchmesh_bus.memory import Memories
-from patchmesh_bus.messages import count_by_subject
-from patchmesh_bus.presence import Presence
-from patchmesh_bus.queues import LEASE_SECONDS, Queue
-from patchmesh_bus.search import Searches
-from patchmesh_bus.servers import Store, connect_nats, patiently
-from patchmesh_bus.tasklist import TaskList
-from patchmesh_bus.tasklog import TaskLog
-from patchmesh_bus.throttle import Throttle
+from patchmesh_bus.connections import Store, connect_nats, patiently
+from patchmesh_bus.nats.backlog import bound_for
+from patchmesh_bus.nats.blobs import Blobs
+from patchmesh_bus.nats.durability import sync_to_disk
+from patchmesh_bus.nats.journal import Journal, steps_since
+from patchmesh_bus.nats.memory import Memories
+from patchmesh_bus.nats.messages import count_by_subject
+from patchmesh_bus.nats.queues import LEASE_SECONDS, Queue
+from patchmesh_bus.nats.search import Searches
+from patchmesh_bus.nats.streams import HELD, INBOX, WORK, create_streams, subject
+from patchmesh_bus.nats.task_log import TaskLog
+from patchmesh_bus.redis.ledger import Ledger
+from patchmesh_bus.redis.locks import Locks
+from patchmesh_bus.redis.presence import Presence
+from patchmesh_bus.redis.task_list import TaskList
+from patchmesh_bus.redis.throttle import Throttle
 from patchmesh_domain.events import Order, Progress, Signal, StepEnded, StepStarted, Submitted
-from patchmesh_domain.steps import Step
+from patchmesh_domain.task.steps import Step
 
 
 class Bus:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.tasklist import UNDIGESTED
+from patchmesh_bus.redis.task_list import UNDIGESTED
 from patchmesh_domain.events import ACTIVE
-from patchmesh_observability.digests import Digested, add, digest_of, spending
+from patchmesh_observability.reports.digests import Digested, add, digest_of, spending
 
 QUIET_SECONDS = 60  # by then, the worker of a cancelled step has long let go of it
 _AT_ONCE = 100

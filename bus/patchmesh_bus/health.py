@@ -9,8 +9,8 @@ from nats.js import JetStreamContext
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.layout import INBOX, stream_names, subject
-from patchmesh_bus.messages import delete_message, next_message
+from patchmesh_bus.nats.messages import delete_message, next_message
+from patchmesh_bus.nats.streams import INBOX, stream_names, subject
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.events import Signal, StepStarted
 

@@ -4,15 +4,15 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 
-from patchmesh_bus.blobs import FRESH_SECONDS, Unreadable
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.journal import DAY_SECONDS
-from patchmesh_bus.layout import BLOBS, JOURNAL, LOG, stored_streams
-from patchmesh_bus.messages import delete_message
-from patchmesh_bus.replay import whole_stream
-from patchmesh_bus.tasklog import is_tombstone
+from patchmesh_bus.nats.blobs import FRESH_SECONDS, Unreadable
+from patchmesh_bus.nats.journal import DAY_SECONDS
+from patchmesh_bus.nats.messages import delete_message
+from patchmesh_bus.nats.replay import whole_stream
+from patchmesh_bus.nats.streams import BLOBS, JOURNAL, LOG, stored_streams
+from patchmesh_bus.nats.task_log import is_tombstone
 from patchmesh_domain.events import ACTIVE, Entry
-from patchmesh_domain.spend import Amount
+from patchmesh_domain.spend.amounts import Amount
 
 UPLOAD_SECONDS = 10 * FRESH_SECONDS  # how long before its task is stored a blob may be
 _HASH = re.compile(rb"[0-9a-f]{64}")

@@ -5,11 +5,11 @@ from contextlib import aclosing
 from nats.js.api import ConsumerConfig, DeliverPolicy
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.layout import JOURNAL, subject
-from patchmesh_bus.messages import next_message
-from patchmesh_bus.replay import replay
-from patchmesh_bus.servers import patiently
-from patchmesh_domain.journal import JournalEntry, Record
+from patchmesh_bus.connections import patiently
+from patchmesh_bus.nats.messages import next_message
+from patchmesh_bus.nats.replay import replay
+from patchmesh_bus.nats.streams import JOURNAL, subject
+from patchmesh_domain.task.journal import JournalEntry, Record
 
 _ONE_BY_ONE = 30  # beyond these, a consumer is worth what it costs to make
 

@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from patchmesh_domain.digest import Digest
-from patchmesh_domain.request import Request, Terminal
-from patchmesh_domain.results import Result
-from patchmesh_domain.spend import Charge, Quota, Spend
+from patchmesh_domain.spend.amounts import Charge, Quota, Spend
+from patchmesh_domain.spend.digest import Digest
+from patchmesh_domain.task.request import Request, Terminal
+from patchmesh_domain.task.results import Result
 
 FORMAT = 1
 

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_indexer.building import build
-from patchmesh_indexer.corpus import Corpus, Share
-from patchmesh_indexer.paths import Paths
-from patchmesh_indexer.segments import SUFFIX, Segment, Unread, entry_of, read_entries
+from patchmesh_indexer.lexical.building import build
+from patchmesh_indexer.lexical.corpus import Corpus, Share
+from patchmesh_indexer.lexical.paths import Paths
+from patchmesh_indexer.lexical.segments import SUFFIX, Segment, Unread, entry_of, read_entries
 from patchmesh_indexer.sources import Source
 from patchmesh_indexer.view import Hit, View
 

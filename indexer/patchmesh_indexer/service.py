@@ -16,23 +16,23 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec.structs import replace
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.journal import Journal
-from patchmesh_bus.tabs import run_tab
+from patchmesh_bus.nats.journal import Journal
+from patchmesh_bus.redis.ledger import run_tab
+from patchmesh_domain.agent.search import Embed, Embedded, Found, Passage, Query
 from patchmesh_domain.errors import PatchmeshError, UsageError
-from patchmesh_domain.search import Embed, Embedded, Found, Passage, Query
-from patchmesh_domain.settings import INDEXER, OperatorSettings, ProviderLimits
-from patchmesh_domain.spend import Amount, Cap, Tab
-from patchmesh_domain.steps import Step
+from patchmesh_domain.settings.schema import INDEXER, OperatorSettings, ProviderLimits
+from patchmesh_domain.spend.amounts import Amount, Cap, Tab
+from patchmesh_domain.task.steps import Step
 from patchmesh_domain.text import headline
 from patchmesh_indexer.index import Hit, Index, View
 from patchmesh_indexer.sources import Commit
-from patchmesh_observability.logs import redact
-from patchmesh_workspace.userfiles import operator_settings
+from patchmesh_observability.redaction import redact
+from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from patchmesh_indexer.vectors.finder import Finder
-    from patchmesh_indexer.vectors.paying import Spending
+    from patchmesh_indexer.vectors.billing import Spending
+    from patchmesh_indexer.vectors.semantic_search import Finder
 
 log = logging.getLogger("patchmesh.indexer")
 
@@ -75,8 +75,8 @@ class Indexer:
     async def perform(self, lease: Lease) -> Embedded:
         """The `embed` step. The store says what is done, so any successor can go on with it."""
         finder = await self._load_finder()
-        from patchmesh_indexer.vectors.finder import Subject
-        from patchmesh_indexer.vectors.paying import Payer
+        from patchmesh_indexer.vectors.billing import Payer
+        from patchmesh_indexer.vectors.semantic_search import Subject
 
         job, operator = lease.step.job, operator_settings(self._workspace.home)
         assert isinstance(job, Embed)
@@ -129,8 +129,8 @@ class Indexer:
         if not operator.search.uses_models:
             return await asyncio.to_thread(view.search, query.text, query.limit)
         finder = await self._load_finder()
-        from patchmesh_indexer.vectors.finder import Subject
-        from patchmesh_indexer.vectors.paying import Payer, from_tab
+        from patchmesh_indexer.vectors.billing import Payer, from_tab
+        from patchmesh_indexer.vectors.semantic_search import Subject
 
         secrets, turn = await self._secrets(query.task), partial(self._turn, operator)
         payer = Payer(secrets, from_tab(tab), _headers(query.task, "search"), turn)
@@ -153,7 +153,9 @@ class Indexer:
     async def _load_finder(self) -> Finder:
         """Only once a model is chosen, and off the event loop."""
         if self._finder is None:
-            module = await asyncio.to_thread(import_module, f"{__package__}.vectors.finder")
+            module = await asyncio.to_thread(
+                import_module, f"{__package__}.vectors.semantic_search"
+            )
             threads = max(1, (os.cpu_count() or 1) // 2)  # the agents need the others
             self._finder = self._finder or await self._stack.enter_async_context(
                 module.Finder(self._workspace.home, threads)

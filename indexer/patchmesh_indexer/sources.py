@@ -13,9 +13,15 @@ from pathlib import Path
 import msgspec
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_indexer.segments import FORMAT, write_whole
-from patchmesh_indexer.selection import MAX_BYTES
-from patchmesh_workspace.git import WITHOUT_USER_CONFIG, GitError, command, names, unattended
+from patchmesh_indexer.lexical.segments import FORMAT, write_whole
+from patchmesh_indexer.parsing.selection import MAX_BYTES
+from patchmesh_workspace.git.commands import (
+    WITHOUT_USER_CONFIG,
+    GitError,
+    command,
+    names,
+    unattended,
+)
 
 Wanted = Callable[[str], bool]
 Reader = Callable[[str, str], tuple[str, bytes]]  # path and key, to the key now and the content

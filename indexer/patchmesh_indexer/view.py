@@ -6,12 +6,12 @@ from functools import cache
 
 import msgspec
 
-from patchmesh_indexer.chunks import Chunk
-from patchmesh_indexer.corpus import Corpus
-from patchmesh_indexer.languages import LANGUAGES
-from patchmesh_indexer.query import read_query
-from patchmesh_indexer.ranking import candidates, rank
-from patchmesh_indexer.selection import without_tokens
+from patchmesh_indexer.lexical.corpus import Corpus
+from patchmesh_indexer.lexical.query import read_query
+from patchmesh_indexer.lexical.ranking import candidates, rank
+from patchmesh_indexer.parsing.chunks import Chunk
+from patchmesh_indexer.parsing.languages import LANGUAGES
+from patchmesh_indexer.parsing.selection import without_tokens
 
 _MAX_USES = 12
 
@@ -49,7 +49,7 @@ class View:
 
     def uses(self, hit: Hit) -> list[str]:
         """`path:line: signature` for the project's own definitions that the hit refers to."""
-        from patchmesh_indexer.uses import used
+        from patchmesh_indexer.lexical.uses import used
 
         file = self._file(hit.path)
         if self.corpus.facts[file].kind not in LANGUAGES:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.network import NETWORK_VARIABLES
-from patchmesh_domain.settings import require_model
+from patchmesh_domain.settings.schema import require_model
 from patchmesh_models.providers import PROVIDERS, Tier, provider_of
 from patchmesh_models.sdks import SDKS, parse_headers
+from patchmesh_network.settings import NETWORK_VARIABLES
 
 ACCESS_VARIABLES: tuple[str, ...] = tuple(name for sdk in SDKS for name in sdk.variables)
 

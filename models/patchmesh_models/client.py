@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 import httpx2
 from msgspec.structs import replace
 
-from patchmesh_domain.messages import ModelReply, ToolCall, ToolSpec
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolSpec
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.text import headline
 from patchmesh_models.access import Access
 from patchmesh_models.connections import Connections

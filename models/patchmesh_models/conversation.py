@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence, Set
 
-from patchmesh_domain.messages import Message, ModelReply, ToolSpec, UserMessage
+from patchmesh_domain.agent.messages import Message, ModelReply, ToolSpec, UserMessage
 from patchmesh_models.dialects.dialect import Ask, Dialect
 from patchmesh_models.providers import name_of, provider_of
 from patchmesh_models.wire import byte_size, encode, encode_inside

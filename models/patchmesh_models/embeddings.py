@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.errors import NotAModel
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 
 Kind = Literal[
     "transient",  # the same request may work later

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
-from patchmesh_domain.settings import ModelFacts
-from patchmesh_domain.spend import Amount, Tokens
+from patchmesh_domain.settings.schema import ModelFacts
+from patchmesh_domain.spend.amounts import Amount, Tokens
 from patchmesh_models.providers import name_of, provider_of
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.steps import Assignment, Step
-from patchmesh_domain.task import Task
-from patchmesh_orchestrator.flows import follow_flow
-from patchmesh_orchestrator.run import Due, Run, Suspended
+from patchmesh_domain.task.state import Task
+from patchmesh_domain.task.steps import Assignment, Step
+from patchmesh_orchestrator.engine.run import Due, Run, Suspended
+from patchmesh_orchestrator.flows.catalog import follow_flow
 
 log = logging.getLogger("patchmesh.orchestrator")
 

@@ -4,20 +4,20 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` is slow to import, and every command starts here
 if TYPE_CHECKING:
-    from patchmesh.client import Mesh, connect
-    from patchmesh.handle import TaskHandle
-    from patchmesh_domain.callers import TryLater
+    from patchmesh.client.mesh import Mesh, connect
+    from patchmesh.client.task_handle import TaskHandle
     from patchmesh_domain.errors import PatchmeshError, UsageError
-    from patchmesh_workspace.applying import Conflict
+    from patchmesh_domain.settings.callers import TryLater
+    from patchmesh_workspace.working_tree.apply import Conflict
 
 __all__ = ["Conflict", "Mesh", "PatchmeshError", "TaskHandle", "TryLater", "UsageError", "connect"]
 
 _MODULES = {
-    "Conflict": "patchmesh_workspace.applying",
-    "Mesh": "patchmesh.client",
-    "connect": "patchmesh.client",
-    "TaskHandle": "patchmesh.handle",
-    "TryLater": "patchmesh_domain.callers",
+    "Conflict": "patchmesh_workspace.working_tree.apply",
+    "Mesh": "patchmesh.client.mesh",
+    "connect": "patchmesh.client.mesh",
+    "TaskHandle": "patchmesh.client.task_handle",
+    "TryLater": "patchmesh_domain.settings.callers",
     "PatchmeshError": "patchmesh_domain.errors",
     "UsageError": "patchmesh_domain.errors",
 }

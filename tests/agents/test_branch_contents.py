@@ -6,7 +6,7 @@ import codecs
 import pytest
 
 from patchmesh.cli.summary import summarize
-from patchmesh_domain.journal import Acted
+from patchmesh_domain.task.journal import Acted
 from tests.support import DONE, FIX, Call, Gate, bash, stop, write
 
 CIPHER = b"\0GITCRYPT\0\x93\x17\xfe"

@@ -1,6 +1,6 @@
 """A mirror that is damaged between two verifications is found by git's own errors."""
 
-from patchmesh_workspace import integrity
+from patchmesh_workspace.system import integrity
 from tests.agents.test_damaged_caches import damage
 from tests.support import DONE, FIX, Gate
 

@@ -5,12 +5,12 @@ import os
 import pytest
 
 from patchmesh_agents.knowledge.cache import Cache
-from patchmesh_domain.matrix import Scope
-from patchmesh_domain.project import Commit, FileChange
-from patchmesh_domain.settings import Grants
+from patchmesh_domain.settings.schema import Grants
+from patchmesh_domain.task.project import Commit, FileChange
+from patchmesh_domain.team.scopes import Scope
 from patchmesh_workspace.environments.trust import Trust
-from patchmesh_workspace.git import GitError
-from patchmesh_workspace.lfs import LargeFiles
+from patchmesh_workspace.git.commands import GitError
+from patchmesh_workspace.git.lfs import LargeFiles
 from patchmesh_workspace.workspace import Workspace
 from tests.support import DONE, HAPPY, Team, bash
 

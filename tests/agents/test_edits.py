@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from patchmesh_agents.tools.commands import Glob, Grep
 from patchmesh_agents.tools.files import Edit, Read, Write
-from patchmesh_agents.tools.textfile import TextFile
+from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
-from patchmesh_workspace.attributes import Attributes
-from patchmesh_workspace.files import Refused
+from patchmesh_workspace.git.attributes import Attributes
+from patchmesh_workspace.system.files import Refused
 from tests.support import DONE, FIX, Call
 
 SAVED = {

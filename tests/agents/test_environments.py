@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from patchmesh_domain.settings import Grants
+from patchmesh_domain.settings.schema import Grants
 from tests.support import (
     DONE,
     FIX,

@@ -4,13 +4,13 @@ import msgspec
 import pytest
 
 from patchmesh import UsageError
-from patchmesh_agents.recall import TITLE
-from patchmesh_bus.blobs import INLINE_BYTES, Unreadable
+from patchmesh_agents.loop.lessons import TITLE
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.layout import MEMORY, create_streams
+from patchmesh_bus.nats.blobs import INLINE_BYTES, Unreadable
+from patchmesh_bus.nats.streams import MEMORY, create_streams
 from patchmesh_domain.events import StepStarted
 from patchmesh_domain.memory import MAX_FORGOTTEN, MAX_LESSON_BYTES, MAX_LESSONS, Lesson, Memory
-from patchmesh_domain.relevance import keywords, relevant
+from patchmesh_domain.memory.relevance import keywords, relevant
 from patchmesh_models.scripted import Call
 from tests.support import DONE, FIX, HAPPY, PASS, TASK, Cli, until, write
 

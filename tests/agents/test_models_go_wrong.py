@@ -2,10 +2,10 @@
 
 import pytest
 
-from patchmesh_agents.rolefiles import built_in_role
+from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_agents.tools.toolbox import Toolbox
-from patchmesh_domain.settings import ModelFacts, OperatorSettings, RoleSettings
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.settings.schema import ModelFacts, OperatorSettings, RoleSettings
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.conversation import Conversation
 from patchmesh_models.scripted import Call, Fail, Say, ScriptedModel, by_role
 from tests.support import DONE, FIX, HAPPY, PASS, QUICK_CHECK, TASK, bash, write

@@ -5,12 +5,13 @@ import pytest
 from patchmesh import UsageError
 from patchmesh.cli.summary import summarize
 from patchmesh_agents.executor.executor import Executor
-from patchmesh_agents.loop import Agent
-from patchmesh_agents.rolefiles import built_in_role
-from patchmesh_agents.worker import Worker
+from patchmesh_agents.loop.agent import Agent
+from patchmesh_agents.roles.builtin import built_in_role
+from patchmesh_agents.worker.service import Worker
 from patchmesh_bus.bus import open_bus
-from patchmesh_domain.settings import OperatorSettings, ProjectSettings, parse
-from patchmesh_domain.spend import Amount, Tokens
+from patchmesh_domain.settings.parsing import parse
+from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
+from patchmesh_domain.spend.amounts import Amount, Tokens
 from patchmesh_models.scripted import Say
 from tests.support import DONE, FIX, HAPPY, Gate, stop, until
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from patchmesh_bus.layout import subject
-from patchmesh_bus.servers import Outage
-from patchmesh_domain.journal import Acted, Answered, Claimed, Released
-from patchmesh_domain.results import Failed
+from patchmesh_bus.connections import Outage
+from patchmesh_bus.nats.streams import subject
+from patchmesh_domain.task.journal import Acted, Answered, Claimed, Released
+from patchmesh_domain.task.results import Failed
 from tests.support import DONE, FIX, HAPPY, Call, Gate, bash, stop, until, write
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.rig import Rig
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.chain import Overtaken
-from patchmesh_bus.layout import stored_streams
+from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.nats.streams import stored_streams
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.journal import Claimed
+from patchmesh_domain.task.journal import Claimed
 
 
 async def test_streams_gain_replicas_one_writer_wins_and_no_read_is_stale(tmp_path, model):

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 import nkeys
 import pytest
 
-from patchmesh.local.child import Child
+from patchmesh.local.child_process import Child
 from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
 from patchmesh_bus.bus import open_bus
+from patchmesh_bus.connections import Store, connect_nats
 from patchmesh_bus.credentials import without_login
-from patchmesh_bus.servers import Store, connect_nats
 from patchmesh_domain.errors import UsageError
 from tests.deploy.files import run
 from tests.support import until

@@ -2,17 +2,16 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import httpx2
 import pytest
 
-from patchmesh.local.child import Child
+from patchmesh.local.child_process import Child
 from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
-from tests.support import until
+from tests.support import ROOT, until
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = ROOT / "deploy"
 
 
 @pytest.mark.parametrize("platform", ["compose", "kubernetes"])

@@ -3,10 +3,10 @@
 import asyncio
 
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.queues import SHORT
+from patchmesh_bus.nats.queues import SHORT
 from patchmesh_domain.events import Signal, Submitted
-from patchmesh_domain.request import Request
-from patchmesh_domain.steps import Prepare, Step
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.steps import Prepare, Step
 from tests.support import HAPPY, stop, until
 
 REQUEST = Request("x", "/")

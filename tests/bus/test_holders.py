@@ -5,8 +5,8 @@ import asyncio
 import nats
 
 from patchmesh_bus.bus import open_bus
-from patchmesh_domain.search import Found, Query
-from patchmesh_domain.spend import Amount, Tab
+from patchmesh_domain.agent.search import Found, Query
+from patchmesh_domain.spend.amounts import Amount, Tab
 from tests.bus.test_queues import step, subscribed
 from tests.support import stop, until
 
@@ -50,7 +50,7 @@ async def test_a_worker_that_is_connected_but_silent_loses_its_step(bus, servers
 
 
 async def test_a_search_outlives_its_indexer_and_is_not_paid_twice(bus, servers, monkeypatch):
-    monkeypatch.setattr("patchmesh_bus.search._ANSWER_SECONDS", 600)
+    monkeypatch.setattr("patchmesh_bus.nats.search._ANSWER_SECONDS", 600)
     asked = asyncio.Queue()
 
     async def die(query):

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from patchmesh_bus.chain import Overtaken
-from patchmesh_bus.ledger import Ledger
-from patchmesh_domain.spend import Amount, Cap, Spend
+from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.redis.ledger import Ledger
+from patchmesh_domain.spend.amounts import Amount, Cap, Spend
 
 CAP = Cap(1000, 1000)
 

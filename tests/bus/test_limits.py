@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from patchmesh_bus.journal import DAY_SECONDS
-from patchmesh_bus.ledger import DaySpent, Ledger
-from patchmesh_bus.throttle import Throttle
-from patchmesh_domain.settings import ProviderLimits
-from patchmesh_domain.spend import Amount, Cap, Spend
+from patchmesh_bus.nats.journal import DAY_SECONDS
+from patchmesh_bus.redis.ledger import DaySpent, Ledger
+from patchmesh_bus.redis.throttle import Throttle
+from patchmesh_domain.settings.schema import ProviderLimits
+from patchmesh_domain.spend.amounts import Amount, Cap, Spend
 from tests.support import stop
 
 DAILY = 1000

@@ -1,7 +1,7 @@
 import random
 from itertools import combinations
 
-from patchmesh_domain.plans import overlap
+from patchmesh_domain.task.plans import overlap
 
 PATHS = ["", "a", "a/b", "a/b/c", "ab", "A/B", "d", "é"]
 

@@ -5,13 +5,13 @@ import os
 import nats
 import pytest
 
-from patchmesh_bus.blobs import Unreadable
-from patchmesh_bus.chain import Overtaken
-from patchmesh_bus.layout import INBOX, JOURNAL, LOG, subject
+from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.nats.blobs import Unreadable
+from patchmesh_bus.nats.streams import INBOX, JOURNAL, LOG, subject
 from patchmesh_domain.events import Replied, Signal, Submitted
-from patchmesh_domain.journal import Claimed, Released
-from patchmesh_domain.request import Request
-from patchmesh_domain.spend import Amount
+from patchmesh_domain.spend.amounts import Amount
+from patchmesh_domain.task.journal import Claimed, Released
+from patchmesh_domain.task.request import Request
 from patchmesh_orchestrator.decide import decide
 from tests.bus.test_queues import subscribed
 from tests.support import until

@@ -1,8 +1,8 @@
 import asyncio
 
-from patchmesh_bus.chain import Overtaken
-from patchmesh_domain.request import Request
-from patchmesh_domain.steps import Prepare, Step
+from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.steps import Prepare, Step
 from tests.support import stop, until
 
 

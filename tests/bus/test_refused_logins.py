@@ -7,7 +7,7 @@ import struct
 
 import pytest
 
-from patchmesh_bus.servers import connect_nats
+from patchmesh_bus.connections import connect_nats
 from patchmesh_domain.errors import UsageError
 
 

@@ -4,14 +4,13 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from patchmesh.cli.parser import build_parser
 from patchmesh.local.protocol import ORCHESTRATOR
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 
 

@@ -12,13 +12,13 @@ import yaml
 
 from patchmesh import connect
 from patchmesh.local.protocol import ORCHESTRATOR
-from patchmesh_domain.settings import AGENT_ROLES, ROLES
+from patchmesh_domain.settings.schema import AGENT_ROLES, ROLES
 from patchmesh_models.scripted import Call, by_role
 from tests.deploy.files import DEPLOY, ROOT, roles_of, run
 from tests.deploy.plain import Plain
-from tests.git.forge import Forge
 from tests.observability.watchers import Collector
 from tests.support import DONE, FIX, PASS, QUICK_CHECK, TASK, Repo, bash, until
+from tests.workspace.git.git_server import Forge
 
 GENERATED = 5
 # The sandbox's variables and file system, and a netfilter socket, which the profile refuses.

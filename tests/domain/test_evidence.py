@@ -2,8 +2,8 @@
 
 import pytest
 
-from patchmesh_domain.evidence import Evidence, describe, judge
-from patchmesh_domain.project import Check
+from patchmesh_domain.task.evidence import Evidence, describe, judge
+from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.results import CheckRun
 

@@ -1,6 +1,6 @@
 import pytest
 
-from patchmesh_domain.plans import Plan, PlanStep, faults
+from patchmesh_domain.task.plans import Plan, PlanStep, faults
 
 
 def found(*steps, requirements=(), finished=()):

@@ -3,7 +3,9 @@ import codecs
 import pytest
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings import OperatorSettings, ProjectSettings, parse, resolve
+from patchmesh_domain.settings.parsing import parse
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 
 FILE = 'checks = ["make tést"]\n\n[roles.coder]\nmax_turns = 7\n'
 

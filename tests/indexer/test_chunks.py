@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchmesh_indexer.chunks import cut
-from patchmesh_indexer.languages import LANGUAGES
+from patchmesh_indexer.parsing.chunks import cut
+from patchmesh_indexer.parsing.languages import LANGUAGES
 
 SCRIPT = """\
 import x from "x";

@@ -6,7 +6,7 @@ import pytest
 from patchmesh_domain.errors import UsageError
 from patchmesh_indexer import sources
 from patchmesh_indexer.sources import Commit, Folder
-from patchmesh_workspace.git import GitError
+from patchmesh_workspace.git.commands import GitError
 from tests.support import Repo
 
 CODE = "def café():\n    return 'crème'\n"

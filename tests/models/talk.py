@@ -1,6 +1,6 @@
 """A conversation with a server, as an agent would hold it."""
 
-from patchmesh_domain.messages import ToolResult, ToolSpec, UserMessage
+from patchmesh_domain.agent.messages import ToolResult, ToolSpec, UserMessage
 from patchmesh_models.access import Access
 from patchmesh_models.conversation import Conversation
 

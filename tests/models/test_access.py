@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from patchmesh_domain import settings
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings import schema as settings
 from patchmesh_models.access import Access
 from patchmesh_models.providers import PROVIDERS
 

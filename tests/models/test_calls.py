@@ -4,8 +4,8 @@ from itertools import pairwise, product
 
 import pytest
 
-from patchmesh_domain.messages import ModelReply, ToolCall, ToolResult, UserMessage
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, UserMessage
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.access import Access
 from patchmesh_models.connections import MAX_CLIENTS
 from patchmesh_models.providers import PROVIDERS

@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.embeddings import read_embeddings
 from patchmesh_models.errors import NotAModel
 

@@ -5,8 +5,8 @@ from genai_prices import Usage, calc_price
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchmesh_domain.settings import ModelFacts
-from patchmesh_domain.spend import NANO, Amount, Tokens
+from patchmesh_domain.settings.schema import ModelFacts
+from patchmesh_domain.spend.amounts import NANO, Amount, Tokens
 from patchmesh_models.prices import Tariff
 from patchmesh_models.providers import PROVIDERS
 

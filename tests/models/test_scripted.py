@@ -6,7 +6,7 @@ import pytest
 from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.errors import ProviderError
 from patchmesh_models.providers import PROVIDERS
 from patchmesh_models.scripted import Call, Say, ScriptedModel, by_role

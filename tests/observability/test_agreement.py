@@ -13,14 +13,14 @@ import pytest
 from msgspec.structs import asdict
 
 from patchmesh import connect
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted import Call, Fail, Say, by_role
 from tests.deploy.files import run
 from tests.observability.watchers import Collector, prometheus
 from tests.orchestrator.test_team import SLUG_STEP, TEAM, own_file, plan, step
-from tests.support import DONE, PASS, QUICK_CHECK, TASK, Cli, Gate, bash, ended, until, write
+from tests.support import DONE, PASS, QUICK_CHECK, ROOT, TASK, Cli, Gate, bash, ended, until, write
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = ROOT / "deploy"
 ROLES = ("translator", "researcher", "planner", "coder", "verifier", "reviewer")
 MODELS = ("openai:gpt-6.2-sol", "openai:gpt-6-luna", "openai:gpt-6.1-terra")
 CONFIG = f"""

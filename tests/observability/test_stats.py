@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from patchmesh import UsageError
-from patchmesh_bus.layout import JOURNAL
+from patchmesh_bus.nats.streams import JOURNAL
 from patchmesh_domain import events as ev
-from patchmesh_domain.digest import Counts, Digest
-from patchmesh_domain.spend import Amount, Spend, Tokens
-from tests.api.conftest import api  # noqa: F401
+from patchmesh_domain.spend.amounts import Amount, Spend, Tokens
+from patchmesh_domain.spend.digest import Counts, Digest
+from tests.patchmesh.server.conftest import api  # noqa: F401
 from tests.support import DONE, FIX, HAPPY, Cli, Gate
 
 DAY = 24 * 3600

@@ -6,11 +6,14 @@ import msgspec
 import pytest
 
 from patchmesh_domain import events as ev
-from patchmesh_domain.evidence import Baseline, CheckReport, Evidence
-from patchmesh_domain.plans import Plan, PlanStep
-from patchmesh_domain.project import Check, Commit, Environment, Project
-from patchmesh_domain.request import Request
-from patchmesh_domain.results import (
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
+from patchmesh_domain.spend.amounts import Spend
+from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
+from patchmesh_domain.task.plans import Plan, PlanStep
+from patchmesh_domain.task.project import Check, Commit, Environment, Project
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.results import (
     CodeReport,
     Delivered,
     Finished,
@@ -19,11 +22,9 @@ from patchmesh_domain.results import (
     Review,
     Specification,
 )
-from patchmesh_domain.settings import OperatorSettings, ProjectSettings, resolve
-from patchmesh_domain.spend import Spend
-from patchmesh_domain.steps import CheckBase, CheckChange, Deliver, Merge, Prepare
-from patchmesh_domain.task import fold
-from patchmesh_observability.digests import digest_of
+from patchmesh_domain.task.state import fold
+from patchmesh_domain.task.steps import CheckBase, CheckChange, Deliver, Merge, Prepare
+from patchmesh_observability.reports.digests import digest_of
 from patchmesh_orchestrator.decide import decide
 
 CHECK = Check("test")

@@ -1,12 +1,12 @@
 import asyncio
 import sys
 
-from patchmesh_agents.worker import Worker
-from patchmesh_bus.chain import Overtaken
-from patchmesh_domain.spend import Amount, Charge, Tokens
-from patchmesh_observability.metrics import MOST_MODELS, Metrics
-from patchmesh_observability.telemetry import Telemetry
-from patchmesh_orchestrator.service import Orchestrator
+from patchmesh_agents.worker.service import Worker
+from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_domain.spend.amounts import Amount, Charge, Tokens
+from patchmesh_observability.telemetry.metrics import MOST_MODELS, Metrics
+from patchmesh_observability.telemetry.outputs import Telemetry
+from patchmesh_orchestrator.engine.service import Orchestrator
 from tests.observability.watchers import Collector
 from tests.support import DONE, FIX, Cli, Gate, bash, ended, stop, until
 

@@ -9,11 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patchmesh_domain import events as ev
-from patchmesh_domain.evidence import Baseline, CheckReport, Evidence
-from patchmesh_domain.plans import Plan, PlanStep, overlap
-from patchmesh_domain.project import Check, Commit, Environment, Project
-from patchmesh_domain.request import Request
-from patchmesh_domain.results import (
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
+from patchmesh_domain.spend.amounts import Amount, Spend
+from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
+from patchmesh_domain.task.plans import Plan, PlanStep, overlap
+from patchmesh_domain.task.project import Check, Commit, Environment, Project
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.results import (
     CodeReport,
     Delivered,
     Failed,
@@ -24,11 +27,9 @@ from patchmesh_domain.results import (
     Specification,
     Stopped,
 )
-from patchmesh_domain.settings import OperatorSettings, ProjectSettings, resolve
-from patchmesh_domain.spend import Amount, Spend
-from patchmesh_domain.steps import CheckBase, CheckChange, Deliver, Merge, Prepare
-from patchmesh_domain.task import BRANCH_MOVE, fold
-from patchmesh_observability.report import report
+from patchmesh_domain.task.state import BRANCH_MOVE, fold
+from patchmesh_domain.task.steps import CheckBase, CheckChange, Deliver, Merge, Prepare
+from patchmesh_observability.reports.task_report import report
 from patchmesh_orchestrator.decide import decide, standing_orders
 
 CHECK = Check("test")

@@ -3,8 +3,8 @@
 import pytest
 
 from patchmesh import UsageError
-from patchmesh_bus.layout import WORK
-from patchmesh_orchestrator.service import Orchestrator
+from patchmesh_bus.nats.streams import WORK
+from patchmesh_orchestrator.engine.service import Orchestrator
 from tests.support import DONE, FIX, HAPPY, PASS, SLUG, Call, Gate, bash, stop, until, write
 
 WRONG = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z1]+")

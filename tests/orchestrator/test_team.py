@@ -3,9 +3,9 @@
 import pytest
 
 from patchmesh import UsageError
-from patchmesh_domain.settings import OperatorSettings
+from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_models.scripted import Fail
-from patchmesh_orchestrator.steps import branch_name
+from patchmesh_orchestrator.stages.executor_steps import branch_name
 from tests.support import DONE, FIX, PASS, Call, Gate, bash, stop, write
 
 WRONG = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z1]+")

@@ -6,16 +6,14 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import httpx2
 import pytest
 from packaging.specifiers import SpecifierSet
 
 from patchmesh_models.scripted import Call, by_role
-from tests.support import DONE, FIX, PASS, SLUG_TESTS, TASK, Cli, Repo, write
+from tests.support import DONE, FIX, PASS, ROOT, SLUG_TESTS, TASK, Cli, Repo, write
 
-ROOT = Path(__file__).parents[2]
 NEWEST_PYTHON = ROOT / ".tools/newest-python/bin/python"
 METADATA = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 LISTED_PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(METADATA["classifiers"]))

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.github import conftest
-from tests.github.standin import NAME
-from tests.github.test_merging import configure, looks
-from tests.github.test_webhooks import labelled
+from tests.forges.github import conftest
+from tests.forges.github.standin import NAME
+from tests.forges.github.test_merging import configure, looks
+from tests.forges.github.test_webhooks import labelled
 from tests.support import FIX, HAPPY, QUICK_CHECK, TASK, Call, Gate, until, write
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 
 from patchmesh_domain.errors import UsageError
 from patchmesh_indexer.vectors.local import LocalModel
+from tests.indexer.vectors.shop import FILES
 from tests.support import Cli
-from tests.vectors.shop import FILES
 
 pytestmark = pytest.mark.slow
 

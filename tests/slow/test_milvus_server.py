@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.vectors import test_stores
+from tests.indexer.vectors import test_stores
 
 address = test_stores.address
 

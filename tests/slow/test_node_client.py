@@ -3,21 +3,20 @@
 import asyncio
 import re
 import subprocess
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import nats
 import pytest
 
-from patchmesh.intake import serve_submissions
 from patchmesh.local.servers import Servers
-from tests.support import QUICK_CHECK, Cli, until
+from patchmesh.server.nats_intake import serve_submissions
+from tests.support import QUICK_CHECK, ROOT, Cli, until
 
 pytestmark = pytest.mark.slow
 
 
 def documented(language):
-    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    page = (ROOT / "docs/api.md").read_text()
     return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 

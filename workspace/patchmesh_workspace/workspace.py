@@ -14,26 +14,27 @@ from typing import Self
 from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
-from patchmesh_domain.matrix import Scope
-from patchmesh_domain.project import FileChange, Project
-from patchmesh_workspace import caches, cgroups
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_domain.task.project import FileChange, Project
+from patchmesh_domain.team.scopes import Scope
+from patchmesh_workspace.checkouts import caches
+from patchmesh_workspace.checkouts.checkout import Checkout
+from patchmesh_workspace.checkouts.factory import Site
+from patchmesh_workspace.checkouts.layout import Confinement, Isolation
+from patchmesh_workspace.checkouts.probe import probe_sandbox
+from patchmesh_workspace.ecosystems.manifests import dependencies_differ
+from patchmesh_workspace.ecosystems.toolchains import Toolchains, toolchain_variables
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.environments.grants import granted
 from patchmesh_workspace.environments.installs import Installs
-from patchmesh_workspace.environments.manifests import dependencies_differ
 from patchmesh_workspace.environments.private_files import PrivateFiles
 from patchmesh_workspace.environments.services import plan_services, start_services
-from patchmesh_workspace.environments.toolchains import Toolchains, toolchain_variables
 from patchmesh_workspace.environments.trust import Trust
-from patchmesh_workspace.layout import Confinement, Isolation
-from patchmesh_workspace.limits import Limits
-from patchmesh_workspace.mirror import Mirror
-from patchmesh_workspace.probe import probe_sandbox
-from patchmesh_workspace.scratch import Scratch
-from patchmesh_workspace.site import Site
-from patchmesh_workspace.userfiles import operator_settings
-from patchmesh_workspace.views import View
+from patchmesh_workspace.git.filtered_mirror import View
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.sandbox import cgroups
+from patchmesh_workspace.sandbox.limits import Limits
+from patchmesh_workspace.system.scratch import Scratch
+from patchmesh_workspace.system.user_files import operator_settings
 
 _KEPT_MIRRORS = 16
 _NO_SECRETS: Mapping[str, str] = MappingProxyType({})

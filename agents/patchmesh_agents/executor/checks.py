@@ -7,16 +7,16 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from patchmesh_agents.executor.baseline import require_started, try_base
-from patchmesh_agents.lease import Lease
-from patchmesh_domain.evidence import Baseline, CheckReport, Evidence
-from patchmesh_domain.project import Check, Commit, Project
+from patchmesh_agents.executor.base_checks import require_started, try_base
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
+from patchmesh_domain.task.project import Check, Commit, Project
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.definitions import Touched, touched_definitions
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.ecosystems.manifests import dependencies_differ
 from patchmesh_workspace.environments.installs import InstallFailed
-from patchmesh_workspace.environments.manifests import dependencies_differ
 
 T = TypeVar("T")
 

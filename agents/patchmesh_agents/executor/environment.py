@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from patchmesh_domain.project import Check, Environment
-from patchmesh_domain.request import Request
-from patchmesh_domain.settings import Settings
+from patchmesh_domain.settings.schema import Settings
+from patchmesh_domain.task.project import Check, Environment
+from patchmesh_domain.task.request import Request
+from patchmesh_workspace.ecosystems.catalog import Commands, combine, recognize
+from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.environments.borrowing import find_borrowable
-from patchmesh_workspace.environments.ecosystems import Commands, combine, recognize
-from patchmesh_workspace.environments.manifests import Manifests, manifests_among
-from patchmesh_workspace.mirror import Mirror
-from patchmesh_workspace.repository import Repository
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.workspace import Workspace, confinement
 
 

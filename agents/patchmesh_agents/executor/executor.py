@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from patchmesh_agents.executor import team
 from patchmesh_agents.executor.checks import Checker
+from patchmesh_agents.executor.forge.comments import post_review, tell
+from patchmesh_agents.executor.forge.poll import look
+from patchmesh_agents.executor.forge.publish import publish
 from patchmesh_agents.executor.merging import apply_suggestions, catch_up, merge
-from patchmesh_agents.executor.posting import post_review, tell
 from patchmesh_agents.executor.prepare import prepare
-from patchmesh_agents.executor.publishing import publish
-from patchmesh_agents.executor.watching import look
-from patchmesh_agents.lease import Lease
-from patchmesh_domain.pulls import CatchUp, Look, PostReview, Publish, Tell
-from patchmesh_domain.results import Delivered, Result
-from patchmesh_domain.settings import OperatorSettings
-from patchmesh_domain.steps import (
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.settings.schema import OperatorSettings
+from patchmesh_domain.task.pull_requests import CatchUp, Look, PostReview, Publish, Tell
+from patchmesh_domain.task.results import Delivered, Result
+from patchmesh_domain.task.steps import (
     ApplySuggestions,
     CheckBase,
     CheckChange,
@@ -26,8 +26,8 @@ from patchmesh_domain.steps import (
     Prepare,
     ReadPapers,
 )
-from patchmesh_workspace.delivery import add_branch
-from patchmesh_workspace.repository import open_source
+from patchmesh_workspace.git.delivery import add_branch
+from patchmesh_workspace.git.repository import open_source
 
 
 class Executor:

@@ -4,21 +4,21 @@ import os
 from contextlib import suppress
 from typing import Literal
 
-from patchmesh_agents.commits import commit_tree
-from patchmesh_agents.lease import Lease
-from patchmesh_agents.tools.textfile import TextFile
+from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
+from patchmesh_agents.worker.commits import commit_tree
+from patchmesh_agents.worker.step_context import Lease
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.project import Commit, FileChange
-from patchmesh_domain.pulls import CatchUp
-from patchmesh_domain.results import Merged
-from patchmesh_domain.steps import ApplySuggestions, Merge
+from patchmesh_domain.task.project import Commit, FileChange
+from patchmesh_domain.task.pull_requests import CatchUp
+from patchmesh_domain.task.results import Merged
+from patchmesh_domain.task.steps import ApplySuggestions, Merge
 from patchmesh_domain.text import printable
-from patchmesh_workspace.environments.manifests import manifests_among
-from patchmesh_workspace.git import line, signed_by
-from patchmesh_workspace.lfs import is_pointer
-from patchmesh_workspace.merging import merge_trees
-from patchmesh_workspace.mirror import Mirror
+from patchmesh_workspace.ecosystems.manifests import manifests_among
+from patchmesh_workspace.git.commands import line, signed_by
+from patchmesh_workspace.git.lfs import is_pointer
+from patchmesh_workspace.git.merging import merge_trees
+from patchmesh_workspace.git.mirror import Mirror
 
 _KINDS: dict[bytes, Literal["file", "executable"]] = {b"100644": "file", b"100755": "executable"}
 

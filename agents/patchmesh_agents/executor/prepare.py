@@ -7,25 +7,21 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchmesh_agents.executor.environment import describe_environment
-from patchmesh_agents.executor.publishing import follow_up_base, require_way_out
-from patchmesh_agents.extensions.claude import read_roles, read_skills
-from patchmesh_agents.extensions.mcpfile import read_servers
-from patchmesh_agents.knowledge.declared import declared_packages
-from patchmesh_agents.lease import Lease
-from patchmesh_agents.team.reading import committed_settings
-from patchmesh_domain.project import Project
-from patchmesh_domain.request import Request
-from patchmesh_domain.settings import (
-    Grants,
-    OperatorSettings,
-    ProjectSettings,
-    resolve,
-)
-from patchmesh_domain.steps import Prepare
+from patchmesh_agents.executor.forge.publish import follow_up_base, require_way_out
+from patchmesh_agents.extensions.claude_folder import read_roles, read_skills
+from patchmesh_agents.extensions.mcp_config import read_servers
+from patchmesh_agents.extensions.project_notes import read_memory
+from patchmesh_agents.knowledge.declared_packages import declared_packages
+from patchmesh_agents.team.documents import committed_settings
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import Grants, OperatorSettings, ProjectSettings
+from patchmesh_domain.task.project import Project
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.steps import Prepare
 from patchmesh_domain.text import headline
-from patchmesh_workspace.git import is_commit_id
-from patchmesh_workspace.memory import read_memory
-from patchmesh_workspace.repository import Repository, open_source
+from patchmesh_workspace.git.commands import is_commit_id
+from patchmesh_workspace.git.repository import Repository, open_source
 from patchmesh_workspace.workspace import Workspace
 
 _MAX_NOTICES = 20

@@ -4,23 +4,23 @@ import os
 
 from msgspec.structs import replace
 
-from patchmesh_agents.commits import commit_message
 from patchmesh_agents.executor.merging import join
 from patchmesh_agents.executor.prepare import read_project
-from patchmesh_agents.lease import Lease
-from patchmesh_agents.team.reading import read_papers
-from patchmesh_bus.blobs import Unreadable
+from patchmesh_agents.team.documents import read_papers
+from patchmesh_agents.worker.commits import commit_message
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_bus.nats.blobs import Unreadable
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.evidence import some
-from patchmesh_domain.incidents import incidents
-from patchmesh_domain.project import FileChange, Project
-from patchmesh_domain.results import Delivered
-from patchmesh_domain.settings import OperatorSettings
-from patchmesh_domain.steps import FindIncidents, HandOff, ReadPapers
-from patchmesh_domain.team import Incidents
-from patchmesh_workspace.delivery import add_branch
-from patchmesh_workspace.merging import merge_trees
-from patchmesh_workspace.repository import open_source
+from patchmesh_domain.memory.incidents import incidents
+from patchmesh_domain.settings.schema import OperatorSettings
+from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.project import FileChange, Project
+from patchmesh_domain.task.results import Delivered
+from patchmesh_domain.task.steps import FindIncidents, HandOff, ReadPapers
+from patchmesh_domain.team.reports import Incidents
+from patchmesh_workspace.git.delivery import add_branch
+from patchmesh_workspace.git.merging import merge_trees
+from patchmesh_workspace.git.repository import open_source
 
 MAX_TASKS = 100
 MAX_INCIDENTS = 100

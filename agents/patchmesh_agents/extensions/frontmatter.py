@@ -8,7 +8,7 @@ from typing import NamedTuple
 import yaml
 
 from patchmesh_domain.text import headline, printable, read_text
-from patchmesh_workspace.mirror import Mirror
+from patchmesh_workspace.git.mirror import Mirror
 
 MAX_FILE_BYTES = 100_000
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.S | re.M)

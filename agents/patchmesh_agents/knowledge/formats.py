@@ -8,7 +8,7 @@ from contextlib import suppress
 from patchmesh_agents.knowledge.convert import MAX_CHARACTERS, REFUSED
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.text import printable, read_text
-from patchmesh_workspace.processes import call
+from patchmesh_workspace.system.processes import call
 
 MAX_BYTES = 50 * 1024 * 1024
 _CONVERTING_SECONDS = 120

@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from patchmesh_agents.budget import StepBudget
-from patchmesh_agents.caller import Caller
-from patchmesh_agents.knowledge.asking import Asker, NoAnswer
 from patchmesh_agents.knowledge.cache import Cache
-from patchmesh_agents.knowledge.dependencies import from_dependencies
-from patchmesh_agents.knowledge.libraries import LIBRARIES, Libraries
+from patchmesh_agents.knowledge.dependency_docs import from_dependencies
+from patchmesh_agents.knowledge.model_questions import Asker, NoAnswer
+from patchmesh_agents.knowledge.paper_search import LIBRARIES, Libraries
 from patchmesh_agents.knowledge.passages import rank, split, terms_of
 from patchmesh_agents.knowledge.queries import write_queries
 from patchmesh_agents.knowledge.sources import Candidate, Source, from_the_person
 from patchmesh_agents.knowledge.synthesis import excerpts, synthesize
-from patchmesh_agents.lease import Lease
+from patchmesh_agents.loop.model_caller import Caller
+from patchmesh_agents.worker.budget import StepBudget
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.agent.knowledge import Document, Gathered, ReadingList
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.knowledge import Document, Gathered, ReadingList
-from patchmesh_domain.results import Failed
-from patchmesh_domain.steps import Assignment
+from patchmesh_domain.task.results import Failed
+from patchmesh_domain.task.steps import Assignment
 from patchmesh_domain.text import counted, headline
-from patchmesh_observability.logs import redact
-from patchmesh_workspace.network.download import Unreachable
+from patchmesh_observability.redaction import redact
+from patchmesh_workspace.sandbox.network.download import Unreachable
 
 MAX_KEPT = 5
 _MAX_JUDGED = 8

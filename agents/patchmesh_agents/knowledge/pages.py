@@ -10,7 +10,7 @@ from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.knowledge.formats import MAX_BYTES, text_of
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.text import headline
-from patchmesh_workspace.network.download import Unreachable, download
+from patchmesh_workspace.sandbox.network.download import Unreachable, download
 
 _FRESH_SECONDS = 3600
 _NOT_THERE = (401, 403, 404, 410)

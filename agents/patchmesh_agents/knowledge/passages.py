@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from patchmesh_domain.relevance import keywords
+from patchmesh_domain.memory.relevance import keywords
 from patchmesh_domain.text import headline
 
 _LONGEST = 1500

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from patchmesh_agents.knowledge.asking import Asker
-from patchmesh_domain.steps import Section
+from patchmesh_agents.knowledge.model_questions import Asker
+from patchmesh_domain.task.steps import Section
 
 _MAX_QUERIES = 2
 _PROMPT = f"""\

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.knowledge.formats import text_of
 from patchmesh_agents.knowledge.pages import read_page
-from patchmesh_agents.lease import Lease
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.agent.knowledge import Doc
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.knowledge import Doc
-from patchmesh_domain.project import Project
-from patchmesh_workspace.network.download import Unreachable
+from patchmesh_domain.task.project import Project
+from patchmesh_workspace.sandbox.network.download import Unreachable
 
 
 class Candidate(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from patchmesh_agents.knowledge.asking import Asker, NoAnswer
+from patchmesh_agents.knowledge.model_questions import Asker, NoAnswer
 from patchmesh_agents.knowledge.passages import Passage, cite, outline, show, within
-from patchmesh_agents.knowledge.quoting import DATA, quoted
-from patchmesh_domain.steps import Section
+from patchmesh_agents.knowledge.task_documents import DATA, quoted
+from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import headline
 
 _MAX_CONTENTS = 20

@@ -6,14 +6,14 @@ import textwrap
 
 from patchmesh_agents.extensions.frontmatter import Document, Unusable
 from patchmesh_agents.extensions.roles import read_role
-from patchmesh_agents.tools.textfile import TextFile
+from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
-from patchmesh_domain.matrix import PROPOSALS
-from patchmesh_domain.project import FileChange
-from patchmesh_domain.steps import Assignment
-from patchmesh_domain.team import Proposal, Proposals
+from patchmesh_domain.task.project import FileChange
+from patchmesh_domain.task.steps import Assignment
+from patchmesh_domain.team.reports import Proposal, Proposals
+from patchmesh_domain.team.scopes import PROPOSALS
 from patchmesh_domain.text import printable
-from patchmesh_workspace.mirror import Mirror
+from patchmesh_workspace.git.mirror import Mirror
 
 MAX_PROPOSALS = 10
 _TARGET = re.compile(r"\.claude/(agents/[\w-]{1,64}|skills/[\w-]{1,64}/SKILL)\.md", re.A)

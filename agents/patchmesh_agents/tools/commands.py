@@ -7,8 +7,8 @@ import shlex
 from pathspec import GitIgnoreSpec
 
 from patchmesh_agents.tools.tool import Output, Tool, ToolError, Workplace
-from patchmesh_workspace.checkout import Checkout
-from patchmesh_workspace.shell import MAX_OUTPUT_BYTES
+from patchmesh_workspace.checkouts.checkout import Checkout
+from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES
 
 _DEFAULT_SECONDS, _MAX_SECONDS = 120, 600
 _RIPGREP = "rg --no-config --no-require-git --hidden --glob '!.git' --glob '!node_modules'"

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from patchmesh_agents.tools.tool import Output, Tool, Workplace
-from patchmesh_domain.extensions import SkillFile
+from patchmesh_domain.agent.extensions import SkillFile
 
 CallServer = Callable[[str, dict[str, Any]], Awaitable[Output]]
 

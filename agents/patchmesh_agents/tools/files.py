@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from patchmesh_agents.team.fence import require_writable
-from patchmesh_agents.tools.textfile import EncodingError, TextFile, numbered
+from patchmesh_agents.team.write_scope import require_writable
+from patchmesh_agents.tools.text_file import EncodingError, TextFile, numbered
 from patchmesh_agents.tools.tool import Output, Tool, ToolError, Workplace
-from patchmesh_workspace.attributes import why_not_filtered
+from patchmesh_workspace.git.attributes import why_not_filtered
 
 _DEFAULT_LINES = 2000
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from patchmesh_domain.matrix import Scope
-from patchmesh_domain.messages import ToolSpec
-from patchmesh_workspace.attributes import Attributes
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_domain.agent.messages import ToolSpec
+from patchmesh_domain.team.scopes import Scope
+from patchmesh_workspace.checkouts.checkout import Checkout
+from patchmesh_workspace.git.attributes import Attributes
 
 
 class ToolError(Exception):

@@ -5,16 +5,15 @@ from typing import TypeVar
 
 import msgspec
 
+from patchmesh_agents.tools.command_patterns import describe_limits, require_allowed
 from patchmesh_agents.tools.commands import Bash, Glob, Grep, Install
-from patchmesh_agents.tools.consult import Consult
 from patchmesh_agents.tools.extras import CallServer, ServerCall, Skill
 from patchmesh_agents.tools.files import Edit, Read, Write
-from patchmesh_agents.tools.patterns import describe_limits, require_allowed
-from patchmesh_agents.tools.search import Search
+from patchmesh_agents.tools.lookup import Consult, Search
 from patchmesh_agents.tools.tool import Tool, ToolError, spec
-from patchmesh_domain.messages import ToolCall, ToolSpec
-from patchmesh_domain.results import REPORTS, Report
-from patchmesh_domain.roles import SKILL, Role
+from patchmesh_domain.agent.messages import ToolCall, ToolSpec
+from patchmesh_domain.agent.roles import SKILL, Role
+from patchmesh_domain.task.results import REPORTS, Report
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from patchmesh_domain.embedding import SearchSettings
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.code_search import SearchSettings
+from patchmesh_indexer.vectors.billing import Payer
 from patchmesh_indexer.vectors.local import LocalModel
-from patchmesh_indexer.vectors.paying import Payer
 from patchmesh_indexer.vectors.store import Vectors
 from patchmesh_models.access import Access
 from patchmesh_models.client import Models

@@ -3,8 +3,8 @@
 import os
 import re
 
-from patchmesh_workspace.git import attempt, line
-from patchmesh_workspace.urls import is_url
+from patchmesh_workspace.git.commands import attempt, line
+from patchmesh_workspace.git.urls import is_url
 
 _LOGIN = re.compile(r"^(\w+://)?([^/]*@)?")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_128_hexdigest
 
-from patchmesh_indexer.paths import Paths
+from patchmesh_indexer.lexical.paths import Paths
 from patchmesh_indexer.view import Hit, View
 
 _MOST_CHARACTERS = 4000

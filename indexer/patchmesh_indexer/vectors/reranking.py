@@ -6,10 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from patchmesh_domain.agent.messages import UserMessage
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.messages import UserMessage
 from patchmesh_domain.text import clip
-from patchmesh_indexer.vectors.paying import NoRoom, Payer
+from patchmesh_indexer.vectors.billing import NoRoom, Payer
 from patchmesh_indexer.view import Hit, View
 from patchmesh_models.access import Access
 from patchmesh_models.client import Models

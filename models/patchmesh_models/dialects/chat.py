@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from patchmesh_domain.messages import Stop, ToolCall, ToolSpec, UserMessage
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.dialects import portable
 from patchmesh_models.dialects.dialect import Ask, Draft, Reader
 from patchmesh_models.dialects.openai_usage import read_usage

@@ -3,8 +3,8 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple, Protocol
 
-from patchmesh_domain.messages import Stop, ToolCall, ToolSpec, UserMessage
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.wire import Json
 
 

@@ -1,6 +1,6 @@
 """Usage as both of OpenAI's APIs report it: cached tokens are part of the prompt's count."""
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.wire import Json
 
 

@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from patchmesh_domain.messages import ToolCall, ToolResult, UserMessage
+from patchmesh_domain.agent.messages import ToolCall, ToolResult, UserMessage
 from patchmesh_models.wire import Json, encode, well_formed
 
 NO_TEXT = "(no text)"

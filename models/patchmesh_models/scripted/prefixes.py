@@ -3,7 +3,7 @@
 import zlib
 from typing import NamedTuple
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted.request import Request
 
 

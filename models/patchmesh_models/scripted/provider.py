@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted import history
 from patchmesh_models.scripted.dialects.anthropic import MessagesApi
 from patchmesh_models.scripted.dialects.api import Api, Reply

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from patchmesh_domain.messages import ToolResult
+from patchmesh_domain.agent.messages import ToolResult
 from patchmesh_models.wire import Json
 
 Role = Literal["system", "user", "model"]

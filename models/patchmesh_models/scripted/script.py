@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from patchmesh_domain.messages import Stop
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.agent.messages import Stop
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted.request import Request
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Self
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.providers import PROVIDERS
 from patchmesh_models.scripted.dialects.api import Api
 from patchmesh_models.scripted.embeddings import PATH, ScriptedEmbeddings

@@ -21,10 +21,10 @@ def main() -> None:
 def _run(handler: str, args: object) -> int:
     try:
         from patchmesh.cli.output import fail
-        from patchmesh.signals import run_until_signal
+        from patchmesh.runtime.signals import run_until_signal
 
         module, _, name = handler.partition(":")
-        command = getattr(import_module(f"patchmesh.cli.{module}"), name)
+        command = getattr(import_module(f"patchmesh.cli.commands.{module}"), name)
         try:
             code = run_until_signal(command(args))
             sys.stdout.flush()

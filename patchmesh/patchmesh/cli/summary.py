@@ -6,12 +6,12 @@ from pathlib import Path
 
 from patchmesh.cli.output import duration, money, spending, table
 from patchmesh_domain.events import APPROVABLE
-from patchmesh_domain.evidence import describe, some
-from patchmesh_domain.matrix import PROPOSALS
-from patchmesh_domain.project import FileStat, Omission
-from patchmesh_domain.settings import DAY_SPENT
+from patchmesh_domain.settings.schema import DAY_SPENT
+from patchmesh_domain.task.evidence import describe, some
+from patchmesh_domain.task.project import FileStat, Omission
+from patchmesh_domain.team.scopes import PROPOSALS
 from patchmesh_domain.text import clip, counted, headline
-from patchmesh_observability.report import TaskReport
+from patchmesh_observability.reports.task_report import TaskReport
 
 EXIT_CODES = {
     "passed": 0,

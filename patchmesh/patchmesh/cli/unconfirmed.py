@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from patchmesh_domain.callers import Impossible
-from patchmesh_domain.task import Task
+from patchmesh_domain.settings.callers import Impossible
+from patchmesh_domain.task.state import Task
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from patchmesh_models.scripted import Call, by_role
-from patchmesh_workspace.git import WITHOUT_USER_CONFIG, git
+from patchmesh_workspace.git.commands import WITHOUT_USER_CONFIG, git
 
 TASK = "Keep digits in slugs, put the year in post URLs, and document both"
 

@@ -8,10 +8,10 @@ import asyncio
 
 from msgspec.structs import astuple
 
-from patchmesh.evaluation.record import Record, Trial
-from patchmesh.evaluation.terms import Terms
+from patchmesh.evaluation.limits import Terms
+from patchmesh.evaluation.output_folder import Record, Trial
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.spend import NANO, Amount, Spend
+from patchmesh_domain.spend.amounts import NANO, Amount, Spend
 
 
 class Budget:

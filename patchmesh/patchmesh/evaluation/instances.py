@@ -13,14 +13,15 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.github import REPOSITORY
-from patchmesh_domain.request import require_text
-from patchmesh_domain.settings import MAX_FILE_BYTES, ProjectSettings, parse, require_known
+from patchmesh_domain.settings.parsing import MAX_FILE_BYTES, parse
+from patchmesh_domain.settings.schema import ProjectSettings, require_known
+from patchmesh_domain.settings.values import Command, Value
+from patchmesh_domain.task.forge import REPOSITORY
+from patchmesh_domain.task.request import require_text
 from patchmesh_domain.text import read_text
-from patchmesh_domain.values import Command, Value
-from patchmesh_workspace.github.hosts import Host
-from patchmesh_workspace.urls import is_url, parse_url
-from patchmesh_workspace.userfiles import read_start
+from patchmesh_forges.github.hosts import Host
+from patchmesh_workspace.git.urls import is_url, parse_url
+from patchmesh_workspace.system.user_files import read_start
 
 MAX_BYTES = 500 * 1024 * 1024
 

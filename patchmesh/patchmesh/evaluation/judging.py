@@ -9,22 +9,22 @@ from msgspec.structs import replace
 
 from patchmesh.evaluation.instances import Instance
 from patchmesh.evaluation.verdicts import Standard, Verdict
-from patchmesh.submission import this_terminal
-from patchmesh_agents.executor.baseline import try_base
+from patchmesh.submission.requests import this_terminal
+from patchmesh_agents.executor.base_checks import try_base
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_domain.project import Check, Project
-from patchmesh_domain.request import Request
+from patchmesh_domain.task.project import Check, Project
+from patchmesh_domain.task.request import Request
 from patchmesh_workspace.checks.comparison import steady
 from patchmesh_workspace.checks.definitions import touched_definitions
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.ecosystems.manifests import dependencies_differ
 from patchmesh_workspace.environments.installs import InstallFailed
-from patchmesh_workspace.environments.manifests import dependencies_differ
 from patchmesh_workspace.environments.trust import Untrusted
-from patchmesh_workspace.git import GitError, line
-from patchmesh_workspace.mirror import Mirror
-from patchmesh_workspace.userfiles import operator_settings
+from patchmesh_workspace.git.commands import GitError, line
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace
 
 NO_COMMAND = Verdict("not_judged", "no test command; give --test, or test_command in the line")

@@ -6,22 +6,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh.client import Mesh
-from patchmesh.evaluation.attending import attend, is_interrupted, patch_of, spending
+from patchmesh.client.mesh import Mesh
+from patchmesh.client.task_handle import TaskHandle
 from patchmesh.evaluation.budget import Budget
-from patchmesh.evaluation.copies import Copies, Origin
 from patchmesh.evaluation.instances import Instance
 from patchmesh.evaluation.judging import NO_COMMAND, Judge
-from patchmesh.evaluation.record import Record, Trial
-from patchmesh.evaluation.terms import Terms
+from patchmesh.evaluation.limits import Terms
+from patchmesh.evaluation.output_folder import Record, Trial
+from patchmesh.evaluation.repositories import Copies, Origin
+from patchmesh.evaluation.unattended import attend, is_interrupted, patch_of, spending
 from patchmesh.evaluation.verdicts import Verdict
-from patchmesh.handle import TaskHandle
-from patchmesh.onbus import Unanswered
-from patchmesh_domain.callers import Impossible, Unknown
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
-from patchmesh_domain.spend import NANO, Spend
-from patchmesh_observability.logs import redact
-from patchmesh_workspace.github.hosts import link_in
+from patchmesh_domain.settings.callers import Impossible, Unanswered, Unknown
+from patchmesh_domain.spend.amounts import NANO, Spend
+from patchmesh_forges.github.hosts import link_in
+from patchmesh_observability.redaction import redact
 from patchmesh_workspace.workspace import Workspace
 
 _MAX_REFUSALS = 3

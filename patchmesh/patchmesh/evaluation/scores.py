@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from patchmesh.evaluation.record import Record, Trial
-from patchmesh.evaluation.terms import Terms
+from patchmesh.evaluation.limits import Terms
+from patchmesh.evaluation.output_folder import Record, Trial
 from patchmesh.evaluation.verdicts import Outcome, Verdict
-from patchmesh_domain.spend import NANO, Spend, Tokens
+from patchmesh_domain.spend.amounts import NANO, Spend, Tokens
 
 _STOPPED = Verdict("not_run", "the evaluation was stopped first")
 

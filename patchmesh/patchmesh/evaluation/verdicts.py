@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from patchmesh.evaluation.instances import Instance
-from patchmesh_domain.evidence import enclosing, some
-from patchmesh_domain.project import Check
+from patchmesh_domain.task.evidence import enclosing, some
+from patchmesh_domain.task.project import Check
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.comparison import compare
 from patchmesh_workspace.checks.results import CheckRun, TestStatus

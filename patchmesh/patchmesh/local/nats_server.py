@@ -5,11 +5,11 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh.local.child import Child
+from patchmesh.local.child_process import Child
 from patchmesh.local.programs import require_program
 from patchmesh.local.recovery import discard_consumers, repair_streams
 from patchmesh.local.syncing import StoreSyncer
-from patchmesh_workspace.room import shortage
+from patchmesh_workspace.system.disk_space import shortage
 
 log = logging.getLogger("patchmesh.supervisor")
 
@@ -71,8 +71,8 @@ class NatsServer(Child):
     async def _until_storing_fails(self) -> str:
         """Answer requests to sync, and return the reason once the server no longer stores."""
         # Here, so that the client is loaded while the server starts.
-        from patchmesh_bus.durability import answer_sync_requests
-        from patchmesh_bus.servers import connect_when_listening
+        from patchmesh_bus.connections import connect_when_listening
+        from patchmesh_bus.nats.durability import answer_sync_requests
 
         client = await connect_when_listening(self._url)
         try:

@@ -7,11 +7,11 @@ import socket
 import sys
 from pathlib import Path
 
-from patchmesh.local.child import Child
+from patchmesh.local.child_process import Child
 from patchmesh.local.nats_server import NatsServer
 from patchmesh.local.programs import require_program
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.local import LOCAL_SERVER_NAME
+from patchmesh_domain.settings.mesh import LOCAL_SERVER_NAME
 
 
 class Servers:

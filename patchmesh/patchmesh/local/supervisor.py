@@ -13,13 +13,13 @@ import msgspec
 import uvloop
 
 from patchmesh.local import protocol
-from patchmesh.local.child import Child
+from patchmesh.local.child_process import Child
 from patchmesh.local.credentials import CredentialStore
 from patchmesh.local.protocol import Answer, LocalProcess
 from patchmesh.local.servers import Servers, claim_port
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings import AGENT_ROLES
-from patchmesh_observability.logs import start_logging
+from patchmesh_domain.settings.schema import AGENT_ROLES
+from patchmesh_observability.telemetry.logs import start_logging
 
 _HTTP = "serve"
 
@@ -107,7 +107,7 @@ class Supervisor:
             protocol.METRICS_LISTEN: "0" if self._scaled else "",
             protocol.PRELOAD: " ".join(self._credentials.providers()),
         }
-        self._launch(name, ["patchmesh.local.member", *roles], variables, roles)
+        self._launch(name, ["patchmesh.runtime.local_member", *roles], variables, roles)
 
     def _serve_http(self, token: str) -> None:
         if not self._http_url:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from importlib.resources import files
 
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_workspace.checkouts.checkout import Checkout
 
 # pytest expands the variable only inside a test, so a pytest that a test starts reports elsewhere.
 JUNIT = ".patchmesh-junit$PYTEST_CURRENT_TEST"

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from patchmesh_domain.evidence import CheckReport, enclosing
-from patchmesh_domain.project import Check
+from patchmesh_domain.task.evidence import CheckReport, enclosing
+from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.results import CheckRun
 
 _VOLATILE = re.compile(r"0x[0-9a-f]++|\d{4,}+")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from patchmesh_domain.project import Project
-from patchmesh_workspace.git import GitError, names
-from patchmesh_workspace.mirror import Mirror
-from patchmesh_workspace.tree import Tree
+from patchmesh_domain.task.project import Project
+from patchmesh_workspace.git.commands import GitError, names
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tree import Tree
 
 _PYTEST_FILE = re.compile(r"(.*/)?(test_\w*|\w*_test)\.py")
 _TEST_FILE = re.compile(

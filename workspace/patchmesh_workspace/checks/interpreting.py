@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from patchmesh_domain.project import Check
+from patchmesh_domain.task.project import Check
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.runners import READERS
 from patchmesh_workspace.checks.runners.reading import Case, transcribe
-from patchmesh_workspace.shell import MAX_OUTPUT_BYTES, Completed
+from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES, Completed
 
 _OUTPUT_CHARACTERS = 8000
 _PYTHON_FOUND_NOTHING = 5

@@ -10,14 +10,14 @@ from contextlib import closing, suppress
 from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_domain.project import Check
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_domain.task.project import Check
+from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks import asking
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
-from patchmesh_workspace.files import Files, Refused
-from patchmesh_workspace.inlet import Inlet
-from patchmesh_workspace.room import shortage
+from patchmesh_workspace.system.disk_space import shortage
+from patchmesh_workspace.system.files import Files, Refused
+from patchmesh_workspace.system.output_pipe import Inlet
 
 _MAX_REPORT_BYTES = 128 * 1024 * 1024
 _OPTIONS_REFUSED = b"unrecognized arguments: --junitxml"

@@ -3,7 +3,7 @@
 import os
 import re
 
-from patchmesh_workspace.repository import Repository
+from patchmesh_workspace.git.repository import Repository
 
 _FOLDERS = re.compile(r"node_modules|.*\.egg-info")
 _BUILT_FILES = re.compile(

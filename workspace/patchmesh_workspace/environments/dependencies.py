@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from patchmesh_domain.project import FileChange
-from patchmesh_workspace.files import Files, Refused
-from patchmesh_workspace.tree import Tree
+from patchmesh_domain.task.project import FileChange
+from patchmesh_workspace.git.tree import Tree
+from patchmesh_workspace.system.files import Files, Refused
 
 
 class Dependencies(Struct, frozen=True):

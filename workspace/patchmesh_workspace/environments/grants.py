@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from patchmesh_domain.project import Project
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_domain.task.project import Project
+from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.environments.dependencies import copy_files
 
 
@@ -19,7 +19,7 @@ async def granted(
         untracked = [path for path in grants.files if path not in checkout.tree]
         await copy_files(project.repo, untracked, checkout.files)
     if grants.ports and checkout.pid:
-        from patchmesh_workspace.network.ports import forward_ports
+        from patchmesh_workspace.sandbox.network.ports import forward_ports
 
         async with forward_ports(checkout.pid, grants.ports):
             yield

@@ -10,16 +10,16 @@ from pathlib import Path
 import msgspec
 
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_domain.project import FileChange
+from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.text import clip
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_workspace.checkouts.checkout import Checkout
+from patchmesh_workspace.checkouts.factory import Site
+from patchmesh_workspace.ecosystems.catalog import Commands, combine, recognize
+from patchmesh_workspace.ecosystems.manifests import LOCK_FILES, Manifests, manifests_among
 from patchmesh_workspace.environments.dependencies import Dependencies
-from patchmesh_workspace.environments.ecosystems import Commands, combine, recognize
-from patchmesh_workspace.environments.manifests import LOCK_FILES, Manifests, manifests_among
-from patchmesh_workspace.integrity import SealedFolders
-from patchmesh_workspace.processes import call
-from patchmesh_workspace.site import Site
-from patchmesh_workspace.tree import Tree
+from patchmesh_workspace.git.tree import Tree
+from patchmesh_workspace.system.integrity import SealedFolders
+from patchmesh_workspace.system.processes import call
 
 _KEPT = 3
 _MAX_ITEMS = 2000
@@ -114,7 +114,7 @@ class Installs:
 
     @asynccontextmanager
     async def _ran(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
-        from patchmesh_workspace.network.gateway import open_gateway
+        from patchmesh_workspace.sandbox.network.gateway import open_gateway
 
         site, nothing_yet = self._site, Dependencies(installed=True)
         async with AsyncExitStack() as stack:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
-from patchmesh_workspace.processes import call
+from patchmesh_workspace.system.processes import call
 
 Replacements = dict[str, bytes]  # by path from the folder; no path goes through a link
 

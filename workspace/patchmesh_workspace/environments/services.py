@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_domain.settings import Service
+from patchmesh_domain.settings.schema import Service
 from patchmesh_domain.text import clip
-from patchmesh_workspace.checkout import Checkout
+from patchmesh_workspace.checkouts.checkout import Checkout
 
 START_SECONDS = 60
 _BUILT_IN = {

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from patchmesh_domain.agent.extensions import McpServer
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.events import FORMAT
-from patchmesh_domain.extensions import McpServer
-from patchmesh_domain.settings import Grants
-from patchmesh_workspace.durable import replacing
+from patchmesh_domain.settings.schema import Grants
+from patchmesh_workspace.system.durable_files import replacing
 
 
 class Untrusted(EnvironmentProblem):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from patchmesh_domain.messages import ToolCall
+from patchmesh_domain.agent.messages import ToolCall
 from patchmesh_models.dialects.portable import call_input, is_blank
 from patchmesh_models.scripted.dialects.api import Reply, halves, text_of
 from patchmesh_models.scripted.history import THOUGHT, Invalid, require, require_only

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request
 from patchmesh_models.scripted.script import Say

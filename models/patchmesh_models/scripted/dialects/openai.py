@@ -1,6 +1,6 @@
 """What OpenAI's two APIs have in common."""
 
-from patchmesh_domain.spend import Tokens
+from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.dialects.portable import ERROR_MARK
 from patchmesh_models.scripted.dialects.api import text_of
 from patchmesh_models.scripted.history import require, require_only

@@ -1,0 +1,104 @@
+"""The roles and skills in a commit's .claude folder."""
+
+import asyncio
+import os
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+
+from patchmesh_agents.extensions.frontmatter import (
+    MAX_FILE_BYTES,
+    Document,
+    Unusable,
+    one_line,
+    slug,
+)
+from patchmesh_agents.extensions.roles import ALIASES, read_role
+from patchmesh_domain.agent.extensions import SkillFile
+from patchmesh_domain.agent.roles import Role
+from patchmesh_domain.task.evidence import some
+from patchmesh_workspace.git.batch_read import read_files
+from patchmesh_workspace.git.mirror import Mirror
+
+MAX_ROLES = 200
+MAX_SKILLS = 100
+
+
+@contextmanager
+def skipping(what: str, notices: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Unusable as reason:
+        notices.append(f"skipped {what}: {reason}")
+
+
+async def read_roles(mirror: Mirror, commit: str, notices: list[str]) -> dict[str, Role]:
+    found = await _under(mirror, commit, ".claude/agents")
+    paths = _first(MAX_ROLES, [p for p in found if p.lower().endswith(".md")], notices)
+    files = await read_files(mirror, commit, paths, MAX_FILE_BYTES)
+    notices += [f"skipped {p}: it leads to no file of the commit" for p in paths if p not in files]
+    return await asyncio.to_thread(_roles, files, notices) if files else {}
+
+
+async def read_skills(mirror: Mirror, commit: str, notices: list[str]) -> dict[str, SkillFile]:
+    paths = []
+    for path, inner in (await _under(mirror, commit, ".claude/skills")).items():
+        if inner.lower().partition("/")[2] == "skill.md":
+            paths.append(path)
+        elif "/" not in inner:  # it may be a link to a skill's folder
+            paths.append(f"{path}/SKILL.md")
+    files = await read_files(mirror, commit, _first(MAX_SKILLS, paths, notices), MAX_FILE_BYTES)
+    return await asyncio.to_thread(_skills, files, notices) if files else {}
+
+
+def _roles(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, Role]:
+    roles: dict[str, Role] = {}
+    unknown: set[str] = set()
+    for path in sorted(files, key=lambda path: PurePosixPath(path).stem.lower() in ALIASES):
+        with skipping(path, notices):
+            role, unknown_tools, withheld = read_role(path, Document.parse(files[path]))
+            if role.name in roles:
+                raise Unusable(f"{roles[role.name].file} is already the role {role.name}")
+            roles[role.name] = role
+            unknown |= unknown_tools
+            if withheld:
+                tools = ", ".join(sorted(withheld))
+                notices.append(f"{role.name} gets no {tools}: only Bash can be limited by pattern")
+    if unknown:
+        notices.append(f"roles run without tools that patchmesh lacks: {some(sorted(unknown), 8)}")
+    return roles
+
+
+def _skills(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, SkillFile]:
+    skills: dict[str, SkillFile] = {}
+    for path, content in files.items():
+        with skipping(path, notices):
+            document = Document.parse(content)
+            name = slug(document.text("name") or PurePosixPath(path).parent.name)
+            if name in skills:
+                raise Unusable(f"{skills[name].path} is already the skill {name}")
+            if document.text("disablemodelinvocation").lower() != "true":
+                about = document.text("description") or document.body.partition("\n")[0]
+                skills[name] = SkillFile(one_line(about, 500), path)
+    return skills
+
+
+async def _under(mirror: Mirror, commit: str, folder: str) -> dict[str, str]:
+    """Each path in the folder, and its part below the folder. The folder may be a link."""
+    tree = await mirror.tree(commit)
+    if folder in tree:
+        target = os.fsdecode(await mirror.git("cat-file", "blob", f"{commit}:{folder}"))
+        folder = posixpath.normpath(posixpath.join(posixpath.dirname(folder), target))
+    prefix = f"{folder}/".lower()
+    return {
+        path: path[len(prefix) :]
+        for path in tree.paths
+        if path[: len(prefix)].lower() == prefix and path.isprintable()
+    }
+
+
+def _first(limit: int, paths: list[str], notices: list[str]) -> list[str]:
+    if paths[limit:]:
+        notices.append(f"skipped {some(paths[limit:], 3)}: only the first {limit} files are read")
+    return paths[:limit]

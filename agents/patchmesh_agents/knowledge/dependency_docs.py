@@ -1,0 +1,65 @@
+"""The docs that come with a project's dependencies, at the versions that its checks run with."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+from importlib.resources import files
+
+from patchmesh_agents.knowledge.sources import Candidate
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.agent.knowledge import Package
+from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_domain.task.project import Project
+from patchmesh_domain.text import headline, printable, read_text
+from patchmesh_workspace.sandbox.network.download import Unreachable
+
+_SECONDS = 60
+_MAX_BYTES = 3_000_000
+# Each runs in the manifest's folder, and prints the version of $name on a line, then its docs.
+_READERS = {
+    "python": """
+        for python in ./.venv/bin/python python3 python; do
+            "$python" -I -c "$python_docs" "$name" && break
+        done""",
+    "npm": r"""
+        until cd "node_modules/$name" || [ "$PWD" = / ]; do cd ..; done
+        grep -oE '"version" *: *"[^"]*"' package.json | head -n 1 | cut -d '"' -f 4 | grep . || exit
+        for pattern in 'readme*' '*.md' '*.mdx' '*.d.ts'; do
+            find . -maxdepth 4 -name node_modules -prune -o -type f -iname "$pattern" \
+                ! -iname 'licen[cs]e*' ! -iname 'change*' ! -iname 'history*' -print |
+                awk -F / '{ print NF, $0 }' | sort -n | cut -d ' ' -f 2-
+        done | awk '!seen[$0]++ {
+            print "\n# " substr($0, 3); while ((getline line < $0) > 0) print line; close($0)
+        }' """,
+}
+
+
+async def from_dependencies(
+    lease: Lease, project: Project, packages: Sequence[Package]
+) -> list[Candidate]:
+    """They are read in a sandbox, so that a link or a package's metadata can lead nowhere else."""
+    python_docs = files(__package__).joinpath("python_docs.py").read_text("utf-8")
+    found = []
+    await lease.mirror(project)
+    try:
+        async with lease.workspace.checkout(project, project.base, lease.secrets) as checkout:
+            for package in packages:
+                given = {"name": package.name, "python_docs": python_docs}
+                script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items())
+                script += f"cd {shlex.quote(f'./{package.folder}')}{_READERS[package.ecosystem]}"
+                done = await checkout.run(
+                    f"({script}) 2>/dev/null | head -c {_MAX_BYTES}", _SECONDS
+                )
+                output = await asyncio.to_thread(_text, done.output)
+                version, _, text = lease.without_keys(output).partition("\n")
+                if text.strip():
+                    title = f"{package.name} {headline(version, 40)}"
+                    origin = f"installed {package.ecosystem} dependency"
+                    found.append(Candidate(title, origin, text.strip(), package.name))
+    except EnvironmentProblem as error:
+        raise Unreachable(str(error)) from None
+    return found
+
+
+def _text(output: bytes) -> str:
+    return printable(read_text(output, "", strict=False))

@@ -1,0 +1,1 @@
+"""The agent loop, which every role that uses a model runs on."""

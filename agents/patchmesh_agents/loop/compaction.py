@@ -1,0 +1,63 @@
+"""Starting a new history from a summary, before the old one outgrows the context window."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from patchmesh_agents.history import BYTES_PER_TOKEN, History, most_tokens_in, render
+from patchmesh_agents.loop.initial_context import from_the_person
+from patchmesh_agents.loop.model_caller import Caller
+from patchmesh_domain.agent.messages import Message, ModelReply, UserMessage
+from patchmesh_domain.task.journal import Opened
+from patchmesh_domain.task.steps import Section
+from patchmesh_domain.text import clip, printable
+from patchmesh_models.conversation import Conversation
+
+_PROMPT = (
+    "An agent has run out of context. From the record of its work, write the notes that it needs "
+    "to go on: what it has found and done, which files matter, what it tried in vain, every error "
+    "that is still open (word for word), and what is left. It keeps the task's text. Be brief."
+)
+
+
+def is_due(history: History, window: int) -> bool:
+    # An opening that fills the window by itself must not be compacted on every turn.
+    grown = (history.conversation.size - history.opening_size) // BYTES_PER_TOKEN
+    return history.likely_tokens() > window * 0.75 and grown > window * 0.1
+
+
+async def compact(
+    history: History, caller: Caller, replies: Sequence[str], changed: Sequence[str]
+) -> Opened:
+    """The task, the person's words and the latest results are carried over by code."""
+    assert history.first
+    characters = caller.window * BYTES_PER_TOKEN
+    messages = history.conversation.messages
+    if history.summary is None:
+        # As plain text, so that it can be cut to fit even after the provider has refused it.
+        each = max(1000, characters // 2 // len(messages))
+        opening = clip(messages[0].text, characters // 6)
+        record = "\n".join(_as_text(message, each) for message in messages[1:])
+        request = Conversation(_PROMPT, ())
+        request.append(UserMessage(text=f"{opening}\n\n# Record\n{clip(record, characters // 2)}"))
+        size = most_tokens_in(request.size)
+        history.apply(await caller.ask(request, lambda _: size, compaction=True))
+    latest = "\n".join(_as_text(message, characters // 16) for message in messages[1:][-2:])
+    sections = (
+        *history.first.sections,
+        *map(from_the_person, replies[history.first.heard : history.heard]),
+        Section("Your notes on your work so far", clip(history.summary or "", characters // 8)),
+        Section("Files that you have changed", clip(printable("\n".join(changed)), 4000) or "None"),
+        Section("Your last turn", clip(latest, characters // 8)),
+    )
+    return replace(history.first, sections=sections, heard=history.heard)
+
+
+def _as_text(message: Message, limit: int) -> str:
+    if isinstance(message, ModelReply):
+        parts = [message.text, *(f"{call.name} {call.arguments}" for call in message.calls)]
+        return "\n".join(f"Agent: {clip(part, limit)}" for part in parts if part)
+    results = [
+        Section("Error" if r.is_error else "Result", clip(r.text, limit)) for r in message.results
+    ]
+    return render(results) + message.text

@@ -1,0 +1,191 @@
+"""One MCP server, from its start to its end."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import math
+import os
+import re
+import sys
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+import mcp
+from mcp import types
+from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from patchmesh_agents.extensions.mcp_config import server_files
+from patchmesh_agents.mcp import process_guard as tether
+from patchmesh_agents.mcp.variables import Variables
+from patchmesh_agents.tools.tool import Output, ToolError
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.agent.extensions import McpServer
+from patchmesh_domain.agent.messages import ToolSpec
+from patchmesh_domain.task.project import FileChange, Project
+from patchmesh_domain.text import clip
+from patchmesh_workspace.system.files import Files
+
+_START_SECONDS, _CALL_SECONDS, _STOP_SECONDS = 30, 120, 5
+_MAX_OUTPUT = 1_000_000
+_MAX_PAGES = 20
+_MAX_NAME = 64  # what every provider accepts
+
+# The SDK logs addresses and whole messages, which can hold the person's secrets.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).setLevel(logging.CRITICAL)
+
+
+class Connection:
+    """It lives in a task of its own, since a failure in the SDK cancels the task that opened it."""
+
+    def __init__(self, lease: Lease, project: Project, server: McpServer) -> None:
+        self.specs: list[ToolSpec] = []
+        self._lease = lease
+        self._project = project
+        self._server = server
+        self._variables = Variables(server, lease.secrets)
+        self._own_names: dict[str, str] = {}
+        self._client: mcp.Client | None = None
+        self._problem = "it did not answer in time"
+        self._settled, self._unwanted = asyncio.Event(), asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._task = asyncio.create_task(self._hold())
+
+    @property
+    def ended(self) -> bool:
+        return self._task.done()
+
+    async def ready(self) -> mcp.Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise ToolError(f"the MCP server {self._server.name} is down: {self._problem}")
+        return self._client
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Output:
+        client = await self.ready()
+        if name not in self._own_names:
+            raise ToolError(f"the server no longer has {name}")
+        seconds = self._seconds("MCP_TOOL_TIMEOUT", _CALL_SECONDS)
+        try:
+            async with asyncio.timeout(seconds):
+                result = await client.call_tool(self._own_names[name], arguments)
+        except TimeoutError:
+            return Output(f"No answer in {seconds:g} s; outcome unknown.", failed=True)
+        except Exception as error:
+            if isinstance(error, mcp.MCPError) and error.code != types.CONNECTION_CLOSED:
+                return Output(f"Error: {self._explain(error)}", failed=True)
+            await self.close()
+            return Output(f"The server failed ({self._explain(error)}); outcome unknown.", True)
+        text = await asyncio.to_thread(lambda: self._variables.hide(_as_text(result)))
+        return Output(clip(text, _MAX_OUTPUT), result.is_error)
+
+    async def close(self) -> None:
+        self._unwanted.set()
+        self._scope.deadline = anyio.current_time() + _STOP_SECONDS * bool(self._client)
+        await asyncio.wait([self._task])
+
+    async def _hold(self) -> None:
+        limit = anyio.current_time() + self._seconds("MCP_TIMEOUT", _START_SECONDS)
+        self._scope.deadline = min(limit, self._scope.deadline)
+        try:
+            with self._lease.workspace.private_folder() as folder:
+                try:
+                    with self._scope:
+                        await self._serve(folder)
+                except Exception as error:
+                    said = self._variables.hide(_tail(folder / "errors"))[-500:]
+                    self._problem = f"{self._explain(error)}\n{said}".strip()
+        finally:
+            self._client = None
+            self._settled.set()
+
+    async def _serve(self, folder: Path) -> None:
+        async with AsyncExitStack() as stack:
+            transport = await self._transport(folder, stack)
+            client = mcp.Client(transport, cache=None, validate_tool_results=False)
+            await stack.enter_async_context(client)
+            cursor = None
+            for _ in range(_MAX_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                for tool in page.tools:
+                    self._learn(tool)
+                if not (cursor := page.next_cursor):
+                    break
+            if not self._unwanted.is_set():
+                self._client, self._scope.deadline = client, math.inf
+                self._settled.set()
+                await self._unwanted.wait()
+
+    async def _transport(self, folder: Path, stack: AsyncExitStack) -> Any:
+        server, lease, home = self._server, self._lease, folder / "files"
+        if not lease.workspace.trust(self._project.repo).covers(server):
+            raise ToolError("this worker's machine does not trust it; run `patchmesh trust` there")
+        expand = partial(self._variables.expand, folder=home)
+        if server.url:
+            headers = {name: expand(value) for name, value in server.headers.items()}
+            http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None)
+            await stack.enter_async_context(http)
+            return streamable_http_client(expand(server.url), http_client=http)
+        mirror = await lease.mirror(self._project)
+        pinned = await server_files(mirror, self._project.trusted, server.files)
+        home.mkdir()
+        with Files(home) as files:
+            await files.apply([FileChange(os.fsencode(p), "executable", pinned[p]) for p in pinned])
+        usual = {n: lease.secrets[n] for n in DEFAULT_INHERITED_ENV_VARS if n in lease.secrets}
+        parameters = mcp.StdioServerParameters(
+            command=sys.executable,
+            args=["-IS", tether.__file__, str(os.getpid()), *map(expand, server.command)],
+            env=usual | {name: expand(value) for name, value in server.env.items()},
+            cwd=home,
+        )
+        return stdio_client(parameters, stack.enter_context((folder / "errors").open("w")))
+
+    def _learn(self, tool: types.Tool) -> None:
+        name = self._server.prefix + re.sub("[^A-Za-z0-9_-]", "_", tool.name)
+        if len(name) > _MAX_NAME or name in self._own_names:
+            name = f"{name[: _MAX_NAME - 9]}_{hashlib.sha256(tool.name.encode()).hexdigest()[:8]}"
+        if name not in self._own_names:
+            self._own_names[name] = tool.name
+            about = clip(self._variables.hide(tool.description or tool.name), 2000)
+            schema = {"properties": {}, **self._variables.hide_within(tool.input_schema)}
+            self.specs.append(ToolSpec(name, about, schema | {"type": "object"}))
+
+    def _explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        return clip(self._variables.hide(str(error) or type(error).__name__), 2000)
+
+    def _seconds(self, variable: str, default: float) -> float:
+        milliseconds = self._lease.secrets.get(variable, "")
+        return int(milliseconds) / 1000 if milliseconds.isdecimal() else default
+
+
+def _as_text(result: types.CallToolResult) -> str:
+    parts = []
+    for block in result.content:
+        match block:
+            case (
+                types.TextContent(text=text)
+                | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
+                | types.ResourceLink(uri=text)
+            ):
+                parts.append(text)
+            case _:
+                parts.append(f"[{block.type} content is left out]")
+    if not parts and result.structured_content is not None:
+        return json.dumps(result.structured_content)
+    return "\n".join(parts) or "[no output]"
+
+
+def _tail(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 20_000))
+        return file.read().decode(errors="replace")

@@ -1,0 +1,65 @@
+"""The MCP servers of one step. Each starts when it is first needed, and ends with the step."""
+
+import asyncio
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from patchmesh_agents.tools.tool import Output, ToolError
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_domain.agent.extensions import McpServer
+from patchmesh_domain.agent.messages import ToolSpec
+from patchmesh_domain.agent.roles import Role
+from patchmesh_domain.task.project import Project
+
+if TYPE_CHECKING:
+    from patchmesh_agents.mcp.connection import Connection
+
+MAX_TOOLS = 100  # OpenAI takes 128 in all
+MAX_SCHEMA_BYTES = 20_000
+
+
+class Servers:
+    def __init__(self, lease: Lease, project: Project, role: Role) -> None:
+        self._lease = lease
+        self._project = project
+        self._role = role
+        self._servers = [server for server in project.servers if role.may_reach(server.prefix)]
+        self._connections: dict[str, Connection] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+
+    async def discover(self) -> tuple[list[ToolSpec], list[str]]:
+        """The tools that the role may use, and why any are missing."""
+        specs: list[ToolSpec] = []
+        problems = []
+        for connection in [await self._connect(server) for server in self._servers]:
+            try:
+                await connection.ready()
+                specs += [spec for spec in connection.specs if self._role.may_use(spec.name)]
+            except ToolError as error:
+                problems.append(str(error))
+        small = [s for s in specs if len(msgspec.json.encode(s.schema)) <= MAX_SCHEMA_BYTES]
+        if left_out := len(specs) - len(small[:MAX_TOOLS]):
+            problems.append(f"{left_out} MCP tools are left out: too many, or too large a schema")
+        return small[:MAX_TOOLS], problems
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Output:
+        for server in self._servers:
+            if name.startswith(server.prefix):
+                return await (await self._connect(server)).call(name, arguments)
+        raise ToolError(f"the server of {name} is no longer trusted")
+
+    async def _connect(self, server: McpServer) -> "Connection":
+        connection = self._connections.get(server.name)
+        if connection is None or connection.ended:
+            # The SDK takes most of a second to load.
+            module = await asyncio.to_thread(import_module, f"{__package__}.connection")
+            connection = module.Connection(self._lease, self._project, server)
+            self._connections[server.name] = connection
+        return connection

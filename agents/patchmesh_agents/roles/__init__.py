@@ -1,0 +1,1 @@
+"""The built-in roles, each a Markdown file, and the choice of a role's model."""

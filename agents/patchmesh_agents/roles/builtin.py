@@ -1,0 +1,26 @@
+"""Roles, from their Markdown files."""
+
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+import yaml
+
+from patchmesh_domain.agent.roles import Role
+from patchmesh_domain.settings.schema import AGENT_ROLES
+from patchmesh_domain.task.project import Project
+
+
+def parse_role(text: str) -> Role:
+    _, front_matter, prompt = text.split("---\n", 2)
+    return msgspec.convert({**yaml.safe_load(front_matter), "prompt": prompt.strip()}, Role)
+
+
+@cache
+def built_in_role(name: str) -> Role:
+    return parse_role(files(__package__).joinpath(f"{name}.md").read_text("utf-8"))
+
+
+def plannable_roles(project: Project) -> dict[str, Role]:
+    roles = {name: built_in_role(name) for name in AGENT_ROLES} | project.roles
+    return {name: role for name, role in roles.items() if role.plannable}

@@ -1,0 +1,181 @@
+"""Reading the PRD and the specifications of a commit, as people and models write them."""
+
+import hashlib
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, Document, Unusable
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.parsing import parse
+from patchmesh_domain.settings.schema import PROJECT_FILE, ProjectSettings
+from patchmesh_domain.task.plans import MAX_PATHS, is_inside
+from patchmesh_domain.team import scopes as matrix
+from patchmesh_domain.team.documents import Module, Papers, Record
+from patchmesh_domain.text import headline, read_text
+from patchmesh_workspace.git.batch_read import read_files
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tree import Tree
+
+MAX_MODULES = 50
+MAX_PRD_BYTES = 500_000
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
+_FENCE = re.compile(r"[ \t]*(```|~~~)")
+_REQUIREMENT = re.compile(
+    r"""(?xi) [ \t]* (?: [#]+ [ *_`\[]+ R(\d{1,4})\b
+    | (?:[-*+|]|\d+[.)])? [ *_`\[]{0,8} R(\d{1,4})
+      (?: [*_`\]]+ | [ ]*[:.)|\u2013\u2014-] ) (?!\w) )"""
+)
+_ITEM = re.compile(r"([-*+]|\d+[.)])[ \t]")
+_CITATION = re.compile(r"\bR(\d{1,4})\b")
+_MARKER = re.compile(r"\[QUESTION\b:?([^\]]{0,1000})", re.I)
+
+
+async def read_papers(mirror: Mirror, commit: str, prd: str) -> Papers:
+    tree = await mirror.tree(commit)
+    prd = prd if prd in tree else next(tree.named(prd), prd)
+    await _require_plain(mirror, commit, tree, prd)
+    found = [path for path in tree.under(matrix.SPECIFICATIONS) if path.endswith(".md")]
+    wanted = [prd, matrix.RECORD, *found[:MAX_MODULES]]
+    files = await read_files(mirror, commit, wanted, MAX_PRD_BYTES)
+    requirements, prd_faults = _requirements(prd, files.get(prd, b""))
+    faults = [f"there can be {MAX_MODULES} modules at most"] * (len(found) > MAX_MODULES)
+    modules = {}
+    for path in found[:MAX_MODULES]:
+        name = path[len(matrix.SPECIFICATIONS) + 1 : -len(".md")]
+        try:
+            modules[name], own = _module(name, files.get(path, b""), tree, prd)
+        except Unusable as reason:
+            own = [str(reason)]
+        faults += [f"{headline(path, 200)}: {fault}" for fault in own[:10]]
+    commands = _commands(await committed_settings(mirror, commit))
+    record = _record(files.get(matrix.RECORD))
+    return Papers(prd, requirements, modules, tuple(prd_faults), tuple(faults), commands, record)
+
+
+async def committed_settings(mirror: Mirror, commit: str) -> ProjectSettings:
+    for path in (await mirror.tree(commit)).named(PROJECT_FILE):
+        return parse(await mirror.read(commit, path) or b"", ProjectSettings, path)
+    return ProjectSettings()
+
+
+async def _require_plain(mirror: Mirror, commit: str, tree: Tree, prd: str) -> None:
+    """Behind a link, a document would have a second name, which the matrix does not know."""
+    for path in (prd, matrix.RECORD):
+        while path := posixpath.dirname(path):
+            if path in tree:
+                raise UsageError(f"the team keeps documents in {path}, which must be a folder")
+    if (await mirror.git("ls-tree", commit, "--", prd))[:3] not in (b"", b"100"):
+        raise UsageError(f"{prd} is not a plain file; name the PRD with `prd` in {PROJECT_FILE}")
+
+
+def _requirements(path: str, content: bytes | None) -> tuple[dict[str, str], list[str]]:
+    if content is None:
+        return {}, [f"{path} is over {MAX_PRD_BYTES // 1000} KB"]
+    text = read_text(content, path, strict=False)
+    found = [(f"R{int(m[1] or m[2])}", block) for m, block in _blocks(text, _REQUIREMENT)]
+    counts = Counter(number for number, _ in found)
+    faults = [f"{path} has {n} {count} times" for n, count in counts.items() if count > 1]
+    if not found:
+        faults.append(f"{path} has no requirement; start each on a line of its own with `- R1:`")
+    return {number: _digest(block) for number, block in found}, faults
+
+
+def _module(name: str, content: bytes | None, tree: Tree, prd: str) -> tuple[Module, list[str]]:
+    if not _NAME.fullmatch(name):
+        raise Unusable("a module's name is up to 40 small letters, digits, - and _")
+    if name in matrix.MATRIX:
+        raise Unusable("a module cannot have a role's name")
+    document = Document.parse(content if len(content or b"") <= MAX_FILE_BYTES else None)
+    paths = tuple(posixpath.normpath(path) for path in _listed(document, "paths"))
+    needs = tuple(need.lower() for need in _listed(document, "needs"))
+    items = [block for _, block in _blocks(document.body, _ITEM)]
+    cites = sorted({int(number) for item in items for number in _CITATION.findall(item)})
+    faults = [
+        f"the item {headline(item)!r} cites no requirement"
+        for item in items
+        if not (_CITATION.search(item) or _MARKER.search(item))
+    ]
+    if not items:
+        faults.append("it has no items, such as `- (R1) ...`")
+    if not 0 < len(paths) <= MAX_PATHS:
+        faults.append(f"its front matter must list the module's `paths`, {MAX_PATHS} at most")
+    scope = matrix.Scope("engineer", prd, {name: paths}, name)
+    faults += [
+        f"{path!r} is not a file or folder that a module can own"
+        for path in paths
+        if path == "." or "*" in path or not (is_inside(path) and scope.writes(path))
+    ]
+    role_files = (matrix.role_file(role, name) for role in matrix.MODULE_ROLES)
+    faults += [f"its role file {path} is missing" for path in role_files if path not in tree]
+    questions = (" ".join(found.split()) for found in _MARKER.findall(document.body)[:50])
+    digest = _digest(" ".join([*paths, "|", *needs, "|", document.body]))
+    return Module(digest, paths, needs, tuple(f"R{n}" for n in cites), tuple(questions)), faults
+
+
+def _listed(document: Document, key: str) -> list[str]:
+    value = document.fields.get(key, "")
+    items = value.strip("[]").split(",") if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise Unusable(f"its `{key}` is not a list")
+    return [item.strip() for item in items if item.strip()]
+
+
+def _blocks(text: str, start: re.Pattern[str]) -> Iterator[tuple[re.Match[str], str]]:
+    """Each line that `start` matches, with the lines that belong to it as Markdown has it."""
+    opening, lines, fenced, gap = None, list[str](), False, False
+    for line in [*text.splitlines(), None]:
+        found = start.match(line) if line and not fenced else None
+        if opening and (line is None or found or (not fenced and _ends(opening, line, gap))):
+            yield opening, "\n".join(lines).strip()
+            opening = None
+        if line is not None:
+            opening, fenced, gap = (
+                found or opening,
+                fenced ^ bool(_FENCE.match(line)),
+                not line.strip(),
+            )
+            if found:
+                lines = [line[found.end() :]]
+            elif opening:
+                lines.append(line)
+
+
+def _ends(opening: re.Match[str], line: str, gap: bool) -> bool:
+    level, own = (len(text) - len(text.lstrip("#")) for text in (line, opening[0]))
+    if own:
+        return 0 < level <= own
+    # What follows a blank line may still be its table, code or list.
+    return bool(level) or (gap and line[:1].isalnum())
+
+
+def _digest(text: str) -> str:
+    """Rewrapping a paragraph changes nothing."""
+    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:12]
+
+
+def _commands(settings: ProjectSettings) -> tuple[str, ...]:
+    kinds = {
+        "setup": settings.setup,
+        "check": settings.checks,
+        "lint": settings.lint,
+        "service": [
+            *(settings.services or ()),
+            *(s.start for s in (settings.service or {}).values()),
+        ],
+        "env": [f"{name}={value}" for name, value in (settings.env or {}).items()],
+    }
+    return tuple(f"{kind}: {text}" for kind, texts in kinds.items() for text in texts or ())
+
+
+def _record(content: bytes | None) -> Record:
+    try:
+        return msgspec.json.decode(read_text(content or b"{}", matrix.RECORD), type=Record)
+    except msgspec.DecodeError as error:
+        raise UsageError(
+            f"{matrix.RECORD} is damaged, or from a later patchmesh: {error}. "
+            "Without that file, every module is opened again."
+        ) from None

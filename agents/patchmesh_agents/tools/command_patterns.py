@@ -1,0 +1,43 @@
+"""Holding Bash to the commands that a role's file allows, as in `Bash(git diff:*)`."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from patchmesh_agents.tools.tool import ToolError
+from patchmesh_domain.agent.roles import Role
+
+# Only text whose meaning is plain without running it: no expansion, redirection or comment.
+_COMMAND = re.compile(
+    r"""(?>(?: [ ]2>&1(?!\w) | [ ]2>/dev/null(?![^\s;&|]) | '[^']*' | "(?:[^"\\$`]|\\.)*" | \\.
+    | [^'"\\$`()<>\#;&|\n] )+)""",
+    re.VERBOSE,
+)
+
+
+def describe_limits(role: Role) -> str:
+    lists = {"Only": role.commands, "Never": role.denied_commands}
+    return "".join(f" {word}: {', '.join(found)}." for word, found in lists.items() if found)
+
+
+def require_allowed(role: Role, line: str) -> None:
+    if not (limits := describe_limits(role)):
+        return
+    if _COMMAND.sub("", line).strip(";&|\n"):
+        raise ToolError(f"your role runs only plain commands, with no $, `, (, <, > or #.{limits}")
+    for part in filter(str.strip, _COMMAND.findall(line)):
+        command = " ".join(shlex.split(part))
+        if _matches(command, role.denied_commands) or not _matches(command, role.commands or ["*"]):
+            raise ToolError(f"your role may not run {command[:200]!r}.{limits}")
+
+
+def _matches(command: str, patterns: Iterable[str]) -> bool:
+    for pattern in patterns:
+        literal = re.sub(r"[?\[]", r"[\g<0>]", pattern)
+        forms = [literal]
+        if literal.endswith((":*", " *")):
+            forms += [literal[:-2], f"{literal[:-2]} *"]
+        if any(fnmatchcase(command, form) for form in forms):
+            return True
+    return False

@@ -1,0 +1,156 @@
+"""A file as text, such that writing it back changes no byte that an edit did not touch."""
+
+import codecs
+import difflib
+import re
+from dataclasses import dataclass, replace
+
+from patchmesh_agents.tools.legacy_text import (
+    adds_only_ascii,
+    is_damaged_utf8,
+    is_western,
+    splits_character,
+)
+from patchmesh_agents.tools.tool import ToolError
+from patchmesh_workspace.system.encodings import declared_encoding, why_not_encoded
+
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_NEWLINE = re.compile(r"\r?\n")
+_LISTED_MATCHES = 20
+_UNCERTAIN = (
+    "the file is not UTF-8 and its encoding is not certain, so only its ASCII text can be changed. "
+    "For anything else, use Bash with iconv and keep the encoding"
+)
+
+
+class EncodingError(ToolError):
+    """The text cannot be stored in the form that the file must have."""
+
+
+@dataclass(frozen=True)
+class TextFile:
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+    # Set if the encoding is not certain. `text` then has one character for each of these bytes.
+    uncertain: bytes = b""
+
+    @classmethod
+    def decode(cls, data: bytes, declared: str = "") -> "TextFile":
+        """`declared` is the file's `working-tree-encoding`, in which it is then written."""
+        if declared:
+            return cls._decode_declared(data, declared)
+        mark, encoding = next((m for m in _MARKS if data.startswith(m[0])), (b"", "utf-8"))
+        if b"\0" in data[:8192] and not encoding.startswith("utf-16"):
+            raise ToolError("it is a binary file")
+        body = data[len(mark) :]
+        try:
+            return cls(body.decode(encoding), encoding, mark)
+        except UnicodeDecodeError:
+            if encoding != "utf-8":
+                raise ToolError("it is damaged UTF-16") from None
+        if mark or is_damaged_utf8(body):
+            return cls(body.decode(errors="surrogateescape"), "utf-8", mark)
+        text = body.decode("cp1252", "surrogateescape")
+        return cls(text, "cp1252", uncertain=b"" if is_western(body) else body)
+
+    @classmethod
+    def _decode_declared(cls, data: bytes, declared: str) -> "TextFile":
+        try:
+            codec, mark = declared_encoding(declared, data)
+        except LookupError:
+            raise EncodingError(f"its working-tree-encoding, {declared}, is not known") from None
+        if codec == "utf-8":
+            return cls.decode(data)
+        if not why_not_encoded(data, declared):
+            return cls(data.removeprefix(mark).decode(codec), codec, mark)
+        # A command wrote it, or the attribute is newer than the file.
+        if (found := cls.decode(data)).encoding == "cp1252":
+            raise EncodingError(f"it is not {declared}, as .gitattributes says that it is")
+        return cls(found.text, codec, mark)
+
+    def encode(self) -> bytes:
+        try:
+            data = self.mark + self.text.encode(self.encoding, "surrogateescape")
+        except UnicodeEncodeError as error:
+            lacking = f"the file is {self.encoding}, which has no {error.object[error.start]!r}"
+            raise EncodingError(_UNCERTAIN if self.uncertain else lacking) from None
+        if self.uncertain and not adds_only_ascii(self.uncertain, data):
+            raise EncodingError(_UNCERTAIN)
+        return data
+
+    def lines(self) -> list[str]:
+        """For showing. Only line feeds end a line, as for git and grep."""
+        shown = self.text.encode(errors="replace").decode().replace("\r\n", "\n")
+        return shown.removesuffix("\n").split("\n") if shown else []
+
+    def rewritten(self, text: str) -> "TextFile":
+        """New content, with the file's line endings unless the content brings its own."""
+        ending = _ending(self.text)
+        return replace(self, text=text if "\r" in text else text.replace("\n", ending))
+
+    def edited(self, old: str, new: str, everywhere: bool) -> "TextFile":
+        # A model sees lines without their carriage returns, so either ending matches.
+        body = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, _NEWLINE.split(old)))
+        pattern = re.compile(body)
+        first = pattern.search(self.text)
+        if first is None:
+            raise ToolError(f"old_string is not in the file. {self._nearest(old)}")
+        if not everywhere and pattern.search(self.text, first.start() + 1):
+            raise ToolError(
+                f"old_string matches at lines {self._lines_of(pattern)}. "
+                "Include more of the lines around it, or set replace_all."
+            )
+        edges = (edge for match in pattern.finditer(self.text) for edge in match.span())
+        if self.uncertain and splits_character(self.uncertain, edges):
+            raise EncodingError(f"old_string may match part of a character: {_UNCERTAIN}")
+        usual = _ending(self.text)
+        return replace(self, text=pattern.sub(lambda m: _splice(m[0], new, usual), self.text))
+
+    def _lines_of(self, pattern: re.Pattern[str]) -> str:
+        numbers: list[str] = []
+        at = 0
+        while len(numbers) < _LISTED_MATCHES and (match := pattern.search(self.text, at)):
+            numbers.append(str(self.text.count("\n", 0, match.start()) + 1))
+            at = match.start() + 1
+        return ", ".join(numbers)
+
+    def _nearest(self, old: str) -> str:
+        lines, wanted = self.lines(), _NEWLINE.split(old)
+        offset, longest = max(enumerate(wanted), key=lambda pair: len(pair[1].strip()))
+        words = set(re.findall(r"\w+", longest))
+        # Words narrow it down in linear time; difflib alone would take minutes on a large file.
+        shared = sorted(enumerate(lines), key=lambda p: -len(words & set(re.findall(r"\w+", p[1]))))
+        matcher = difflib.SequenceMatcher(None, "", longest.strip()[:300])
+
+        def likeness(pair: tuple[int, str]) -> float:
+            matcher.set_seq1(pair[1].strip()[:300])
+            return matcher.ratio()
+
+        if not shared:
+            return "The file is empty."
+        start = max(0, max(shared[:200], key=likeness)[0] - offset)
+        found = numbered(lines[start : start + min(len(wanted), 40)], start + 1)
+        return f"The nearest match is:\n{found}"
+
+
+def numbered(lines: list[str], first: int) -> str:
+    return "\n".join(
+        f"{n}\t{line[:2000]}{'...' * (len(line) > 2000)}" for n, line in enumerate(lines, first)
+    )
+
+
+def _ending(text: str) -> str:
+    return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+
+
+def _splice(matched: str, new: str, usual: str) -> str:
+    """The new text, where each line break is like the one that it replaces."""
+    endings = _NEWLINE.findall(matched)
+    *whole, last = _NEWLINE.split(new)
+    endings += [endings[-1] if endings else usual] * (len(whole) - len(endings))
+    return "".join(map(str.__add__, whole, endings)) + last

@@ -1,0 +1,74 @@
+"""The budget check that every paid call of a step passes."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from patchmesh_agents.worker.step_context import Lease
+from patchmesh_bus.redis.ledger import DaySpent, run_tab
+from patchmesh_domain.events import Revival
+from patchmesh_domain.settings.schema import DAY_SPENT, OPERATOR_FILE, OperatorSettings
+from patchmesh_domain.spend.amounts import NANO, Amount, Cap, Tab
+from patchmesh_workspace.system.user_files import operator_settings
+
+
+class OverBudget(Exception):
+    """The next call does not fit. The message says which limit it would pass."""
+
+
+class StepBudget:
+    """Reserves a step's calls in the ledger, against the task's cap and the day's budget."""
+
+    def __init__(self, lease: Lease, cap: Cap) -> None:
+        self._lease = lease
+        self._given_cap = cap
+
+    @cached_property
+    def operator(self) -> OperatorSettings:
+        """Read for each step rather than kept with the task, so that a resume sees a change."""
+        return operator_settings(self._lease.workspace.home)
+
+    async def reserve(self, model: str, most: Amount, least: Amount) -> Amount:
+        """Reserve as much of `most` as is left, or raise `OverBudget` if that is below `least`."""
+        ledger, journal = self._lease.bus.ledger, self._lease.journal
+        try:
+            granted = await ledger.reserve(journal, most, least, self._cap, self.operator.day_cap)
+        except DaySpent:
+            raise OverBudget(
+                f"{DAY_SPENT} of ${self.operator.daily_budget:g}, which all tasks share, has no "
+                f"room for a call that could cost ${least.nano_usd / NANO:.4f}. This task's own "
+                "budget has. Resume after 00:00 UTC, or once the operator has raised daily_budget "
+                f"in {OPERATOR_FILE}."
+            ) from None
+        if granted is None:
+            raise OverBudget(self._shortfall(model, least))
+        return granted
+
+    async def run_tab(self, most: Amount, spend: Callable[[Amount], Awaitable[Tab]]) -> Tab:
+        """Reserve up to `most`, let `spend` use what was granted, and settle what it cost."""
+        ledger, journal = self._lease.bus.ledger, self._lease.journal
+        return await run_tab(ledger, journal, most, self._cap, self.operator.day_cap, spend)
+
+    @property
+    def _cap(self) -> Cap:
+        """The task's cap, or the lower budget that the user has given it since the step began."""
+        cap = self._given_cap
+        budgets = [e.budget for e in self._lease.news if isinstance(e, Revival) and e.budget]
+        if not budgets:
+            return cap
+        return replace(cap, nano_usd=min(cap.nano_usd, round(budgets[-1] * NANO)))
+
+    def _shortfall(self, model: str, least: Amount) -> str:
+        cap = self._cap
+        budget = f"the budget of ${cap.nano_usd / NANO:g}. Resume with a higher --budget."
+        if not least.unpriced_tokens:
+            return (
+                f"The next call could cost ${least.nano_usd / NANO:.4f}, which would pass {budget}"
+            )
+        if cap.unpriced_tokens * cap.nano_per_token >= cap.nano_usd:
+            return f"{model} has no known price, and what its tokens count as could pass {budget}"
+        return (
+            f"{model} has no known price, and its next call could pass the cap of "
+            f"{cap.unpriced_tokens:,} tokens. Resume with a higher --token-cap."
+        )

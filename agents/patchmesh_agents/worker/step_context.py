@@ -1,0 +1,73 @@
+"""A step that this worker has claimed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from patchmesh_bus.bus import Bus
+from patchmesh_bus.nats.journal import Journal
+from patchmesh_bus.nats.queues import HandedBack
+from patchmesh_domain.events import Event, Progress
+from patchmesh_domain.settings.schema import KEY_PREFIXES
+from patchmesh_domain.task.journal import JournalEntry, Released
+from patchmesh_domain.task.project import Commit, Project
+from patchmesh_domain.task.steps import Step
+from patchmesh_observability.redaction import secrets_in
+from patchmesh_observability.telemetry.meter import Meter
+from patchmesh_workspace.git.mirror import Mirror, MirrorEmptied
+from patchmesh_workspace.workspace import Workspace
+
+_MAX_RETRIES = 5  # a failing disk must not keep a step going round
+
+
+@dataclass
+class Lease:
+    step: Step
+    bus: Bus
+    workspace: Workspace
+    journal: Journal
+    past: list[JournalEntry]  # the journal up to and including this claim
+    news: list[Event]  # what the task's log has gained since the step was published; it grows
+    secrets: Mapping[str, str] = field(repr=False)  # the environment that has the task's keys
+    meter: Meter
+    _generations: dict[Mirror, object] = field(default_factory=dict, init=False, repr=False)
+
+    def without_keys(self, text: str) -> str:
+        for name, value in self._keys.items():
+            text = text.replace(value, f"${name}")
+        return text
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        ours = {k: v for k, v in self.secrets.items() if k.startswith(KEY_PREFIXES)}
+        return secrets_in(ours)
+
+    async def between_turns(self) -> None:
+        """No call is in flight, and no tool is running."""
+        if self.bus.leaving.is_set():
+            raise HandedBack
+
+    async def tell(self, activity: str) -> None:
+        await self.bus.tell(self.step.task, Progress(self.step.name, activity, self.journal.spend))
+
+    async def retry_if_cache_was_damaged(self, error: Exception) -> None:
+        """After a failure, verify the step's mirrors. Hands the step back if one was rebuilt.
+
+        Whoever takes it then fetches its commits again, and goes on from its journal.
+        """
+        rebuilt = isinstance(error, MirrorEmptied)
+        for mirror, generation in self._generations.items():
+            for each in (mirror, *mirror.views):
+                rebuilt |= not await each.verify(thorough=True)
+            rebuilt |= mirror.generation != generation
+        if rebuilt and sum(isinstance(entry, Released) for entry in self.past) < _MAX_RETRIES:
+            raise HandedBack
+
+    async def mirror(self, project: Project, commit: Commit | None = None) -> Mirror:
+        """The project's mirror, with its base and the commit in it."""
+        mirror = await self.workspace.mirror(project.repo, project.base, self.secrets)
+        self._generations.setdefault(mirror, mirror.generation)
+        await mirror.fetch(project.trusted, self.secrets)
+        if commit:
+            await mirror.obtain(commit, self.bus.blobs.get, self.secrets)
+        return mirror

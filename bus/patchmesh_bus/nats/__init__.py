@@ -1,0 +1,1 @@
+"""What is stored in NATS JetStream: task logs, journals, queues, blobs and memory."""

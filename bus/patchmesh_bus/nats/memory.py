@@ -1,0 +1,44 @@
+"""Long-term memory: one message for each repository, which every change replaces."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+
+from nats.js import JetStreamContext
+
+from patchmesh_bus.nats.append_log import Chain, Overtaken
+from patchmesh_bus.nats.blobs import Blobs
+from patchmesh_bus.nats.streams import MEMORY, subject
+from patchmesh_domain.memory import Lesson, Memory
+
+
+class Memories:
+    def __init__(self, js: JetStreamContext, blobs: Blobs) -> None:
+        self._js = js
+        self._blobs = blobs
+
+    async def lessons(self, repo: str) -> tuple[Lesson, ...]:
+        """Newest first."""
+        _, memory = await self._read(repo)
+        return memory.lessons
+
+    async def store(self, repo: str, lesson: Lesson) -> None:
+        await self._change(repo, lambda memory: memory.learn(lesson))
+
+    async def forget(self, repo: str, tasks: set[str]) -> None:
+        await self._change(repo, lambda memory: memory.forget(tasks))
+
+    async def _change(self, repo: str, change: Callable[[Memory], Memory]) -> None:
+        while True:
+            seq, memory = await self._read(repo)
+            with suppress(Overtaken):
+                if (changed := change(memory)) != memory:
+                    await self._chain(repo).append(changed, seq)
+                return
+
+    async def _read(self, repo: str) -> tuple[int, Memory]:
+        return await self._chain(repo).last() or (0, Memory())
+
+    def _chain(self, repo: str) -> Chain[Memory]:
+        address = subject("memory", hashlib.sha256(repo.encode()).hexdigest())
+        return Chain(self._js, self._blobs, MEMORY, address, Memory)

@@ -1,0 +1,78 @@
+"""Questions for the indexer. They are not stored: the asker journals what it makes of them."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import nats.errors
+from msgspec.structs import replace
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from patchmesh_bus.nats.blobs import Blobs
+from patchmesh_bus.nats.holders import holding, is_held
+from patchmesh_bus.nats.streams import subject
+from patchmesh_domain.agent.search import Found, Query
+from patchmesh_domain.spend.amounts import Amount, Tab
+
+log = logging.getLogger("patchmesh.indexer")
+
+_CHECK_SECONDS = 2
+_ANSWER_SECONDS = 4
+_QUESTION = "Patchmesh-Question"
+
+
+class Searches:
+    def __init__(self, client: Client, blobs: Blobs) -> None:
+        self._client = client
+        self._blobs = blobs
+
+    async def ask(self, query: Query, seconds: float) -> Found:
+        """If the indexer dies meanwhile, another is asked."""
+        name, unknown = os.urandom(8).hex(), Tab(unconfirmed=query.allowance)
+        asking = asyncio.create_task(self._ask(query, name, seconds))
+        try:
+            async with asyncio.timeout(seconds):
+                while not (await asyncio.wait([asking], timeout=_CHECK_SECONDS))[0]:
+                    held = await is_held(self._client, subject("search", name), _ANSWER_SECONDS)
+                    if not (held or asking.done()):
+                        # The first may have spent the allowance.
+                        found = await self._ask(replace(query, allowance=Amount()), name, seconds)
+                        return replace(found, tab=unknown)
+                return asking.result()
+        except (TimeoutError, nats.errors.OutboundBufferLimitError):
+            return Found((), unknown, "the index is not ready yet")
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+    async def _ask(self, query: Query, name: str, seconds: float) -> Found:
+        data, headers = await self._blobs.encode(query), {_QUESTION: name}
+        try:
+            reply = await self._client.request(subject("search"), data, seconds, headers=headers)
+        except nats.errors.NoRespondersError:
+            return Found((), Tab(), "no indexer is running")
+        return await self._blobs.decode(reply.data, Found)
+
+    async def serve(self, find: Callable[[Query], Awaitable[Found]]) -> None:
+        """Answer until cancelled."""
+
+        async def answer(message: Msg) -> None:
+            try:
+                name = subject("search", (message.headers or {}).get(_QUESTION, "unnamed"))
+                async with holding(self._client, name):
+                    found = await find(await self._blobs.decode(message.data, Query))
+                    await message.respond(await self._blobs.encode(found))
+            except Exception:
+                log.exception("a search got no answer")
+
+        subscription = await self._client.subscribe(subject("search"), queue="indexer")
+        async with asyncio.TaskGroup() as group:
+            try:
+                async for message in subscription.messages:
+                    group.create_task(answer(message))
+            finally:
+                with suppress(nats.errors.Error):
+                    await subscription.unsubscribe()

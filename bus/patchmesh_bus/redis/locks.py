@@ -1,0 +1,76 @@
+"""File locks for the branch that a task is building.
+
+A lock has no timer. With each decision the orchestrator states all the locks that the task's log
+calls for, so the table follows the log, and an empty Redis is filled again by the next decision.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from patchmesh_bus.connections import Store
+
+Table = dict[str, tuple[str, ...]]
+
+_SCRIPT = """
+local task, seq, wanted = ARGV[1], tonumber(ARGV[2]), cjson.decode(ARGV[3])
+local function within(path, folder)
+  return folder == '' or (path .. '/'):lower():sub(1, #folder + 1) == (folder .. '/'):lower()
+end
+local taken = {}
+local function take(paths) for _, path in ipairs(paths) do taken[#taken + 1] = path end end
+local rows = redis.call('HGETALL', KEYS[1])
+for i = 1, #rows, 2 do
+  local row = cjson.decode(rows[i + 1])
+  if rows[i] ~= task then
+    for _, paths in pairs(row.held) do take(paths) end
+  elseif row.seq > seq then
+    return rows[i + 1]
+  end
+end
+local held = {}
+for _, lock in ipairs(wanted) do
+  local free = true
+  for _, path in ipairs(lock[2]) do
+    for _, other in ipairs(taken) do
+      free = free and not within(path, other) and not within(other, path)
+    end
+  end
+  if free then
+    held[lock[1]] = lock[2]
+    take(lock[2])
+  end
+end
+local row = cjson.encode({seq = seq, held = held})
+redis.call('HSET', KEYS[1], task, row)
+-- An empty row stays a while, to refuse an orchestrator that is behind.
+if #taken == 0 then redis.call('EXPIRE', KEYS[1], 3600) else redis.call('PERSIST', KEYS[1]) end
+return row
+"""
+
+
+class _Row(msgspec.Struct):
+    held: Table
+
+
+class Locks:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def hold(
+        self, repo: str, branch: str, task: str, seq: int, wanted: Mapping[str, Sequence[str]]
+    ) -> Table:
+        """Replace the task's locks as of entry `seq`. Each holder gets all its paths or none."""
+        arguments = (_key(repo, branch), task, seq, msgspec.json.encode(list(wanted.items())))
+        row = await self._store.do(lambda redis: redis.eval(_SCRIPT, 1, *arguments))
+        return msgspec.json.decode(row, type=_Row).held
+
+    async def held(self, repo: str, branch: str) -> Table:
+        rows = await self._store.do(lambda redis: redis.hvals(_key(repo, branch)))
+        tables = [msgspec.json.decode(row, type=_Row).held for row in rows]
+        return {holder: paths for table in tables for holder, paths in table.items()}
+
+
+def _key(repo: str, branch: str) -> str:
+    return f"patchmesh:locks:{hashlib.sha256(repo.encode()).hexdigest()[:16]}:{branch}"

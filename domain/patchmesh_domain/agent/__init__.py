@@ -1,0 +1,1 @@
+"""What an agent works with: its role, messages, extensions, documents and code search."""

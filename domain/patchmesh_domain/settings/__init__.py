@@ -1,0 +1,1 @@
+"""Settings and submission options: their schema, parsing and resolution."""

@@ -1,0 +1,86 @@
+"""Who may send tasks from elsewhere, and what they may ask for."""
+
+import re
+
+from msgspec import Struct
+
+from patchmesh_domain.errors import PatchmeshError, UsageError
+from patchmesh_domain.settings.values import Count, Dollars
+
+ANY_REPO = "*"
+NATS_OWNER = "nats"
+OPERATOR = "operator"
+
+
+class Refused(UsageError):
+    """The caller may not do this."""
+
+
+class Unknown(UsageError):
+    """There is no such thing, as far as the caller may know."""
+
+
+class Impossible(UsageError):
+    """The task is in no state for this."""
+
+
+class TryLater(PatchmeshError):
+    """There is no room just now. Nothing was stored."""
+
+    seconds = 10
+
+
+def require_name(name: str) -> str:
+    """With no colon, so that it cannot be taken for `nats:NAME` or `github:LOGIN`."""
+    if not re.fullmatch("[a-z0-9][a-z0-9._-]{0,63}", name):
+        raise UsageError(f"the name {name[:80]!r} is not 1 to 64 of a-z, 0-9, `.`, `_` and `-`")
+    return name
+
+
+def _require_patterns(patterns: tuple[str, ...]) -> None:
+    for pattern in patterns:
+        if not re.fullmatch(r"\*|(/|[^*/]+:)[^*]*(/\*)?", pattern):
+            raise ValueError("a repository is a URL or an absolute path, with `*` only as PARENT/*")
+
+
+class Caller(Struct, frozen=True):
+    name: str  # the owner of its tasks
+    repos: tuple[str, ...] = ()
+    budget: Dollars | None = None  # for all its tasks together, each UTC day
+    operator: bool = False  # it may steer anyone's task
+    grants: bool = False  # its tasks get what `patchmesh trust` has granted
+
+    def __post_init__(self) -> None:
+        _require_patterns(self.repos)
+
+    @classmethod
+    def operating(cls, name: str = OPERATOR) -> "Caller":
+        return cls(name, (ANY_REPO,), operator=True, grants=True)
+
+
+class NatsSettings(Struct, frozen=True):
+    """For each caller over NATS."""
+
+    repos: tuple[str, ...] | None = None  # None: any on a local mesh, and else none
+    budget: Dollars | None = None
+    grants: bool = False
+
+    def __post_init__(self) -> None:
+        _require_patterns(self.repos or ())
+
+
+class ApiSettings(Struct, frozen=True):
+    max_active: Count = 20_000
+    max_active_per_owner: Count = 2_000
+    nats: NatsSettings = NatsSettings()
+
+    def __post_init__(self) -> None:
+        if self.max_active_per_owner >= self.max_active:
+            raise ValueError(
+                f"max_active_per_owner ({self.max_active_per_owner}) must be below max_active, "
+                "or one caller could fill the queue"
+            )
+
+
+class Unanswered(UsageError):
+    """An order is stored, and no orchestrator has logged it yet."""

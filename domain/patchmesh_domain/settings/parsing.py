@@ -1,0 +1,114 @@
+"""Reads and validates settings from TOML, the environment or plain data."""
+
+import tomllib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.schema import (
+    AGENT_ROLES,
+    APPROVALS,
+    FLOWS,
+    KEY_PREFIXES,
+    PROVIDERS,
+    SERVICES,
+    Grants,
+    OperatorSettings,
+    ProjectSettings,
+    require_known,
+    require_model,
+)
+from patchmesh_domain.task.plans import is_plain_path, within
+from patchmesh_domain.team.scopes import FOLDER
+from patchmesh_domain.text import read_text
+
+MAX_FILE_BYTES = 256 * 1024
+S = TypeVar("S", bound=Struct)
+
+
+def convert(raw: Any, kind: type[S], source: str) -> S:
+    """Turn plain data into `kind`, or say which key of `source` is wrong."""
+    try:
+        value = msgspec.convert(raw, kind, strict=False)
+        _require_known_keys(raw, value)
+        if isinstance(value, ProjectSettings):
+            _require_known_values(value)
+    except (msgspec.ValidationError, UsageError) as error:
+        problem = str(error).replace("`$.", "`").replace(" | null`", "`")
+        raise UsageError(f"{source}: {problem}") from None
+    except UnicodeEncodeError:
+        raise UsageError(f"{source}: a value is not valid UTF-8") from None
+    return value
+
+
+def parse(data: bytes, kind: type[S], source: str) -> S:
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{source} is larger than {MAX_FILE_BYTES // 1024} KB")
+    try:
+        return convert(tomllib.loads(read_text(data, source)), kind, source)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{source} is not valid TOML: {error}") from None
+
+
+def from_environment(env: Mapping[str, str]) -> dict[str, str]:
+    names = {key: f"PATCHMESH_{key.upper()}" for key in ("flow", "budget", "model")}
+    found = {key: env[name] for key, name in names.items() if env.get(name)}
+    for key, value in found.items():
+        convert({key: value}, ProjectSettings, names[key])
+    return found
+
+
+def _require_known_keys(raw: Any, value: Any) -> None:
+    if isinstance(value, Struct) and isinstance(raw, Mapping):
+        for key, inner in raw.items():
+            require_known("key", key, value.__struct_fields__)
+            _require_known_keys(inner, getattr(value, key))
+    elif isinstance(value, dict):
+        for key, inner in raw.items():
+            _require_known_keys(inner, value[key])
+
+
+def _require_known_values(settings: ProjectSettings) -> None:
+    if settings.flow is not None:
+        require_known("flow", settings.flow, FLOWS)
+    for role in settings.roles:
+        require_known("role", role, AGENT_ROLES)
+    for chosen in (settings.for_every_role, *settings.roles.values()):
+        require_model(chosen.model)
+        require_model(chosen.fallback_model)
+        require_model(chosen.stronger_model)
+    if settings.approve is not None:
+        require_known("approval", settings.approve, APPROVALS)
+    for name in settings.services or ():
+        require_known("service", name, [*SERVICES, *(settings.service or ())])
+    _require_grantable(settings.grants or Grants())
+    if settings.prd is not None:
+        _require_path(settings.prd)
+        if within(settings.prd, FOLDER):
+            raise UsageError(f"the PRD cannot be in {FOLDER}, which is for the other roles")
+    if isinstance(settings, OperatorSettings):
+        if settings.grants:
+            raise UsageError("grants belong in a repository's patchmesh.toml")
+        require_model(settings.search.rerank_model)
+        for provider in settings.providers:
+            require_known("provider", provider, PROVIDERS)
+        for model, facts in settings.models.items():
+            require_model(model)
+            if (facts.input_usd_per_million is None) != (facts.output_usd_per_million is None):
+                raise UsageError(f"give {model} both an input and an output price, or neither")
+
+
+def _require_grantable(grants: Grants) -> None:
+    for name in grants.variables:
+        if name.startswith(KEY_PREFIXES):
+            raise UsageError(f"{name} cannot be granted: model, git and mesh keys enter no sandbox")
+    for path in grants.files:
+        _require_path(path)
+
+
+def _require_path(path: str) -> None:
+    if not is_plain_path(path):
+        raise UsageError(f"{path!r} is not a file's path from the repository's root")

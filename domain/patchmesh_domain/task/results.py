@@ -1,0 +1,176 @@
+"""How a step can end."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from patchmesh_domain.agent.knowledge import Gathered
+from patchmesh_domain.agent.search import Embedded
+from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.plans import Plan, labelled
+from patchmesh_domain.task.project import Commit, FileStat, Omission, Project
+from patchmesh_domain.task.pull_requests import PullResult
+from patchmesh_domain.team.documents import Papers
+from patchmesh_domain.team.reports import (
+    Incidents,
+    LeadReport,
+    ModuleReport,
+    PmReport,
+    Proposals,
+    QaReport,
+    SyncReport,
+    TeamReport,
+)
+
+WaitReason = Literal[
+    "approval", "question", "budget", "revision_limit", "manual_test", "provider", "environment"
+]
+CONFIDENT = 0.8
+_Terms = Annotated[
+    tuple[str, ...], Meta(description="Names of functions, classes and tests that a coder must see")
+]
+
+
+class CodeReport(Struct, frozen=True, tag="code"):
+    summary: Annotated[str, Meta(description="What you changed and why")]
+    no_change_needed: bool = False
+    changed_tests: Annotated[
+        tuple[str, ...], Meta(description="Existing tests that the task made you remove or rewrite")
+    ] = ()
+    failures_unrelated: Annotated[
+        bool, Meta(description="The checks that still fail have nothing to do with the task")
+    ] = False
+    plan_problem: Annotated[
+        str, Meta(description="In a plan's step only: why the plan cannot work as it is")
+    ] = ""
+
+
+class Finding(Struct, frozen=True):
+    message: str
+    file: str | None = None
+    line: int | None = None
+    severity: Annotated[str | None, Meta(description="high, medium or low")] = None
+    confidence: Annotated[float | None, Meta(description="From 0 to 1")] = None
+    old_string: Annotated[
+        str | None, Meta(description="For a small fix: text that occurs once in the file")
+    ] = None
+    new_string: Annotated[str | None, Meta(description="What to put in its place")] = None
+
+    @property
+    def is_confident_suggestion(self) -> bool:
+        whole = bool(self.file and self.old_string) and self.new_string is not None
+        return whole and CONFIDENT <= (self.confidence or 0) <= 1
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        text = f"[{self.severity}] {self.message}" if self.severity else self.message
+        return f"{place}: {text}" if place else text
+
+
+class Review(Struct, frozen=True, tag="review"):
+    verdict: Literal["pass", "revise", "reject"]
+    findings: tuple[Finding | str, ...] = ()
+
+
+class Specification(Struct, frozen=True, tag="specification"):
+    size: Annotated[
+        Literal["small", "large"], Meta(description="small: one engineer, a few files, one sitting")
+    ]
+    requirements: tuple[str, ...]
+    criteria: Annotated[tuple[str, ...], Meta(description="How to tell that it is done")]
+    search_terms: _Terms = ()
+    question: Annotated[
+        str, Meta(description="Leave out, unless no work can start without the answer")
+    ] = ""
+
+
+def describe_specification(specification: Specification) -> str:
+    criteria = [f"- {criterion}" for criterion in specification.criteria]
+    return "\n".join([*labelled(specification.requirements), "Acceptance criteria:", *criteria])
+
+
+class Fact(Struct, frozen=True):
+    fact: str
+    source: Annotated[str, Meta(description="A file and line, or an earlier task")] = ""
+
+    def __str__(self) -> str:
+        return f"{self.fact} ({self.source})" if self.source else self.fact
+
+
+class Research(Struct, frozen=True, tag="research"):
+    findings: tuple[Fact | str, ...] = ()
+    files: Annotated[tuple[str, ...], Meta(description="The files that matter most")] = ()
+    search_terms: _Terms = ()
+    summary: str = ""
+
+
+Report = CodeReport | Review | Specification | Research | Plan | TeamReport
+REPORTS: dict[str, type[Report]] = {
+    "code": CodeReport,
+    "review": Review,
+    "specification": Specification,
+    "research": Research,
+    "plan": Plan,
+    "pm": PmReport,
+    "lead": LeadReport,
+    "sync": SyncReport,
+    "module": ModuleReport,
+    "qa": QaReport,
+    "proposals": Proposals,
+}
+
+
+class Finished(Struct, frozen=True, tag="finished"):
+    """An agent called Finish."""
+
+    report: Report
+    commit: Commit | None = None  # None: the files are the same as the project's base
+    heard: int = 0  # how many of the person's replies it saw
+    start: Commit | None = None  # what it began from
+    paths: tuple[str, ...] = ()  # where its commit differs from that
+    left_out: tuple[str, ...] = ()  # files that it made outside its write scope
+    papers: Papers | None = None  # as its commit has them, if it writes any
+    omissions: tuple[Omission, ...] = ()  # all that is not in its commit, with the reasons
+
+
+class Merged(Struct, frozen=True, tag="merged"):
+    commit: Commit | None
+    conflicts: tuple[str, ...] = ()  # the commit has these files with conflict markers
+    applied: tuple[Finding, ...] = ()  # when it is a reviewer's suggestions that were merged
+
+
+class Delivered(Struct, frozen=True, tag="delivered"):
+    branch: str
+    commit: str
+    stat: tuple[FileStat, ...]
+    instead_of: str | None = None  # the task's branch, if it was checked out or had diverged
+    summary: str = ""
+    pack: str = ""  # as a Commit's, if no earlier step made the commit
+
+
+class Stopped(Struct, frozen=True, tag="stopped"):
+    """The step cannot go on until a person has acted."""
+
+    reason: WaitReason
+    detail: str
+
+
+class Failed(Struct, frozen=True, tag="failed"):
+    reason: str
+    detail: str
+
+
+Result = (
+    Project
+    | Baseline
+    | Finished
+    | Merged
+    | Evidence
+    | Delivered
+    | Embedded
+    | Gathered
+    | Incidents
+    | PullResult
+    | Stopped
+    | Failed
+)

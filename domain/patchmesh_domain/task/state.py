@@ -1,0 +1,355 @@
+"""A task's state: the fold over its events."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from patchmesh_domain import events as ev
+from patchmesh_domain.settings.callers import Impossible
+from patchmesh_domain.settings.schema import Grants, Settings, require_known, require_within_limit
+from patchmesh_domain.spend.amounts import NANO, Cap, Quota, Spend
+from patchmesh_domain.task.handoffs import Tally
+from patchmesh_domain.task.project import Commit, Project
+from patchmesh_domain.task.pull_requests import Published
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.results import (
+    CodeReport,
+    Delivered,
+    Failed,
+    Finished,
+    Merged,
+    Result,
+    Stopped,
+)
+from patchmesh_domain.text import headline
+
+R = TypeVar("R")
+
+BRANCH_MOVE = "new-branch-after-rewind"  # in the name of such a step
+
+
+class StepState(Struct):
+    name: str
+    role: str
+    attempt: int
+    round: int
+    queued_at: float
+    status: Literal["queued", "running", "done", "waiting", "failed", "cancelled"] = "queued"
+    result: Result | None = None
+    spend: Spend = Spend()
+    started_at: float | None = None
+    ended_at: float | None = None
+    retry: bool = False  # a person has answered the stop
+    place: int = 0  # among the task's steps, in the order that they ended
+    replies: int = 0  # how many the person had made by then
+    hidden: bool = False  # by a rewind
+
+    @property
+    def open(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+class Answer(NamedTuple):
+    ended: int  # steps, by the time of the answer
+    replies: int
+
+
+class Task(Struct):
+    id: str
+    request: Request
+    owner: str
+    trace: str
+    created: float
+    seq: int = 0  # of the last entry folded in
+    updated: float = 0
+    outcome: ev.Outcome = ev.Outcome("queued")
+    steps: dict[str, StepState] = field(default_factory=dict)
+    replies: list[str] = field(default_factory=list)
+    answered: dict[str, Answer] = field(default_factory=dict)  # by the place in the flow
+    ended: int = 0
+    causes: dict[str, str] = field(default_factory=dict)  # signal id -> refusal, if any
+    round: int = 1  # each follow-up on a complete task is a new one
+    heard_before: dict[int, int] = field(default_factory=dict)  # replies, by round
+    repairs: int = 0  # times that a person has mended the environment
+    budget: float | None = None
+    token_cap: int | None = None
+    quota: Quota = Quota()
+    stops: int = 0  # how often it has ended or begun to wait
+    replies_by_pause: dict[str, str] = field(default_factory=dict)
+    last_reply: str | None = None  # the text of the latest order, if that was a reply
+    completed: dict[int, ev.Outcome] = field(default_factory=dict)  # earlier rounds' outcomes
+    tally: Tally = field(default_factory=Tally)
+
+    def standing(self, round: int | None = None) -> list[StepState]:
+        """The steps that no rewind has hidden: those that ended, in that order, then the rest."""
+        steps = (s for s in self.steps.values() if not s.hidden and round in (None, s.round))
+        return sorted(steps, key=lambda step: step.place or self.ended + 1)
+
+    def results(self, kind: type[R], round: int | None = None) -> Iterator[R]:
+        return (step.result for step in self.standing(round) if isinstance(step.result, kind))
+
+    def rewound(self, kind: type[R]) -> Iterator[R]:
+        return (s.result for s in self.steps.values() if s.hidden and isinstance(s.result, kind))
+
+    def report(self, kind: type[R]) -> R | None:
+        """The latest that an agent has given in the result's round."""
+        reports = [done.report for done in self.results(Finished, self.result_round)]
+        return next((report for report in reversed(reports) if isinstance(report, kind)), None)
+
+    def latest(self, kind: type[R], round: int | None = None) -> R | None:
+        return next(reversed(list(self.results(kind, round))), None)
+
+    @property
+    def base(self) -> str | None:
+        return next((project.base for project in self.results(Project)), None)
+
+    @property
+    def pause(self) -> str | None:
+        """The name of the stop that the task is at, which a reply or an approval can cite."""
+        if self.outcome.status in ev.ACTIVE:
+            return None
+        return self.outcome.pause or f"stop-{self.stops}"
+
+    @property
+    def delivery_round(self) -> int | None:
+        """The round that made the delivered commit, if there is one."""
+        steps = (s for s in reversed(self.standing()) if isinstance(s.result, Delivered))
+        return next((step.round for step in steps if not is_branch_move(step)), None)
+
+    @property
+    def result_round(self) -> int:
+        """The round whose work is the task's result: a follow-up may have changed nothing."""
+        is_complete = self.outcome.status in ev.COMPLETE
+        return (self.delivery_round if is_complete else None) or self.round
+
+    def abandoned_branches(self, commit: str) -> tuple[str, ...]:
+        """Return the branches that hold rewound work, and so cannot be used for `commit`."""
+        return tuple({old.branch: None for old in self.rewound(Delivered) if old.commit != commit})
+
+    @property
+    def own_budget(self) -> float | None:
+        """The budget in dollars that was asked for or set, before any daily budget lowers it."""
+        project = self.latest(Project)
+        return self.budget or (project.settings if project else self.request.flags).budget
+
+    @property
+    def effective_budget(self) -> float | None:
+        """The budget that holds, in dollars. None until the project's settings are read."""
+        project = self.latest(Project)
+        return self._lowest_budget(self.own_budget, project.settings if project else None)
+
+    def cap(self, settings: Settings) -> Cap:
+        """Return the most that the task may spend under these settings."""
+        budget = self._lowest_budget(self.budget or settings.budget, settings)
+        assert budget is not None
+        tokens = self.token_cap or settings.token_cap
+        return Cap(round(budget * NANO), tokens, self.quota.nano_per_token)
+
+    def _lowest_budget(self, own: float | None, settings: Settings | None) -> float | None:
+        limits = (own, self.quota.limit_usd, settings.max_budget if settings else None)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    @property
+    def change_summary(self) -> str:
+        last_round = self.result_round
+        for step in reversed([step for step in self.standing() if step.round <= last_round]):
+            match step.result:
+                case Delivered(summary=summary) | Finished(report=CodeReport(summary=summary)):
+                    if summary:
+                        return summary
+        return ""
+
+    @property
+    def is_privileged(self) -> bool:
+        projects = (s.result for s in self.steps.values() if isinstance(s.result, Project))
+        is_granted = any(each.servers or each.settings.grants != Grants() for each in projects)
+        return is_granted or self.request.dirty or not self.request.sandbox
+
+    def commits(self) -> list[Commit]:
+        """Those that its steps have made, rewound or not."""
+        results = [step.result for step in self.steps.values()]
+        made = [r.commit for r in results if isinstance(r, Finished | Merged) and r.commit]
+        return made + [
+            Commit(r.commit, r.pack) for r in results if isinstance(r, Delivered) and r.pack
+        ]
+
+    def queue_of(self, step: StepState) -> str:
+        project = self.latest(Project)
+        own = project.roles.get(step.role) if project else None
+        return (own and own.like) or step.role
+
+    def summary(self) -> ev.Summary:
+        delivered = self.latest(Delivered)
+        steps = self.steps.values()
+        return ev.Summary(
+            id=self.id,
+            title=headline(self.request.text),
+            owner=self.owner,
+            repo=self.request.repo,
+            created=self.created,
+            status=self.outcome.status,
+            reason=self.outcome.reason,
+            branch=delivered.branch if delivered else None,
+            spend=sum((step.spend for step in steps if step.result), Spend()),
+            unsettled=tuple(step.name for step in steps if not step.result),
+            updated=self.updated,
+            budget=self.effective_budget,
+            privileged=self.is_privileged,
+        )
+
+    def is_repeat(self, order: ev.Order) -> bool:
+        """Whether this very reply has been logged for its pause, so that nothing is left to do."""
+        return (
+            isinstance(order, ev.Replied)
+            and order.pause != self.pause
+            and self.replies_by_pause.get(order.pause or "") == order.text
+        )
+
+    def require_possible(self, order: ev.Order) -> None:
+        status = self.outcome.status
+        if isinstance(order, ev.Replied):
+            self._require_current(order)
+        if isinstance(order, ev.Cancelled) and status not in (*ev.ACTIVE, "waiting", "cancelled"):
+            raise Impossible(f"task {self.id} has already ended as {status}")
+        if isinstance(order, ev.Replied) and self.request.review:
+            raise Impossible(f"task {self.id} is a review, which takes no reply; review again")
+        if isinstance(order, ev.Approved) and (
+            self.outcome.reason not in ev.APPROVABLE or order.pause != self.outcome.pause
+        ):
+            raise Impossible(f"task {self.id} is not waiting for that approval; it is {status}")
+        if isinstance(order, ev.Rewound):
+            if not (done := [step.name for step in self.standing() if step.status == "done"]):
+                raise Impossible(f"task {self.id} has finished no step to go back to")
+            require_known("finished step", order.step, done)
+        if isinstance(order, ev.Resumed | ev.Approved) and (project := self.latest(Project)):
+            require_within_limit(order.budget, project.settings.max_budget)
+
+    def _require_current(self, reply: ev.Replied) -> None:
+        """Refuse a reply that could answer a question which its sender has not seen."""
+        if reply.pause and reply.pause != self.pause:
+            now = f"stopped at {self.pause!r}" if self.pause else self.outcome.status
+            raise Impossible(
+                f"task {self.id} has moved on from {reply.pause[:100]!r}, and is now {now}; "
+                "look at it before you reply"
+            )
+        if reply.pause == "" and reply.text == self.last_reply:
+            advice = f"; to send it again, name the pause {self.pause!r}" if self.pause else ""
+            raise Impossible(f"task {self.id} has just received that very reply{advice}")
+
+    def apply(self, event: ev.Event, at: float) -> None:
+        self.updated = at
+        if isinstance(event, ev.Revival):
+            self.budget = event.budget or self.budget
+            self.quota = event.quota or self.quota
+        if isinstance(event, ev.Order):
+            self.last_reply = event.text if isinstance(event, ev.Replied) else None
+        match event:
+            case ev.Submitted():
+                self.quota = event.request.quota
+            case ev.Relocated():
+                self._relocate(event.repo)
+            case ev.Replied():
+                if self.pause:
+                    self.replies_by_pause[self.pause] = event.text
+                self.replies.append(event.text)
+                self._answer()
+            case ev.Resumed():
+                self.token_cap = event.token_cap or self.token_cap
+                if event.terminal and self.request.terminal:
+                    self.request = replace(self.request, terminal=event.terminal)
+                self._answer()
+            case ev.Approved():
+                self.answered[event.pause] = Answer(self.ended, 0)
+                self._answer()
+            case ev.Rewound():
+                self._rewind(self.steps[event.step])
+            case ev.FollowUpStarted():
+                self.completed[self.round] = event.previous or self.outcome
+                self.round += 1
+                self.heard_before[self.round] = event.heard
+                self.outcome = ev.Outcome("running")
+            case ev.Cancelled():
+                self.outcome = ev.Outcome("cancelled", "cancelled", "A person cancelled it.")
+                self.stops += 1
+            case ev.Outcome():
+                self.outcome = event
+                self.stops += event.status not in ev.ACTIVE
+            case _:
+                self._apply_to_step(event, at)
+        self.tally.apply(event, at, self.outcome)
+
+    def _apply_to_step(self, event: ev.Event, at: float) -> None:
+        match event:
+            case ev.StepQueued():
+                self.steps[event.step] = StepState(
+                    event.step, event.role, event.attempt, self.round, at
+                )
+            case ev.StepStarted():
+                step = self.steps[event.step]
+                step.status, step.started_at = "running", at
+            case ev.StepEnded():
+                step = self.steps[event.step]
+                step.result, step.spend, step.ended_at = event.result, event.spend, at
+                self.ended += 1
+                step.status = _ending(event.result)
+                step.place, step.replies = self.ended, len(self.replies)
+            case ev.StepCancelled():
+                step = self.steps[event.step]
+                step.status, step.ended_at = "cancelled", at
+
+    def _relocate(self, repo: str) -> None:
+        self.request = replace(self.request, repo=repo)
+        for step in self.steps.values():
+            if isinstance(step.result, Project):
+                step.result = replace(step.result, repo=repo)
+
+    def _rewind(self, target: StepState) -> None:
+        for step in self.steps.values():
+            step.hidden |= not 0 < step.place <= target.place
+            step.retry = step.status in ("waiting", "failed")
+        # Nothing is force-pushed, so a pull request that has rewound commits is left behind too.
+        pushed = {(old.branch, old.commit) for old in self.rewound(Published)}
+        pushed -= {(kept.branch, kept.commit) for kept in self.results(Published)}
+        for step in self.steps.values():
+            if isinstance(step.result, Published):
+                step.hidden |= any(branch == step.result.branch for branch, _ in pushed)
+        self.replies_by_pause.clear()
+        self.answered = {name: a for name, a in self.answered.items() if a.ended < target.place}
+        del self.replies[target.replies :]
+        self.round, self.outcome = target.round, ev.Outcome("running")
+
+    def _answer(self) -> None:
+        if self.outcome.status in (*ev.ACTIVE, *ev.COMPLETE):
+            return
+        if self.outcome.pause and self.outcome.reason not in ev.APPROVABLE:
+            self.answered[self.outcome.pause] = Answer(self.ended, len(self.replies))
+        if self.outcome.reason == "environment":
+            self.repairs += 1
+        for step in self.steps.values():
+            step.retry = step.status in ("waiting", "failed")
+        self.outcome = ev.Outcome("running")
+
+
+def fold(task: Task | None, entry: ev.Entry, seq: int) -> Task:
+    if task is None:
+        first = entry.events[0]
+        assert isinstance(first, ev.Submitted)
+        task = Task(entry.summary.id, first.request, entry.owner, entry.trace, entry.at)
+    for event in entry.events:
+        task.apply(event, entry.at)
+    task.seq = seq
+    task.causes[entry.cause] = entry.refusal
+    return task
+
+
+def is_branch_move(step: StepState) -> bool:
+    """Whether the step only gave an earlier delivery a new branch, after a rewind."""
+    return BRANCH_MOVE in step.name and isinstance(step.result, Delivered)
+
+
+def _ending(result: Result) -> Literal["done", "waiting", "failed"]:
+    if isinstance(result, Stopped):
+        return "waiting"
+    return "failed" if isinstance(result, Failed) else "done"

@@ -1,0 +1,1 @@
+"""The documents, scopes and reports of the `team` and `retro` flows."""

@@ -1,0 +1,119 @@
+"""The documents that the `team` flow works from, and whether they agree with each other."""
+
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import combinations
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from patchmesh_domain.task.plans import overlap
+from patchmesh_domain.team.scopes import Scope, specification_of
+
+
+class Module(Struct, frozen=True):
+    digest: str  # of its specification
+    paths: tuple[str, ...]
+    needs: tuple[str, ...]
+    cites: tuple[str, ...]
+    questions: tuple[str, ...]  # its open markers
+
+
+class Record(Struct, frozen=True):
+    """What has been approved. It is stored in git, so that a later task goes on from it.
+
+    Each value is the digest of a requirement or of a module's specification.
+    """
+
+    format: Annotated[int, Meta(ge=1, le=1)] = 1
+    reviewed: bool = False  # the review, the runbook and the scaffold
+    requirements: dict[str, str] = {}  # at the last sync
+    specified: dict[str, str] = {}  # at the last sync
+    built: dict[str, str] = {}
+    verified: dict[str, str] = {}
+
+
+class Papers(Struct, frozen=True):
+    prd: str  # its path
+    requirements: dict[str, str]  # each one's digest, by its number
+    modules: dict[str, Module]
+    prd_faults: tuple[str, ...] = ()
+    specification_faults: tuple[str, ...] = ()  # those that one file shows by itself
+    commands: tuple[str, ...] = ()  # what the scaffold would have patchmesh run
+    record: Record = Record()
+
+    def scope(self, role: str, module: str = "") -> Scope:
+        needs, todo = set[str](), [module] if module else []
+        while todo:
+            new = set(self.modules[todo.pop()].needs) - needs
+            needs |= new
+            todo += new
+        sources = {name: each.paths for name, each in self.modules.items()}
+        return Scope(role, self.prd, sources, module, tuple(sorted(needs)))
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: module.digest for name, module in self.modules.items()}
+
+    @property
+    def questions(self) -> list[str]:
+        return [f"{name}: {q}" for name, module in self.modules.items() for q in module.questions]
+
+
+def delta(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """What became of each entry that differs."""
+    changed = {key: "changed" if key in old else "new" for key in new if old.get(key) != new[key]}
+    return changed | {key: "removed" for key in old if key not in new}
+
+
+def describe_delta(changes: Mapping[str, str]) -> str:
+    return ", ".join(f"{key} ({change})" for key, change in changes.items())
+
+
+def integrity(papers: Papers) -> list[str]:
+    """Each requirement is in a specification, and the modules fit together."""
+    modules, found = papers.modules, list(papers.specification_faults)
+    cited = {number for module in modules.values() for number in module.cites}
+    found += [
+        f"{number} is in no specification" for number in papers.requirements if number not in cited
+    ]
+    for name, module in modules.items():
+        file = specification_of(name)
+        gone = [number for number in module.cites if number not in papers.requirements]
+        found += [f"{file} is stale: it cites {number}, which the PRD lacks" for number in gone]
+        found += [f"{file} needs the unknown module {n}" for n in module.needs if n not in modules]
+    found += [
+        f"the paths of {one} and {other} overlap"
+        for one, other in combinations(modules, 2)
+        if overlap(modules[one].paths, modules[other].paths)
+    ]
+    try:
+        TopologicalSorter({name: module.needs for name, module in modules.items()}).prepare()
+    except CycleError as error:
+        found.append(f"the modules need each other in a cycle: {' -> '.join(error.args[1])}")
+    return found
+
+
+def stale(papers: Papers, same_meaning: tuple[str, ...]) -> Iterator[str]:
+    """A requirement has changed since the last sync, and none of its specifications has."""
+    untouched = dict(papers.digests.items() & papers.record.specified.items())
+    for number, change in delta(papers.record.requirements, papers.requirements).items():
+        citing = [name for name, module in papers.modules.items() if number in module.cites]
+        unheeded = change == "changed" and citing and untouched.keys() >= set(citing)
+        if unheeded and number not in same_meaning:
+            yield (
+                f"{number} has changed, and the specification of {', '.join(citing)} is stale. "
+                f"Update it or, if only the wording changed, put {number} in same_meaning"
+            )
+
+
+def needless(before: Papers, after: Papers) -> Iterator[str]:
+    """Edits to specifications that the PRD's change does not reach. Each would reopen a module."""
+    changes, record = delta(after.record.requirements, after.requirements), after.record
+    edited = delta(before.digests, after.digests)
+    for name in (name for name, change in edited.items() if change == "changed"):
+        old, new = before.modules[name], after.modules[name]
+        settled = record.specified.get(name) == old.digest and not old.questions
+        reached = changes.keys() & {*old.cites, *new.cites} or edited.keys() & set(old.needs)
+        if settled and not reached:
+            yield f"no changed requirement reaches {specification_of(name)}; put it back as it was"

@@ -1,0 +1,1 @@
+"""Code hosts, such as GitHub: issues, pull requests, reviews and CI."""

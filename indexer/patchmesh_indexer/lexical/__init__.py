@@ -1,0 +1,1 @@
+"""The index of terms, and ranking by them."""

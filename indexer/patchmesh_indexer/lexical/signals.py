@@ -1,0 +1,208 @@
+"""The evidence that a file or a chunk is what a query is after. Each signal is about 0 to 1."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchmesh_indexer.lexical.corpus import Corpus
+from patchmesh_indexer.lexical.mentions import find_mentions
+from patchmesh_indexer.lexical.paths import ASIDE, DATA, DOCUMENT, SOURCE, TEST, TEXT
+from patchmesh_indexer.lexical.postings import run_starts
+from patchmesh_indexer.lexical.query import Query
+from patchmesh_indexer.lexical.segments import FUNCTION, SECTION
+from patchmesh_indexer.lexical.terms import EXACT, NAME, Floats, Ints, Terms, ranges, term
+
+PRIORS = {SOURCE: 1.0, TEXT: 0.7, ASIDE: 0.4, TEST: 0.3, DOCUMENT: 0.3, DATA: 0.3}
+_MAX_TERMS = 80
+_TITLE_WORTH = 3  # a word of a chunk's name or path, in occurrences in its body
+_VOTERS = 10
+
+
+class _Matches(NamedTuple):
+    """Where some terms occur: a row for each term and chunk, and for each term and document."""
+
+    terms: Ints
+    chunks: Ints
+    counts: NDArray[np.uint8]
+    firsts: Ints  # of each document's rows
+    document_terms: Ints
+    documents: NDArray[np.int32]
+    holders: Ints  # for each term, how many documents have it
+
+
+class CloseUp(NamedTuple):
+    """The candidates, and all their chunks."""
+
+    files: Ints
+    of_files: dict[str, Floats]
+    of_chunks: dict[str, Floats]
+    owners: Ints  # for each chunk, its file's position among the candidates
+    matches: NDArray[np.bool_]
+
+
+class Signals:
+    def __init__(self, corpus: Corpus, query: Query) -> None:
+        self._corpus = corpus
+        priors = PRIORS | dict.fromkeys(query.roles, 1.2)
+        self._prior: Floats = np.array([priors[role] for role in sorted(priors)])[corpus.roles]
+        self._body = body = self._find(query.terms)
+        self._weights = weights = query.weights * self._rarity(body)
+        self._names = names = self._find(query.terms ^ np.uint32(NAME))
+        self._pairs = pairs = self._find(query.pairs)
+        self._in_path = path_terms, path_files, _ = corpus.path_postings.find(query.terms)
+        self._mentions = find_mentions(corpus, query)
+        self._spelled = {
+            "defines": self._definitions(query.names),
+            "is the name": self._definitions(query.only_name, sharing=0),
+        }
+
+        lengths = corpus.document_lengths * (corpus.document_count / corpus.total_length)
+        counts = np.add.reduceat(body.counts, body.firsts, dtype=np.int64)
+        worth = _saturated(counts, lengths[body.documents], 0.75) * weights[body.document_terms]
+        text = self._by_file(body.documents, worth)
+        counts = np.diff(names.firsts, append=len(names.terms))
+        sizes = corpus.sizes[names.documents] * (corpus.document_count / corpus.chunk_count)
+        named = _saturated(counts, sizes, 0.5) * weights[names.document_terms]
+        phrases = (
+            self._rarity(pairs)[pairs.document_terms] / (1 + lengths[pairs.documents] / 4) ** 0.3
+        )
+        path = np.bincount(path_files, weights[path_terms], len(corpus.paths))
+        self.of_files = {
+            "text": _scaled(text),
+            "names": _scaled(self._by_file(names.documents, named)),
+            "path": _scaled(path * self._prior, float(text.max()) / 4),
+            "phrases": _scaled(self._by_file(pairs.documents, phrases), 5),
+            "named": self._mentions.as_file,
+            "named module": self._mentions.as_module * self._prior,
+        }
+        for label, (found, each) in self._spelled.items():
+            defined = self._by_file(found.documents, each[found.document_terms])
+            self.of_files[label] = np.log1p(defined)
+
+    def close_up(self, files: Ints, rough: Floats) -> CloseUp:
+        """More signals, which are too costly for all files. `rough` has each file's first score."""
+        corpus, prior = self._corpus, self._prior[files]
+        documents = corpus.document_of_file[files]
+        sizes = corpus.sizes[documents]
+        chunks = ranges(corpus.starts[documents], sizes)
+        owners, firsts = np.repeat(np.arange(len(files)), sizes), np.cumsum(sizes) - sizes
+
+        def summed(found: _Matches, worth: Floats) -> Floats:
+            return _sums(found.chunks, worth[found.terms], len(corpus.lengths))[chunks]
+
+        text, rare, matches = self._chunk_text(files, chunks, owners)
+        shapes = corpus.shapes[chunks]
+        of_chunks = {
+            "text": _scaled(text),
+            "rare here": rare / np.maximum.reduceat(rare, firsts).clip(1e-9)[owners],
+            "phrases": _scaled(summed(self._pairs, self._rarity(self._pairs)), 5),
+            **{label: np.log1p(summed(*found)) for label, found in self._spelled.items()},
+            "named line": self._named_lines(files, firsts, len(chunks)),
+            "long function": np.log1p(corpus.lengths[chunks]) / 10 * (shapes == FUNCTION),
+            "definition": (shapes != SECTION) * 1.0,
+        }
+        order = np.lexsort((-text, owners))
+        best = text[order] * (np.arange(len(order)) - firsts[owners] < 3)
+        of_files = {
+            **{label: values[files] for label, values in self.of_files.items()},
+            "best chunks": _scaled(np.bincount(owners, best) * prior),
+            "best function": _scaled(
+                np.maximum.reduceat(text * (shapes == FUNCTION), firsts) * prior
+            ),
+            **{label: votes * prior for label, votes in self._imports(files, rough).items()},
+        }
+        matches |= of_chunks["defines"] + of_chunks["named line"] > 0
+        return CloseUp(files, of_files, of_chunks, owners, matches)
+
+    def _chunk_text(
+        self, files: Ints, chunks: Ints, owners: Ints
+    ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        """BM25F over body, name and path; the same for terms that are rare within the file."""
+        corpus, body, names = self._corpus, self._body, self._names
+        terms = np.argsort(-self._weights * (body.holders > 0), kind="stable")[:_MAX_TERMS]
+        rows = np.full(len(self._weights), len(terms))  # the last row and column take the rest
+        rows[terms] = np.arange(len(terms))
+        distinct, again = np.unique(chunks, return_inverse=True)
+        columns = np.full(len(corpus.lengths), len(distinct))
+        columns[distinct] = np.arange(len(distinct))
+        table = np.zeros((len(distinct) + 1, len(terms) + 1), np.float32)
+        table[columns[body.chunks], rows[body.terms]] = body.counts
+        lengths = corpus.lengths[distinct] * (corpus.chunk_count / corpus.total_length)
+        table[:-1] /= (0.25 + 0.75 * lengths[:, None]).astype(np.float32)
+        table[columns[names.chunks], rows[names.terms]] += _TITLE_WORTH
+        table = table[again, :-1]
+        is_there = table > 0
+
+        path_terms, path_files, _ = self._in_path
+        places = np.full(len(corpus.paths), len(files))
+        places[files] = np.arange(len(files))
+        in_path = np.zeros((len(files) + 1, len(terms) + 1), np.float32)
+        in_path[places[path_files], rows[path_terms]] = _TITLE_WORTH
+        table += in_path[owners, :-1]
+        table /= table + 1.5
+        table *= self._weights[terms].astype(np.float32)
+
+        holders = np.add.reduceat(is_there, run_starts(owners), dtype=np.float32)
+        rarity = np.log1p(np.bincount(owners)[:, None] / (holders + 0.5)).astype(np.float32)
+        rare = (table * is_there * rarity[owners]).sum(1, float)
+        return table.sum(1, float), rare, np.asarray(is_there.any(1))
+
+    def _imports(self, files: Ints, rough: Floats) -> dict[str, Floats]:
+        """The best sources and tests vote for what they import, less for what all import."""
+        which, importers = self._corpus.importers(files)
+        count = np.bincount(which, minlength=len(files))
+        found: dict[str, Floats] = {}
+        for label, role in (("used by source", SOURCE), ("used by tests", TEST)):
+            scores = rough * (self._corpus.roles == role)
+            voters = np.argsort(-scores, kind="stable")[:_VOTERS]
+            votes = np.zeros(len(rough))
+            votes[voters] = (scores[voters] > 0) / np.arange(1, len(voters) + 1)
+            found[label] = np.bincount(which, votes[importers], len(files)) / np.log(3 + count)
+        return found
+
+    def _named_lines(self, files: Ints, firsts: Ints, count: int) -> Floats:
+        named = np.zeros(count)
+        for file, first in zip(files.tolist(), firsts, strict=True):
+            if lines := self._mentions.lines.get(file):
+                for number, chunk in enumerate(self._corpus.document(file).chunks):
+                    spans = chunk.spans
+                    named[first + number] = any(a < n <= b for a, b in spans for n in lines[:20])
+        return named
+
+    def _definitions(
+        self, names: dict[str, float], sharing: float = 0.5
+    ) -> tuple[_Matches, Floats]:
+        """Where these names are defined, and what each definition is worth."""
+        found = self._find(np.array([term(name, EXACT) for name in names], np.uint32))
+        definitions = np.bincount(found.terms, minlength=len(names)).clip(1)
+        return found, np.array(list(names.values())) / definitions**sharing
+
+    def _find(self, terms: Terms) -> _Matches:
+        which, chunks, counts = self._corpus.find(terms)
+        documents = self._corpus.document_of_chunk[chunks]
+        firsts = run_starts(which << 32 | documents)
+        holders = np.bincount(which[firsts], minlength=len(terms))
+        return _Matches(which, chunks, counts, firsts, which[firsts], documents[firsts], holders)
+
+    def _rarity(self, found: _Matches) -> Floats:
+        return np.log((self._corpus.document_count + 1) / (found.holders + 0.5))
+
+    def _by_file(self, documents: NDArray[np.int32], values: Floats) -> Floats:
+        sums = _sums(documents, values, len(self._corpus.sizes))
+        return sums[self._corpus.document_of_file] * self._prior
+
+
+def _sums(places: NDArray[np.integer], values: Floats, count: int) -> Floats:
+    return np.bincount(places, values, count).astype(float, copy=False)
+
+
+def _saturated(counts: Ints, lengths: Floats, by_length: float) -> Floats:
+    """BM25's share of a term's weight, where the mean of all lengths is 1."""
+    share: Floats = counts / (counts + 1.2 * (1 - by_length + by_length * lengths))
+    return share
+
+
+def _scaled(values: Floats, slack: float = 0) -> Floats:
+    """The best becomes 1, or less if it is small beside `slack`."""
+    return values / (float(values.max()) + slack or 1)

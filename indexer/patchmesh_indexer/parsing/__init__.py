@@ -1,0 +1,1 @@
+"""Choosing the files to index, and splitting them into definitions."""

@@ -1,0 +1,1 @@
+"""Outgoing HTTP: proxy and certificate settings, and a client that follows them."""

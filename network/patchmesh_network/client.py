@@ -1,0 +1,53 @@
+"""The one HTTP client, which follows a task's own proxy and certificate settings."""
+
+import ssl
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+
+from patchmesh_network.settings import NetworkSettings
+
+# A connection should outlast the test run between two turns.
+_LIMITS = httpx2.Limits(max_keepalive_connections=100, keepalive_expiry=60)
+
+
+class _ProxyTransport(httpx2.AsyncBaseTransport):
+    """Routes each request by the given settings, where httpx would read the process's own."""
+
+    def __init__(self, network: NetworkSettings) -> None:
+        self._network = network
+        self._transports: dict[str | None, httpx2.AsyncHTTPTransport] = {}
+        if network.ca_file:
+            self._tls = ssl.create_default_context(cafile=network.ca_file)
+        elif network.ca_dir:
+            self._tls = ssl.create_default_context(capath=network.ca_dir)
+        else:
+            self._tls = httpx2.create_ssl_context(trust_env=False)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url = request.url
+        proxy = self._network.proxy_for(url.scheme, url.host, url.port)
+        if proxy not in self._transports:
+            try:
+                self._transports[proxy] = httpx2.AsyncHTTPTransport(
+                    self._tls, limits=_LIMITS, proxy=self._proxy(proxy) if proxy else None
+                )
+            except (ValueError, httpx2.InvalidURL):
+                raise httpx2.ProxyError("the proxy variable is not a valid URL") from None
+        return await self._transports[proxy].handle_async_request(request)
+
+    def _proxy(self, url: str) -> httpx2.Proxy:
+        return httpx2.Proxy(url, ssl_context=self._tls if url.startswith("https:") else None)
+
+    async def aclose(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+
+def open_client(network: NetworkSettings) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        transport=_ProxyTransport(network),
+        trust_env=False,
+        # A cookie set for one key must not be sent with another.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+    )

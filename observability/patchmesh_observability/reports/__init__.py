@@ -1,0 +1,1 @@
+"""Reports that are computed from tasks: one task's, and totals over many."""

@@ -1,0 +1,164 @@
+"""A task as people and their scripts see it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from patchmesh_domain.agent.knowledge import Gathered
+from patchmesh_domain.events import Status
+from patchmesh_domain.spend.amounts import NANO, Spend, Tokens
+from patchmesh_domain.task.evidence import CheckReport, Evidence
+from patchmesh_domain.task.plans import Plan
+from patchmesh_domain.task.project import FileStat, Omission, Project, with_folders
+from patchmesh_domain.task.pull_requests import Looked, Posted, Published
+from patchmesh_domain.task.results import (
+    CodeReport,
+    Delivered,
+    Finding,
+    Finished,
+    Merged,
+    Review,
+    Specification,
+)
+from patchmesh_domain.task.state import Task
+
+
+class StepReport(Struct, frozen=True):
+    id: str
+    role: str
+    status: str
+    cost_usd: float | None
+    tokens: Tokens
+    seconds: float | None
+
+
+class TaskReport(Struct, frozen=True):
+    id: str
+    owner: str
+    status: Status
+    reason: str | None
+    detail: str
+    text: str
+    repo: str
+    flow: str | None
+    branch: str | None
+    base: str | None
+    commit: str | None
+    summary: str
+    cost_usd: float | None
+    unconfirmed_usd: float
+    budget_usd: float | None
+    tokens: Tokens
+    created: float
+    seconds: float
+    steps: tuple[StepReport, ...]
+    files: tuple[FileStat, ...]
+    checks: tuple[CheckReport, ...]
+    review: Review | None
+    verification: Review | None
+    applied: tuple[Finding, ...]  # the reviewer's suggestions that the commit has
+    specification: Specification | None
+    plan: Plan | None
+    instead_of: str | None
+    dirty: bool
+    notices: tuple[str, ...]
+    knowledge: Gathered | None
+    pushed_to: str | None  # with --pr: owner/name on GitHub, or another remote's address
+    pull_request: str | None  # its URL
+    pull_status: str | None  # what the last look at it found
+    merged: bool
+    review_url: str | None
+    asks_budget: bool  # the approval that it waits for is the time to set one
+    left_out: tuple[Omission, ...] = ()  # what was made or attempted, and is not on the branch
+    pause: str | None = None  # the name of the stop, for a reply or an approval to cite
+
+
+def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
+    """`unsettled` is what the journals say of the steps that have no result in the log."""
+    spends = {name: unsettled.get(name, step.spend) for name, step in task.steps.items()}
+    total = sum(spends.values(), Spend())
+    project, delivered = task.latest(Project), task.latest(Delivered)
+    commit = delivered.commit if delivered else task.request.review
+    # Of several attempts, the one that was delivered.
+    checked = list(task.results(Evidence, task.result_round))
+    evidence = next(
+        (each for each in checked if each.commit == commit), checked[-1] if checked else None
+    )
+    merges = task.results(Merged, task.result_round)
+    applied = next((m.applied for m in merges if m.commit and m.commit.sha == commit), ())
+    published, looked = task.latest(Published), task.latest(Looked, task.round)
+    posted = task.latest(Posted)
+    return TaskReport(
+        id=task.id,
+        owner=task.owner,
+        status=task.outcome.status,
+        reason=task.outcome.reason,
+        detail=task.outcome.detail,
+        text=task.request.text,
+        repo=task.request.repo,
+        flow="review" if task.request.review else project.settings.flow if project else None,
+        branch=delivered.branch if delivered else None,
+        base=task.base,
+        commit=commit,
+        summary=task.change_summary,
+        cost_usd=total.cost_usd,
+        unconfirmed_usd=total.unconfirmed.nano_usd / NANO,
+        budget_usd=task.effective_budget if project or task.budget else None,
+        tokens=total.tokens,
+        created=task.created,
+        seconds=task.updated - task.created,
+        steps=tuple(
+            StepReport(
+                id=name,
+                role=step.role,
+                status="rewound" if step.hidden else step.status,
+                cost_usd=spends[name].cost_usd,
+                tokens=spends[name].tokens,
+                seconds=step.ended_at and step.ended_at - (step.started_at or step.queued_at),
+            )
+            for name, step in task.steps.items()
+        ),
+        files=delivered.stat if delivered else project.under_review if project else (),
+        checks=evidence.reports if evidence else (),
+        review=_opinion(task, "reviewer", commit),
+        verification=_opinion(task, "verifier", commit),
+        applied=applied,
+        specification=task.report(Specification),
+        plan=task.report(Plan),
+        instead_of=delivered.instead_of if delivered else None,
+        dirty=task.request.dirty,
+        notices=project.notices if project else (),
+        knowledge=task.latest(Gathered, task.round),
+        pushed_to=published.remote if published else None,
+        pull_request=published.pull.url if published and published.pull else None,
+        pull_status=looked.detail if looked and looked.state != "behind" else None,
+        merged=any(look.state == "merged" for look in task.results(Looked)),
+        review_url=posted.url or None if posted and task.request.review else None,
+        asks_budget=task.outcome.asks_budget,
+        left_out=_left_out(task),
+        pause=task.pause,
+    )
+
+
+def _left_out(task: Task) -> tuple[Omission, ...]:
+    """What `--dirty` and the agents' steps left out, unless a later step committed it."""
+    found = {path: Omission(path, "not taken by --dirty") for path in task.request.left_out}
+    for done in task.results(Finished):
+        for path in with_folders(done.paths):
+            found.pop(path, None)
+        found |= {omission.path: omission for omission in done.omissions}
+    return tuple(found.values())
+
+
+def _opinion(task: Task, role: str, commit: str | None) -> Review | None:
+    """On the delivered commit, or else on the work as it stands."""
+    latest = None
+    for step in task.standing(task.result_round):
+        match step.result:
+            case Finished(report=Review() as review, start=start) if step.role == role:
+                latest = review
+                if start and start.sha == commit and review.verdict == "pass":
+                    break
+            case Finished(report=CodeReport()):
+                latest = None
+    return latest

@@ -1,0 +1,170 @@
+"""What an orchestrator observes of a decision. Only the one that has logged it does."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from patchmesh_domain import events as ev
+from patchmesh_domain.settings.schema import AGENT_ROLES, ROLES
+from patchmesh_domain.task.evidence import Evidence
+from patchmesh_domain.task.handoffs import CHECKS, MERGE, PERSON
+from patchmesh_domain.task.plans import Plan, overlap
+from patchmesh_domain.task.results import Failed, Finished, Stopped
+from patchmesh_domain.task.state import StepState, Task
+from patchmesh_observability.reports.digests import flow_of, seconds_to_ship
+from patchmesh_observability.telemetry.outputs import Telemetry
+from patchmesh_observability.telemetry.trace import Attributes, Span, span_id
+
+if TYPE_CHECKING:
+    from patchmesh_observability.telemetry.metrics import Metrics
+
+_PLANNED = re.compile(r"(?:r\d+-)?step-([\w.-]+)")
+
+
+class Before(NamedTuple):
+    """A task as it was, since a decision changes it in place."""
+
+    outcome: ev.Outcome = ev.Outcome("queued")
+    since: float | None = None
+    handoffs: int = 0
+    revisions: int = 0
+
+    @classmethod
+    def of(cls, task: Task | None) -> "Before":
+        if task is None:
+            return cls()
+        tally = task.tally
+        return cls(task.outcome, tally.since, len(tally.handoffs), len(tally.revisions))
+
+
+def observe(telemetry: Telemetry, before: Before, task: Task, entry: ev.Entry) -> None:
+    if telemetry.metrics:
+        _count(telemetry.metrics, before, task, entry)
+    if telemetry.send:
+        for span in _spans(before, task, entry):
+            telemetry.send(span)
+
+
+def _count(metrics: "Metrics", before: Before, task: Task, entry: ev.Entry) -> None:
+    def label(role: str) -> str:
+        """A repository's own role counts as the built-in one whose queue it uses."""
+        step = next((step for step in task.steps.values() if step.role == role), None)
+        name = task.queue_of(step) if step else role
+        return name if name in (*ROLES, CHECKS, MERGE, PERSON) else "other"
+
+    tally, outcome = task.tally, task.outcome
+    for revision in tally.revisions[before.revisions :]:
+        metrics.revisions.labels(label(revision.role), label(revision.cause)).inc()
+    for handoff in tally.handoffs[before.handoffs :]:
+        result = "success" if handoff.accepted else "sent_back"
+        metrics.handoffs.labels(label(handoff.from_role), label(handoff.to_role), result).inc()
+    for step in _steps(task, entry, ev.StepEnded):
+        metrics.step_time.labels(label(step.role)).observe(
+            entry.at - (step.started_at or step.queued_at)
+        )
+    for step, ready in _unlocked(task, entry):
+        metrics.lock_wait.labels(label(step.role)).observe(entry.at - ready)
+    if outcome != before.outcome and outcome.status == "waiting":
+        metrics.waits.labels(outcome.reason).inc()
+    elif outcome != before.outcome and outcome.status not in ev.ACTIVE:
+        metrics.tasks.labels(flow_of(task), outcome.status).inc()
+    if tally.first_ended == entry.at:
+        metrics.task_time.observe(entry.at - task.created)
+    if tally.first_shipped == entry.at and (seconds := seconds_to_ship(task)):
+        metrics.ship_time.observe(seconds)
+
+
+def _spans(before: Before, task: Task, entry: ev.Entry) -> Iterator[Span]:
+    """The root ends when the task first stops. Each wait and each later run is a child of it."""
+    trace, now, root = task.trace, entry.at, span_id(task.trace)
+    was_active, since = before.outcome.status in ev.ACTIVE, before.since or task.created
+    began = since if was_active else now
+    run = root if began == task.created else span_id(trace, began)
+    of_task: Attributes = {"patchmesh.task": task.id}
+    for step in _steps(task, entry, ev.StepEnded, ev.StepCancelled):
+        is_agent = task.queue_of(step) in AGENT_ROLES
+        name = f"invoke_agent {step.role}" if is_agent else _kind(step)
+        about = of_task | _about_step(step, is_agent)
+        own = span_id(trace, step.name, step.attempt)
+        yield Span(trace, name, step.queued_at, now, about, run, own)
+    for step, ready in _unlocked(task, entry):
+        yield Span(trace, "lock wait", ready, now, of_task | {"patchmesh.step": step.name}, run)
+    if before.outcome.status == "waiting" and task.outcome != before.outcome:
+        why: Attributes = {"patchmesh.reason": before.outcome.reason or ""}
+        yield Span(trace, "wait for a person", since, now, of_task | why, root)
+    if was_active and task.outcome.status not in ev.ACTIVE:
+        name, parent = f"invoke_workflow {flow_of(task)}", None if run == root else root
+        yield Span(trace, name, began, now, of_task | _about_task(task), parent, run)
+
+
+def _about_task(task: Task) -> Attributes:
+    about: Attributes = {
+        "gen_ai.operation.name": "invoke_workflow",
+        "gen_ai.workflow.name": flow_of(task),
+        "patchmesh.owner": task.owner,
+        "patchmesh.repository": task.request.repo,
+        "patchmesh.status": task.outcome.status,
+    }
+    if reason := task.outcome.reason:
+        about["error.type" if task.outcome.status == "failed" else "patchmesh.reason"] = reason
+    return about
+
+
+def _about_step(step: StepState, is_agent: bool) -> Attributes:
+    """With no usage, which a backend would add to that of the calls."""
+    about: Attributes = {
+        "patchmesh.step": step.name,
+        "patchmesh.attempt": step.attempt,
+        "patchmesh.status": step.status,
+    }
+    if is_agent:
+        about |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": step.role}
+    match step.result:
+        case Failed(reason=reason):
+            about["error.type"] = reason
+        case Stopped(reason=reason):
+            about["patchmesh.reason"] = reason
+        case Finished(report=report) if verdict := getattr(report, "verdict", None):
+            about["patchmesh.verdict"] = verdict
+        case Evidence(reports=reports):
+            about["patchmesh.checks.green"] = all(report.green for report in reports)
+    return about
+
+
+def _kind(step: StepState) -> str:
+    """The name without its round, number or commit, which would make each span's name unique."""
+    word = re.sub(r"^(r?\d+-)+", "", step.name).partition("-")[0].partition("~")[0]
+    return f"{step.role} {word}"
+
+
+def _steps(
+    task: Task, entry: ev.Entry, *kinds: type[ev.StepQueued | ev.StepEnded | ev.StepCancelled]
+) -> list[StepState]:
+    return [task.steps[event.step] for event in entry.events if isinstance(event, kinds)]
+
+
+def _unlocked(task: Task, entry: ev.Entry) -> Iterator[tuple[StepState, float]]:
+    """The plan's steps that another's files have held up, and since when they were ready.
+
+    A flow queues a step only once its paths are free, so the wait shows only afterwards.
+    """
+    fresh = [s for s in _steps(task, entry, ev.StepQueued) if _plan_id(s) and s.attempt == 1]
+    if not fresh or (plan := task.report(Plan)) is None:
+        return
+    planning = next(
+        s for s in task.steps.values() if isinstance(s.result, Finished) and s.result.report is plan
+    )
+    mine = [s for s in task.standing() if _plan_id(s) and s.queued_at >= (planning.ended_at or 0)]
+    ended = {_plan_id(step): step.ended_at for step in mine if step.ended_at}
+    planned = {step.id: step for step in plan.steps}
+    for name, step in {_plan_id(step): step for step in fresh}.items():
+        if wanted := planned.get(name):
+            ready = max([min(s.queued_at for s in mine), *(ended.get(n, 0) for n in wanted.needs)])
+            later = (planned[n] for n, at in ended.items() if at > ready and n in planned)
+            if any(overlap(wanted.paths, other.paths) for other in later):
+                yield step, ready
+
+
+def _plan_id(step: StepState) -> str:
+    found = _PLANNED.match(step.name)
+    return found[1] if found else ""

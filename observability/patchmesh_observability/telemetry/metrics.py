@@ -1,0 +1,91 @@
+"""The metrics of one process. Importing this is slow, so only a process that listens does."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import asdict
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.process_collector import ProcessCollector
+
+from patchmesh_domain.spend.amounts import NANO, Charge
+
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+MOST_MODELS = 40
+OTHER = "other"
+
+_LONGEST_MODEL = 100
+_SHORT = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 150, 300, 900, 1800, 3600)
+_LONG = (5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
+
+
+class Metrics:
+    def __init__(self, roles: Sequence[str] = ()) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._models: set[str] = set()
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"patchmesh_{name}", about, labels, registry=registry)
+
+        def gauge(name: str, about: str) -> Gauge:
+            return Gauge(f"patchmesh_{name}", about, ["role"], registry=registry)
+
+        def seconds(name: str, about: str, buckets: Sequence[float], *labels: str) -> Histogram:
+            name = f"patchmesh_{name}_seconds"
+            return Histogram(name, about, labels, registry=registry, buckets=buckets)
+
+        self._tokens = counter("tokens", "Tokens that were billed", "role", "model", "kind")
+        self._cost = counter("cost_usd", "Dollars that were billed", "role", "model")
+        self._unpriced = counter("unpriced_tokens", "Tokens with no known price", "role", "model")
+        self.errors = counter("provider_errors", "Model calls that failed", "provider", "kind")
+        self.takeovers = counter("takeovers", "Steps taken from a worker that died", "role")
+        self.revisions = counter("revisions", "Steps that redo work", "role", "cause")
+        self.handoffs = counter("handoffs", "Results passed on", "from_role", "to_role", "outcome")
+        self.tasks = counter("tasks", "Times that a task ended", "flow", "status")
+        self.waits = counter("waits", "Times that a task stopped for a person", "reason")
+        self.task_time = seconds("task_duration", "From submission to the first ending", _LONG)
+        self.ship_time = seconds("time_to_ship", "From submission to the first delivery", _LONG)
+        self.step_time = seconds("step_duration", "From a step's start to its end", _SHORT, "role")
+        self.queue_wait = seconds("queue_wait", "From due to claimed", _SHORT, "role")
+        self.lock_wait = seconds("lock_wait", "A ready step's wait for its files", _SHORT, "role")
+        self.call_time = seconds("model_call", "Model calls that were answered", _SHORT, "model")
+        self.running = gauge("steps_running", "Steps that this process is working on")
+        self._queue_depth = gauge("queue_depth", "Steps waiting or running, in the whole mesh")
+        serving = gauge("serving", "1 for each role that this process serves")
+        for role in roles:
+            serving.labels(role).set(1)
+            self.takeovers.labels(role)
+            self.running.labels(role)
+
+    def model_label(self, model: str) -> str:
+        """Only for a model that has answered, so that made-up names use up no label."""
+        model = model[:_LONGEST_MODEL]
+        if len(self._models) < MOST_MODELS:
+            self._models.add(model)
+        return model if model in self._models else OTHER
+
+    def charge(self, role: str, charge: Charge) -> None:
+        key = role, self.model_label(charge.model)
+        for kind, count in asdict(charge.tokens).items():
+            self._tokens.labels(*key, kind).inc(count)
+        if unpriced := charge.amount.unpriced_tokens:
+            self._unpriced.labels(*key).inc(unpriced)
+        else:
+            self._cost.labels(*key).inc(charge.amount.nano_usd / NANO)
+
+    def set_queue_depths(self, depths: Mapping[str, int]) -> None:
+        """A queue that is left out has no sample: its depth is unknown, which is not zero."""
+        self._queue_depth.clear()
+        for role, depth in depths.items():
+            self._queue_depth.labels(role).set(depth)
+
+    def exposition(self) -> bytes:
+        return generate_latest(self.registry)

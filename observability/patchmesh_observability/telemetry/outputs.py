@@ -1,0 +1,52 @@
+"""Where one process sends what it observes. A library is imported only if its part is on."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from patchmesh_observability.telemetry.trace import Span
+
+if TYPE_CHECKING:
+    from patchmesh_observability.telemetry.metrics import Metrics
+
+log = logging.getLogger("patchmesh.traces")
+
+
+class Telemetry(NamedTuple):
+    metrics: "Metrics | None" = None
+    send: Callable[[Span], None] | None = None
+    content: bool = False  # spans may hold commands, and tools' arguments and results
+
+
+SILENT = Telemetry()
+
+
+@contextmanager
+def open_telemetry(roles: Sequence[str], *, scraped: bool) -> Iterator[Telemetry]:
+    with ExitStack() as stack:
+        metrics = send = None
+        if scraped:
+            from patchmesh_observability.telemetry.metrics import Metrics
+
+            metrics = Metrics(roles)
+        if _is_traced():
+            from patchmesh_observability.telemetry.otlp import Otlp
+
+            try:
+                send = stack.enter_context(closing(Otlp(roles))).send
+            except (ValueError, OSError, RuntimeError) as error:
+                log.error("no traces are sent, since an OTEL_ variable is wrong: %s", error)
+        content = _setting("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") == "true"
+        yield Telemetry(metrics, send, content)
+
+
+def _is_traced() -> bool:
+    endpoint = _setting("EXPORTER_OTLP_ENDPOINT") or _setting("EXPORTER_OTLP_TRACES_ENDPOINT")
+    is_off = _setting("SDK_DISABLED") == "true" or _setting("TRACES_EXPORTER") == "none"
+    return bool(endpoint) and not is_off
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()

@@ -1,0 +1,1 @@
+"""What runs a flow: its interface to steps, and the service on the bus."""

@@ -1,0 +1,1 @@
+"""The flows. Each is a pure function of a task's state."""

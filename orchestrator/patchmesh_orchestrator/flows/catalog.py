@@ -1,0 +1,68 @@
+"""The flows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from patchmesh_domain.events import Outcome
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.flows.retro import retro
+from patchmesh_orchestrator.flows.review import review_change
+from patchmesh_orchestrator.flows.team.flow import team
+from patchmesh_orchestrator.stages.attempts import first_draft
+from patchmesh_orchestrator.stages.brief import Brief, for_one_coder, research, specify, start_brief
+from patchmesh_orchestrator.stages.embedding import embed_meanwhile
+from patchmesh_orchestrator.stages.executor_steps import (
+    check_base,
+    keep_earlier_result,
+    leave_rewound_branch,
+    prepare,
+)
+from patchmesh_orchestrator.stages.knowledge import gather
+from patchmesh_orchestrator.stages.planning import carry_out
+from patchmesh_orchestrator.stages.pull_requests import deliver, telling_github
+from patchmesh_orchestrator.stages.revisions import revise
+
+
+def solo(run: Run, brief: Brief) -> Outcome:
+    work = first_draft(run, brief, judges=[])
+    return deliver(run, brief.project, revise(run, brief, work, judges=[]))
+
+
+def quick(run: Run, brief: Brief) -> Outcome:
+    work = first_draft(run, brief, judges=["reviewer"])
+    return deliver(run, brief.project, revise(run, brief, work, judges=["reviewer"]))
+
+
+def standard(run: Run, brief: Brief) -> Outcome:
+    brief = research(run, brief if brief.specification else specify(run, brief))
+    work = carry_out(run, brief)
+    accepted = revise(run, brief, work, judges=["verifier", "reviewer"], mender="debugger")
+    return deliver(run, brief.project, accepted)
+
+
+def auto(run: Run, brief: Brief) -> Outcome:
+    brief = specify(run, brief)
+    return quick(run, for_one_coder(run, brief)) if brief.is_small else standard(run, brief)
+
+
+FLOWS: dict[str, Callable[[Run, Brief], Outcome]] = {
+    flow.__name__: flow for flow in (solo, quick, standard, auto, team, retro)
+}
+
+
+def follow_flow(run: Run) -> Outcome:
+    """Run the task's flow from the top, as far as the logged results allow."""
+    return keep_earlier_result(run.task, _run_round(run))
+
+
+@telling_github
+def _run_round(run: Run) -> Outcome:
+    """The repository may choose the flow, so its settings are read first."""
+    leave_rewound_branch(run)
+    project = prepare(run)
+    if run.task.request.review:
+        return review_change(run, gather(run, Brief(project)), run.task.request.review)
+    if project.settings.flow not in ("team", "retro"):
+        run.beside(partial(check_base, run, project))
+        embed_meanwhile(run, project)
+    return FLOWS[project.settings.flow](run, gather(run, start_brief(run, project)))

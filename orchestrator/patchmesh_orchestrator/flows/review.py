@@ -1,0 +1,39 @@
+"""The flow that judges a person's change. It changes no branch."""
+
+from patchmesh_domain.events import Outcome
+from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.task.evidence import judge
+from patchmesh_domain.task.project import Commit
+from patchmesh_domain.task.pull_requests import Posted, PostReview
+from patchmesh_domain.task.results import CodeReport
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.stages.brief import Brief
+from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.executor_steps import check, check_base
+from patchmesh_orchestrator.stages.gates import Checked, opinion
+
+
+def review_change(run: Run, brief: Brief, sha: str) -> Outcome:
+    outcome = _verdict(run, brief, sha)
+    if (pull := run.task.request.github.reviewed) and outcome.status != "unchanged":
+        job = PostReview(pull, sha, outcome.status, outcome.reason)
+        run.step("post-review", EXECUTOR, job, Posted)
+    return outcome
+
+
+def _verdict(run: Run, brief: Brief, sha: str) -> Outcome:
+    project = brief.project
+    if not project.under_review:
+        return Outcome("unchanged", detail="There is no change to review.")
+    commit = Commit(sha, pack="")
+    evidence = check(run, project, commit, check_base(run, project))
+    # A person has no way to declare these, so all of them go to the reviewer.
+    touched = [test for report in evidence.reports for test in report.changed_tests]
+    ruling = judge(evidence, run.task.request.text, touched, failures_unrelated=True)
+    work = Work(CodeReport(""), commit, heard=0)
+    review = opinion(run, brief, "reviewer", "1", work, Checked(evidence, ruling))
+    if ruling.gate == "shut":
+        return Outcome("failed", "checks", ruling.why)
+    if review.verdict != "pass":
+        return Outcome("failed", "rejected" if review.verdict == "reject" else "revise")
+    return Outcome("unverified", detail=ruling.why) if ruling.why else Outcome("passed")

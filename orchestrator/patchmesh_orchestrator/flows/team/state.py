@@ -1,0 +1,157 @@
+"""A team's state during one pass of its flow, and the moves that all its roles make."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from patchmesh_domain.events import Outcome
+from patchmesh_domain.settings.schema import EXECUTOR, Grants
+from patchmesh_domain.task.evidence import Baseline, some
+from patchmesh_domain.task.project import Commit, Environment, Project
+from patchmesh_domain.task.results import Delivered, Finished, Stopped
+from patchmesh_domain.task.steps import Assignment, Branches, Deliver, HandOff, ReadPapers, Section
+from patchmesh_domain.team.documents import Papers, Record
+from patchmesh_domain.team.reports import Duty
+from patchmesh_domain.team.scopes import RECORD
+from patchmesh_domain.text import clip, headline
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.stages.brief import Brief
+from patchmesh_orchestrator.stages.executor_steps import branch_name
+from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
+
+R = TypeVar("R")
+
+
+class Studio:
+    project: Project  # as the last move read it
+    papers: Papers
+    record: Record
+
+    def __init__(self, run: Run, brief: Brief) -> None:
+        self.run = run
+        self.brief = brief
+        self.move = 0
+        self.head = brief.project.base
+        self.heard = run.task.heard_before.get(run.task.round, 0)
+        self.mail: defaultdict[str, list[Section]] = defaultdict(list)  # by role or module
+        self.conversation: list[str] = []
+        self.seen: dict[str, str] | None = None  # the requirements, as the PM last had them
+        self.foundation: str | None = None  # the scaffold, before any module was built on it
+        self.changed_tests: list[str] = []
+        self.failures_unrelated = False
+        self._shown = ""  # at the last stop
+        self._returns = Counter[str]()
+
+    def begin_move(self) -> None:
+        """Read the branch again, since the person may have committed, and take their words."""
+        self.move += 1
+        run, name = self.run, f"{self.move}-read"
+        job = ReadPapers(run.task.request, self.head, self.brief.project.trusted, self._branches())
+        self.project = run.step(name, EXECUTOR, job, Project)
+        assert self.project.papers
+        self.papers, self.head = self.project.papers, self.project.base
+        if self.move == 1:
+            self.record, self.seen = self.papers.record, self.papers.record.requirements
+        if said := run.task.replies[self.heard : run.replies_by(name)]:
+            self.heard += len(said)
+            words = "\n\n".join(said)
+            self.conversation += [f"They were shown: {clip(self._shown, 3000)}"] * bool(self._shown)
+            self.conversation.append(f"They said: {words}")
+            self.send("pm", "The person has just said", words)
+            self._returns.clear()
+        self._shown = ""
+
+    def send(self, to: str, title: str, text: str) -> None:
+        self.mail[to].append(Section(title, text))
+
+    def is_overdone(self, subject: str) -> bool:
+        """Count one more time that this has gone back. At the limit, a person must look."""
+        self._returns[subject] += 1
+        return self._returns[subject] % (MAX_REVISIONS + 1) == 0
+
+    def project_for(self, role: str, module: str = "") -> Project:
+        scope = self.papers.scope(role, module)
+        project = replace(
+            self.project, scope=scope, papers=replace(self.papers, record=self.record)
+        )
+        if not module:
+            return without_environment(project)
+        # A server runs outside the sandbox, with all of the repository's files.
+        return replace(self.best(project), servers=())
+
+    def best(self, project: Project) -> Project:
+        installed = any(baseline.installed for baseline in self.run.task.results(Baseline))
+        return project.with_installed_dependencies() if installed else project
+
+    def assign(
+        self, name: str, project: Project, text: str, told: list[Section], duty: Duty, **more: Any
+    ) -> Finished:
+        task = self.run.task
+        assert project.scope
+        cap = task.cap(project.settings)
+        job = Assignment(
+            project, text, (), cap, artifacts=tuple(told), title=name, duty=duty, **more
+        )
+        return self.run.step(f"{self.move}-{name}", project.scope.role, job, Finished)
+
+    def unless_mended(self, part: Callable[[], R]) -> R | None:
+        """None once the person has answered a wait for the environment: it must be read anew."""
+        branch = self.run.look(part)
+        stops = (step.result for step in branch.steps if step.retry)
+        if any(isinstance(stop, Stopped) and stop.reason == "environment" for stop in stops):
+            return None
+        if branch.result is None:
+            self.run.wait_for([branch])
+        return branch.result
+
+    def hand_off(self, who: str, done: Finished, summary: str, record: Record, **files: str) -> str:
+        """Deliver the work as one commit. Returns what to tell the person of it."""
+        name = f"{self.move}-handoff-{who}"
+        files[RECORD] = msgspec.json.format(msgspec.json.encode(record)).decode() + "\n"
+        title = headline(f"{who}: {summary}")
+        job = HandOff(self.project, self.head, done.commit, files, title, summary, self._branches())
+        self.head = self.run.step(name, EXECUTOR, job, Delivered).commit
+        lines = [
+            f"{who}: {summary}",
+            f"Commit {self.head[:10]} (step {name}): {some(done.paths) or 'no file of its own'}",
+        ]
+        if done.left_out:
+            lines.append(f"Left uncommitted, as outside its scope: {some(done.left_out)}")
+        return "\n".join(lines)
+
+    def approves(self, detail: str, reason: str = "approval", *, budget: bool = False) -> bool:
+        """Stop for the person, unless they have lifted approvals. False: they replied instead."""
+        run, name = self.run, f"{self.move}-stop"
+        self._shown = detail
+        if reason == "approval" and self.project.settings.approve == "none":
+            return True
+        outcome = Outcome("waiting", reason, detail, asks_budget=budget)
+        if run.look(lambda: run.ask(name, outcome, self.heard)).stop:
+            self._leave_rewound_branch()
+        return not run.ask(name, outcome, self.heard)
+
+    def _leave_rewound_branch(self) -> None:
+        """After a rewind, the person must find the branch as it stands now."""
+        latest, branches = self.run.task.latest(Delivered), self._branches()
+        if latest and latest.branch in branches.avoid:
+            head, base = Commit(self.head, ""), self.project.trusted
+            job = Deliver(self.project, head, branches.wanted, base, avoid=branches.avoid)
+            self.run.step(f"{self.move}-branch", EXECUTOR, job, Delivered)
+
+    def _branches(self) -> Branches:
+        task = self.run.task
+        hidden, standing = list(task.rewound(Delivered)), list(task.results(Delivered))
+        used = tuple(dict.fromkeys(each.branch for each in standing))
+        avoid = tuple(dict.fromkeys([*used[:-1], *(each.branch for each in hidden)]))
+        rewound = {each.commit for each in hidden} - {each.commit for each in standing}
+        return Branches(branch_name(task), used, avoid, tuple(sorted(rewound)))
+
+
+def without_environment(project: Project) -> Project:
+    """For a role that only writes documents: nothing is installed, started or granted for it."""
+    settings = replace(project.settings, setup=(), services={}, env={}, grants=Grants())
+    bare = Environment(project.environment.sandbox, project.environment.variables)
+    return replace(project, settings=settings, environment=bare)

@@ -1,0 +1,1 @@
+"""The parts that flows are composed of, such as planning and the revision loop."""

@@ -1,0 +1,73 @@
+"""Several agents on one step, of whom the best is kept: by the checks, then by review."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from patchmesh_domain.task.results import Finished
+from patchmesh_domain.task.steps import Section
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.stages.brief import Brief, assign
+from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
+from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
+
+_GATES = ("open", "unverified", "shut")
+_VERDICTS = ("pass", "revise", "reject")
+
+
+class _Candidate(NamedTuple):
+    done: Finished
+    checked: Checked | None  # None: it changed nothing
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        if self.checked is None:
+            return len(_GATES), 0
+        evidence, ruling = self.checked
+        failures = sum(len(r.broken + r.still_failing) + r.unexplained for r in evidence.reports)
+        return _GATES.index(ruling.gate), failures
+
+
+def first_draft(run: Run, brief: Brief, judges: Sequence[str]) -> Work:
+    def code(suffix: str) -> Finished:
+        return assign(run, brief, f"coder-1{suffix}", "coder")
+
+    return Work.of(best_attempt(run, brief, code, judges, "1"))
+
+
+def best_attempt(
+    run: Run,
+    brief: Brief,
+    code: Callable[[str], Finished],
+    judges: Sequence[str],
+    label: str,
+    remarks: tuple[Section, ...] = (),
+) -> Finished:
+    """`code` is an attempt, given what to add to its step's name."""
+    if brief.project.settings.attempts == 1:
+        return code("")
+
+    def attempt(number: int) -> _Candidate:
+        done = code(f":{number}")
+        if done.commit is None or done.commit == done.start:
+            return _Candidate(done, None)
+        first = evidence_so_far(run, done.commit)[:1]
+        return _Candidate(done, check_work(run, brief, Work.of(done), first))
+
+    def reviewed(candidate: _Candidate) -> tuple[int, int]:
+        assert candidate.checked
+        work = Work.of(candidate.done)._replace(remarks=remarks)
+        review = opinion(run, brief, judges[-1], label, work, candidate.checked)
+        return _VERDICTS.index(review.verdict), len(review.findings)
+
+    attempts = [partial(attempt, n + 1) for n in range(brief.project.settings.attempts)]
+    # One that has failed is left out for good, unless they all have.
+    alive = [a for a in attempts if [s.status for s in run.look(a).steps[:1]] != ["failed"]]
+    candidates = run.all(alive or attempts)
+    best = min(candidate.rank for candidate in candidates)
+    tied = [candidate for candidate in candidates if candidate.rank == best]
+    if len(tied) > 1 and judges and tied[0].checked:
+        ranks = run.all([partial(reviewed, candidate) for candidate in tied])
+        return tied[ranks.index(min(ranks))].done
+    return tied[0].done

@@ -1,0 +1,103 @@
+"""The executor's steps, each with the name that it is logged under."""
+
+import re
+import unicodedata
+
+from msgspec.structs import replace
+
+from patchmesh_domain.events import COMPLETE, Outcome
+from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.project import Commit, Project
+from patchmesh_domain.task.pull_requests import Looked, Published
+from patchmesh_domain.task.results import Delivered
+from patchmesh_domain.task.state import BRANCH_MOVE, Task
+from patchmesh_domain.task.steps import CheckBase, CheckChange, Deliver, Prepare
+from patchmesh_domain.text import headline
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.stages.candidate import Accepted
+
+
+def prepare(run: Run) -> Project:
+    task = run.task
+    pinned = task.latest(Project, task.round)
+    job = Prepare(task.request, pinned.base if pinned else None, task.latest(Delivered), task.base)
+    project = run.step(_in_environment(task.repairs, "prepare"), EXECUTOR, job, Project)
+    if any(baseline.installed for baseline in task.results(Baseline, task.round)):
+        return project.with_installed_dependencies()
+    return project
+
+
+def check_base(run: Run, project: Project, label: str = "base") -> Baseline:
+    name = _in_environment(run.task.repairs, f"checks-{label}")
+    return run.step(name, EXECUTOR, CheckBase(project), Baseline)
+
+
+def check(run: Run, project: Project, commit: Commit, baseline: Baseline) -> Evidence:
+    name = _in_environment(run.task.repairs, f"checks-{commit.sha[:10]}")
+    return run.step(name, EXECUTOR, CheckChange(project, commit, baseline), Evidence)
+
+
+def evidence_so_far(run: Run, commit: Commit) -> list[Evidence]:
+    """One for each environment that the commit was checked in, oldest first."""
+    names = (_in_environment(n, f"checks-{commit.sha[:10]}") for n in range(run.task.repairs + 1))
+    return [found for name in names if (found := run.logged(name, Evidence))]
+
+
+def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> Outcome:
+    """`start` is what the whole change is measured from, if that is no longer the task's base."""
+    task, commit, heard = run.task, accepted.work.commit, accepted.work.heard
+    if commit is None:
+        return Outcome("unchanged", detail=accepted.work.report.summary, heard=heard)
+    earlier = task.latest(Published) or task.latest(Delivered)
+    branch = earlier.branch if earlier else branch_name(task)
+    start = start or task.base or project.base
+    avoid = task.abandoned_branches(commit.sha)
+    job = Deliver(project, commit, branch, start, accepted.work.report.summary, avoid)
+    run.step(f"deliver-{commit.sha[:10]}", EXECUTOR, job, Delivered)
+    if accepted.doubt:
+        return Outcome("unverified", detail=accepted.doubt, heard=heard)
+    return Outcome("passed", heard=heard)
+
+
+def leave_rewound_branch(run: Run) -> None:
+    """Give the task's result a new branch if a rewind has hidden later commits on its own.
+
+    The old branch stays as it is, since the user may have fetched it or built on it.
+    """
+    task = run.task
+    delivered, project = task.latest(Delivered), task.latest(Project)
+    if not (delivered and project and task.base) or project.papers:  # a team does this itself
+        return
+    if delivered.branch in (avoid := task.abandoned_branches(delivered.commit)):
+        made = (commit for commit in task.commits() if commit.sha == delivered.commit)
+        commit = next(made, Commit(delivered.commit, ""))
+        first_round = replace(project, base=task.base)
+        job = Deliver(first_round, commit, branch_name(task), task.base, avoid=avoid)
+        run.step(f"{BRANCH_MOVE}-{len(avoid)}", EXECUTOR, job, Delivered)
+
+
+def keep_earlier_result(task: Task, outcome: Outcome) -> Outcome:
+    """Return the task's outcome, given that of its latest round.
+
+    A follow-up that changes nothing leaves the delivered commit, and so its verdict, as they were.
+    """
+    earlier = task.completed.get(task.delivery_round or 0)
+    if outcome.status != "unchanged" or not (earlier and earlier.status in COMPLETE):
+        return outcome
+    looked = task.latest(Looked)
+    if task.request.github.ci and not (looked and looked.state in ("done", "merged")):
+        return outcome  # that round was cut short while it waited for CI, and has no verdict
+    note = f"The follow-up changed nothing: {outcome.detail}"
+    return replace(earlier, detail=f"{earlier.detail}\n\n{note}".strip(), heard=outcome.heard)
+
+
+def branch_name(task: Task) -> str:
+    plain = unicodedata.normalize("NFKD", headline(task.request.text)).encode("ascii", "ignore")
+    words = re.findall(r"[a-z0-9]{1,16}", plain.decode().lower())[:5]
+    return "patchmesh/" + "-".join([*words, task.id[:8]])
+
+
+def _in_environment(repairs: int, name: str) -> str:
+    """What was found out before a person mended the environment no longer counts."""
+    return f"{name}-env{repairs + 1}" if repairs else name

@@ -1,0 +1,44 @@
+"""Making a plan and carrying it out, with a new plan whenever the last no longer holds."""
+
+from itertools import count
+
+from patchmesh_domain.events import Outcome
+from patchmesh_domain.task.plans import Plan, describe_plan
+from patchmesh_domain.task.results import describe_specification
+from patchmesh_domain.task.steps import Section
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.stages.brief import Brief, assign, report_of
+from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.integration import Integration
+from patchmesh_orchestrator.stages.plan_graph import Graph
+
+MAX_REPLANS = 2
+
+
+def carry_out(run: Run, brief: Brief) -> Work:
+    merged, told, replans = Integration(run, brief), list[Section](), 0
+    wanted = describe_specification(brief.specification) if brief.specification else ""
+    for number in count(1):
+        name = f"planner-{number}"
+        job = {"start": merged.head, "finished": tuple(step.id for step in merged.finished)}
+        done = assign(run, brief, name, "planner", told, None, **job)
+        plan = report_of(done, Plan)
+        text = describe_plan(plan)
+        problems: list[str] = []
+        if brief.project.settings.approve == "none" or run.approved(
+            name, f"The plan:\n{text}\n\n{wanted}", done.heard
+        ):
+            graph = Graph(run, brief, plan, number, done.heard, merged)
+            if graph.complete():
+                return merged.as_work(done.heard)
+            problems = graph.problems
+        replans += bool(problems)
+        if replans > MAX_REPLANS:
+            detail = "\n".join([f"Still wrong after {MAX_REPLANS} new plans:", *problems])
+            run.ask(f"after-{name}", Outcome("waiting", "revision_limit", detail), done.heard)
+            replans = 0
+        why = "\n".join(problems) or "The person has added something."
+        told = [Section("Your last plan", text), Section("Why it must change", why)]
+        if merged.summary:
+            told.append(Section("Done, and in the files (plan only what is left)", merged.summary))
+    raise AssertionError("unreachable")

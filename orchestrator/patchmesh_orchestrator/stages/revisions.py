@@ -1,0 +1,133 @@
+"""The loop of checks, review and revision that every flow shares."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from patchmesh_domain.events import Outcome
+from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.results import Finding, Merged, Review
+from patchmesh_domain.task.steps import ApplySuggestions, Section
+from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title
+from patchmesh_orchestrator.stages.candidate import Accepted, Work
+from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
+from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
+
+MAX_REVISIONS = 2
+_CHECKS, _PERSON = "checks", "person"
+
+
+class Objection(NamedTuple):
+    source: str
+    text: str
+    final: bool = False
+
+
+def revise(
+    run: Run, brief: Brief, work: Work, judges: Sequence[str], mender: str = "coder"
+) -> Accepted:
+    """`mender` gets the failed checks, and the coder whatever a judge or the person wants."""
+    if work.commit is None:
+        return Accepted(work)
+    revisions = 0
+    for number in count(1):
+        # Once a revision has begun, a repair of the environment must not take away its cause.
+        settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", mender))
+        verdict = _gates(run, brief, number, work, judges, settled)
+        if isinstance(verdict, Accepted):
+            return verdict
+        stronger = revisions > 0
+        if verdict.source == _PERSON:
+            revisions, stronger = 0, False
+        elif verdict.final or revisions == MAX_REVISIONS:
+            run.ask(f"after-{number}", _stop(verdict), work.heard)
+            revisions = 0
+        else:
+            revisions += 1
+        role = mender if verdict.source == _CHECKS else "coder"
+        work = _mend(run, brief, f"{role}-{number + 1}", role, work, verdict, stronger, mender)
+    raise AssertionError("unreachable")
+
+
+def _mend(
+    run: Run,
+    brief: Brief,
+    name: str,
+    role: str,
+    work: Work,
+    objection: Objection,
+    stronger: bool,
+    mender: str,
+) -> Work:
+    summary = work.report.summary
+    if mender == "coder":  # the work is one agent's, who can sum it all up again
+        title, preface = "Your work so far (in the files; your next summary covers it too)", ""
+    else:
+        title, preface = "The team's work so far (in the files)", f"{summary}\n- {role}: "
+    told = [
+        Section(title, summary),
+        Section(f"To fix now, from the {objection.source}", objection.text),
+    ]
+    job = {"start": work.commit, "preface": preface, "revision": True, "stronger": stronger}
+    new = Work.of(assign(run, brief, name, role, told, None, **job))
+    declared = tuple(dict.fromkeys(work.report.changed_tests + new.report.changed_tests))
+    report = replace(new.report, summary=preface + new.report.summary, changed_tests=declared)
+    return new._replace(report=report, remarks=work.remarks)
+
+
+def _gates(
+    run: Run, brief: Brief, number: int, work: Work, judges: Sequence[str], settled: bool
+) -> Accepted | Objection:
+    if work.commit is None:
+        if work.report.no_change_needed:
+            return Accepted(work)
+        return Objection(_CHECKS, "The files are back as they began, so the task is not done.")
+    checked = check_work(run, brief, work, evidence_so_far(run, work.commit)[-1:] * settled)
+    if checked.ruling.gate == "shut":
+        return Objection(_CHECKS, checked.ruling.why)
+    review = None
+    for role in judges:
+        review = opinion(run, brief, role, str(number), work, checked)
+        if review.verdict != "pass":
+            findings = "\n".join(f"- {finding}" for finding in review.findings)
+            return Objection(role, findings or "No reason given.", review.verdict == "reject")
+    if review:
+        work, checked = _with_suggestions(run, brief, number, work, checked, review)
+    assert work.commit
+    if brief.project.settings.approve == "all":
+        detail = f"The change is ready to deliver:\n{work.report.summary}"
+        if not run.approved(f"{number}-{work.commit.sha[:10]}", detail, work.heard):
+            return Objection(_PERSON, "Do what they have added.")
+    if checked.ruling.declared and not judges:
+        return Accepted(
+            work, f"no reviewer agreed to the change of {some(checked.ruling.declared)}"
+        )
+    return Accepted(work, checked.ruling.why)
+
+
+def _with_suggestions(
+    run: Run, brief: Brief, number: int, work: Work, checked: Checked, review: Review
+) -> tuple[Work, Checked]:
+    """They are kept only if the checks rule on them as they did without."""
+    findings = [f for f in review.findings if isinstance(f, Finding) and f.is_confident_suggestion]
+    if not findings or work.commit is None:
+        return work, checked
+    summary = work.report.summary
+    job = ApplySuggestions(brief.project, work.commit, tuple(findings), commit_title(run), summary)
+    merged = run.step(f"suggestions-{number}-{work.commit.sha[:10]}", EXECUTOR, job, Merged)
+    if merged.commit is None or not merged.applied:
+        return work, checked
+    improved = work._replace(commit=merged.commit)
+    again = check_work(run, brief, improved)
+    return (improved, again) if again.ruling == checked.ruling else (work, checked)
+
+
+def _stop(objection: Objection) -> Outcome:
+    if objection.final:
+        return Outcome("failed", "rejected", f"The {objection.source} says:\n{objection.text}")
+    detail = f"Not accepted after {MAX_REVISIONS} revisions. From the {objection.source}:"
+    return Outcome("waiting", "revision_limit", f"{detail}\n{objection.text}")

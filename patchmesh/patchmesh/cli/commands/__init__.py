@@ -1,0 +1,1 @@
+"""The commands. `cli/parser.py` names the function that each one runs."""

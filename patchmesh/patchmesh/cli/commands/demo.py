@@ -1,0 +1,51 @@
+"""`patchmesh demo`: a task in a small bundled repository."""
+
+import os
+import tempfile
+from argparse import Namespace
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from patchmesh.cli.commands.tasks import see_through
+from patchmesh.cli.output import note, say
+from patchmesh.client.mesh import connect
+from patchmesh.demo.example import SCRIPT, TASK, make_repository
+from patchmesh.home import find_home
+from patchmesh.submission.requests import require_models
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.parsing import convert, from_environment
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import ProjectSettings
+from patchmesh_models.scripted import ScriptedModel
+from patchmesh_workspace.system.user_files import operator_settings
+
+
+async def demo(args: Namespace) -> int:
+    tell = note if args.json else say
+    async with AsyncExitStack() as stack:
+        secrets, model = dict(os.environ), None
+        if _has_a_model():
+            tell("This demo uses your own model, with a budget of $1.")
+        else:
+            tell("No model is configured, so a scripted one plays the agents. The rest is real.")
+            scripted = await stack.enter_async_context(ScriptedModel(SCRIPT, latency=0.3))
+            secrets, model = secrets | scripted.env("openai-chat"), "openai-chat:scripted"
+        repo = Path(tempfile.mkdtemp(prefix="demo-", dir=find_home()))
+        await make_repository(repo)
+        tell(f'In {repo}: patchmesh run --flow standard "{TASK}"')
+        mesh = await stack.enter_async_context(connect(secrets=secrets))
+        task = await mesh.submit(
+            TASK, repo, flow="standard", model=model, budget=1, sandbox=not args.no_sandbox
+        )
+        return await see_through(task, args.json)
+
+
+def _has_a_model() -> bool:
+    try:
+        flags = convert(from_environment(os.environ), ProjectSettings, "environment")
+        require_models(
+            resolve(flags, ProjectSettings(), operator_settings(find_home())), os.environ
+        )
+    except UsageError:
+        return False
+    return True

@@ -1,0 +1,173 @@
+"""`patchmesh doctor`: try each thing that a task needs, and say what is wrong."""
+
+import os
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec import Struct
+
+from patchmesh.cli.output import note, say, say_json
+from patchmesh.client.mesh import connect
+from patchmesh.home import configured_servers, find_home
+from patchmesh.local.programs import PACKAGES, require_program
+from patchmesh.submission.repo_location import locate
+from patchmesh.submission.requests import make_request
+from patchmesh_agents.executor.base_checks import try_base
+from patchmesh_agents.executor.prepare import read_project
+from patchmesh_bus.health import check_inbox
+from patchmesh_domain.errors import PatchmeshError
+from patchmesh_domain.settings.parsing import convert, from_environment
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import ProjectSettings
+from patchmesh_domain.settings.submission import Submission
+from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.project import Check, Project
+from patchmesh_domain.text import counted
+from patchmesh_models.access import Access
+from patchmesh_workspace.checks.results import CheckRun
+from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.sandbox.limits import size
+from patchmesh_workspace.system.user_files import operator_settings
+from patchmesh_workspace.workspace import Workspace, confinement
+
+
+class Finding(Struct):
+    name: str
+    ok: bool
+    detail: str
+
+
+async def doctor(args: Namespace) -> int:
+    needed = [name for name in PACKAGES if not (name.endswith("-server") and _is_elsewhere())]
+    examinations: dict[str, Callable[[], Awaitable[str]]] = {
+        **{name: partial(_program, name) for name in needed},
+        **({} if args.no_sandbox else {"sandbox": _sandbox}),
+        "limits": partial(_limits, not args.no_sandbox),
+        "mesh": _mesh,
+        "model": _model,
+        "project": partial(_project, args.repo, not args.no_sandbox),
+    }
+    findings = []
+    for name, examine in examinations.items():
+        try:
+            finding = Finding(name, True, await examine())
+        except (PatchmeshError, OSError) as error:
+            finding = Finding(name, False, str(error))
+        findings.append(finding)
+        if not args.json:
+            detail = finding.detail.replace("\n", "\n" + " " * 22)
+            say(f"{'ok' if finding.ok else 'PROBLEM':8}{name:14}{detail}")
+    healthy = all(finding.ok for finding in findings)
+    if args.json:
+        say_json({"ok": healthy, "findings": findings})
+    return 0 if healthy else 1
+
+
+async def _program(name: str) -> str:
+    return require_program(name)
+
+
+async def _sandbox() -> str:
+    async with Workspace(find_home()) as workspace:
+        overlays = await workspace.require_isolation(sandboxed=True)
+    holds = "it refuses a write and a connection outside it"
+    return holds if overlays else f"{holds}; overlays are of no use here, so each step is a copy"
+
+
+async def _limits(sandboxed: bool) -> str:
+    async with Workspace(find_home()) as workspace:
+        limits = workspace.limits()
+    namespaced = confinement(sandboxed) == "bubblewrap"
+    in_kernel = {
+        "memory" if controller == "memory" else "processes": f"cgroup v{place.version}"
+        for controller, place in limits.cgroups.items()
+        if namespaced
+    }
+    if namespaced and os.geteuid() != 0:
+        in_kernel.setdefault("processes", "RLIMIT_NPROC")
+    lines = [
+        f"each sandbox may use {size(limits.memory)} of memory, {size(limits.disk)} of disk "
+        f"and {limits.processes:,} processes",
+        "a watcher measures them several times a second",
+        *(f"the kernel also limits {name}, with {means}" for name, means in in_kernel.items()),
+    ]
+    if namespaced and "memory" not in in_kernel:
+        lines.append("no memory cgroup is delegated to this process; see docs/security.md")
+    return "\n".join(lines)
+
+
+async def _mesh() -> str:
+    async with connect() as mesh:
+        bus = await mesh.bus()
+        await bus.store.require_reachable()
+        inbox = await check_inbox(bus)
+    where = "NATS and Redis answer" if configured_servers() else f"state is in {mesh.home}"
+    return f"{where}; {inbox}"
+
+
+async def _model() -> str:
+    flags = convert(from_environment(os.environ), ProjectSettings, "environment")
+    settings = resolve(flags, ProjectSettings(), operator_settings(find_home()))
+    if configured_servers():
+        return "the mesh's workers hold the keys"
+    model = Access.from_env(os.environ).choose(settings.roles["coder"].model, "strong")
+    return f"{model} (no call was made)"
+
+
+async def _project(repo: str, sandbox: bool) -> str:
+    try:
+        place = await locate(repo, os.environ)
+        request = await make_request(Submission("examine", no_sandbox=not sandbox), place)
+    except PatchmeshError as error:
+        if repo == "." and "not in a git repository" in str(error):
+            return "there is no repository here"
+        raise
+    home = find_home()
+    async with Workspace(home, allow_unsandboxed=True) as workspace:
+
+        async def run(project: Project) -> list[CheckRun]:
+            how = "installed" if project.environment.installed else "borrowed"
+            if project.environment.installed:
+                note("Installing the dependencies, which can take minutes the first time...")
+            async with workspace.checkout(project, project.base, place.secrets) as checkout:
+                note(f"Running the checks on {project.base[:10]}, with {how} dependencies...")
+                return await run_checks(checkout, project.checks, project.settings.check_timeout)
+
+        project = await read_project(workspace, request, operator_settings(home), place.secrets)
+        for notice in project.notices:
+            note(notice)
+        if not any(check.kind == "test" for check in project.checks):
+            raise PatchmeshError(
+                "no test command was found, so tasks would end unverified; run `patchmesh init` "
+                "and name one"
+            )
+        runs, _ = await try_base(project, run)
+    pairs = list(zip(project.checks, runs, strict=True))
+    text = "\n".join(_explain(check, done) for check, done in pairs)
+    if any(c.kind == "test" and (done.exit_code or done.tests == {}) for c, done in pairs):
+        raise PatchmeshError(text)
+    return text
+
+
+def _explain(check: Check, run: CheckRun) -> str:
+    name, failed = f"`{check.command}`", sorted(run.having("failed"))
+    if run.exit_code == 0:
+        count = "" if run.tests is None else " " + counted(run.ran, "test")
+        return f"{name} runs no test" if run.tests == {} else f"{name} passes{count}"
+    if check.kind == "lint":
+        trouble = "is not installed" if run.could_not_start else "fails on this commit"
+        return f"{name} {trouble}, so it will not hold a task back"
+    advice = "A task can still pass, if it makes some test pass and breaks none."
+    if run.starved or not failed:
+        advice = (
+            "The sandbox has no network, and none of your variables or ignored files. If the "
+            "tests need some, see `setup`, `services`, `env` and `grants` in patchmesh.toml."
+        )
+    last_lines = "\n".join(run.output.strip().splitlines()[-15:])
+    return f"{name} fails{': ' * bool(failed)}{some(failed, 5)}\n{last_lines}\n{advice}"
+
+
+def _is_elsewhere() -> bool:
+    """The mesh's servers are not this machine's to start."""
+    return any(os.environ.get(name) for name in ("PATCHMESH_NATS_URL", "PATCHMESH_URL"))

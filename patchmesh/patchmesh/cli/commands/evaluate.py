@@ -1,0 +1,142 @@
+"""`patchmesh eval`."""
+
+import os
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from patchmesh.cli.output import money, note, say, say_json, spending, table
+from patchmesh.client.mesh import Mesh, connect
+from patchmesh.evaluation.instances import read_instances, select
+from patchmesh.evaluation.limits import Terms, Wishes, new_terms, renewed_terms
+from patchmesh.evaluation.output_folder import Record, Trial, open_record
+from patchmesh.evaluation.repositories import require_out_of_sight
+from patchmesh.evaluation.running import Evaluation
+from patchmesh.evaluation.scores import Scores, score
+from patchmesh.evaluation.verdicts import Verdict
+from patchmesh.home import configured_servers, find_home
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.parsing import convert
+from patchmesh_domain.settings.resolution import resolve
+from patchmesh_domain.settings.schema import (
+    EXECUTOR,
+    ProjectSettings,
+    Settings,
+    require_within_limit,
+)
+from patchmesh_domain.settings.submission import Submission
+from patchmesh_domain.spend.amounts import NANO
+from patchmesh_domain.text import counted, headline
+from patchmesh_workspace.system.user_files import operator_settings
+from patchmesh_workspace.workspace import Workspace
+
+_MAX_CAUSES = 5
+
+
+async def evaluate(args: Namespace) -> int:
+    file = Path(args.file).expanduser()
+    wishes = convert(
+        {name: vars(args)[name] for name in Wishes.__struct_fields__}, Wishes, "options"
+    )
+    given = Path(args.settings).expanduser() if args.settings else None
+    instances = select(read_instances(file, args.repos, args.test, given), args.instance or ())
+    asked = {flow: _submission(args, flow) for flow in args.flow or [None]}
+    settings = [_settings(submission) for submission in asked.values()]
+    flows, models = [each.flow for each in settings], next(iter(asked.values())).model
+    if "retro" in flows:
+        raise UsageError("the retro flow resolves no issue; choose another --flow")
+    folder = Path(args.out or f"{file}.eval").expanduser().resolve()
+    if sandbox := not args.no_sandbox:
+        require_out_of_sight(file)
+        require_out_of_sight(folder)
+    async with connect() as mesh, Workspace(mesh.home, allow_unsandboxed=not sandbox) as workspace:
+        await _require_this_machine(mesh)
+        await workspace.require_isolation(sandbox)
+        with open_record(folder) as record:
+            if record.terms and record.has_begun:
+                terms = renewed_terms(record.terms, wishes, models, sandbox)
+            else:
+                tasks = len(instances) * len(flows)
+                terms = new_terms(wishes, models, sandbox, tasks, settings[0].budget)
+                if record.terms and replace(terms, id=record.terms.id) == record.terms:
+                    terms = record.terms  # its waiting tasks are taken up, and not left behind
+            require_within_limit(terms.task_cap.nano_usd / NANO, settings[0].max_budget)
+            evaluation = Evaluation(mesh, workspace, record, terms, args.parallel, _tell)
+            record.agree(terms)
+            rows = [(each, [record.trial(each, flow) for flow in flows]) for each in instances]
+            _announce(record, terms, len(instances), flows)
+            try:
+                await evaluation.run(rows)
+            finally:
+                grid, predictions = [row for _, row in rows], record.write_predictions(flows)
+                scores = score(record, terms, grid, evaluation.verdicts, predictions)
+                record.write("report.json", msgspec.json.format(msgspec.json.encode(scores)))
+    say_json(scores) if args.json else say(*_describe(scores, folder))
+    return 3 if any(each.not_run or each.environment_broken for each in scores.flows) else 0
+
+
+def _submission(args: Namespace, flow: str | None) -> Submission:
+    raw = {"flow": flow, "model": args.model or ()}
+    return convert(raw, Submission, "options").with_defaults(os.environ)
+
+
+def _settings(submission: Submission) -> Settings:
+    return resolve(submission.flags(), ProjectSettings(), operator_settings(find_home()))
+
+
+async def _require_this_machine(mesh: Mesh) -> None:
+    """Each task's repository is a folder here."""
+    is_deployed = os.environ.get("PATCHMESH_URL") or configured_servers()
+    if is_deployed and await (await mesh.bus()).presence.serves_elsewhere(EXECUTOR):
+        raise UsageError(
+            "`eval` needs a mesh on this machine; unset PATCHMESH_NATS_URL and PATCHMESH_REDIS_URL"
+        )
+
+
+def _announce(record: Record, terms: Terms, instances: int, flows: list[str]) -> None:
+    cap = terms.task_cap
+    note(f"{counted(instances, 'instance')} with {', '.join(flows)}, into {record.folder}")
+    note(
+        f"At most {money(terms.budget)} in all and {money(cap.nano_usd / NANO)} a task (with no "
+        f"known price, {terms.cap.unpriced_tokens:,} and {cap.unpriced_tokens:,} tokens). "
+        "If it is stopped, the same command goes on."
+    )
+
+
+def _tell(trial: Trial, verdict: Verdict) -> None:
+    spend = trial.spend
+    task = f" (task {trial.task}, {spending(spend.cost_usd, spend.tokens)})" if trial.task else ""
+    why = f": {headline(verdict.why, 200)}" if verdict.why else ""
+    name = headline(trial.instance, 200)
+    note(f"{name}, {trial.flow}{task}: {verdict.outcome.replace('_', ' ')}{why}")
+
+
+def _describe(scores: Scores, folder: Path) -> list[str]:
+    rows = [["flow", "share", "resolved", "unresolved", "not judged", "environment broken"]]
+    rows[0] += ["not run", "tokens", "cost"]
+    for each in scores.flows:
+        share = "-" if each.resolved_share is None else f"{each.resolved_share:.1%}"
+        counts = (each.resolved, each.unresolved, each.not_judged, each.environment_broken)
+        figures = (f"{figure:,}" for figure in (*counts, each.not_run, each.tokens.total))
+        rows.append([each.flow, share, *figures, money(each.cost_usd)])
+    lines = [*table(rows), ""]
+    if any(each.resolved + each.unresolved > scores.judged_in_common for each in scores.flows):
+        each_has = ", ".join(f"{each.flow} {each.resolved_in_common}" for each in scores.flows)
+        common = counted(scores.judged_in_common, "instance")
+        lines.append(f"Resolved, of the {common} that every flow was judged on: {each_has}")
+    if capped := sum(each.stopped_at_cap for each in scores.flows):
+        lines.append(f"{counted(capped, 'task')} reached the cap for one; the work so far counts.")
+    causes = Counter(
+        (row.outcome.replace("_", " "), headline(row.why, 200))
+        for row in scores.results
+        if row.outcome not in ("resolved", "unresolved")
+    )
+    lines += [f"{n} {outcome}: {why}" for (outcome, why), n in causes.most_common(_MAX_CAUSES)]
+    unsure = f", and up to {money(scores.unconfirmed_usd)} for calls that were cut off"
+    lines.append(
+        f"Spent: {spending(scores.cost_usd, scores.tokens)}{unsure * bool(scores.unconfirmed_usd)}"
+    )
+    return [*lines, f"The predictions and report.json are in {folder}"]

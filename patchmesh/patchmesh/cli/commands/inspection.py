@@ -1,0 +1,139 @@
+"""The commands that look at tasks."""
+
+import sys
+import textwrap
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import aclosing
+
+import msgspec
+
+from patchmesh.cli.output import money, note, say, say_json, spending, table
+from patchmesh.cli.summary import summarize
+from patchmesh.client.mesh import connect
+from patchmesh.client.task_handle import TaskHandle
+from patchmesh_domain import events as ev
+from patchmesh_domain.settings.schema import require_known
+from patchmesh_domain.spend.amounts import Spend
+from patchmesh_domain.task.journal import Acted, Answered, Claimed, JournalEntry, Opened
+from patchmesh_domain.task.results import Failed, Stopped
+from patchmesh_domain.text import clip, headline
+
+
+async def list_tasks(args: Namespace) -> int:
+    async with connect() as mesh:
+        *rows, beyond = [*await mesh.tasks(args.limit + 1), None][: args.limit + 1]
+    tasks = [row for row in rows if row]
+    if args.json:
+        say_json([_row_json(task) for task in tasks])
+    elif tasks:
+        say(*table([("ID", "STATUS", "COST", "CREATED", "TASK"), *map(_row, tasks)]))
+    else:
+        note('No tasks yet. Start one: patchmesh run "what should change"')
+    if beyond:
+        note("There are older tasks; --limit shows more.")
+    return 0
+
+
+async def show(args: Namespace) -> int:
+    async with connect() as mesh:
+        report = await (await mesh.task(args.id)).report()
+    say_json(report) if args.json else say(*summarize(report, steps=True))
+    return 0
+
+
+async def diff(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        patch = await task.diff()
+    if args.json:
+        say_json({"id": task.id, "diff": patch.decode(errors="replace")})
+    elif not patch:
+        note("The task has changed nothing.")
+    elif sys.stdout.isatty():
+        say(patch.decode(errors="replace").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(patch)  # byte for byte, so that `git apply` takes it
+    return 0
+
+
+async def log(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        state = await task.state()
+        if args.step:
+            require_known("step", args.step, state.steps)
+        names = [args.step] if args.step else state.steps
+        journals = {name: await task.journal(name) for name in names}
+        entries = [] if args.step else await _entries(task, len(state.causes))
+    if args.json:
+        say_json({"id": task.id, "entries": entries, "journals": journals})
+        return 0
+    for entry in entries:
+        clock = time.strftime("%H:%M:%S", time.localtime(entry.at))
+        say(*(f"{clock} {_event(event)}" for event in entry.events))
+    for name, journal in journals.items():
+        if any(isinstance(entry, Opened) for entry in journal):
+            say("", f"== {name}", *_turns(journal, whole=bool(args.step)))
+    return 0
+
+
+async def _entries(task: TaskHandle, count: int) -> list[ev.Entry]:
+    async with aclosing(task.events()) as entries:
+        return [await anext(entries) for _ in range(count)]
+
+
+def _row(task: ev.Summary) -> tuple[str, ...]:
+    status = f"{task.status} ({task.reason})" if task.status == "waiting" else task.status
+    created = time.strftime("%Y-%m-%d %H:%M", time.localtime(task.created))
+    return task.id, status, money(task.spend.cost_usd), created, task.title
+
+
+def _row_json(task: ev.Summary) -> dict[str, object]:
+    fields = msgspec.structs.asdict(task)
+    del fields["spend"], fields["unsettled"]
+    return fields | {"cost_usd": task.spend.cost_usd, "tokens": task.spend.tokens}
+
+
+def _event(event: ev.Event) -> str:
+    match event:
+        case ev.Submitted():
+            return f"submitted: {headline(event.request.text)}"
+        case ev.Replied():
+            return f"reply: {headline(event.text)}"
+        case ev.StepStarted():
+            return f"{event.step} started on {event.worker}"
+        case ev.StepEnded(result=Stopped(detail=detail) | Failed(detail=detail)):
+            return f"{event.step} stopped: {headline(detail, 200)}"
+        case ev.StepQueued() | ev.StepEnded() | ev.StepCancelled():
+            return f"{event.step} {str(event.__struct_config__.tag).removeprefix('step_')}"
+        case ev.Outcome():
+            return f"status: {event.status}" + f" ({event.reason})" * bool(event.reason)
+    return str(event.__struct_config__.tag).replace("_", " ")
+
+
+def _turns(journal: list[JournalEntry], whole: bool) -> Iterator[str]:
+    def block(label: str, text: str) -> Iterator[str]:
+        if text.strip():
+            shown = text.strip() if whole else clip(text.strip(), 600)
+            yield f"{label} {textwrap.indent(shown, '    ').lstrip()}"
+
+    for index, entry in enumerate(journal):
+        match entry:
+            case Claimed() if index:
+                yield f"-- taken up by {entry.worker}"
+            case Opened():
+                yield from block("system:", entry.system if whole else "")
+                for section in entry.sections:
+                    yield from block(f"[{section.title}]", section.text)
+            case Answered(reply=reply):
+                cost = Spend(billed=entry.charge).cost_usd
+                yield f"-- {reply.model}: {spending(cost, reply.tokens)}"
+                yield from block("says:", reply.text)
+                for call in reply.calls:
+                    yield from block(f"> {call.name}", call.arguments)
+            case Acted(message=message):
+                for result in message.results:
+                    yield from block("!" if result.is_error else "<", result.text)
+                yield from block("told:", message.text)

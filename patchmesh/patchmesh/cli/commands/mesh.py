@@ -1,0 +1,196 @@
+"""The commands that run a mesh, or one process of it."""
+
+import asyncio
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from patchmesh.cli.output import note, say, say_json, table
+from patchmesh.home import configured_servers, find_home
+from patchmesh.local import protocol
+from patchmesh.local.protocol import ORCHESTRATOR, LocalProcess
+from patchmesh.local.servers import is_listening
+from patchmesh.local.supervisor_client import Link
+from patchmesh.server.page.login import login_link
+from patchmesh_bus.bus import open_bus
+from patchmesh_bus.credentials import without_login
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.schema import ROLES, SPECIALISTS, TEAM_ROLES, require_known
+from patchmesh_workspace.system.user_files import operator_settings
+
+MAX_SCALE = 64
+_ALL_ROLES = (ORCHESTRATOR, *ROLES)
+_START_SECONDS = 120
+
+
+async def up(args: Namespace) -> int:
+    scaled = dict(map(_scale, args.scale))
+    # Each process loads the providers' SDKs, so the roles that are seldom busy share one.
+    groups = {"specialists-1": SPECIALISTS, "team-1": TEAM_ROLES}
+    shared = {name: tuple(r for r in roles if r not in scaled) for name, roles in groups.items()}
+    counts = dict.fromkeys(set(_ALL_ROLES).difference(*shared.values()), 1) | scaled
+    processes: dict[str, tuple[str, ...]] = {
+        f"{role}-{n + 1}": (role,) for role in _ALL_ROLES for n in range(counts.get(role, 0))
+    }
+    if configured_servers():
+        raise UsageError("PATCHMESH_NATS_URL is set, and `up` runs a local mesh; unset it")
+    home = find_home()
+    operator_settings(home)
+    link = await Link.open(home)
+    try:
+        await link.ask(protocol.Lend("", protocol.sendable(os.environ)))
+        processes |= {name: roles for name, roles in shared.items() if roles}
+        token = os.environ.get("PATCHMESH_TOKEN", "")
+        await link.ask(protocol.Scale(processes, args.detach, token))
+        await _until_serving(link, home)
+        await _print_status(await link.working(), args.json, log_in=True)
+        if not args.detach:
+            note("Ctrl-C stops it.")
+            await asyncio.shield(link.closed)
+    finally:
+        await link.leave()
+    return 0
+
+
+async def down(args: Namespace) -> int:
+    if link := await Link.find(find_home()):
+        await link.leave(stop=True)
+    if args.json:
+        say_json({"stopped": link is not None})
+    else:
+        say("Stopped." if link else "No local mesh is running.")
+    return 0
+
+
+async def status(args: Namespace) -> int:
+    if servers := configured_servers():
+        shown = protocol.Answer(without_login(servers[0]), without_login(servers[1]))
+        await _print_status(shown, args.json, servers)
+    elif link := await Link.find(find_home()):
+        try:
+            mesh = await link.working()
+            await _print_status(mesh, args.json, log_in=sys.stdout.isatty() and not args.json)
+        finally:
+            await link.leave()
+    elif args.json:
+        say_json(_status_json(protocol.Answer(), (), {}, (), ()))
+    else:
+        say("No mesh is running. `patchmesh run` starts one; `patchmesh up` keeps one running.")
+    return 0
+
+
+async def worker(args: Namespace) -> int:
+    for role in args.roles:
+        require_known("role", role, ROLES)
+    return await _host(list(dict.fromkeys(args.roles)), args, args.no_sandbox, args.slots)
+
+
+async def orchestrator(args: Namespace) -> int:
+    return await _host([ORCHESTRATOR], args, allow_unsandboxed=False, slots=1)
+
+
+async def _host(roles: list[str], args: Namespace, allow_unsandboxed: bool, slots: int) -> int:
+    from patchmesh.runtime.service_process import host
+
+    home = find_home()
+    operator_settings(home)
+    if private := (servers := configured_servers()) is None:
+        if (link := await Link.find(home)) is None:
+            raise UsageError(
+                "there is no mesh to join; set PATCHMESH_NATS_URL and PATCHMESH_REDIS_URL, "
+                "or run `patchmesh up`"
+            )
+        answer = await link.working()
+        await link.leave()
+        servers = answer.nats_url, answer.redis_url
+    try:
+        return await host(
+            roles,
+            servers=servers,
+            allow_unsandboxed=allow_unsandboxed,
+            slots=slots,
+            listen=args.metrics_listen,
+            private=private,
+        )
+    except asyncio.CancelledError:
+        return 0  # being told to stop is how a service ends
+
+
+def _scale(given: str) -> tuple[str, int]:
+    role, _, count = given.partition("=")
+    if not count.isdecimal() or len(count) > 4 or int(count) > MAX_SCALE:
+        raise UsageError(f"--scale {given!r} is not ROLE=N, with N from 0 to {MAX_SCALE}")
+    require_known("role", role, _ALL_ROLES)
+    return role, int(count)
+
+
+async def _until_serving(link: Link, home: Path) -> None:
+    answer = await link.working()
+    async with open_bus(answer.nats_url, answer.redis_url) as bus:
+        for _ in range(_START_SECONDS * 20):
+            started = {p.pid for p in (await link.working()).processes if p.roles}
+            present = {process.pid for process in await bus.presence.processes()}
+            if started <= present and await is_listening(int(answer.http_url.rpartition(":")[2])):
+                return
+            await asyncio.sleep(0.05)
+    raise UsageError(f"a process did not start; see {home / 'mesh/log'}")
+
+
+async def _print_status(
+    mesh: protocol.Answer,
+    as_json: bool,
+    servers: tuple[str, str] | None = None,
+    *,
+    log_in: bool = False,
+) -> None:
+    async with open_bus(*(servers or (mesh.nats_url, mesh.redis_url))) as bus:
+        await bus.store.require_reachable()
+        depths = await bus.depths()
+        queues = {role: depths[role] for role in _ALL_ROLES}
+        present = await bus.presence.processes()
+        page = ""
+        if log_in and mesh.http_url:
+            page = await login_link(bus.store, mesh.http_url, mesh.http_token)
+    own = {process.pid for process in mesh.processes}
+    others = [p for p in present if p.pid not in own]
+    processes = [
+        *mesh.processes,
+        *(LocalProcess(f"{p.name}@{p.host}", p.roles, p.pid) for p in others),
+    ]
+    unserved = [role for role in _ALL_ROLES if not any(role in p.roles for p in processes)]
+    metrics = [process.metrics_url for process in present if process.metrics_url]
+    if as_json:
+        shown = _status_json(mesh, processes, queues, unserved, metrics)
+        return say_json(shown | ({"login_url": page} if page else {}))
+    listed = [(process.name, str(process.pid)) for process in processes]
+    rows = [(r, str(queues[r]), "no worker serves it" * (r in unserved)) for r in _ALL_ROLES]
+    addresses = {"NATS": mesh.nats_url, "Redis": mesh.redis_url, "HTTP": mesh.http_url}
+    return say(
+        *table((name, without_login(url)) for name, url in addresses.items() if url),
+        "",
+        *table([("PROCESS", "PID"), *listed]),
+        "",
+        *table([("QUEUE", "DEPTH", ""), *rows]),
+        *(["", f"The web page (this link logs in once): {page}"] if page else []),
+    )
+
+
+def _status_json(
+    mesh: protocol.Answer,
+    processes: Sequence[LocalProcess],
+    queues: dict[str, int],
+    unserved: Sequence[str],
+    metrics: Sequence[str],
+) -> dict[str, object]:
+    return {
+        "nats_url": mesh.nats_url or None,
+        "redis_url": mesh.redis_url or None,
+        "http_url": mesh.http_url or None,
+        "http_token": mesh.http_token or None,
+        "metrics_urls": metrics,
+        "processes": processes,
+        "queues": queues,
+        "unserved_roles": unserved,
+    }

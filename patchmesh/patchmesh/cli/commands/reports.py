@@ -1,0 +1,119 @@
+"""The commands that print tables: `stats` and `matrix`."""
+
+import csv
+import io
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import get_args
+
+from msgspec.structs import asdict
+
+from patchmesh.cli.output import duration, money, note, say, say_json, table
+from patchmesh.client.mesh import connect
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.events import Status
+from patchmesh_domain.team.scopes import AREAS, MATRIX, Rights
+from patchmesh_domain.text import printable
+from patchmesh_observability.reports.stats import Figures
+
+_Column = tuple[str, str, Callable[[Figures], str]]  # a heading, a label, and the cell
+_COLUMNS: tuple[_Column, ...] = (
+    ("TASKS", "Tasks", lambda row: f"{row.tasks:,}"),
+    ("SUCCESS", "Success rate", lambda row: _percent(row.success_rate)),
+    ("COST", "Cost", lambda row: money(row.priced_usd) + " + unknown" * bool(row.unpriced_tokens)),
+    ("PER PASSED", "Cost per passed task", lambda row: _per_passed(row)),
+    ("TOKENS", "Tokens", lambda row: f"{row.tokens.total:,}"),
+    ("CACHED", "Input read from the cache", lambda row: _percent(row.cache_hit_rate)),
+    ("REVISIONS", "Revisions", lambda row: f"{row.revisions:,}"),
+    ("HANDOFFS", "Handoffs that succeeded", lambda row: _handoffs(row)),
+    ("TO SHIP", "Median time to ship", lambda row: _time(row.median_seconds_to_ship)),
+)
+
+
+async def stats(args: Namespace) -> int:
+    if args.csv and args.json:
+        raise UsageError("give --csv or --json, not both")
+    async with connect() as mesh:
+        found = await mesh.stats(args.by or (), since=args.since, repo=args.repo, owner=args.owner)
+    total = found.total
+    rows = found.by[args.by] if args.by else [total]
+    if args.json:
+        say_json(found)
+    elif args.csv:
+        sys.stdout.buffer.write(_csv(args.by or "key", rows, total).encode())
+    elif not total.tasks:
+        note("No task matches." if args.since or args.repo or args.owner else "No tasks yet.")
+    elif args.by:
+        cells = ([row.key, *(cell(row) for *_, cell in _COLUMNS)] for row in (*rows, total))
+        say(*table([[args.by.upper(), *(heading for heading, *_ in _COLUMNS)], *cells]))
+    else:
+        lines = [(label, cell(total)) for _, label, cell in _COLUMNS]
+        lines[1:1] = [("Statuses", ", ".join(f"{n:,} {s}" for s, n in total.statuses.items()))]
+        say(*table(lines))
+    return 0
+
+
+def _csv(by: str, rows: list[Figures], total: Figures) -> str:
+    text = io.StringIO()
+    # With texts in quotes, a `;` does not start a cell where that is the separator.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow([by, *_numbers(total)])
+    writer.writerows([_inert(row.key), *_numbers(row).values()] for row in rows)
+    return text.getvalue()
+
+
+def _numbers(row: Figures) -> dict[str, object]:
+    numbers: dict[str, object] = {}
+    for name, value in asdict(row).items():
+        if name == "statuses":
+            numbers |= {status: value.get(status, 0) for status in get_args(Status)}
+        elif name == "tokens":
+            numbers |= {f"{kind}_tokens": count for kind, count in asdict(value).items()}
+        elif name != "key":
+            numbers[name] = value
+    return numbers
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet takes a cell that starts with one of these for a formula, even in quotes."""
+    text = " ".join(printable(text).split())
+    return "'" * text.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) + text
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.0%}"
+
+
+def _per_passed(row: Figures) -> str:
+    return money(row.cost_per_passed_usd) if row.success_rate else "-"
+
+
+def _handoffs(row: Figures) -> str:
+    return f"{_percent(row.handoff_success_rate)} of {row.handoffs:,}" if row.handoffs else "-"
+
+
+def _time(seconds: float | None) -> str:
+    return "-" if seconds is None else duration(seconds)
+
+
+_NOTE = """
+r reads, w writes. For a role that works on one module, (own) is only that module's, and (needed)
+also those of the modules that it needs."""
+
+
+async def matrix(args: Namespace) -> int:
+    if args.json:
+        say_json({"areas": AREAS, "roles": {role: row._asdict() for role, row in MATRIX.items()}})
+        return 0
+    rows = [[area, *(_cell(rights, area) for rights in MATRIX.values())] for area in AREAS]
+    say(*table([["", *MATRIX], *rows]), "", *table(list(AREAS.items())), _NOTE)
+    return 0
+
+
+def _cell(rights: Rights, area: str) -> str:
+    reaches = {"r": rights.reads.get(area), "w": rights.writes.get(area)}
+    words = [
+        f"{letter}({reach})".removesuffix("(all)") for letter, reach in reaches.items() if reach
+    ]
+    return " ".join(words) or "-"

@@ -1,0 +1,136 @@
+"""The commands that index and search a folder or a repository, with no servers."""
+
+import asyncio
+import os
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from patchmesh.cli.output import duration, note, say, say_json, table
+from patchmesh.home import find_home
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.text import counted, read_text
+from patchmesh_indexer.index import Index, Progress, View
+from patchmesh_indexer.sources import Commit, Folder, Source
+from patchmesh_workspace.git.urls import is_url
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+    from rich.progress import TaskID
+
+    from patchmesh_domain.settings.schema import OperatorSettings
+
+_MAX_QUERY_BYTES = 16_000_000
+_KEPT_SECONDS = 30 * 24 * 3600
+_FILES_WORTH_A_BAR = 50
+
+
+async def search(args: Namespace) -> int:
+    query = _standard_input() if args.query == "-" else args.query
+    if not query.strip():
+        raise UsageError("the query is empty")
+    operator, view = _operator(), await _view(args.repo)
+    if operator and operator.search.uses_models:
+        from patchmesh.cli.commands import search_models as embedding
+
+        hits = await embedding.search(args, find_home(), operator, view, query)
+    else:
+        hits = view.search(query, args.k)
+    # JSON cannot hold a file name that is not UTF-8.
+    hits = [replace(hit, path=os.fsencode(hit.path).decode(errors="replace")) for hit in hits]
+    if args.json:
+        say_json(hits)
+    elif hits:
+        say(*table((f"{hit.path}:{hit.start_line}-{hit.end_line}", hit.symbol) for hit in hits))
+    else:
+        note(f"Nothing matches in {counted(len(view.files), 'file')}.")
+    return 0
+
+
+async def index(args: Namespace) -> int:
+    started = time.monotonic()
+    operator, view, vectors = _operator(), await _view(args.repo), None
+    if operator and operator.search.embedding_model:
+        from patchmesh.cli.commands import search_models as embedding
+
+        with _progress("Embedding") as progress:
+            vectors = await embedding.embed(args, find_home(), operator, view, progress)
+    files, chunks, seconds = len(view.files), view.chunk_count, time.monotonic() - started
+    if args.json:
+        fields = {"files": files, "chunks": chunks, "seconds": round(seconds, 3)}
+        say_json({**fields, **(vectors.fields if vectors else {})})
+    else:
+        say(
+            f"Indexed {counted(files, 'file')}, {counted(chunks, 'chunk')}, in {duration(seconds)}."
+        )
+        if vectors:
+            say(str(vectors))
+    return 1 if vectors and vectors.embedded.left else 0
+
+
+def _operator() -> "OperatorSettings | None":
+    """With no file there is no model, and no reason to load the settings' code."""
+    if not ((home := find_home()) / "config.toml").exists():
+        return None
+    from patchmesh_workspace.system.user_files import operator_settings
+
+    return operator_settings(home)
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read(_MAX_QUERY_BYTES + 1) if sys.stdin else b""
+    if len(data) > _MAX_QUERY_BYTES:
+        raise UsageError(f"the query is longer than {_MAX_QUERY_BYTES:,} bytes")
+    return read_text(data, "the query", strict=False)
+
+
+async def _view(repo: str) -> View:
+    home = find_home()
+    source, cache = await _source(repo, home), Index(home / "index")
+    with _progress("Indexing") as progress:
+        view = await asyncio.to_thread(cache.view, source, progress)
+    cache.prune(_KEPT_SECONDS)
+    return view
+
+
+async def _source(repo: str, home: Path) -> Source:
+    if not is_url(repo):
+        return Folder(Path(os.path.expanduser(repo)))
+    from patchmesh.submission.repo_location import as_bad_input, locate
+    from patchmesh_workspace.workspace import Workspace
+
+    place = await locate(repo, os.environ)
+    commit = await place.resolve("HEAD")
+    async with Workspace(home) as workspace:
+        with as_bad_input():
+            mirror = await workspace.mirror(place.repo, commit, place.secrets)
+    return Commit(mirror.path, commit)
+
+
+@contextmanager
+def _progress(title: str) -> Iterator[Progress]:
+    """A bar on a terminal. It also stops the indexing thread once the command is interrupted."""
+    ended = threading.Event()
+    bars: list[tuple[Bar, TaskID]] = []
+
+    def report(done: int, total: int) -> None:
+        if ended.is_set():
+            raise InterruptedError
+        if not bars and total >= _FILES_WORTH_A_BAR and sys.stderr.isatty():
+            from rich import console, progress
+
+            bar = progress.Progress(console=console.Console(stderr=True), transient=True)
+            bars.append((stack.enter_context(bar), bar.add_task(title)))
+        for bar, task in bars:
+            bar.update(task, completed=done, total=total)
+
+    with ExitStack() as stack:
+        stack.callback(ended.set)
+        yield report

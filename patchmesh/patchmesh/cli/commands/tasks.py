@@ -1,0 +1,208 @@
+"""The commands that start a task or act on one."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from patchmesh.cli.keyboard import ask_line, read_input
+from patchmesh.cli.output import note, say, say_json, spending
+from patchmesh.cli.unconfirmed import pause_to_answer
+from patchmesh.client.mesh import Mesh, connect
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
+from patchmesh_domain.memory.incidents import UNDESCRIBED
+from patchmesh_domain.settings.schema import DAY_SPENT
+from patchmesh_domain.settings.submission import Submission
+from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.request import MAX_TEXT_BYTES
+from patchmesh_domain.text import read_text
+from patchmesh_workspace.git.repository import Repository
+from patchmesh_workspace.system.user_files import read_start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from patchmesh.client.task_handle import TaskHandle
+    from patchmesh_observability.reports.task_report import TaskReport
+
+
+async def run(args: Namespace) -> int:
+    async with connect() as mesh:
+        return await see_through(await _submit(mesh, args), args.json)
+
+
+async def submit(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await _submit(mesh, args)
+        await task.detach()
+        say_json(await task.report()) if args.json else say(task.id)
+    return 0
+
+
+async def review(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.review(args.ref, **_options(args))
+        await _announce(task)
+        return await see_through(task, args.json)
+
+
+async def retro(args: Namespace) -> int:
+    text = UNDESCRIBED if args.text is None else await _text(args.text, "incident")
+    async with connect() as mesh:
+        task = await mesh.submit(text, **_options(args), flow="retro")
+        code = await see_through(task, args.json)
+        return 0 if (await task.state()).outcome.status in COMPLETE else code
+
+
+async def watch(args: Namespace) -> int:
+    async with connect() as mesh:
+        return await see_through(await mesh.task(args.id), args.json)
+
+
+async def resume(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        await task.resume(args.budget, args.token_cap, args.repo)
+        return await see_through(task, args.json)
+
+
+async def reply(args: Namespace) -> int:
+    text = await _text(args.text, "reply")
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        state = await task.state()
+        with pause_to_answer(mesh.home, state, f"reply {text}") as pause:
+            await task.reply(text, args.repo, pause=args.pause or pause)
+        if state.outcome.status not in ACTIVE:
+            return await see_through(task, args.json)
+        await task.detach()
+        say_json(await task.report()) if args.json else say("The agents get it at their next turn.")
+    return 0
+
+
+async def approve(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        with pause_to_answer(mesh.home, await task.state(), "approve") as pause:
+            await task.approve(args.pause or pause, args.budget)
+        return await see_through(task, args.json)
+
+
+async def rewind(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        await task.rewind(args.step)
+        return await see_through(task, args.json)
+
+
+async def cancel(args: Namespace) -> int:
+    async with connect() as mesh:
+        task = await mesh.task(args.id)
+        await task.cancel()
+        kept = f"Cancelled {task.id}. `patchmesh diff` shows its work, and `resume` goes on."
+        say_json(await task.report()) if args.json else say(kept)
+    return 0
+
+
+async def see_through(task: "TaskHandle", as_json: bool) -> int:
+    """Follow a task to its end, and on a terminal ask the person when it waits."""
+    from patchmesh.cli.progress import follow
+    from patchmesh.cli.summary import EXIT_CODES, summarize
+
+    while True:
+        report = await follow(task)
+        say_json(report) if as_json else say("", *summarize(report))
+        await _name_uncommitted_work(task, report)
+        attended = sys.stdin.isatty() and sys.stderr.isatty() and not as_json
+        if not (report.status == "waiting" and attended and await _ask_person(task, report)):
+            return EXIT_CODES[report.status]
+
+
+async def _name_uncommitted_work(task: "TaskHandle", report: "TaskReport") -> None:
+    from patchmesh.client.manual_edits import commit_command, uncommitted
+
+    found = await uncommitted(await task.state()) if report.flow == "team" else {}
+    for folder, paths in found.items():
+        note(f"Uncommitted in {folder}, and so unknown to the team: {some(paths)}")
+        note(f"  {commit_command(folder)}")
+
+
+async def _submit(mesh: Mesh, args: Namespace) -> "TaskHandle":
+    text = await _text(args.text, "task")
+    task = await mesh.submit(text, **_options(args))
+    await _announce(task, warn=not args.dirty)
+    return task
+
+
+def _options(args: Namespace) -> dict[str, Any]:
+    names = set(Submission.__struct_fields__) - {"text"}
+    return {name: value for name, value in vars(args).items() if name in names}
+
+
+async def _announce(task: "TaskHandle", warn: bool = False) -> None:
+    request = (await task.state()).request
+    note(f"Task {task.id} starts from {request.base[:10]} ({request.base_name}) of {request.repo}")
+    if request.left_out:
+        why = "as secrets, caches, other repositories or edits hidden from git"
+        note(f"Left out, {why}: {some(request.left_out, 5)}")
+    repository = Repository(Path(request.repo))
+    if warn and request.at_working_tree and await repository.has_uncommitted_work():
+        note("Your uncommitted changes are not part of it; --dirty would include them.")
+
+
+async def _text(given: str, what: str) -> str:
+    most = 2 * MAX_TEXT_BYTES + 3  # as UTF-16
+    if given == "-":
+        data, name = await read_input(most), "standard input"
+    elif given.startswith("@") and (not any(map(str.isspace, given)) or os.path.exists(given[1:])):
+        data, name = read_start(Path(given[1:]).expanduser(), most), given[1:]
+    else:
+        return given
+    if len(data) == most:
+        raise UsageError(f"the {what} is over 1 MB; put long material in the repository instead")
+    return read_text(data, name)
+
+
+async def _ask_person(task: "TaskHandle", report: "TaskReport") -> bool:
+    """Returns whether the task goes on."""
+    if report.reason == "budget" and report.detail.startswith(DAY_SPENT):
+        return False  # no answer of theirs can raise it
+    tokens = "--token-cap" in report.detail
+    question = {
+        "budget": "A higher token cap" if tokens else "A higher budget, in dollars",
+        "approval": "Type y to approve, or say what to change",
+        "manual_test": "Type y if the test passed, or say what went wrong",
+        "question": "Your answer",
+        "provider": "Type y to try again",
+        "environment": "Once that is fixed, type y",
+    }.get(report.reason or "", "A hint")
+    while True:
+        answer = await ask_line(f"\n{question} (or Enter to leave it waiting): ")
+        try:
+            if not answer:
+                return False
+            if report.reason == "budget":
+                await (task.resume(token_cap=answer) if tokens else task.resume(answer.lstrip("$")))
+            elif report.reason in APPROVABLE and answer.lower() in ("y", "yes"):
+                await task.approve(budget=await _ask_budget(report))
+            elif report.reason in APPROVABLE and answer.lower() in ("n", "no"):
+                return False
+            elif report.reason not in ("provider", "environment"):
+                await task.reply(answer)
+            elif answer.lower().startswith("y"):
+                await task.resume()
+            else:
+                return False
+        except UsageError as error:
+            note(str(error))
+        else:
+            return True
+
+
+async def _ask_budget(report: "TaskReport") -> str | None:
+    if not report.asks_budget:
+        return None
+    spent, now = spending(report.cost_usd, report.tokens), f"${report.budget_usd:g}"
+    question = f"Spent so far: {spent}. Budget in all, to build it (or Enter to keep {now}): "
+    return (await ask_line(question)).lstrip("$") or None

@@ -1,0 +1,1 @@
+"""The Python client, and its transports to a mesh."""

@@ -1,0 +1,248 @@
+"""The client's transport to `patchmesh serve`."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx2
+import msgspec
+from msgspec.structs import replace
+
+from patchmesh.client import api_schemas as shapes
+from patchmesh.client.transport import Transport
+from patchmesh.local.protocol import ORCHESTRATOR
+from patchmesh_domain import events as ev
+from patchmesh_domain.errors import PatchmeshError, UsageError
+from patchmesh_domain.memory import Lesson
+from patchmesh_domain.settings.callers import Unknown
+from patchmesh_domain.settings.schema import ROLES
+from patchmesh_domain.settings.submission import Listing, Submission
+from patchmesh_domain.task.journal import JournalEntry
+from patchmesh_domain.task.state import Task, fold
+from patchmesh_observability.redaction import redact
+from patchmesh_observability.reports.stats import Stats, StatsQuery
+from patchmesh_observability.reports.task_report import TaskReport
+from patchmesh_workspace.git.urls import is_url, parse_url
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 60
+_ANSWER_SECONDS = 600  # a review or a diff may have a repository to fetch first
+
+
+class Unreachable(PatchmeshError):
+    pass
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+class Http(Transport):
+    def __init__(self, client: httpx2.AsyncClient, secrets: Mapping[str, str]) -> None:
+        super().__init__(secrets)
+        self._client = client
+        self._listeners: list[tuple[str, Callable[[ev.Progress], None]]] = []
+
+    async def submit(self, submission: Submission) -> str:
+        from patchmesh.submission.forge_options import repository_for
+
+        repo = await repository_for(submission, self.environment)
+        submission = await self._from_here(replace(submission, repo=repo))
+        if submission.doc:
+            from patchmesh.submission.documents import as_uploads, read_docs
+
+            docs = await read_docs(submission.doc, remote=False)
+            submission = replace(submission, doc=tuple(as_uploads(docs)))
+        return (await self._ask(_Named, "POST", "tasks", submission)).id
+
+    async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+        match order:
+            case ev.Replied():
+                action: tuple[str, object] = "reply", shapes.Reply(order.text, order.pause or None)
+            case ev.Resumed():
+                action = "resume", shapes.Resume(order.budget, order.token_cap)
+            case ev.Approved():
+                action = "approve", shapes.Approve(order.pause, order.budget)
+            case ev.Rewound():
+                action = "rewind", shapes.Rewind(order.step)
+            case ev.Cancelled():
+                action = "cancel", shapes.Nothing()
+        await self._request("POST", f"tasks/{task.id}/{action[0]}", action[1])
+
+    async def find(self, name: str) -> str:
+        if not name.strip().isalnum():
+            raise Unknown(f"there is no task {name!r}; `patchmesh list` shows them")
+        return (await self._ask(_Named, "GET", f"tasks/{quote(name.strip())}")).id
+
+    async def tasks(self, listing: Listing) -> list[ev.Summary]:
+        if listing.repo:
+            listing = replace(listing, repo=await self._name_of(listing.repo))
+        rows: list[ev.Summary] = []
+        while True:
+            size = min(listing.limit - len(rows), shapes.MOST_ROWS)
+            page = await self._ask(list[ev.Summary], "GET", "tasks", replace(listing, limit=size))
+            rows += page
+            if len(page) < size or len(rows) == listing.limit:
+                return rows
+            listing = replace(listing, before=page[-1].created)
+
+    async def stats(self, query: StatsQuery) -> Stats:
+        if query.repo:
+            query = replace(query, repo=await self._name_of(query.repo))
+        return await self._ask(Stats, "GET", "stats", query)
+
+    async def state(self, task_id: str) -> Task:
+        task = None
+        for logged in await self._ask(list[shapes.Logged], "GET", f"tasks/{task_id}/log"):
+            task = fold(task, logged.entry, logged.seq)
+        assert task
+        return task
+
+    async def report(self, task_id: str) -> TaskReport:
+        return await self._ask(TaskReport, "GET", f"tasks/{task_id}")
+
+    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.Entry]]:
+        """It rides out a restart of the server."""
+        answered = time.monotonic()
+        while True:
+            try:
+                async with self._client.sse(
+                    f"tasks/{task_id}/events",
+                    params={"after": after, "forever": True},
+                    timeout=_PATIENCE_SECONDS,
+                    max_event_size=None,
+                ) as events:
+                    await _require_success(events.response)
+                    try:
+                        async for event in events:
+                            if event.event == "entry":
+                                after = int(event.id)
+                                yield after, msgspec.json.decode(event.data, type=ev.Entry)
+                            elif event.event == "progress":
+                                self._tell(task_id, event.data)
+                    finally:
+                        answered = time.monotonic()
+            except (httpx2.TransportError, Unreachable) as error:
+                if time.monotonic() > answered + _PATIENCE_SECONDS:
+                    raise self._unreachable(error) from None
+            await asyncio.sleep(0.25)
+
+    @asynccontextmanager
+    async def listening(
+        self, task_id: str, hear: Callable[[ev.Progress], None]
+    ) -> AsyncIterator[None]:
+        self._listeners.append((task_id, hear))
+        try:
+            yield
+        finally:
+            self._listeners.remove((task_id, hear))
+
+    async def journal(self, task_id: str, step: str) -> list[JournalEntry]:
+        path = f"tasks/{task_id}/journal"
+        return (await self._ask(shapes.JournalPage, "GET", path, {"step": step})).entries
+
+    async def diff(self, task_id: str) -> bytes:
+        return await self._request("GET", f"tasks/{task_id}/diff")
+
+    async def pack(self, task_id: str, name: str) -> bytes:
+        return await self._request("GET", f"tasks/{task_id}/packs/{name}")
+
+    async def memory(self, repo: str) -> list[Lesson]:
+        query = shapes.OfRepo(await self._name_of(repo))
+        return await self._ask(list[Lesson], "GET", "memory", query)
+
+    async def forget(self, task: str, repo: str) -> list[str]:
+        query = shapes.Forget(await self._name_of(repo), task)
+        return (await self._ask(shapes.Forgotten, "DELETE", "memory", query)).forgotten
+
+    async def served_roles(self) -> set[str]:
+        return {ORCHESTRATOR, *ROLES} - set((await self.status()).unserved_roles)
+
+    async def status(self) -> shapes.MeshStatus:
+        return await self._ask(shapes.MeshStatus, "GET", "status")
+
+    async def _name_of(self, repo: str) -> str:
+        return (await self._from_here(Submission(repo=repo), pin=False)).repo
+
+    async def _from_here(self, submission: Submission, *, pin: bool = True) -> Submission:
+        """A folder here means itself to a server on this machine, and else its `origin`."""
+        from patchmesh.submission.repo_allowlist import allows
+        from patchmesh.submission.repo_location import locate
+        from patchmesh_workspace.git.repository import Repository
+
+        given = submission.repo
+        if is_url(given):
+            return replace(submission, repo=parse_url(given).address)
+        if given.startswith("/") and not Path(given).exists():
+            return submission  # it may be one of the server's
+        you = await self._ask(shapes.You, "GET", "me")
+        place = await locate(given, self.environment)
+        origin = await Repository(Path(place.repo)).origin()
+        is_here = you.machine == shapes.this_machine()
+        if is_here and (allows(place.repo, you.caller.repos) or not is_url(origin or "")):
+            return replace(submission, repo=place.repo)
+        place = await locate(given, self.environment, elsewhere=True)
+        if pin and not submission.review:
+            submission = replace(submission, base=await place.resolve(submission.base or "HEAD"))
+        return replace(submission, repo=place.repo)
+
+    def _tell(self, task_id: str, data: str) -> None:
+        for followed, hear in self._listeners:
+            if followed == task_id:
+                hear(msgspec.json.decode(data, type=ev.Progress))
+
+    async def _ask(self, kind: type[T], method: str, path: str, given: object = None) -> T:
+        try:
+            return msgspec.json.decode(await self._request(method, path, given), type=kind)
+        except msgspec.DecodeError as error:
+            raise UsageError(f"PATCHMESH_URL does not answer as patchmesh does: {error}") from None
+
+    async def _request(self, method: str, path: str, given: object = None) -> bytes:
+        try:
+            sent: dict[str, Any] = {"params": msgspec.to_builtins(given)}
+            if method == "POST":
+                headers = {"content-type": "application/json"}
+                sent = {"content": msgspec.json.encode(given), "headers": headers}
+            response = await self._client.request(method, path, **sent)
+        except UnicodeError:
+            raise UsageError("an option is not valid UTF-8") from None
+        except httpx2.HTTPError as error:
+            raise self._unreachable(error) from None
+        await _require_success(response)
+        return response.content
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        server = str(self._client.base_url).removesuffix("/api/")
+        return Unreachable(redact(f"cannot reach {server}: {error or type(error).__name__}"))
+
+
+@asynccontextmanager
+async def over_http(url: str, token: str, secrets: Mapping[str, str]) -> AsyncIterator[Http]:
+    url, token = url.strip(), token.strip()
+    if not url.startswith(("http://", "https://")) or parse_url(url).login:
+        raise UsageError("PATCHMESH_URL must be http://HOST:PORT or https://HOST, with no login")
+    if not (token.isascii() and token.isprintable() and token):
+        raise UsageError("set PATCHMESH_TOKEN to a token from `patchmesh token create`")
+    async with httpx2.AsyncClient(
+        base_url=f"{url.rstrip('/')}/api/",
+        headers={"authorization": f"Bearer {token}"},
+        timeout=httpx2.Timeout(_ANSWER_SECONDS, connect=10),
+        limits=httpx2.Limits(max_connections=None),  # each followed task keeps one
+    ) as client:
+        yield Http(client, secrets)
+
+
+async def _require_success(response: httpx2.Response) -> None:
+    if response.is_success:
+        return
+    status = response.status_code
+    try:
+        said = msgspec.json.decode(await response.aread(), type=shapes.Problem).error
+    except msgspec.DecodeError:
+        said = f"PATCHMESH_URL answers {status} {response.reason_phrase}, as patchmesh would not"
+    raise shapes.STATUSES.get(status, Unreachable if status >= 500 else UsageError)(said)

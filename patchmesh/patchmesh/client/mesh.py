@@ -1,0 +1,106 @@
+"""The Python client. The command line and the HTTP API are built on it."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from patchmesh.client.task_handle import TaskHandle
+from patchmesh.client.transport import Transport
+from patchmesh.home import configured_servers, find_home
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.events import Summary
+from patchmesh_domain.settings.parsing import convert
+from patchmesh_domain.settings.submission import Listing, Submission
+
+if TYPE_CHECKING:
+    from patchmesh_bus.bus import Bus
+    from patchmesh_domain.memory import Lesson
+    from patchmesh_observability.reports.stats import Stats
+
+
+class Mesh:
+    def __init__(self, transport: Transport, home: Path) -> None:
+        self.transport = transport
+        self.home = home
+
+    async def submit(self, text: str, repo: str | Path = ".", **options: Any) -> TaskHandle:
+        """Takes the options of `patchmesh run`, and returns once the task is stored."""
+        return await self._start(text=text, repo=repo, **options)
+
+    async def review(self, ref: str, repo: str | Path = ".", **options: Any) -> TaskHandle:
+        """Takes the options of `patchmesh review`, and returns once the task is stored."""
+        return await self._start(review=ref, repo=repo, **options)
+
+    async def task(self, name: str) -> TaskHandle:
+        """By its id, a unique prefix of it, or `last`."""
+        return TaskHandle(self, await self.transport.find(name))
+
+    async def tasks(self, limit: int = 100, **filters: Any) -> list[Summary]:
+        """Newest first. The filters are `status`, `owner`, `repo` and `before`."""
+        return await self.transport.tasks(convert({"limit": limit} | filters, Listing, "filters"))
+
+    async def stats(self, by: str | Sequence[str] = (), **filters: Any) -> "Stats":
+        """In all and in each grouping. The filters are `since`, `repo` and `owner`."""
+        from patchmesh_observability.reports.stats import StatsQuery
+
+        raw = {name: _plain(value) for name, value in filters.items()}
+        raw["by"] = by if isinstance(by, str) else ",".join(by)
+        return await self.transport.stats(convert(raw, StatsQuery, "filters"))
+
+    async def memory(self, repo: str | Path = ".") -> "list[Lesson]":
+        """What the repository's ended tasks have taught, newest first."""
+        return await self.transport.memory(os.fspath(repo))
+
+    async def forget(self, task: str, repo: str | Path = ".") -> list[str]:
+        """Delete a task's lesson, by its id or a unique prefix, or `all`. Returns the ids."""
+        return await self.transport.forget(task, os.fspath(repo))
+
+    async def served_roles(self) -> set[str]:
+        return await self.transport.served_roles()
+
+    async def bus(self) -> "Bus":
+        return await self.transport.bus()
+
+    async def _start(self, *, sandbox: bool = True, **options: Any) -> TaskHandle:
+        raw = {"no_sandbox": not sandbox}
+        raw |= {name: _plain(value) for name, value in options.items() if value is not None}
+        submission = convert(raw, Submission, "options").with_defaults(os.environ)
+        return TaskHandle(self, await self.transport.submit(submission))
+
+
+@asynccontextmanager
+async def connect(
+    nats_url: str | None = None,
+    redis_url: str | None = None,
+    *,
+    url: str | None = None,
+    token: str | None = None,
+    secrets: Mapping[str, str] | None = None,
+) -> AsyncIterator[Mesh]:
+    """Connect to the given mesh, or the one that the environment names, or a local one.
+
+    `url` and `token` are those of `patchmesh serve`. On a local mesh, `secrets` replaces the
+    environment as the source of keys and URLs.
+    """
+    if bool(nats_url) != bool(redis_url) or (url and nats_url):
+        raise UsageError("give url, or both nats_url and redis_url, or none of them")
+    home, secrets = find_home(), os.environ if secrets is None else secrets
+    async with AsyncExitStack() as stack:
+        if not nats_url and (url := url or os.environ.get("PATCHMESH_URL")):
+            from patchmesh.client.http_transport import over_http
+
+            token = token or os.environ.get("PATCHMESH_TOKEN", "")
+            yield Mesh(await stack.enter_async_context(over_http(url, token, secrets)), home)
+        else:
+            from patchmesh.client.direct_transport import Direct
+
+            servers = (nats_url, redis_url) if nats_url and redis_url else configured_servers()
+            yield Mesh(Direct(stack, home, servers, secrets), home)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,88 @@
+"""Taking a task's result: into a working tree, or into a folder of its own."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from patchmesh.client.apply_history import bring_to
+from patchmesh.client.task_commits import Work
+from patchmesh.submission.repo_location import as_bad_input
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.events import COMPLETE
+from patchmesh_domain.task.results import Delivered
+from patchmesh_domain.task.state import Task
+from patchmesh_domain.text import printable
+from patchmesh_workspace.git.commands import git
+from patchmesh_workspace.git.remote import Remote
+from patchmesh_workspace.git.repository import Repository
+from patchmesh_workspace.system.locks import locked
+
+
+class Applied(Struct, frozen=True):
+    id: str
+    folder: str
+    commit: str
+    files: tuple[str, ...]  # those that changed just now
+
+
+class CheckedOut(Struct, frozen=True):
+    id: str
+    folder: str
+    branch: str | None  # None: unfinished work, on a detached HEAD
+
+
+async def apply(work: Work, into: str | Path | None, home: Path) -> Applied:
+    task = work.task
+    if (delivered := task.latest(Delivered)) is None:
+        raise UsageError(
+            f"task {task.id} has delivered nothing; `patchmesh diff` shows any work so far"
+        )
+    repository = await _working_tree(task, into)
+    key = hashlib.sha256(os.fsencode(repository.root)).hexdigest()[:16]
+    record = home / "work/applied" / key / f"{task.id}.json"
+    async with locked(record.parent):
+        files = await bring_to(work, repository, delivered.commit, record)
+    return Applied(task.id, str(repository.root), delivered.commit, tuple(map(printable, files)))
+
+
+async def checkout(work: Work, folder: Path) -> CheckedOut:
+    task, delivered = work.task, work.task.latest(Delivered)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is in the way; name a new or empty folder")
+    if task.base is None or (commit := await work.so_far()) == task.base:
+        raise UsageError(f"task {task.id} has changed nothing")
+    finished = delivered and (task.outcome.status in COMPLETE or commit == delivered.commit)
+    branch = delivered.branch if delivered and finished else None
+    with as_bad_input():
+        if task.request.is_local:
+            repository = Repository(Path(task.request.repo))
+            await work.give(repository, commit)
+            if branch and not await repository.find(f"refs/heads/{branch}"):
+                await repository.move_branch(branch, commit)
+            what = [str(folder), branch] if branch else ["--detach", str(folder), commit]
+            await git(repository.root, "worktree", "add", "-q", *what)
+        else:
+            remote = Remote(task.request.repo, work.secrets)
+            which = ["--branch", branch] if branch else ["--no-checkout"]
+            await remote.git(Path("/"), "clone", "-q", *which, "--", remote.url, str(folder))
+            if not branch:
+                await work.give(Repository(folder), commit)
+                await remote.git(folder, "checkout", "-q", "--detach", commit)
+    return CheckedOut(task.id, str(folder), branch)
+
+
+async def _working_tree(task: Task, into: str | Path | None) -> Repository:
+    assert task.base
+    if into is not None:
+        here = await Repository.containing(Path(into).expanduser())
+        if str(here.root) == task.request.repo or await here.find(task.base):
+            return here
+        raise UsageError(f"{here.root} lacks the task's base, {task.base[:10]}; fetch it first")
+    with suppress(UsageError):
+        return await _working_tree(task, ".")
+    if task.request.is_local:
+        return await _working_tree(task, task.request.repo)
+    raise UsageError(f"run this in a clone of {task.request.repo} that is fetched, or give --repo")

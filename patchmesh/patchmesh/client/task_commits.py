@@ -1,0 +1,104 @@
+"""A task's work as git objects, in this machine's mirror."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from patchmesh.client.transport import Transport
+from patchmesh_domain.events import COMPLETE
+from patchmesh_domain.task.journal import Opened, net_changes
+from patchmesh_domain.task.project import Commit, FileChange, Project
+from patchmesh_domain.task.results import CodeReport, Delivered, Failed, Finished, Merged, Stopped
+from patchmesh_domain.task.state import Task, is_branch_move
+from patchmesh_domain.team.reports import ModuleReport
+from patchmesh_workspace.git.delivery import hand_over
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.repository import Repository
+from patchmesh_workspace.workspace import Workspace
+
+
+@dataclass
+class Work:
+    task: Task
+    transport: Transport
+    workspace: Workspace
+    secrets: Mapping[str, str] = field(repr=False)
+
+    async def diff(self) -> bytes:
+        if self.task.base is None:
+            return b""
+        end = await self.so_far()
+        return await (await self._mirror()).diff(self.task.base, end, "--binary")
+
+    async def so_far(self) -> str:
+        """A commit of everything, including the work of a step that has not finished."""
+        task, mirror, project = self.task, await self._mirror(), self.task.latest(Project)
+        assert project
+        if task.request.review:
+            await mirror.fetch(task.request.review, self.secrets)
+            return task.request.review
+        delivered = task.latest(Delivered)
+        if delivered and task.outcome.status in COMPLETE:
+            return await self._obtain(delivered.commit)
+        commit, changes = await self._latest()
+        if commit:
+            await mirror.unpack(commit, self._pack)
+        start = commit.sha if commit else project.base
+        if not changes:
+            return start
+        tree, message = await mirror.write_tree(start, changes), "Unfinished work\n"
+        return await mirror.commit(tree, start, message, project.author, task.updated)
+
+    async def give(self, repository: Repository, commit: str) -> None:
+        """See that a repository has one of the task's commits."""
+        if await repository.find(commit):
+            return
+        assert self.task.base
+        await self._obtain(commit)
+        await hand_over(repository, await self._mirror(), commit, [self.task.base])
+
+    async def _obtain(self, commit: str) -> str:
+        """Bring one of the task's commits into the mirror, and return it."""
+        mirror = await self._mirror()
+        if known := self._known(commit):
+            await mirror.unpack(known, self._pack)
+        else:  # the user's own, which a team has taken as it is
+            await mirror.fetch(commit, self.secrets)
+        return commit
+
+    async def _mirror(self) -> Mirror:
+        for project in self.task.results(Project):
+            mirror = await self.workspace.mirror(project.repo, project.base, self.secrets)
+        return mirror
+
+    async def _latest(self) -> tuple[Commit | None, list[FileChange]]:
+        """While a plan's steps run side by side, it is the work of the one that is furthest on."""
+        commit, changes = None, list[FileChange]()
+        for step in self.task.standing(self.task.round):
+            match step.result:
+                case Finished(report=CodeReport() | ModuleReport(), commit=made) | Merged(made):
+                    commit, changes = made, []
+                case Project(papers=papers) if papers:  # a team starts each move from its branch
+                    commit, changes = None, []
+                case Delivered(commit=sha) if not is_branch_move(step):
+                    commit, changes = self._known(sha), []
+                case Stopped() | Failed() | None:
+                    entries = await self.transport.journal(self.task.id, step.name)
+                    start = next((e.start for e in entries if isinstance(e, Opened)), None)
+                    if start == commit and (found := net_changes(entries)):
+                        changes = found
+        return commit, changes
+
+    def _known(self, sha: str) -> Commit | None:
+        return next((commit for commit in self.task.commits() if commit.sha == sha), None)
+
+    async def _pack(self, name: str) -> bytes:
+        return await self.transport.pack(self.task.id, name)
+
+
+@asynccontextmanager
+async def open_work(transport: Transport, task_id: str, home: Path) -> AsyncIterator[Work]:
+    async with Workspace(home) as workspace:
+        task, secrets = await transport.state(task_id), await transport.secrets(task_id)
+        yield Work(task, transport, workspace, secrets)

@@ -1,0 +1,156 @@
+"""One task, as a client sees and steers it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from patchmesh_domain import events as ev
+from patchmesh_domain.settings.parsing import convert
+from patchmesh_domain.settings.schema import ProjectSettings
+from patchmesh_domain.task.request import require_text
+from patchmesh_domain.task.state import Task, fold
+
+if TYPE_CHECKING:
+    from patchmesh.client.mesh import Mesh
+    from patchmesh.client.results import Applied, CheckedOut
+    from patchmesh_domain.task.journal import JournalEntry
+    from patchmesh_observability.reports.task_report import TaskReport
+
+
+class TaskHandle:
+    def __init__(self, mesh: Mesh, task_id: str) -> None:
+        self.id = task_id
+        self.mesh = mesh
+        self._transport = mesh.transport
+        self._seen_pause: str | None = None  # in the last report, unless an order has followed it
+
+    async def state(self) -> Task:
+        return await self._transport.state(self.id)
+
+    async def report(self) -> TaskReport:
+        """The task as it is now."""
+        report = await self._transport.report(self.id)
+        self._seen_pause = report.pause
+        return report
+
+    async def result(self, on_change: Callable[[Task], None] = lambda _: None) -> TaskReport:
+        """Wait until the task has ended, or needs a person."""
+        task = await self.state()
+        on_change(task)
+        if task.outcome.status in ev.ACTIVE:
+            await self._transport.attend(task, self._until_stop(task, on_change))
+        return await self.report()
+
+    async def events(self) -> AsyncGenerator[ev.Entry]:
+        """Every entry of the log from the first, and then each new one as it is stored."""
+        async with aclosing(self._transport.follow(self.id)) as entries:
+            async for _, entry in entries:
+                yield entry
+
+    def listening(self, hear: Callable[[ev.Progress], None]) -> AbstractAsyncContextManager[None]:
+        """Hear what each step is doing, during `result` or `events`."""
+        return self._transport.listening(self.id, hear)
+
+    async def journal(self, step: str) -> list[JournalEntry]:
+        require_text(step, "step")
+        return await self._transport.journal(self.id, step)
+
+    async def reply(self, text: str, repo: str | None = None, *, pause: str | None = None) -> None:
+        """Answer a waiting task, give a running one a hint, or follow up on a complete one.
+
+        `pause` names the stop that this answers; the default is that of this handle's last report.
+        The reply is refused if the task has moved on, and does nothing if it has arrived already.
+        `repo` is the task's URL again, with its token, or the path that its folder was moved to.
+        """
+        require_text(text, "reply")
+        await self._go_on(
+            await self._with_repo(repo), ev.Replied(text, pause=pause or self._seen_pause or "")
+        )
+
+    async def resume(
+        self,
+        budget: float | str | None = None,
+        token_cap: int | str | None = None,
+        repo: str | None = None,
+    ) -> None:
+        """`budget` is the new cap for the whole task."""
+        caps = convert({"budget": budget, "token_cap": token_cap}, ProjectSettings, "options")
+        task = await self._with_repo(repo)
+        if task.outcome.status not in ev.COMPLETE or budget or token_cap:
+            await self._go_on(task, ev.Resumed(caps.budget, caps.token_cap))
+
+    async def approve(self, pause: str | None = None, budget: float | str | None = None) -> None:
+        """Let a task that waits for approval, or for a manual test, go on.
+
+        With `pause`, only if it waits there. `budget` is the new cap for the whole task.
+        """
+        cap, task = convert({"budget": budget}, ProjectSettings, "options"), await self.state()
+        pause = pause or self._seen_pause or task.pause or ""
+        await self._go_on(task, ev.Approved(pause, cap.budget))
+
+    async def rewind(self, step: str) -> None:
+        """Go back to just after a step, and on from there. What was spent since stays spent."""
+        await self._order(await self.state(), ev.Rewound(step))
+
+    async def cancel(self) -> None:
+        await self._order(await self.state(), ev.Cancelled())
+
+    async def detach(self) -> None:
+        """Keep a local mesh running until the task stops, though this client leaves."""
+        await self._transport.detach(self.id)
+
+    async def diff(self) -> bytes:
+        """All the work so far as a patch, including that of a step that has not finished."""
+        return await self._transport.diff(self.id)
+
+    async def apply(self, into: str | Path | None = None) -> Applied:
+        """Bring what is not applied yet of the result into a working tree, or raise `Conflict`.
+
+        The default is the one that this process is in or, if that is unrelated, the task's own.
+        """
+        from patchmesh.client.results import apply
+        from patchmesh.client.task_commits import open_work
+
+        async with open_work(self._transport, self.id, self.mesh.home) as work:
+            return await apply(work, into, self.mesh.home)
+
+    async def checkout(self, folder: str | Path, repo: str | None = None) -> CheckedOut:
+        """The branch in a folder of its own or, if the task is not complete, the work so far."""
+        from patchmesh.client.results import checkout
+        from patchmesh.client.task_commits import open_work
+
+        await self._with_repo(repo)
+        async with open_work(self._transport, self.id, self.mesh.home) as work:
+            return await checkout(work, Path(folder).expanduser().absolute())
+
+    async def _go_on(self, task: Task, order: ev.Revival) -> None:
+        from patchmesh.client.manual_edits import require_committed_prd
+
+        if task.outcome.status not in ev.ACTIVE:
+            await require_committed_prd(task)
+        await self._order(task, order)
+
+    async def _order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+        await self._transport.order(task, order)
+        self._seen_pause = None
+
+    async def _with_repo(self, repo: str | None) -> Task:
+        """Return the task, once it has the repository's new path or token, if one is given."""
+        task = await self.state()
+        if repo and task.request.is_local:
+            await self._transport.relocate(task, os.fspath(repo))
+            return await self.state()
+        if repo:
+            await self._transport.log_in(task, repo)
+        return task
+
+    async def _until_stop(self, task: Task, on_change: Callable[[Task], None]) -> None:
+        async with aclosing(self._transport.follow(self.id, task.seq)) as entries:
+            async for seq, entry in entries:
+                on_change(fold(task, entry, seq))
+                if task.outcome.status not in ev.ACTIVE:
+                    return

@@ -1,0 +1,1 @@
+"""Running a worker or an orchestrator as a long-lived process."""

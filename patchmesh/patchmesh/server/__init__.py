@@ -1,0 +1,1 @@
+"""The entry points for remote callers: HTTP, NATS and webhooks."""

@@ -1,0 +1,171 @@
+"""The web application: who is asking, what they sent, and errors as JSON."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from patchmesh.client.api_schemas import STATUSES, Problem
+from patchmesh.client.mesh import Mesh
+from patchmesh.client.task_handle import TaskHandle
+from patchmesh.server.gateway import Reception
+from patchmesh.server.http.endpoints import ENDPOINTS, JSON, Call, Endpoint
+from patchmesh.server.http.openapi import openapi
+from patchmesh.server.page.endpoints import PAGE_ENDPOINTS
+from patchmesh.server.page.files import file_routes
+from patchmesh.server.page.login import redeem
+from patchmesh.server.tokens import Tokens
+from patchmesh_domain.errors import PatchmeshError, UsageError
+from patchmesh_domain.settings.callers import Caller, TryLater, Unanswered
+from patchmesh_domain.settings.parsing import convert
+from patchmesh_domain.settings.submission import Submission, from_json, require_plain_strings
+from patchmesh_domain.settings.values import Name
+from patchmesh_domain.text import printable
+from patchmesh_observability.redaction import redact
+
+log = logging.getLogger("patchmesh.web")
+
+MB = 1_000_000
+_SUBMISSION_BYTES = 80 * MB  # the largest document, in base64
+_OTHER_BYTES = 8 * MB  # the longest reply, with every character escaped
+_READY_SECONDS = 2
+_BODY_SECONDS = 30  # the longest pause in a body
+_BODY_BYTES_PER_SECOND = 5000  # the lowest average rate, after that long
+_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+
+class _Login(msgspec.Struct):
+    code: Name
+
+
+def make_app(
+    reception: Reception, tokens: Tokens, stopping: asyncio.Event, more: Sequence[BaseRoute] = ()
+) -> Starlette:
+    """`more` are routes that need no token, or that check something else in its place."""
+    document = cache(openapi)
+
+    def holder(request: Request) -> Caller | None:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        try:
+            return tokens.holder(secret.strip()) if scheme.lower() == "bearer" else None
+        except UsageError as error:
+            log.error("%s", error)
+            raise PatchmeshError("the server's tokens cannot be read; its log says why") from None
+
+    async def dispatch(endpoints: dict[str, Endpoint], request: Request) -> Response:
+        if (caller := holder(request)) is None:
+            advice = "send `Authorization: Bearer TOKEN`; `patchmesh token create` makes one"
+            challenge = {"www-authenticate": "Bearer"}
+            raise HTTPException(401, f"the token is missing or unknown: {advice}", challenge)
+        endpoint = endpoints[request.method.replace("HEAD", "GET")]
+        given, guest, path = (
+            await _given(endpoint, request),
+            reception.guest(caller),
+            request.path_params,
+        )
+        task_id = await guest.find(path["id"][:100]) if "id" in path else ""
+        call = Call(
+            reception,
+            guest,
+            TaskHandle(Mesh(guest, reception.home), task_id),
+            path,
+            request.headers.get("last-event-id"),
+            lambda: not stopping.is_set() and holder(request) == caller,
+        )
+        answer = await endpoint.answer(call, given)
+        if isinstance(answer, bytes):
+            return Response(answer, headers=_HEADERS, media_type=endpoint.media)
+        return answer if isinstance(answer, Response) else as_json(answer, endpoint.status)
+
+    async def describe(_: Request) -> Response:
+        return as_json(document())
+
+    async def alive(_: Request) -> Response:
+        return as_json({"status": "ok"})
+
+    async def ready(request: Request) -> Response:
+        try:
+            async with asyncio.timeout(_READY_SECONDS):
+                await reception.bus.store.require_reachable()
+        except (UsageError, TimeoutError):
+            raise PatchmeshError("Redis does not answer") from None
+        if not reception.bus.client.is_connected:
+            raise PatchmeshError("NATS does not answer")
+        return await alive(request)
+
+    async def log_in(request: Request) -> Response:
+        code = from_json(await read_body(request, MB), _Login).code
+        return as_json({"token": await redeem(reception.bus.store, code)})
+
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for each in (*ENDPOINTS, *PAGE_ENDPOINTS):
+        by_path.setdefault(each.path, {})[each.method] = each
+    routes = [
+        *(Route(path, partial(dispatch, own), methods=[*own]) for path, own in by_path.items()),
+        Route("/openapi.json", describe),
+        Route("/healthz", alive),
+        Route("/readyz", ready),
+        Route("/page/login", log_in, methods=["POST"]),
+        *file_routes(),
+        *more,
+    ]
+    kinds = (HTTPException, PatchmeshError, ClientDisconnect, Exception)
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _explain))
+
+
+def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, {**_HEADERS, **(headers or {})}, JSON)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """The body, unless it is too large or too slow. Starlette's limit answers in plain text."""
+    body, declared = bytearray(), int(request.headers.get("content-length", 0))
+    too_large = HTTPException(413, f"the request's body is over {limit // MB} MB")
+    if declared > limit:
+        raise too_large
+    now = asyncio.get_running_loop().time
+    start = now()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS) as timeout:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                earned = start + len(body) / _BODY_BYTES_PER_SECOND
+                timeout.reschedule(min(earned, now()) + _BODY_SECONDS)
+    except TimeoutError:
+        closing = {"connection": "close"}
+        raise HTTPException(408, "the request's body arrived too slowly", closing) from None
+    return bytes(body)
+
+
+async def _given(endpoint: Endpoint, request: Request) -> object:
+    if endpoint.method == "POST":
+        limit = _SUBMISSION_BYTES if endpoint.takes is Submission else _OTHER_BYTES
+        given = from_json(await read_body(request, limit), endpoint.takes)
+    else:
+        given = convert(dict(request.query_params), endpoint.takes, "the query")
+    require_plain_strings(given)
+    return given
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        lost = "there is no such endpoint; /openapi.json lists them"
+        detail = lost if error.status_code == 404 else error.detail
+        return as_json(Problem(detail), error.status_code, error.headers)
+    if isinstance(error, ClientDisconnect):
+        return as_json(Problem("the request's body is incomplete"), 400)
+    if not isinstance(error, PatchmeshError):
+        return as_json(Problem("the server failed; its log says how"), 500)
+    status = next((code for code, kind in STATUSES.items() if isinstance(error, kind)), 503)
+    status = 504 if isinstance(error, Unanswered) else status  # it is stored: do not send it again
+    later = {"retry-after": str(TryLater.seconds)} if status in (429, 503) else {}
+    return as_json(Problem(printable(redact(str(error)))), status, later)

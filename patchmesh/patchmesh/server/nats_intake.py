@@ -1,0 +1,94 @@
+"""Tasks that arrive as NATS requests.
+
+A stream on the subject would answer the caller itself, so a subscriber stores each, then replies.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from patchmesh.home import find_home
+from patchmesh_bus.bus import Bus
+from patchmesh_domain.errors import PatchmeshError
+from patchmesh_domain.settings.callers import ANY_REPO, NATS_OWNER, Caller, TryLater, require_name
+from patchmesh_domain.settings.submission import Submission, from_json
+from patchmesh_observability.redaction import redact
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from patchmesh.server.gateway import Reception
+
+log = logging.getLogger("patchmesh.intake")
+
+SUBJECT = "patchmesh.submit"
+_AT_ONCE = 16
+_WAITING = 5000
+
+
+async def serve_submissions(bus: Bus, *, private: bool) -> None:
+    """Until cancelled. On a `private` mesh, whoever has the password may name any repository."""
+    reception: Reception | None = None
+    # A share for each subject, so that one caller's burst does not keep another waiting.
+    shares: dict[str, asyncio.Semaphore] = {}
+    waiting = dict[str, int]()
+
+    async def answer(message: Msg, reception: "Reception") -> None:
+        name = message.subject
+        waiting[name] = waiting.get(name, 0) + 1
+        try:
+            if waiting[name] > _WAITING:
+                reply = _refusal(TryLater("too many of your requests are waiting; try later"))
+            else:
+                async with shares.setdefault(name, asyncio.Semaphore(_AT_ONCE)):
+                    reply = await _submit(reception, message, private)
+        finally:
+            waiting[name] -= 1
+            if not waiting[name]:
+                del waiting[name], shares[name]
+        # The caller chooses where the reply goes, and it is sent with this process's rights.
+        if message.reply and not message.reply.startswith(("$", "patchmesh.")):
+            with suppress(nats.errors.Error):
+                await bus.client.publish(message.reply, msgspec.json.encode(reply))
+
+    async with asyncio.TaskGroup() as group:
+
+        async def receive(message: Msg) -> None:
+            nonlocal reception
+            from patchmesh.server.gateway import Reception  # most orchestrators never need it
+
+            reception = reception or Reception(bus, find_home())
+            group.create_task(answer(message, reception))
+
+        names = (SUBJECT, f"{SUBJECT}.*")
+        subscriptions = [await bus.client.subscribe(name, "intake", receive) for name in names]
+        try:
+            await asyncio.Event().wait()
+        finally:
+            for subscription in subscriptions:
+                with suppress(nats.errors.Error):
+                    await subscription.unsubscribe()
+
+
+async def _submit(reception: "Reception", message: Msg, private: bool) -> dict[str, object]:
+    try:
+        owner = NATS_OWNER
+        if name := message.subject.removeprefix(SUBJECT)[1:]:
+            owner += f":{require_name(name)}"
+        limits = reception.settings().api.nats
+        repos = (ANY_REPO,) * private if limits.repos is None else limits.repos
+        caller = Caller(owner, repos, limits.budget, grants=limits.grants)
+        return {"id": await reception.submit(caller, from_json(message.data, Submission))}
+    except PatchmeshError as error:
+        return _refusal(error)
+    except Exception:
+        log.exception("a request on %s failed", SUBJECT)
+        return {"error": "the mesh failed; its log says how"}
+
+
+def _refusal(error: PatchmeshError) -> dict[str, object]:
+    later = {"retry_after": error.seconds} if isinstance(error, TryLater) else {}
+    return {"error": redact(str(error)), **later}

@@ -1,0 +1,72 @@
+"""What only the page asks for. It ships with the server, so these are no part of the API."""
+
+import asyncio
+import time
+from typing import Annotated, get_args
+
+from msgspec import Meta, Struct
+
+from patchmesh.client.api_schemas import Nothing, Position, Row
+from patchmesh.server.http.endpoints import Call, Endpoint, list_tasks
+from patchmesh.server.page.changes import ChangedFile, changed_files
+from patchmesh.server.page.overview import Overview, overview
+from patchmesh.server.page.trajectory import Trajectory, trajectory
+from patchmesh_bus.transcript import transcript
+from patchmesh_domain.events import Status, Summary
+from patchmesh_domain.settings.callers import Caller
+from patchmesh_domain.settings.schema import APPROVALS, FLOWS
+from patchmesh_domain.settings.submission import Listing
+
+
+class Choices(Struct):
+    caller: Caller
+    flows: tuple[str, ...] = FLOWS
+    approvals: tuple[str, ...] = APPROVALS
+    statuses: tuple[str, ...] = get_args(Status)
+
+
+class Search(Listing, frozen=True):
+    words: Annotated[str, Meta(max_length=10_000)] = ""
+
+
+class Stretch(Struct):
+    step: Annotated[str, Meta(min_length=1, max_length=300)]
+    start: Position = 0
+
+
+async def choices(call: Call, _: Nothing) -> Choices:
+    return Choices(call.guest.caller)
+
+
+async def search(call: Call, given: Search) -> list[Row]:
+    words = set(given.words.casefold().split())
+
+    def matches(task: Summary) -> bool:
+        text = f"{task.id} {task.title} {task.owner} {task.repo}".casefold()
+        return all(word in text for word in words)
+
+    return await list_tasks(call._replace(guest=call.guest.seeing_only(matches)), given)
+
+
+async def show(call: Call, _: Nothing) -> Overview:
+    # In this order, the pause that an approval names is never later than the text that was read.
+    task = await call.task.state()
+    return overview(task, await call.task.report(), call.guest.caller, time.time())
+
+
+async def changes(call: Call, _: Nothing) -> list[ChangedFile]:
+    return await asyncio.to_thread(changed_files, await call.task.diff())
+
+
+async def turns(call: Call, given: Stretch) -> Trajectory:
+    journal = await transcript(call.reception.bus, call.task.id, given.step)
+    return trajectory(journal)[given.start :]
+
+
+PAGE_ENDPOINTS = (
+    Endpoint("GET", "/page/choices", choices, Nothing, Choices),
+    Endpoint("GET", "/page/tasks", search, Search, list[Row]),
+    Endpoint("GET", "/page/tasks/{id}", show, Nothing, Overview),
+    Endpoint("GET", "/page/tasks/{id}/changes", changes, Nothing, list[ChangedFile]),
+    Endpoint("GET", "/page/tasks/{id}/turns", turns, Stretch, Trajectory),
+)

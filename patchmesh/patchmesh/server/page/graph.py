@@ -1,0 +1,91 @@
+"""A task's plan, or a team's modules, laid out in columns, with how far each has got."""
+
+import re
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from patchmesh_domain.task.plans import Plan, PlanStep
+from patchmesh_domain.task.results import Finished
+from patchmesh_domain.task.state import StepState, Task
+from patchmesh_domain.team.documents import Papers
+from patchmesh_domain.team.reports import QaReport
+
+
+class Node(Struct):
+    planned: PlanStep
+    steps: list[str]  # those that have worked on it, in order
+    status: str
+    column: int = 0
+    row: int = 0
+
+
+def graph(task: Task) -> list[Node]:
+    nodes = {node.planned.id: node for node in _planned(task) or _modules(task)}
+    needs = {name: [n for n in node.planned.needs if n in nodes] for name, node in nodes.items()}
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError:
+        return []  # a person can edit the specifications into one
+    taken = set()
+    for name in order:
+        node, before = nodes[name], [nodes[need] for need in needs[name]]
+        node.planned = replace(node.planned, needs=tuple(needs[name]))
+        node.column = max((other.column + 1 for other in before), default=0)
+        node.row = min((other.row for other in before), default=0)
+        while (node.column, node.row) in taken:
+            node.row += 1
+        taken.add((node.column, node.row))
+    return [nodes[name] for name in order]
+
+
+def _planned(task: Task) -> list[Node]:
+    """The step that made the plan is a node too, with no id."""
+    steps = task.standing(task.round)
+    plans = [(at, plan) for at, step in enumerate(steps) if (plan := _plan_of(step))]
+    if not plans:
+        return []
+    *earlier, (made_at, plan) = plans
+    known = {replace(step, needs=()) for _, old in earlier for step in old.steps}
+    ids, maker = {step.id for step in plan.steps}, steps[made_at]
+    nodes = [_node(PlanStep("", "Make the plan", maker.role), [maker])]
+    for planned in plan.steps:
+        name = re.compile(rf"(r\d+-)?step-{re.escape(planned.id)}([@:~]\d+)*")
+        since = 0 if replace(planned, needs=()) in known else made_at
+        shown = replace(planned, needs=("",)) if ids.isdisjoint(planned.needs) else planned
+        nodes.append(_node(shown, [step for step in steps[since:] if name.fullmatch(step.name)]))
+    return nodes
+
+
+def _modules(task: Task) -> list[Node]:
+    read = (getattr(step.result, "papers", None) for step in reversed(task.standing()))
+    papers: Papers | None = next(filter(None, read), None)
+    if papers is None:
+        return []
+    steps, nodes = task.standing(), []
+    for module, about in papers.modules.items():
+        name = re.compile(rf"(r\d+-)?\d+-(engineer|qa)-{re.escape(module)}([:~]\d+)*")
+        own = [step for step in steps if name.fullmatch(step.name)]
+        role = own[-1].role if own else "module"
+        node = _node(PlanStep(module, module, role, about.paths, about.needs), own)
+        match own[-1].result if own else None:
+            case Finished(report=QaReport(verdict=verdict)):
+                node.status = "done" if verdict == "pass" else verdict
+            case Finished():
+                node.status = "built"
+        if papers.record.verified.get(module) == about.digest and not any(s.open for s in own):
+            node.status = "done"
+        nodes.append(node)
+    return nodes
+
+
+def _node(planned: PlanStep, steps: list[StepState]) -> Node:
+    return Node(planned, [step.name for step in steps], steps[-1].status if steps else "planned")
+
+
+def _plan_of(step: StepState) -> Plan | None:
+    match step.result:
+        case Finished(report=Plan() as plan):
+            return plan
+    return None

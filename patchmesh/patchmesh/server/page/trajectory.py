@@ -1,0 +1,114 @@
+"""A step's journal as a person reads it: what the agent was given, and each turn."""
+
+import re
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from patchmesh_domain.agent.messages import ToolCall
+from patchmesh_domain.spend.amounts import Charge, Spend, Tokens
+from patchmesh_domain.task.journal import Acted, Answered, Claimed, JournalEntry, Opened
+from patchmesh_domain.task.steps import Section
+from patchmesh_domain.text import headline
+
+_ROLE, _ARTIFACTS = "Role and project memory", "Execution artifacts"
+# By how a section's title starts. A file that the task names has its path as its title.
+_LAYERS = {
+    _ROLE: re.compile(r"(System prompt|Tools|Roles|You may write only|Now)$"),
+    "Specification": re.compile(r"Task$|The person who|Specification|docs/(prd|team/)"),
+    "Outside knowledge": re.compile(r"Outside knowledge|The document|Lessons from"),
+    "Retrieved code": re.compile(r"Repository$|Code that a search|\S*([./]\S*|file)$"),
+    _ARTIFACTS: re.compile(""),
+}
+
+
+class Layer(Struct):
+    name: str
+    characters: int
+    sections: list[Section]
+
+
+class Context(Struct, tag="context"):
+    layers: list[Layer]
+
+
+class Action(Struct):
+    tool: str
+    gist: str
+    arguments: dict[str, str]
+    result: str | None = None
+    failed: bool = False
+
+
+class Turn(Struct, tag="turn"):
+    number: int
+    model: str
+    tokens: Tokens
+    cost_usd: float | None
+    text: str = ""
+    actions: list[Action] = []
+    note: str = ""
+    told: str = ""
+
+
+class Takeover(Struct, tag="takeover"):
+    worker: str
+
+
+Trajectory = list[Context | Turn | Takeover]
+
+
+def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
+    items: Trajectory = []
+    turns, last = 0, None
+    for entry in journal:
+        match entry:
+            case Claimed() if items:
+                items.append(Takeover(entry.worker))
+            case Opened():
+                items.append(_context(entry))
+            case Answered(reply=reply):
+                turns += 1
+                cost, actions = Spend(billed=entry.charge).cost_usd, [*map(_action, reply.calls)]
+                note = "compaction" if entry.compaction else reply.stop * (reply.stop != "done")
+                last = Turn(turns, reply.model, reply.tokens, cost, reply.text, actions, note)
+                items.append(last)
+            case Acted(message=message) if last:
+                last.told = message.text
+                for action, result in zip(last.actions, message.results, strict=False):
+                    action.result, action.failed = result.text, result.is_error
+            case Charge():
+                turns += 1
+                cost = Spend(billed=entry.amount).cost_usd
+                items.append(Turn(turns, entry.model, entry.tokens, cost, note="side call"))
+    return items
+
+
+def _context(opened: Opened) -> Context:
+    tools = "\n".join(f"{tool.name}: {tool.description}" for tool in opened.tools)
+    layers = {name: Layer(name, 0, []) for name in _LAYERS}
+    for section in (
+        Section("System prompt", opened.system),
+        Section("Tools", tools),
+        *opened.sections,
+    ):
+        layer = next(layers[name] for name, title in _LAYERS.items() if title.match(section.title))
+        layer.sections.append(section)
+        layer.characters += len(section.text)
+    return Context([*layers.values()])
+
+
+def _action(call: ToolCall) -> Action:
+    try:
+        given = msgspec.json.decode(call.arguments, type=dict[str, msgspec.Raw])
+        arguments = {name: _as_text(value) for name, value in given.items()}
+    except (msgspec.DecodeError, RecursionError):
+        arguments = {"arguments": call.arguments}
+    return Action(call.name, headline(next(iter(arguments.values()), ""), 120), arguments)
+
+
+def _as_text(value: msgspec.Raw) -> str:
+    if (data := bytes(value)).startswith(b'"'):
+        return msgspec.json.decode(data, type=str)
+    return msgspec.json.format(data).decode()

@@ -1,0 +1,105 @@
+"""The documents that come with a task: read or refused first, and stored before the task is."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from patchmesh.home import find_home
+from patchmesh_agents.knowledge.formats import MAX_BYTES, text_of
+from patchmesh_domain.agent.knowledge import Doc, Upload
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.task.request import Request
+from patchmesh_domain.text import headline
+from patchmesh_workspace.sandbox.network.urls import parse_url
+
+if TYPE_CHECKING:
+    from patchmesh_bus.nats.blobs import Blobs
+
+MAX_DOCS = 20
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
+
+Given = str | Path | Upload
+
+
+async def read_docs(given: Given | Sequence[Given] | None, *, remote: bool) -> tuple[Doc, ...]:
+    """A `remote` caller's path is inside the repository, and their URL must be public."""
+    several = [given] if isinstance(given, Given) else list(dict.fromkeys(given or ()))
+    if len(several) > MAX_DOCS:
+        raise UsageError(f"a task can have {MAX_DOCS} docs, and this one has {len(several)}")
+    return tuple([await _read(one, remote) for one in several])
+
+
+async def store_docs(request: Request, blobs: Blobs) -> Request:
+    docs = [
+        Doc(doc.name, blob=await blobs.put(doc.text.encode())) if doc.text else doc
+        for doc in request.docs
+    ]
+    return replace(request, docs=tuple(docs))
+
+
+def as_uploads(docs: Sequence[Doc]) -> list[Upload]:
+    """What a local person's documents are to a server."""
+    return [Upload(doc.name, doc.text, problem=doc.problem) for doc in docs]
+
+
+async def _read(given: Given, remote: bool) -> Doc:
+    if isinstance(given, Upload):
+        name = headline(given.name, 200) or "document"
+        if given.problem:
+            return Doc(name, problem=headline(given.problem, 200))
+        if given.content and given.base64:
+            raise UsageError(f"the doc {name} has both content and base64; give one")
+        if given.base64:
+            return Doc(name, await text_of(given.base64, name))
+        return Doc(name, await text_of(given.content.encode("utf-8-sig", "replace"), name))
+    where = os.fspath(given)
+    if not where.strip() or "\0" in where or len(where) > 8000:
+        raise UsageError("a doc must be a file's path or a URL")
+    if _SCHEME.match(where.strip()):
+        return await _from_the_web(where.strip(), remote)
+    name = headline(where, 200)
+    if not remote:
+        return Doc(name, await text_of(await asyncio.to_thread(_content, where, name), name))
+    path = posixpath.normpath(where)
+    if path.startswith("/") or path.partition("/")[0] in (".", ".."):
+        raise UsageError(f"the doc {name} is no file inside the repository; upload its content")
+    return Doc(name, path=path)
+
+
+def _content(path: str, name: str) -> bytes:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except IsADirectoryError:
+        raise UsageError(f"the doc {name} is a folder; give each file with its own --doc") from None
+    except OSError as error:
+        raise UsageError(f"cannot read the doc {name}: {error.strerror}") from None
+
+
+async def _from_the_web(url: str, remote: bool) -> Doc:
+    """A person's own URL is fetched here, so that no worker ever needs to reach an intranet."""
+    from patchmesh_agents.knowledge.cache import Cache
+    from patchmesh_agents.knowledge.pages import name_of, read_page
+    from patchmesh_workspace.sandbox.network.download import Unreachable
+
+    try:
+        has_login = parse_url(url).authorization
+    except ValueError:
+        raise UsageError("a doc's URL must be a valid http:// or https:// address") from None
+    name = name_of(url)
+    if remote:
+        if has_login:
+            raise UsageError(f"the doc {name} needs a login, so it is not public; upload it")
+        return Doc(name, url=url)
+    try:
+        return Doc(name, await read_page(url, os.environ, Cache(find_home()), chosen=True))
+    except Unreachable as error:
+        return Doc(name, problem=str(error))

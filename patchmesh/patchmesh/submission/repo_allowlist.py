@@ -1,0 +1,79 @@
+"""Which repositories a caller may use. What matches no pattern is refused, however it is spelt."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.callers import ANY_REPO, Refused
+from patchmesh_workspace.git.urls import parse_url
+
+_FILE = "file://"
+# No `..`, escape or backslash, which git or a server would resolve after the comparison.
+_PLAIN_PATH = re.compile(r"(/(?!\.+(/|\Z))[\w.~+-]+)+", re.ASCII)
+
+
+def admit(repo: str, patterns: Sequence[str]) -> str:
+    """The repository as the operator spells it."""
+    if not repo.isprintable() or len(repo) > 4000:
+        raise UsageError("`repo` is too long, or has a control character in it")
+    if not repo.startswith("/") and ":" not in repo.partition("/")[0]:
+        raise UsageError("give `repo`: a URL, or an absolute path on the mesh's machine")
+    if not _is_path(repo) and parse_url(repo).login:
+        raise UsageError("leave the login out of the repository's URL; the mesh uses its own")
+    if (found := _match(repo, patterns)) is None:
+        allowed = ", ".join(patterns) or "none, until the operator allows some"
+        raise Refused(f"you may not use that repository; yours are {allowed}")
+    return found
+
+
+def allows(repo: str, patterns: Sequence[str]) -> bool:
+    try:
+        return _match(repo, patterns) is not None
+    except UsageError:
+        return False
+
+
+def spell_out(pattern: str) -> str:
+    """A pattern as an operator typed it, made fit to store."""
+    if pattern == ANY_REPO:
+        return pattern
+    if ":" in pattern.partition("/")[0]:
+        return parse_url(pattern).address
+    return os.path.abspath(os.path.expanduser(pattern))
+
+
+def _match(repo: str, patterns: Sequence[str]) -> str | None:
+    if ANY_REPO in patterns:
+        return repo
+    wanted = _identity(repo)
+    for pattern in patterns:
+        known = _identity(pattern)
+        is_tree = pattern.endswith("/*")
+        if not (wanted.startswith(known[:-1]) if is_tree else wanted == known):
+            continue
+        if repo.startswith(_FILE):
+            # Git would decode an escape, and would try NAME.git for a folder that is missing.
+            is_plain = repo.startswith(f"{_FILE}/") and "%" not in wanted and os.path.isdir(wanted)
+            return _FILE + wanted if is_plain else None
+        if _is_path(repo):
+            return wanted
+        if not is_tree:
+            return parse_url(pattern).address
+        if _PLAIN_PATH.fullmatch(rest := wanted[len(known) - 2 :]):
+            return parse_url(pattern).address[:-2] + rest + ".git" * repo.endswith(".git")
+    return None
+
+
+def _is_path(repo: str) -> bool:
+    return repo.startswith(("/", _FILE))
+
+
+def _identity(repo: str) -> str:
+    if _is_path(repo):
+        return os.path.realpath(repo.removeprefix(_FILE))
+    url = parse_url(repo)
+    address, host = url.address.rstrip("/").removesuffix(".git"), url.host.lower()
+    if host == "github.com":  # on another host, names that differ in case may be two repositories
+        return address.lower()
+    return re.sub(re.escape(host), host, address, count=1, flags=re.IGNORECASE | re.ASCII)

@@ -1,0 +1,87 @@
+"""What `--repo` names: a repository on this machine, or a URL."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from patchmesh_domain.errors import UsageError
+from patchmesh_domain.task.request import require_text
+from patchmesh_domain.text import printable
+from patchmesh_forges.github.hosts import GitHubError
+from patchmesh_workspace.git.commands import GitError
+from patchmesh_workspace.git.remote import LOGIN, LoginRefused, Remote
+from patchmesh_workspace.git.repository import Repository, Source
+from patchmesh_workspace.git.urls import is_url, parse_url
+
+
+class Place(NamedTuple):
+    repo: str  # as the mesh is told it
+    source: Source  # where this machine looks up refs
+    secrets: Mapping[str, str]  # the environment, with the login that the URL had
+    elsewhere: bool  # the executor is on another machine
+
+    async def resolve(self, ref: str) -> str:
+        require_text(ref, "ref")
+        with as_bad_input():
+            commit = await self.source.resolve(ref)
+        if (
+            self.elsewhere
+            and isinstance(self.source, Repository)
+            and not await self.source.branches_with(commit, "refs/remotes/origin")
+        ):
+            raise UsageError(f"the mesh works from {self.repo}, which lacks {ref}; push it")
+        return commit
+
+    async def name_of(self, ref: str) -> str:
+        with as_bad_input():
+            return printable(await self.source.name_of(ref))
+
+
+async def locate(repo: str | Path, secrets: Mapping[str, str], elsewhere: bool = False) -> Place:
+    if "\0" in str(repo):
+        raise UsageError("`repo` has a NUL character in it")
+    if isinstance(repo, str) and is_url(repo):
+        remote = await reach(repo, secrets)
+        return Place(remote.url, remote, remote.secrets, elsewhere)
+    try:
+        repository = await Repository.containing(Path(os.path.expanduser(repo)))
+    except OSError as error:
+        raise UsageError(f"cannot open {printable(str(repo)[:200])}: {error.strerror}") from None
+    require_text(str(repository.root), "repository's path")
+    if not elsewhere:
+        return Place(str(repository.root), repository, secrets, elsewhere)
+    origin = await repository.origin()
+    if not origin or not is_url(origin):
+        raise UsageError(
+            f"the mesh is on another machine, and {repository.root} has no `origin` with a URL "
+            "for it to use; give --repo URL"
+        )
+    remote = await reach(origin, secrets)
+    return Place(remote.url, repository, remote.secrets, elsewhere)
+
+
+async def reach(given: str, secrets: Mapping[str, str]) -> Remote:
+    """The repository at a URL, once it has answered."""
+    url = parse_url(given)
+    remote = Remote(url.address, {**secrets, LOGIN: url.login} if url.login else secrets)
+    with as_bad_input():
+        try:
+            await remote.refs("HEAD")
+        except LoginRefused:
+            if not url.login or url.has_password:
+                raise
+            # Not a token, then, but a name, whose password the person's own git knows.
+            remote = Remote(url.address, secrets)
+            await remote.refs("HEAD")
+    return remote
+
+
+@contextmanager
+def as_bad_input() -> Iterator[None]:
+    """Before a task exists, a repository that cannot be read is the input's fault."""
+    try:
+        yield
+    except (GitError, GitHubError) as error:
+        raise UsageError(str(error)) from None

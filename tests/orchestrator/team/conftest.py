@@ -1,0 +1,40 @@
+import msgspec
+import pytest
+
+from patchmesh_agents.team.documents import read_papers
+from patchmesh_domain.team.documents import Record
+from tests.support import Repo
+
+MODULES = {"store": "", "api": "store", "page": ""}
+
+
+def specification(module, needs, number):
+    return f"---\npaths: [{module}]\nneeds: [{needs}]\n---\n- (R{number}) It says ok.\n"
+
+
+@pytest.fixture
+async def specified(tmp_path, workspace):
+    """A repository in which an earlier task has left three modules specified, and none built."""
+    files = {
+        "docs/prd.md": "- R1: store\n- R2: api\n- R3: page\n",
+        "docs/team/review.md": "Fine.\n",
+        "docs/team/runbook.md": "Nothing.\n",
+        "patchmesh.toml": 'setup = []\nchecks = ["sh check.sh"]\n',
+        "check.sh": 'for test in */test.sh; do [ ! -e "$test" ] || sh "$test" || exit 1; done\n',
+    }
+    for number, (module, needs) in enumerate(MODULES.items(), 1):
+        files[f"docs/team/specs/{module}.md"] = specification(module, needs, number)
+        for name in (f"engineer-{module}", f"qa-{module}"):
+            files[f".claude/agents/{name}.md"] = f"---\ndescription: {name}\n---\nGo.\n"
+    repo = Repo(tmp_path / "specified", files)
+
+    async def record(done=()):
+        mirror = await workspace.mirror(str(repo.path), repo.head)
+        papers = await read_papers(mirror, repo.head, "docs/prd.md")
+        built = {name: papers.digests[name] for name in done}
+        stored = Record(1, True, papers.requirements, papers.digests, built, built)
+        repo.commit({"docs/team/record.json": msgspec.json.encode(stored)})
+
+    repo.record = record
+    await record()
+    return repo

@@ -1,0 +1,1 @@
+"""How each kind of project is detected, set up and tested."""

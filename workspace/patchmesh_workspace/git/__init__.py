@@ -1,0 +1,1 @@
+"""Git on the host: the user's repository, remotes, and a worker's mirrors."""

@@ -1,0 +1,40 @@
+"""A three-way merge that touches no file."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from patchmesh_workspace.git.commands import (
+    FALLBACK_AUTHOR,
+    GitError,
+    attempt,
+    git,
+    line,
+    names,
+    signed_by,
+)
+
+
+async def merge_trees(
+    where: Path, old: str, ours: str, theirs: str, env: Mapping[str, str] | None = None
+) -> tuple[str, list[str]]:
+    """The merged tree, and the files that it has with conflicts. Only `old` must be a commit."""
+    # Before git 2.40, the only way to name a merge's base is to make it the parent of both sides.
+    signed = {**(env or {}), **signed_by(FALLBACK_AUTHOR, 0)}
+    commit = ("commit-tree", "--no-gpg-sign", "-p", old)
+    sides = [
+        line(await git(where, *commit, "-m", side, f"{tree}^{{tree}}", env=signed))
+        for side, tree in (("ours", ours), ("theirs", theirs))
+    ]
+    args = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
+    done = await attempt(where, *args, env=env)
+    if done.code == 129:
+        raise GitError("merging needs git 2.38 or later")
+    if not done.output:
+        raise GitError(f"git merge-tree failed: {done.errors[:600]}")
+    tree, *conflicts = names(done.output)
+    if done.code and not conflicts:  # a renamed folder's conflict names no file
+        conflicts = names(
+            await git(where, "diff-tree", "-r", "-z", "--name-only", old, theirs, env=env)
+        )
+    return tree, sorted({re.sub("~[0-9a-f]{40,64}$", "", path) for path in conflicts})

@@ -1,0 +1,112 @@
+"""Verifying the files of a mirror.
+
+Git does not flush most of them to disk, and takes an empty one for an object that it has. Each
+file is checked against its own name or checksum once per boot, and after that by size and time.
+"""
+
+import asyncio
+import hashlib
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from patchmesh_workspace.git.commands import attempt, is_commit_id
+from patchmesh_workspace.git.lfs import is_intact
+from patchmesh_workspace.system.integrity import boot_id, walk
+
+_RECORD = "verified"
+_BLOCK_BYTES = 1 << 20
+_LOOSE = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}")
+_CHECKSUMMED = re.compile(r"objects/(pack/pack-\w+\.(pack|idx|rev|bitmap)|info/commit-graph)")
+_LARGE_FILE = re.compile(r"lfs/objects/../../[0-9a-f]{64}")
+_TEXT = re.compile(r"HEAD|config|shallow|packed-refs|refs/bases/[0-9a-f]+")
+
+
+class _Record(msgspec.Struct):
+    """What was found intact."""
+
+    boot: str = ""
+    files: dict[str, tuple[int, int]] = {}
+    commits: frozenset[str] = frozenset()
+
+
+async def is_sound(mirror: Path, env: Mapping[str, str], *, thorough: bool) -> bool:
+    """Whether its files are intact, and its commits whole. A `thorough` check reads them all."""
+    if (found := await asyncio.to_thread(_check_files, mirror, thorough)) is None:
+        return False
+    old, new = found
+    has_lost_files = not old.files.keys() <= new.files.keys()  # as after `git gc`, too
+    if commits := new.commits if has_lost_files else new.commits - old.commits:
+        args = ("rev-list", "--objects", "--no-walk", "--quiet", "--stdin")
+        if (await attempt(mirror, *args, input="\n".join(commits).encode(), env=env)).code:
+            return False
+    if new != old:
+        with suppress(OSError):  # it only saves work
+            draft = mirror / f"{_RECORD}.{os.urandom(4).hex()}"
+            draft.write_bytes(msgspec.msgpack.encode(new))
+            draft.replace(mirror / _RECORD)
+    return True
+
+
+def _check_files(mirror: Path, thorough: bool) -> tuple[_Record, _Record] | None:
+    """What was known to be intact, and what is now. None if anything is damaged."""
+    old, new = _Record(), _Record(boot_id())
+    with suppress(OSError, msgspec.DecodeError):
+        old = msgspec.msgpack.decode((mirror / _RECORD).read_bytes(), type=_Record)
+    large_files = set(filter(_LARGE_FILE.fullmatch, old.files))
+    if thorough or old.boot != new.boot:
+        old = _Record()
+    try:
+        new.commits = frozenset(filter(is_commit_id, os.listdir(mirror / "have")))
+        algorithm = "sha256" if b"sha256" in (mirror / "config").read_bytes() else "sha1"
+    except FileNotFoundError:
+        return None
+    for path, about in walk(mirror):
+        if check := _check_for(path):
+            # Git renews a pack's time whenever it is asked to write an object that the pack has.
+            stamp = (about.st_size, 0 if path.endswith(".pack") else about.st_mtime_ns)
+            with suppress(FileNotFoundError):
+                if old.files.get(path) != stamp and not check(mirror / path, algorithm):
+                    return None
+                new.files[path] = stamp
+    return (old, new) if {"HEAD", *large_files} <= new.files.keys() else None
+
+
+def _check_for(path: str) -> Callable[[Path, str], bool] | None:
+    if _LOOSE.fullmatch(path):
+        return _is_whole_object
+    if _CHECKSUMMED.fullmatch(path):
+        return _ends_in_its_checksum
+    if _LARGE_FILE.fullmatch(path):
+        return lambda file, _: is_intact(file)
+    return _is_whole_text if _TEXT.fullmatch(path) else None
+
+
+def _is_whole_object(path: Path, algorithm: str) -> bool:
+    try:
+        digest = hashlib.new(algorithm, zlib.decompress(path.read_bytes()))
+    except zlib.error:
+        return False
+    return digest.hexdigest() == path.parent.name + path.name
+
+
+def _ends_in_its_checksum(path: Path, algorithm: str) -> bool:
+    digest = hashlib.new(algorithm)
+    with path.open("rb") as file:
+        for size in _blocks(os.fstat(file.fileno()).st_size - digest.digest_size):
+            digest.update(file.read(size))
+        return file.read() == digest.digest()
+
+
+def _blocks(size: int) -> Iterator[int]:
+    return (min(_BLOCK_BYTES, size - start) for start in range(0, size, _BLOCK_BYTES))
+
+
+def _is_whole_text(path: Path, _: str) -> bool:
+    content = path.read_bytes()
+    return content.endswith(b"\n") and b"\0" not in content

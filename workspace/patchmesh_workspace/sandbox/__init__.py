@@ -1,0 +1,1 @@
+"""Running commands in isolation, within resource limits."""

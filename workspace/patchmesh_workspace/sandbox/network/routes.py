@@ -1,0 +1,96 @@
+"""Where setup may connect, and the way there."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Iterable
+from ipaddress import ip_address
+
+from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
+from patchmesh_workspace.sandbox.network.streams import Stream, connect
+from patchmesh_workspace.sandbox.network.upstream import Upstream
+from patchmesh_workspace.sandbox.network.urls import Origin, Url
+
+MAX_REFUSED = 20
+_CONNECT_SECONDS = 60
+_LOCAL_NAMES = (".localhost", ".local", ".internal", ".home.arpa")
+
+
+class Forbidden(Exception):
+    """The destination is local or private, and no registry of the user's."""
+
+
+class Routes:
+    def __init__(self, configured: Iterable[Origin], upstream: Upstream, tls: ssl.SSLContext):
+        self._configured = {origin.endpoint for origin in configured}
+        self._upstream = upstream
+        self._tls = tls
+        self.refused: list[str] = []
+
+    def relay_for(self, origin: Origin) -> Url | None:
+        """The proxy that takes plain requests whole, as few allow a tunnel to port 80."""
+        return self._upstream.proxy_for(origin) if origin.scheme == "http" else None
+
+    async def open(self, origin: Origin, *, tunnel: bool) -> Stream:
+        """A bare tunnel, or else a stream for requests, to a server that has been verified."""
+        proxy = self._upstream.proxy_for(origin)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            addresses = await self._permitted(origin, proxied=proxy is not None)
+            if proxy:
+                stream = await connect(await _resolve(proxy.origin), proxy.origin.port)
+            else:
+                stream = await connect(addresses, origin.port)
+            try:
+                if proxy:
+                    await self._secure(stream, proxy.origin)
+                    if tunnel or not self.relay_for(origin):
+                        await _ask_for_tunnel(stream, proxy, origin)
+                if not tunnel:
+                    await self._secure(stream, origin)
+            except BaseException:
+                stream.abort()
+                raise
+        return stream
+
+    async def _permitted(self, origin: Origin, proxied: bool) -> list[str]:
+        """The caller connects to these very addresses: a second lookup could give others."""
+        if origin.endpoint in self._configured:
+            return [] if proxied else await _resolve(origin)
+        try:
+            found = await _resolve(origin)
+        except socket.gaierror:
+            if not proxied:
+                raise
+            # Behind some proxies, only the proxy can look up the internet's names.
+            if "." in origin.host and not origin.host.endswith(_LOCAL_NAMES):
+                return []
+            found = []
+        public = [one for one in found if not is_local(ip_address(one), belongs_to_this_machine)]
+        if public and (public == found or not proxied):
+            return public
+        if origin.endpoint not in self.refused and len(self.refused) < MAX_REFUSED:
+            self.refused.append(origin.endpoint)
+        raise Forbidden(f"{origin.endpoint} is local or private, and not a configured registry")
+
+    async def _secure(self, stream: Stream, origin: Origin) -> None:
+        if origin.scheme == "https":
+            await stream.writer.start_tls(self._tls, server_hostname=origin.host)
+
+
+async def _resolve(origin: Origin) -> list[str]:
+    loop = asyncio.get_running_loop()
+    found = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+async def _ask_for_tunnel(stream: Stream, proxy: Url, origin: Origin) -> None:
+    lines = [f"CONNECT {origin.endpoint} HTTP/1.1", f"Host: {origin.endpoint}"]
+    if proxy.authorization:
+        lines.append(f"Proxy-Authorization: {proxy.authorization}")
+    await stream.send("\r\n".join([*lines, "", ""]).encode())
+    try:
+        status = (await stream.reader.readuntil(b"\r\n\r\n")).partition(b" ")[2][:3]
+    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+        raise ConnectionError("your proxy gave no answer") from None
+    if status != b"200":
+        raise ConnectionError(f"your proxy answered {status.decode(errors='replace')}")

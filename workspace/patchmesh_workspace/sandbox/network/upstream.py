@@ -1,0 +1,31 @@
+"""The user's own proxy, if they have one."""
+
+from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_network.settings import NetworkSettings
+from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.urls import Origin, Url, parse_url
+
+_ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"
+
+
+class Upstream:
+    """Chooses the proxy that the environment or a package manager's settings name."""
+
+    def __init__(self, survey: Survey) -> None:
+        given = NetworkSettings.from_env(survey.environment)
+        self._settings = given._replace(
+            http_proxy=given.http_proxy or survey.proxies.get("http", ""),
+            https_proxy=given.https_proxy or survey.proxies.get("https", ""),
+            no_proxy=f"{_ALWAYS_DIRECT},{given.no_proxy}",
+        )
+        for scheme in ("http", "https"):
+            try:
+                self.proxy_for(Origin(scheme, "example.invalid", 0))
+            except ValueError:
+                raise EnvironmentProblem(
+                    f"cannot use your proxy: set {scheme}_proxy to an http:// or https:// URL"
+                ) from None
+
+    def proxy_for(self, origin: Origin) -> Url | None:
+        url = self._settings.proxy_for(origin.scheme, origin.host, origin.port)
+        return parse_url(url) if url else None

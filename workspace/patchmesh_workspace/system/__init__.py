@@ -1,0 +1,1 @@
+"""Files, processes and locks on the host."""

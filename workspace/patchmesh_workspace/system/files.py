@@ -1,0 +1,181 @@
+"""File access that cannot leave a folder, whatever links a command makes while it runs."""
+
+import asyncio
+import errno
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from patchmesh_domain.errors import PatchmeshError
+from patchmesh_domain.task.plans import is_plain_path
+from patchmesh_domain.task.project import FileChange
+
+MAX_FILE_BYTES = 50 * 1024 * 1024
+_MAX_LINKS = 40
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE = os.O_NOFOLLOW | os.O_NONBLOCK  # a named pipe must not hang the worker
+
+
+class Refused(PatchmeshError):
+    pass
+
+
+class Files:
+    def __init__(self, folder: Path, seen_as: Path | None = None) -> None:
+        """`seen_as` is the folder's path inside the sandbox."""
+        self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self._closing = threading.Lock()
+        self._prefix = f"{seen_as or folder}/"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        # A cancelled step's thread may still be at work, and the number will be used again.
+        with self._closing:
+            root, self._root = self._root, -1
+        os.close(root)
+
+    def resolve(self, path: str) -> str:
+        """The path from the root, free of links and `..`. It need not exist."""
+        if "\0" in path or len(path) > 4096:
+            raise Refused("that is not a valid path")
+        done: list[str] = []
+        todo = self._parts(path, path)
+        links = 0
+        while todo:
+            name = todo.pop()
+            if name.lower() == ".git":
+                raise Refused(f"{path} is inside .git, which is off limits")
+            if name == "..":
+                if not done:
+                    raise Refused(f"{path} is outside the repository")
+                done.pop()
+            elif (target := self._link("/".join([*done, name]))) is None:
+                done.append(name)
+            elif (links := links + 1) > _MAX_LINKS:
+                raise Refused(f"{path} is a loop of symbolic links")
+            else:
+                todo += self._parts(target, path)
+                done = [] if target.startswith("/") else done
+        return "/".join(done) or "."
+
+    def read(self, path: str) -> bytes:
+        with self._parent(self.resolve(path)) as (folder, name):
+            return _read(folder, name, path)[0]
+
+    def write(self, path: str, content: bytes) -> None:
+        """In place, so that an existing file keeps its mode."""
+        with self._parent(self.resolve(path), create=True) as (folder, name):
+            _write(folder, name, content, 0o666)
+
+    def exists(self, path: str) -> bool:
+        """Whether anything is at exactly this path. No link is followed."""
+        return bool(self._mode(path))
+
+    def is_file(self, path: str) -> bool:
+        """Whether a regular file or a link is at exactly this path."""
+        return stat.S_IFMT(self._mode(path)) in (stat.S_IFREG, stat.S_IFLNK)
+
+    def entry(self, path: str) -> FileChange:
+        """What git would see at exactly this path."""
+        key = os.fsencode(path)
+        with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (folder, name):
+            mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+            if stat.S_ISLNK(mode):
+                return FileChange(key, "link", os.fsencode(os.readlink(name, dir_fd=folder)))
+            if stat.S_ISREG(mode):
+                content, mode = _read(folder, name, path)
+                return FileChange(key, "executable" if mode & stat.S_IXUSR else "file", content)
+        return FileChange(key, "gone")
+
+    async def apply(self, changes: Sequence[FileChange]) -> None:
+        if changes:
+            await asyncio.to_thread(self._apply, sorted(changes, key=lambda c: c.kind != "gone"))
+
+    def _apply(self, changes: Sequence[FileChange]) -> None:
+        for change in changes:
+            path = os.fsdecode(change.path)
+            if not is_plain_path(path):
+                raise Refused(f"{path} is not a path inside the repository")
+            with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (at, name):
+                if not stat.S_ISDIR(os.stat(name, dir_fd=at, follow_symlinks=False).st_mode):
+                    os.unlink(name, dir_fd=at)
+                elif change.kind != "gone":
+                    shutil.rmtree(name, dir_fd=at)
+            if change.kind != "gone":
+                with self._parent(path, create=True) as (at, name):
+                    if change.kind == "link":
+                        os.symlink(change.content, name, dir_fd=at)
+                    else:
+                        _write(at, name, change.content, 0o666 if change.kind == "file" else 0o777)
+
+    def _parts(self, path: str, asked: str) -> list[str]:
+        if path.startswith("/"):
+            if not f"{path}/".startswith(self._prefix):
+                raise Refused(f"{asked} is outside the repository; use a path from its root")
+            path = path[len(self._prefix) :]
+        return [part for part in reversed(path.split("/")) if part not in ("", ".")]
+
+    def _mode(self, path: str) -> int:
+        with suppress(OSError), self._parent(path) as (folder, name):
+            return os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+        return 0
+
+    def _link(self, path: str) -> str | None:
+        try:
+            with self._parent(path) as (folder, name):
+                return os.readlink(name, dir_fd=folder)
+        except OSError:
+            return None
+
+    @contextmanager
+    def _parent(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
+        """Walks one name at a time and follows no link, so a swap cannot lead it outside."""
+        *folders, last = path.split("/")
+        with self._closing:
+            fd = os.dup(self._root)
+        try:
+            for name in folders:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=fd)
+                try:
+                    inner = os.open(name, _FOLDER, dir_fd=fd)
+                except OSError as error:
+                    if error.errno == errno.ELOOP:
+                        raise NotADirectoryError(errno.ENOTDIR, "Not a directory") from None
+                    raise
+                os.close(fd)
+                fd = inner
+            yield fd, last
+        finally:
+            os.close(fd)
+
+
+def _read(folder: int, name: str, path: str) -> tuple[bytes, int]:
+    fd = os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)
+    try:
+        about = os.fstat(fd)
+        if not stat.S_ISREG(about.st_mode):
+            raise Refused(f"{path} is {'a folder' if stat.S_ISDIR(about.st_mode) else 'no file'}")
+        if about.st_size > MAX_FILE_BYTES:
+            raise Refused(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
+        with open(fd, "rb", closefd=False) as file:
+            return file.read(about.st_size), about.st_mode
+    finally:
+        os.close(fd)
+
+
+def _write(folder: int, name: str, content: bytes, mode: int) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | _FILE
+    with open(os.open(name, flags, mode, dir_fd=folder), "wb") as file:
+        file.write(content)
