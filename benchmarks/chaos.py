@@ -29,14 +29,14 @@ import uvloop
 
 from benchmarks.rig import MODEL, Rig, git, make_repo
 from patchmesh import PatchmeshError
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 from patchmesh_bus.nats.messages import count_by_subject
 from patchmesh_bus.nats.queues import LEASE_SECONDS
 from patchmesh_bus.nats.replay import whole_stream
 from patchmesh_bus.nats.streams import INBOX, JOURNAL, LOG, WORK, stored_streams
 from patchmesh_domain.settings.schema import AGENT_ROLES
 from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_domain.task.journal import Answered, Claimed, Ended, Record
+from patchmesh_domain.task.journal import Claimed, Ended, JournalRecord, ModelReplied
 from patchmesh_domain.task.results import Delivered, Stopped
 from patchmesh_models.scripted import Call, Request, Say, ScriptedModel
 
@@ -223,7 +223,7 @@ class Chaos:
         """One that leads a stream. The mesh must go on while it is away."""
         js = self._rig.bus.client.jetstream()
         stream = self._chance.choice([INBOX, JOURNAL, LOG, WORK])
-        cluster = (await patiently(lambda: js.stream_info(stream))).cluster
+        cluster = (await retry_during_outage(lambda: js.stream_info(stream))).cluster
         victim = (cluster and cluster.leader) or self._rig.nodes[0]
         faults = self._begin("node", [victim])
         await self._rig.stop(victim)
@@ -303,9 +303,9 @@ class Chaos:
         bus = self._rig.bus
         async for message in whole_stream(bus.client.jetstream(), JOURNAL):
             task, name = map(unquote, message.subject.split(".")[2:])
-            record, pids = await bus.blobs.decode(message.data, Record), holders[task, name]
+            record, pids = await bus.blobs.decode(message.data, JournalRecord), holders[task, name]
             for entry in record.entries:
-                replies[task, name] += isinstance(entry, Answered)
+                replies[task, name] += isinstance(entry, ModelReplied)
                 if isinstance(entry, Ended) and isinstance(entry.result, Stopped):
                     # A call that was cut off counts in full, and may leave no room to repeat it.
                     last = self.calls.get((task, name, replies[task, name]), [])

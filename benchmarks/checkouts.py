@@ -16,7 +16,7 @@ from repos import make_repo
 
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_workspace.workspace import Workspace
 
 RUNS = 7
@@ -39,7 +39,7 @@ async def measure(folder: Path, files: int) -> dict[str, str]:
         last = time.perf_counter()
 
     async with Workspace(home) as workspace:
-        request = Request("Measure", str(repo))
+        request = TaskRequest("Measure", str(repo))
         project = await read_project(workspace, request, OperatorSettings(), {})
         async with workspace.checkout(project, project.base):
             lap("First use: the mirror and one copy of the files")

@@ -18,11 +18,11 @@ from search import RANKS, Case, Outcomes, Releases, judge, parser_of, releases_o
 from patchmesh.cli.output import table
 from patchmesh_domain.settings.code_search import SearchSettings
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_domain.spend.amounts import NANO, Amount, Tab
+from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_indexer.index import Hit
 from patchmesh_indexer.vectors.billing import Payer, from_tab
 from patchmesh_indexer.vectors.fusion import fuse
-from patchmesh_indexer.vectors.semantic_search import DEPTH, Finder, Subject
+from patchmesh_indexer.vectors.semantic_search import DEPTH, SearchTarget, SemanticSearch
 
 MODEL = "local:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 WEIGHTS = (0.1, 0.3, 1.0)
@@ -42,13 +42,13 @@ async def report(done: int, total: int) -> None:
 
 async def measure(releases: Releases, model: str, home: Path) -> None:
     operator = OperatorSettings(search=SearchSettings(model))
-    payer = Payer(os.environ, from_tab(Tab(BUDGET)))
+    payer = Payer(os.environ, from_tab(BudgetReservation(BUDGET)))
     rows = defaultdict(list)
-    async with Finder(home, os.cpu_count() or 1) as finder:
+    async with SemanticSearch(home, os.cpu_count() or 1) as finder:
         for view, cases in views_of(releases):
             # A project's releases count as commits of one repository.
             repo = f"https://example.com/{cases[0]['package']}"
-            subject = Subject(view, repo, operator, payer)
+            subject = SearchTarget(view, repo, operator, payer)
             if (embedded := await finder.embed(subject, report)).left:
                 sys.exit(embedded.why)
             for case in cases:

@@ -25,7 +25,7 @@ from rig import Rig, make_repo
 
 from patchmesh import Mesh, TaskHandle, connect
 from patchmesh.local.servers import claim_port, is_listening
-from patchmesh.server.tokens import Tokens
+from patchmesh.server.tokens import TokenStore
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
@@ -49,7 +49,7 @@ async def fill(rig: Rig, like: TaskHandle, count: int) -> None:
         owner, status = ("bench", "queued") if number < 1000 else ("other", "cancelled")
         row = replace(state.summary(), id=f"{number:012x}", owner=owner, created=time.time())
         events = (ev.Submitted(state.request), ev.Outcome(status))
-        entry = ev.Entry(time.time(), "fill", owner, "", events, replace(row, status=status))
+        entry = ev.LogEntry(time.time(), "fill", owner, "", events, replace(row, status=status))
         await rig.bus.log.append(entry, 0)
     await rig.bus.store.client.flushall()  # so that the token's books are made anew, with these
 
@@ -76,7 +76,7 @@ async def main(folder: Path, tasks: int, runs: int) -> None:
     async with ScriptedModel(by_role(SCRIPT)) as model, Rig(folder, model, config) as rig:
         env, claim = rig.environment("serve"), claim_port()
         port = claim.getsockname()[1]
-        token = await Tokens(folder / "serve").create(Caller("bench", (str(repo),), 1e6))
+        token = await TokenStore(folder / "serve").create(Caller("bench", (str(repo),), 1e6))
         rig.serve("serve", "serve", "--port", str(port))
         rig.serve("orchestrator", "orchestrator")
         rig.serve("worker", "worker", "executor", "indexer", "coder", **model.env("openai-chat"))

@@ -27,7 +27,7 @@ from patchmesh.server.page.login import login_link
 from patchmesh_domain import events as ev
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, UserMessage
 from patchmesh_domain.spend.amounts import Amount, Tokens
-from patchmesh_domain.task.journal import Acted, Answered
+from patchmesh_domain.task.journal import ModelReplied, ToolsRan
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 
 CHANGE = "seq -f 'line %g of a long file' 100000 >big; for n in $(seq 2000); do echo $n >f$n; done"
@@ -59,13 +59,13 @@ async def add_tasks(rig: Rig, like: TaskHandle, count: int) -> None:
 async def add_turns(rig: Rig, task: TaskHandle, count: int) -> None:
     """As a worker writes them: two records a turn. Each tool result has 4 KB."""
     journal = rig.bus.journal(task.id, "coder-1")
-    done = sum(isinstance(entry, Answered) for entry in await journal.read())
+    done = sum(isinstance(entry, ModelReplied) for entry in await journal.read())
     for number in range(done, count):
         call = ToolCall("1", "Read", msgspec.json.encode({"file_path": f"f{number}"}).decode())
         tokens = Tokens(10, 100, 1000 * (number % 150), 1000)
         reply = ModelReply("openai-chat:scripted", "Let me look.", (call,), "done", tokens)
-        await journal.write(Answered(reply, Amount(10**7)))
-        await journal.write(Acted(UserMessage((ToolResult("1", "a line of a file\n" * 240),))))
+        await journal.write(ModelReplied(reply, Amount(10**7)))
+        await journal.write(ToolsRan(UserMessage((ToolResult("1", "a line of a file\n" * 240),))))
 
 
 async def load(page: Page, url: str, selector: str) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from patchmesh import PatchmeshError, connect
-from patchmesh.local.child_process import Child
+from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
 from patchmesh_bus.bus import open_bus
@@ -32,7 +32,7 @@ class Rig:
         replicas: int = 0,
     ) -> None:
         self.folder = folder
-        self.children: dict[str, Child] = {}
+        self.children: dict[str, ChildProcess] = {}
         self.nodes = [f"nats-{number}" for number in range(nodes)]
         self._model = model
         self._replicas = replicas or nodes
@@ -74,7 +74,7 @@ class Rig:
 
     def start(self, name: str) -> None:
         argv, env = self._commands[name]
-        self.children[name] = Child(name, [*_LOGGED, str(self.log(name)), *argv], env)
+        self.children[name] = ChildProcess(name, [*_LOGGED, str(self.log(name)), *argv], env)
 
     async def stop(self, name: str, number: int = signal.SIGKILL) -> None:
         await self.children.pop(name).stop(number)

@@ -30,7 +30,7 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.agent.messages import ModelReply
 from patchmesh_domain.spend.amounts import Amount, Spend, Tokens
 from patchmesh_domain.spend.digest import Counts, Digest
-from patchmesh_domain.task.journal import Answered
+from patchmesh_domain.task.journal import ModelReplied
 from patchmesh_domain.task.steps import Step
 from patchmesh_models.scripted import Call, Request, ScriptedModel
 from patchmesh_models.scripted.http import read_request
@@ -71,7 +71,7 @@ def cpu_seconds(pid: int) -> float:
 async def alone(name: str, env: dict[str, str], turns: int = 2000) -> None:
     """Only what a turn asks of its meter, since that is less than the noise of a whole turn."""
     step = Step("task", "coder-1", "coder", 1, None, "", new_trace(), 0, 0)
-    answered = Answered(ModelReply(MODEL, "", (), "done", Tokens(1, 2, 3, 4)), Amount(5))
+    answered = ModelReplied(ModelReply(MODEL, "", (), "done", Tokens(1, 2, 3, 4)), Amount(5))
     with patch.dict(os.environ, env), open_telemetry(["coder"], scraped=bool(env)) as telemetry:
         meter, started = Meter(telemetry, step), time.process_time()
         for _ in range(turns):
@@ -132,10 +132,10 @@ async def stats(rig: Rig, count: int, runs: int) -> None:
     for number in range(count):
         at, cut = time.time() - 3600 - 600 * number, number % 20 == 0
         who = (f"{number:012x}", "Do it", f"owner-{number % 30}", f"/repo-{number % 50}", at)
-        row = ev.Summary(*who, "cancelled" if cut else "passed", None, None, Spend(), (), at)
+        row = ev.TaskSummary(*who, "cancelled" if cut else "passed", None, None, Spend(), (), at)
         unsettled = (("coder-2", "coder"),) * cut
         digest = add(Digest("standard", number % 900 + 1, unsettled=unsettled), parts)
-        await rig.bus.log.append(ev.Entry(at, "fill", "", "", (), row, digest=digest), 0)
+        await rig.bus.log.append(ev.LogEntry(at, "fill", "", "", (), row, digest=digest), 0)
     await rig.bus.store.client.flushall()
     started = time.perf_counter()
     await rig.mesh.stats()

@@ -7,7 +7,7 @@ import pytest
 import uvloop
 from hypothesis import HealthCheck, settings
 
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh_bus.bus import open_bus
 from patchmesh_models.access import ACCESS_VARIABLES
 from patchmesh_models.scripted import ScriptedModel, by_role
@@ -51,7 +51,7 @@ def repo(tmp_path):
 @pytest.fixture
 async def servers(tmp_path):
     (tmp_path / "servers").mkdir()
-    servers = Servers(tmp_path / "servers")
+    servers = LocalServers(tmp_path / "servers")
     try:
         await servers.ready()
         yield servers

@@ -19,7 +19,7 @@ from patchmesh_domain.settings.schema import AGENT_ROLES, OperatorSettings, Proj
 from patchmesh_domain.task.project import Environment, Project
 from patchmesh_indexer.service import Indexer
 from patchmesh_models.client import Models
-from patchmesh_models.retries import Patience
+from patchmesh_models.retries import RetryPolicy
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 from patchmesh_orchestrator.engine.service import Orchestrator
 from patchmesh_workspace.workspace import Workspace
@@ -147,9 +147,10 @@ class Team:
         return {**os.environ, **(self.keys or self.model.env(self.provider))}
 
     def start_worker(self, bus=None, **replaced):
-        patience = Patience(first_wait=0.01, longest_wait=0.02)
+        retry_policy = RetryPolicy(first_wait=0.01, longest_wait=0.02)
         roles = {
-            name: Agent(built_in_role(name), self.models, patience).perform for name in AGENT_ROLES
+            name: Agent(built_in_role(name), self.models, retry_policy).perform
+            for name in AGENT_ROLES
         }
         roles["executor"] = Executor(lambda: self.operator).perform
         roles["indexer"] = self.indexer.perform

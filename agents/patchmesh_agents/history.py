@@ -4,28 +4,34 @@ from collections import Counter
 from collections.abc import Iterable
 
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, UserMessage
-from patchmesh_domain.task.journal import Acted, Answered, Claimed, JournalEntry, Opened
+from patchmesh_domain.task.journal import (
+    Claimed,
+    ConversationStarted,
+    JournalEntry,
+    ModelReplied,
+    ToolsRan,
+)
 from patchmesh_domain.task.results import Failed
 from patchmesh_domain.task.steps import Section
 from patchmesh_models.conversation import Conversation
 
 WARN_AT_REPEAT = 3
-MAX_FUMBLES = 4
+MAX_INVALID_REPLIES = 4
 BYTES_PER_TOKEN = 3  # on the low side, so that compaction comes early rather than late
 _PROVIDER_OVERHEAD_TOKENS = 1000
 
 
 class History:
     def __init__(self, entries: Iterable[JournalEntry]) -> None:
-        self.first: Opened | None = None
+        self.first: ConversationStarted | None = None
         self.conversation = Conversation("", ())
         self.opening_size = 0
         self.unanswered: ModelReply | None = None  # its tools have not run yet
         self.summary: str | None = None  # paid for, and not yet made into a new history
-        self.heard = 0
+        self.replies_seen = 0
         self.turns = 0
         self.used: set[str] = set()  # tools
-        self.fumbles = 0
+        self.invalid_replies = 0
         self.repeated = False  # the last reply only made calls that it had made before
         self._attempt = 0
         self._failures: Counter[tuple[str, str]] = Counter()
@@ -38,37 +44,39 @@ class History:
         match entry:
             case Claimed() if entry.attempt != self._attempt:
                 # A person has resumed the step, so its limits start again.
-                self._attempt, self.turns, self.fumbles = entry.attempt, 0, 0
+                self._attempt, self.turns, self.invalid_replies = entry.attempt, 0, 0
                 self._failures.clear()
-            case Opened():
+            case ConversationStarted():
                 self.first = self.first or entry
                 self.conversation = Conversation(entry.system, entry.tools)
                 self.conversation.append(UserMessage(text=render(entry.sections)))
                 self.opening_size = self.conversation.size
-                self.heard, self.summary, self._measured = entry.heard, None, None
-            case Answered(compaction=True):
+                self.replies_seen, self.summary, self._measured = entry.replies_seen, None, None
+            case ModelReplied(compaction=True):
                 self.summary = entry.reply.text
-            case Answered():
+            case ModelReplied():
                 self.conversation.append(entry.reply)
                 self.unanswered = entry.reply
                 self._measured = entry.reply, self.conversation.size
                 self.turns += 1
                 self.used.update(call.name for call in entry.reply.calls)
-            case Acted():
+            case ToolsRan():
                 self._count_failures(entry)
                 self.conversation.append(entry.message)
-                self.unanswered, self.heard = None, entry.heard
-                self.fumbles = self.fumbles + 1 if entry.fumbled else 0
+                self.unanswered, self.replies_seen = None, entry.replies_seen
+                self.invalid_replies = self.invalid_replies + 1 if entry.no_valid_call else 0
 
     def times_failed(self, call: ToolCall) -> int:
         return self._failures[call.name, call.arguments]
 
     def dead_end(self, max_turns: int) -> Failed | None:
-        if self.fumbles >= MAX_FUMBLES:
+        if self.invalid_replies >= MAX_INVALID_REPLIES:
             last = self.conversation.messages[-1]
             assert isinstance(last, UserMessage)
             told = " ".join([*(result.text for result in last.results), last.text]).strip()
-            detail = f"{MAX_FUMBLES} replies in a row were of no use. The model was last told: "
+            detail = (
+                f"{MAX_INVALID_REPLIES} replies in a row were of no use. The model was last told: "
+            )
             return Failed("no_progress", detail + told[:500])
         for (name, arguments), count in self._failures.items():
             if count > WARN_AT_REPEAT:
@@ -91,7 +99,7 @@ class History:
             return reply.tokens.total + most_tokens_in(self.conversation.size - size)
         return most_tokens_in(self.conversation.size)
 
-    def _count_failures(self, acted: Acted) -> None:
+    def _count_failures(self, acted: ToolsRan) -> None:
         calls = self.unanswered.calls if self.unanswered else ()
         self.repeated = bool(calls) and all(
             hash((c.name, c.arguments)) in self._tried for c in calls

@@ -18,7 +18,7 @@ from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.connections import Outage, patiently
+from patchmesh_bus.connections import ServerUnavailable, retry_during_outage
 from patchmesh_bus.nats.backlog import bound_for
 from patchmesh_bus.nats.messages import publish_once
 from patchmesh_bus.nats.replay import whole_stream
@@ -99,9 +99,9 @@ async def restore(bus: Bus, path: Path) -> int:
                 config = StreamConfig.from_response(frame.config)
                 await js.add_stream(config, num_replicas=states[LOG].config.num_replicas)
     except BaseException:
-        with suppress(Outage):  # so that it can be tried again
+        with suppress(ServerUnavailable):  # so that it can be tried again
             for name in await stored_streams(js):
-                await patiently(partial(js.purge_stream, name))
+                await retry_during_outage(partial(js.purge_stream, name))
         raise
     await bus.tasks.forget()
     return count
@@ -109,7 +109,7 @@ async def restore(bus: Bus, path: Path) -> int:
 
 async def _stored(js: JetStreamContext) -> AsyncIterator[_Frame]:
     for stream in await stored_streams(js):
-        yield _Stream((await patiently(partial(js.stream_info, stream))).config.as_dict())
+        yield _Stream((await retry_during_outage(partial(js.stream_info, stream))).config.as_dict())
         async for message in whole_stream(js, stream):
             # A step names a position in the log, which a restore changes. The log has it again.
             address = bound_for(message.subject) if stream == HELD else message.subject

@@ -12,7 +12,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.connections import Store, connect_nats, patiently
+from patchmesh_bus.connections import RedisStore, connect_nats, retry_during_outage
 from patchmesh_bus.nats.backlog import bound_for
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.durability import sync_to_disk
@@ -28,12 +28,12 @@ from patchmesh_bus.redis.locks import Locks
 from patchmesh_bus.redis.presence import Presence
 from patchmesh_bus.redis.task_list import TaskList
 from patchmesh_bus.redis.throttle import Throttle
-from patchmesh_domain.events import Order, Progress, Signal, StepEnded, StepStarted, Submitted
+from patchmesh_domain.events import Command, Progress, Signal, StepEnded, StepStarted, Submitted
 from patchmesh_domain.task.steps import Step
 
 
 class Bus:
-    def __init__(self, client: Client, store: Store, lease: float) -> None:
+    def __init__(self, client: Client, store: RedisStore, lease: float) -> None:
         self.client = client
         self.leaving = asyncio.Event()  # the process takes no more work, and hands its steps over
         self._js = client.jetstream()
@@ -90,7 +90,7 @@ class Bus:
     async def signal(
         self,
         task: str,
-        event: Order | StepStarted | StepEnded,
+        event: Command | StepStarted | StepEnded,
         owner: str = "",
         trace: str = "",
         id: str | None = None,
@@ -104,8 +104,8 @@ class Bus:
         if isinstance(event, Submitted):  # the workers' slots limit how many there are of the rest
             await self.inbox.put(subject("inbox", task), data, owner)
         else:
-            await patiently(lambda: self._js.publish(subject("inbox", task), data))
-        if isinstance(event, Order):
+            await retry_during_outage(lambda: self._js.publish(subject("inbox", task), data))
+        if isinstance(event, Command):
             await self.sync()
         return signal.id
 
@@ -137,7 +137,7 @@ class Bus:
                 await subscription.unsubscribe()
 
     async def journals_since(self, day: int) -> list[Journal]:
-        return await self._ends(await patiently(lambda: steps_since(self._js, day)))
+        return await self._ends(await retry_during_outage(lambda: steps_since(self._js, day)))
 
     async def _journals_of_task(self, task_id: str) -> list[Journal]:
         task = await self.log.load(task_id)
@@ -163,9 +163,9 @@ async def open_bus(
     nats_url: str, redis_url: str, lease: float = LEASE_SECONDS, replicas: int | None = None
 ) -> AsyncIterator[Bus]:
     client = await connect_nats(nats_url)
-    store = Store(redis_url)
+    store = RedisStore(redis_url)
     try:
-        await patiently(lambda: create_streams(client.jetstream(), replicas))
+        await retry_during_outage(lambda: create_streams(client.jetstream(), replicas))
         yield Bus(client, store, lease)
     finally:
         await store.close()

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 log = logging.getLogger("patchmesh.bus")
 
-PATIENCE_SECONDS = 30
+OUTAGE_TIMEOUT_SECONDS = 30
 NATS_OUTAGES = (
     TimeoutError,
     nats.errors.NoRespondersError,
@@ -35,24 +35,24 @@ NATS_OUTAGES = (
 )
 
 
-class Outage(PatchmeshError):
+class ServerUnavailable(PatchmeshError):
     """A server stayed away. What was being done can be done again later."""
 
 
-async def patiently(
+async def retry_during_outage(
     call: Callable[[], Awaitable[T]], outages: tuple[type[Exception], ...] = NATS_OUTAGES
 ) -> T:
     """Repeat a call, which must be harmless to repeat, until its server answers."""
     task = asyncio.current_task()
     assert task
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + OUTAGE_TIMEOUT_SECONDS
     while True:
         cancels = task.cancelling()
         try:
             return await call()
         except outages as error:
             if time.monotonic() > deadline:
-                raise Outage(f"a server of the mesh does not answer: {error}") from error
+                raise ServerUnavailable(f"a server of the mesh does not answer: {error}") from error
         finally:
             # Both clients use wait_for, which in Python 3.11 drops a cancellation that
             # arrives together with the answer.
@@ -123,7 +123,7 @@ def _load_redis() -> None:
     load_without("redis.asyncio.client", "opentelemetry")
 
 
-class Store:
+class RedisStore:
     """Redis. Its client is slow to import, and submitting a task does not need it."""
 
     def __init__(self, url: str) -> None:
@@ -146,7 +146,7 @@ class Store:
         return (exceptions.ConnectionError, exceptions.TimeoutError)
 
     async def do(self, call: Callable[[Redis], Awaitable[T]]) -> T:
-        return await patiently(lambda: call(self.client), self._outages)
+        return await retry_during_outage(lambda: call(self.client), self._outages)
 
     async def require_reachable(self) -> None:
         _load_redis()

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.redis.task_list import UNDIGESTED
 from patchmesh_domain.events import ACTIVE
-from patchmesh_observability.reports.digests import Digested, add, digest_of, spending
+from patchmesh_observability.reports.digests import TaskDigest, add, digest_of, spending
 
 QUIET_SECONDS = 60  # by then, the worker of a cancelled step has long let go of it
 _AT_ONCE = 100
 
 
-async def complete(bus: Bus, tasks: Sequence[Digested]) -> list[Digested]:
+async def complete(bus: Bus, tasks: Sequence[TaskDigest]) -> list[TaskDigest]:
     """What can no longer change is kept, so that those journals are read only once."""
     whole = [task for task in tasks if not task.digest.unsettled]
     partial = [task for task in tasks if task.digest.unsettled]
@@ -32,7 +32,7 @@ async def complete(bus: Bus, tasks: Sequence[Digested]) -> list[Digested]:
     return whole
 
 
-async def _complete(bus: Bus, task: Digested) -> Digested:
+async def _complete(bus: Bus, task: TaskDigest) -> TaskDigest:
     digest, task_id = task.digest, task.summary.id
     if digest == UNDIGESTED:
         if (state := await bus.log.load(task_id)) is None:
@@ -42,4 +42,4 @@ async def _complete(bus: Bus, task: Digested) -> Digested:
         journal = bus.journal(task_id, step)
         await journal.skip_to_end()
         digest = add(digest, spending(role, journal.spend, journal.charges))
-    return Digested(task.summary, replace(digest, unsettled=()))
+    return TaskDigest(task.summary, replace(digest, unsettled=()))

@@ -5,13 +5,13 @@ from collections import defaultdict
 from contextlib import suppress
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.nats.blobs import FRESH_SECONDS, Unreadable
+from patchmesh_bus.nats.blobs import FRESH_SECONDS, UnreadableData
 from patchmesh_bus.nats.journal import DAY_SECONDS
 from patchmesh_bus.nats.messages import delete_message
 from patchmesh_bus.nats.replay import whole_stream
 from patchmesh_bus.nats.streams import BLOBS, JOURNAL, LOG, stored_streams
 from patchmesh_bus.nats.task_log import is_tombstone
-from patchmesh_domain.events import ACTIVE, Entry
+from patchmesh_domain.events import ACTIVE, LogEntry
 from patchmesh_domain.spend.amounts import Amount
 
 UPLOAD_SECONDS = 10 * FRESH_SECONDS  # how long before its task is stored a blob may be
@@ -22,7 +22,7 @@ async def expire(bus: Bus, seconds: float, now: float) -> int:
     """Delete the tasks that ended that long ago, and return how many."""
     before = now - seconds
 
-    def expired(last: Entry) -> bool:
+    def expired(last: LogEntry) -> bool:
         task = last.summary
         cost = task.spend.charged != Amount() or task.unsettled
         # The day's budgets are summed from what its tasks have spent.
@@ -74,6 +74,6 @@ async def _clear_away(bus: Bus) -> set[bytes]:
 
 async def _hashes(bus: Bus, data: bytes) -> set[bytes]:
     texts = {data}
-    with suppress(Unreadable):
+    with suppress(UnreadableData):
         texts.add(await bus.blobs.expand(data))
     return {bytes.fromhex(found.decode()) for text in texts for found in _HASH.findall(text)}

@@ -5,11 +5,11 @@ from contextlib import aclosing
 from nats.js.api import ConsumerConfig, DeliverPolicy
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 from patchmesh_bus.nats.messages import next_message
 from patchmesh_bus.nats.replay import replay
 from patchmesh_bus.nats.streams import JOURNAL, subject
-from patchmesh_domain.task.journal import JournalEntry, Record
+from patchmesh_domain.task.journal import JournalEntry, JournalRecord
 
 _ONE_BY_ONE = 30  # beyond these, a consumer is worth what it costs to make
 
@@ -30,5 +30,7 @@ async def transcript(bus: Bus, task: str, step: str) -> list[JournalEntry]:
             return [message.data async for batch in batches for message in batch]
 
     if len(records) == _ONE_BY_ONE:
-        records += await patiently(rest)
-    return [entry for data in records for entry in (await bus.blobs.decode(data, Record)).entries]
+        records += await retry_during_outage(rest)
+    return [
+        entry for data in records for entry in (await bus.blobs.decode(data, JournalRecord)).entries
+    ]

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from patchmesh_domain.spend.amounts import Charge, Quota, Spend
 from patchmesh_domain.spend.digest import Digest
-from patchmesh_domain.task.request import Request, Terminal
+from patchmesh_domain.task.request import LocalTerminal, TaskRequest
 from patchmesh_domain.task.results import Result
 
 FORMAT = 1
@@ -20,7 +20,7 @@ COMPLETE = ("passed", "unverified", "unchanged")
 
 
 class Submitted(Struct, frozen=True, tag="submitted"):
-    request: Request
+    request: TaskRequest
 
 
 class Replied(Struct, frozen=True, tag="replied"):
@@ -34,7 +34,7 @@ class Replied(Struct, frozen=True, tag="replied"):
 class Resumed(Struct, frozen=True, tag="resumed"):
     budget: float | None = None
     token_cap: int | None = None
-    terminal: Terminal | None = None
+    terminal: LocalTerminal | None = None
     quota: Quota | None = None
 
 
@@ -94,18 +94,20 @@ class Outcome(Struct, frozen=True, tag="status"):
     reason: str | None = None
     detail: str = ""
     pause: str | None = None  # the place in the flow that a reply or a resume gets past
-    heard: int = 0  # how many of the person's replies a complete task's result has taken in
+    replies_seen: int = field(
+        default=0, name="heard"
+    )  # how many of the person's replies a complete task's result has taken in
     asks_budget: bool = False  # the approval is the time to set one
 
 
 class FollowUpStarted(Struct, frozen=True, tag="follow_up_started"):
-    heard: int = 0  # it is for the replies after these
+    replies_seen: int = field(default=0, name="heard")  # it is for the replies after these
     previous: Outcome | None = None  # how the round before it ended
 
 
-Revival = Replied | Resumed | Approved | Rewound  # each lets a stopped task spend again
-Order = Submitted | Revival | Cancelled | Relocated
-Event = Order | StepQueued | StepStarted | StepEnded | StepCancelled | FollowUpStarted | Outcome
+ContinueCommand = Replied | Resumed | Approved | Rewound  # each lets a stopped task spend again
+Command = Submitted | ContinueCommand | Cancelled | Relocated
+Event = Command | StepQueued | StepStarted | StepEnded | StepCancelled | FollowUpStarted | Outcome
 
 
 class Signal(Struct, frozen=True):
@@ -115,10 +117,10 @@ class Signal(Struct, frozen=True):
     task: str
     owner: str
     trace: str
-    event: Order | StepStarted | StepEnded
+    event: Command | StepStarted | StepEnded
 
 
-class Summary(Struct, frozen=True):
+class TaskSummary(Struct, frozen=True):
     """A task as one row of a list."""
 
     id: str
@@ -138,7 +140,7 @@ class Summary(Struct, frozen=True):
     privileged: bool = False
 
 
-class Entry(Struct, frozen=True):
+class LogEntry(Struct, frozen=True):
     """One decision of the orchestrator, with everything that followed from it."""
 
     at: float
@@ -146,7 +148,7 @@ class Entry(Struct, frozen=True):
     owner: str
     trace: str
     events: tuple[Event, ...]
-    summary: Summary
+    summary: TaskSummary
     refusal: str = ""
     format: int = FORMAT
     digest: Digest | None = None

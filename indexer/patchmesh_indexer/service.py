@@ -17,11 +17,11 @@ from msgspec.structs import replace
 
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.nats.journal import Journal
-from patchmesh_bus.redis.ledger import run_tab
-from patchmesh_domain.agent.search import Embed, Embedded, Found, Passage, Query
+from patchmesh_bus.redis.ledger import spend_within_budget
+from patchmesh_domain.agent.search import CodePassage, Embed, Embedded, SearchQuery, SearchResult
 from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.settings.schema import INDEXER, OperatorSettings, ProviderLimits
-from patchmesh_domain.spend.amounts import Amount, Cap, Tab
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Cap
 from patchmesh_domain.task.steps import Step
 from patchmesh_domain.text import headline
 from patchmesh_indexer.index import Hit, Index, View
@@ -32,7 +32,7 @@ from patchmesh_workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from patchmesh_indexer.vectors.billing import Spending
-    from patchmesh_indexer.vectors.semantic_search import Finder
+    from patchmesh_indexer.vectors.semantic_search import SemanticSearch
 
 log = logging.getLogger("patchmesh.indexer")
 
@@ -42,7 +42,7 @@ _AT_ONCE = 4
 _ANSWER_SECONDS = 17  # an agent waits a little longer
 
 
-class Lease(Protocol):
+class EmbedStepContext(Protocol):
     step: Step
     journal: Journal
     secrets: Mapping[str, str]
@@ -61,7 +61,7 @@ class Indexer:
         self._threads = asyncio.Semaphore(_AT_ONCE)
         self._stopped = threading.Event()
         self._stack = AsyncExitStack()
-        self._finder: Finder | None = None
+        self._finder: SemanticSearch | None = None
 
     async def serve(self) -> None:
         async with self._stack:
@@ -72,29 +72,29 @@ class Indexer:
         """Vectors stay: they may have been paid for."""
         await asyncio.to_thread(self._index.prune, seconds)
 
-    async def perform(self, lease: Lease) -> Embedded:
+    async def perform(self, context: EmbedStepContext) -> Embedded:
         """The `embed` step. The store says what is done, so any successor can go on with it."""
         finder = await self._load_finder()
         from patchmesh_indexer.vectors.billing import Payer
-        from patchmesh_indexer.vectors.semantic_search import Subject
+        from patchmesh_indexer.vectors.semantic_search import SearchTarget
 
-        job, operator = lease.step.job, operator_settings(self._workspace.home)
+        job, operator = context.step.job, operator_settings(self._workspace.home)
         assert isinstance(job, Embed)
         repo, base = job.project.repo, job.project.base
-        mirror = await self._workspace.mirror(repo, base, lease.secrets)
+        mirror = await self._workspace.mirror(repo, base, context.secrets)
         view = await self._view(Commit(mirror.path, base))
-        provide = partial(self._provide, lease.journal, job.cap, operator)
-        payer = Payer(lease.secrets, provide, _headers(lease.step.task, lease.step.name))
+        provide = partial(self._provide, context.journal, job.cap, operator)
+        payer = Payer(context.secrets, provide, _headers(context.step.task, context.step.name))
 
         async def report(done: int, total: int) -> None:
-            await lease.between_turns()
-            await lease.tell(f"embedding: {done:,} of {total:,} passages")
+            await context.between_turns()
+            await context.tell(f"embedding: {done:,} of {total:,} passages")
 
         try:
-            embedded = await finder.embed(Subject(view, repo, operator, payer), report)
+            embedded = await finder.embed(SearchTarget(view, repo, operator, payer), report)
         except UsageError as error:  # no reason to have the task's step wait for a person
             embedded = Embedded(0, view.chunk_count, str(error))
-        return replace(embedded, why=redact(embedded.why, lease.secrets))
+        return replace(embedded, why=redact(embedded.why, context.secrets))
 
     async def _provide(
         self,
@@ -104,38 +104,42 @@ class Indexer:
         most: Amount,
         spend: Spending,
     ) -> None:
-        async def on_tab(allowance: Amount) -> Tab:
-            await spend(tab := Tab(allowance))
+        async def on_tab(allowance: Amount) -> BudgetReservation:
+            await spend(tab := BudgetReservation(allowance))
             return tab
 
         part = operator.search.embedding_share
         share = Amount(int(cap.nano_usd * part), int(cap.unpriced_tokens * part))
-        if Tab(share).has_room(journal.spend.charged + most):
-            await run_tab(self._bus.ledger, journal, most, cap, operator.day_cap, on_tab)
+        if BudgetReservation(share).has_room(journal.spend.charged + most):
+            await spend_within_budget(
+                self._bus.ledger, journal, most, cap, operator.day_cap, on_tab
+            )
 
-    async def _find(self, query: Query) -> Found:
-        tab, deadline = Tab(query.allowance), time.monotonic() + _ANSWER_SECONDS
+    async def _find(self, query: SearchQuery) -> SearchResult:
+        tab, deadline = BudgetReservation(query.allowance), time.monotonic() + _ANSWER_SECONDS
         try:
             view = await self._view(await self._source(query))
             hits = await self._search(view, query, tab, deadline)
-            return Found(await asyncio.to_thread(_passages, view, hits), tab)
+            return SearchResult(await asyncio.to_thread(_passages, view, hits), tab)
         except Exception as error:
             if not isinstance(error, PatchmeshError | OSError):
                 log.exception("a search for task %s broke", query.task)
-            return Found((), tab, headline(redact(f"the search failed: {error}"), 300))
+            return SearchResult((), tab, headline(redact(f"the search failed: {error}"), 300))
 
-    async def _search(self, view: View, query: Query, tab: Tab, deadline: float) -> list[Hit]:
+    async def _search(
+        self, view: View, query: SearchQuery, tab: BudgetReservation, deadline: float
+    ) -> list[Hit]:
         operator = operator_settings(self._workspace.home)
         if not operator.search.uses_models:
             return await asyncio.to_thread(view.search, query.text, query.limit)
         finder = await self._load_finder()
         from patchmesh_indexer.vectors.billing import Payer, from_tab
-        from patchmesh_indexer.vectors.semantic_search import Subject
+        from patchmesh_indexer.vectors.semantic_search import SearchTarget
 
         secrets, turn = await self._secrets(query.task), partial(self._turn, operator)
         payer = Payer(secrets, from_tab(tab), _headers(query.task, "search"), turn)
         subject, each = (
-            Subject(view, query.repo, operator, payer),
+            SearchTarget(view, query.repo, operator, payer),
             (deadline - time.monotonic()) / 2,
         )
         hits, notes = await finder.search(subject, query.text, query.limit, seconds=max(0, each))
@@ -150,7 +154,7 @@ class Indexer:
             await turn.send()
             yield
 
-    async def _load_finder(self) -> Finder:
+    async def _load_finder(self) -> SemanticSearch:
         """Only once a model is chosen, and off the event loop."""
         if self._finder is None:
             module = await asyncio.to_thread(
@@ -158,7 +162,7 @@ class Indexer:
             )
             threads = max(1, (os.cpu_count() or 1) // 2)  # the agents need the others
             self._finder = self._finder or await self._stack.enter_async_context(
-                module.Finder(self._workspace.home, threads)
+                module.SemanticSearch(self._workspace.home, threads)
             )
         return self._finder
 
@@ -166,7 +170,7 @@ class Indexer:
         async with self._threads:
             return await asyncio.to_thread(self._index.view, source, self._unless_stopped)
 
-    async def _source(self, query: Query) -> Commit:
+    async def _source(self, query: SearchQuery) -> Commit:
         secrets = await self._secrets(query.task)
         mirror = await self._workspace.mirror(query.repo, query.base, secrets)
         if query.start:
@@ -189,12 +193,12 @@ def _headers(task: str, step: str) -> dict[str, str]:
     return {"x-patchmesh-task": task, "x-patchmesh-step": step, "x-patchmesh-role": INDEXER}
 
 
-def _passages(view: View, hits: list[Hit]) -> tuple[Passage, ...]:
+def _passages(view: View, hits: list[Hit]) -> tuple[CodePassage, ...]:
     def text(name: str) -> str:
         return os.fsencode(name).decode(errors="replace")
 
     return tuple(
-        Passage(
+        CodePassage(
             text(hit.path),
             hit.symbol,
             hit.start_line,

@@ -24,13 +24,13 @@ _LOCAL = "OPENAI_BASE_URL=http://127.0.0.1:8080/v1 and pass --model openai-chat:
 
 
 @dataclass(frozen=True, repr=False)
-class Access:
+class ProviderCredentials:
     """The variables of one environment that model calls use: keys, base URLs and proxies."""
 
     _values: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def from_env(cls, env: Mapping[str, str]) -> Access:
+    def from_env(cls, env: Mapping[str, str]) -> ProviderCredentials:
         values = ((name, env.get(name, "").strip()) for name in _VARIABLES)
         return cls(tuple((name, value) for name, value in values if value))
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolSpec
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.text import headline
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.connections import Connections
 from patchmesh_models.conversation import Conversation
 from patchmesh_models.diagnosis import Diagnosis, diagnose
-from patchmesh_models.dialects.dialect import Ask, Reader
+from patchmesh_models.dialects.dialect import CallOptions, StreamReader
 from patchmesh_models.embeddings import Embeddings, read_embeddings
 from patchmesh_models.errors import NotAModel, ProviderError, StreamFailure
 from patchmesh_models.prices import load_price_lists
@@ -42,7 +42,7 @@ class Models:
     async def __aexit__(self, *_: object) -> None:
         await self._connections.close()
 
-    async def warm(self, access: Access, providers: Sequence[str] = ()) -> None:
+    async def warm(self, access: ProviderCredentials, providers: Sequence[str] = ()) -> None:
         """Load the prices, and the SDKs of `access` and `providers`, ahead of the first call."""
         await asyncio.to_thread(load_price_lists)
         for name in (*access.providers, *providers):
@@ -52,7 +52,7 @@ class Models:
 
     async def call(
         self,
-        access: Access,
+        access: ProviderCredentials,
         model: str,
         conversation: Conversation,
         *,
@@ -66,7 +66,7 @@ class Models:
         """
         client = await self._client(access, model)
         provider = provider_of(model)
-        ask = Ask(max_tokens, must_call, _cache_key(headers))
+        ask = CallOptions(max_tokens, must_call, _cache_key(headers))
         body = conversation.request(model, ask)
         reader = provider.dialect.reader(ask)
         try:
@@ -86,7 +86,12 @@ class Models:
             raise _provider_error(access, model, diagnosis, tokens) from None
 
     async def embed(
-        self, access: Access, model: str, texts: Sequence[str], *, headers: Mapping[str, str]
+        self,
+        access: ProviderCredentials,
+        model: str,
+        texts: Sequence[str],
+        *,
+        headers: Mapping[str, str],
     ) -> Embeddings:
         """Make one attempt. It returns a vector for each text or raises `ProviderError`."""
         client = await self._client(access, model)
@@ -103,7 +108,9 @@ class Models:
             tokens = estimate if diagnosis.maybe_billed else None
             raise _provider_error(access, model, diagnosis, tokens) from None
 
-    async def _client(self, access: Access, model: str) -> "AsyncAnthropic | AsyncOpenAI":
+    async def _client(
+        self, access: ProviderCredentials, model: str
+    ) -> "AsyncAnthropic | AsyncOpenAI":
         access.require(model)
         try:
             return await self._connections.client(access, provider_of(model).sdk)
@@ -113,7 +120,7 @@ class Models:
 
 
 async def _receive(
-    response: httpx2.Response, reader: Reader, model: str, conversation: Conversation
+    response: httpx2.Response, reader: StreamReader, model: str, conversation: Conversation
 ) -> ModelReply:
     try:
         async with aclosing(response), aclosing(read_events(response.aiter_bytes())) as events:
@@ -138,7 +145,7 @@ async def _receive(
         raise StreamFailure(f"the stream was malformed ({error!r})") from None
 
 
-def _tokens_so_far(reader: Reader, conversation: Conversation) -> Tokens:
+def _tokens_so_far(reader: StreamReader, conversation: Conversation) -> Tokens:
     known = reader.tokens or Tokens(input=conversation.size // BYTES_PER_TOKEN + 1)
     return replace(known, output=max(known.output, -(-reader.produced // BYTES_PER_TOKEN)))
 
@@ -150,7 +157,7 @@ def _cache_key(headers: Mapping[str, str]) -> str:
 
 
 def _provider_error(
-    access: Access, model: str, diagnosis: Diagnosis, tokens: Tokens | None
+    access: ProviderCredentials, model: str, diagnosis: Diagnosis, tokens: Tokens | None
 ) -> ProviderError:
     reason = " ".join(access.redact(diagnosis.reason).split())
     return ProviderError(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.sdks import Sdk
 from patchmesh_network.client import open_client
 from patchmesh_network.settings import NetworkSettings
@@ -24,10 +24,10 @@ class Connections:
 
     def __init__(self) -> None:
         self._pools: dict[NetworkSettings, httpx2.AsyncClient] = {}
-        self._clients: dict[tuple[Access, Sdk], AsyncAnthropic | AsyncOpenAI] = {}
+        self._clients: dict[tuple[ProviderCredentials, Sdk], AsyncAnthropic | AsyncOpenAI] = {}
         self._opening = asyncio.Lock()
 
-    async def client(self, access: Access, sdk: Sdk) -> AsyncAnthropic | AsyncOpenAI:
+    async def client(self, access: ProviderCredentials, sdk: Sdk) -> AsyncAnthropic | AsyncOpenAI:
         key = (access, sdk)
         if key not in self._clients:
             async with self._opening:

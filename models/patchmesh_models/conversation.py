@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Set
 
 from patchmesh_domain.agent.messages import Message, ModelReply, ToolSpec, UserMessage
-from patchmesh_models.dialects.dialect import Ask, Dialect
+from patchmesh_models.dialects.dialect import CallOptions, Dialect
 from patchmesh_models.providers import name_of, provider_of
 from patchmesh_models.wire import byte_size, encode, encode_inside
 
@@ -44,7 +44,7 @@ class Conversation:
         else:
             self._size += sum(byte_size(result.text) for result in message.results)
 
-    def request(self, model: str, ask: Ask) -> bytes:
+    def request(self, model: str, ask: CallOptions) -> bytes:
         """The request body. What may change between calls comes after the history."""
         dialect = provider_of(model).dialect
         if model not in self._encoded:

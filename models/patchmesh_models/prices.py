@@ -29,7 +29,7 @@ class _Rates(NamedTuple):
     cache_write: int
 
 
-class Tariff:
+class ModelPricing:
     """One model's prices, looked up once so that each use is integer arithmetic."""
 
     def __init__(self, model: str, facts: ModelFacts | None) -> None:

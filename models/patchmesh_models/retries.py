@@ -15,7 +15,7 @@ Attempt = Callable[[str], Awaitable[T]]
 Notify = Callable[[str], Awaitable[None]]
 
 
-class Patience(Struct, frozen=True):
+class RetryPolicy(Struct, frozen=True):
     """Times are seconds. Each wait is twice the last, less up to a quarter of jitter."""
 
     first_wait: float = 0.5
@@ -27,29 +27,32 @@ class Patience(Struct, frozen=True):
     last_retry_after_limit: float = 600
 
 
-_DEFAULT = Patience()
+_DEFAULT = RetryPolicy()
 
 
-async def persist(
-    models: Sequence[str], attempt: Attempt[T], on_wait: Notify, patience: Patience = _DEFAULT
+async def call_with_retries(
+    models: Sequence[str],
+    attempt: Attempt[T],
+    on_wait: Notify,
+    retry_policy: RetryPolicy = _DEFAULT,
 ) -> T:
     """The first reply from `models`, in order. Only transient errors are tried again."""
     for model, fallback in pairwise(models):
         try:
-            return await _insist(model, attempt, on_wait, patience, last=False)
+            return await _insist(model, attempt, on_wait, retry_policy, last=False)
         except ProviderError as error:
             if error.kind != "transient":
                 raise
             await on_wait(f"{error}; falling back to {fallback}")
-    return await _insist(models[-1], attempt, on_wait, patience, last=True)
+    return await _insist(models[-1], attempt, on_wait, retry_policy, last=True)
 
 
 async def _insist(
-    model: str, attempt: Attempt[T], on_wait: Notify, patience: Patience, *, last: bool
+    model: str, attempt: Attempt[T], on_wait: Notify, retry_policy: RetryPolicy, *, last: bool
 ) -> T:
-    tries = patience.last_tries if last else patience.tries
-    limit = patience.last_retry_after_limit if last else patience.retry_after_limit
-    backoff = patience.first_wait
+    tries = retry_policy.last_tries if last else retry_policy.tries
+    limit = retry_policy.last_retry_after_limit if last else retry_policy.retry_after_limit
+    backoff = retry_policy.first_wait
     failures = unreachable = 0
     while True:
         try:
@@ -58,11 +61,11 @@ async def _insist(
             failures += 1
             unreachable = unreachable + 1 if error.unreachable else 0
             asked = error.retry_after or 0
-            spent = failures >= tries or unreachable >= patience.unreachable_tries
+            spent = failures >= tries or unreachable >= retry_policy.unreachable_tries
             if error.kind != "transient" or spent or asked > limit:
                 raise
             # Jitter keeps workers that were refused together from coming back together.
             wait = max(asked * random.uniform(1, 1.1), backoff * random.uniform(0.75, 1))
             await on_wait(f"{error}; trying again in {wait:.1f} s")
         await asyncio.sleep(wait)
-        backoff = min(backoff * 2, patience.longest_wait)
+        backoff = min(backoff * 2, retry_policy.longest_wait)

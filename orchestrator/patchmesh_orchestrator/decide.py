@@ -7,21 +7,21 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.state import Task
 from patchmesh_domain.task.steps import Assignment, Step
-from patchmesh_orchestrator.engine.run import Due, Run, Suspended
+from patchmesh_orchestrator.engine.run import DueStep, Run, Suspended
 from patchmesh_orchestrator.flows.catalog import follow_flow
 
 log = logging.getLogger("patchmesh.orchestrator")
 
 
-class Wanted(NamedTuple):
-    steps: dict[str, Due]
+class DueSteps(NamedTuple):
+    steps: dict[str, DueStep]
     locks: dict[str, tuple[str, ...]]
 
 
 class Decision(NamedTuple):
     task: Task
-    entry: ev.Entry
-    new: Wanted | None  # the steps that it queued, and all the locks; None if it was refused
+    entry: ev.LogEntry
+    new: DueSteps | None  # the steps that it queued, and all the locks; None if it was refused
 
 
 def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
@@ -38,8 +38,8 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
         task.apply(event, now)
         events.append(event)
 
-    is_repeat = isinstance(signal.event, ev.Order) and task.is_repeat(signal.event)
-    if isinstance(signal.event, ev.Order) and not is_repeat:
+    is_repeat = isinstance(signal.event, ev.Command) and task.is_repeat(signal.event)
+    if isinstance(signal.event, ev.Command) and not is_repeat:
         refusal = _refusal(task, signal.event)
     if not (refusal or is_repeat):
         emit(signal.event)
@@ -47,14 +47,14 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
             for step in [step for step in task.steps.values() if step.open]:
                 emit(ev.StepCancelled(step.name))
         outcome, (due, locks) = _advance(task)
-        if outcome.status in ev.COMPLETE and len(task.replies) > outcome.heard:
-            emit(ev.FollowUpStarted(outcome.heard, outcome))
+        if outcome.status in ev.COMPLETE and len(task.replies) > outcome.replies_seen:
+            emit(ev.FollowUpStarted(outcome.replies_seen, outcome))
             outcome, (due, locks) = _advance(task)
         for step in task.steps.values():
             if step.open and step.name not in due:
                 emit(ev.StepCancelled(step.name))
         queued = {n: d for n, d in due.items() if n not in task.steps or not task.steps[n].open}
-        new = Wanted(queued, locks)
+        new = DueSteps(queued, locks)
         for name, wanted in queued.items():
             revision = isinstance(wanted.job, Assignment) and wanted.job.revision
             emit(ev.StepQueued(name, wanted.role, wanted.attempt, revision))
@@ -62,28 +62,28 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
             emit(outcome)
     task.causes[signal.id] = refusal
     owner = signal.owner or task.owner
-    entry = ev.Entry(now, signal.id, owner, task.trace, tuple(events), task.summary(), refusal)
+    entry = ev.LogEntry(now, signal.id, owner, task.trace, tuple(events), task.summary(), refusal)
     return Decision(task, entry, new)
 
 
-def standing_orders(task: Task) -> Wanted:
+def open_steps(task: Task) -> DueSteps:
     """The steps that ought to be on a queue or with a worker, and their locks."""
     _, (due, locks) = _advance(task)
-    return Wanted({n: d for n, d in due.items() if n in task.steps and task.steps[n].open}, locks)
+    return DueSteps({n: d for n, d in due.items() if n in task.steps and task.steps[n].open}, locks)
 
 
-def to_step(task: Task, name: str, due: Due) -> Step:
+def to_step(task: Task, name: str, due: DueStep) -> Step:
     about = (task.owner, task.trace, task.steps[name].queued_at, task.seq)
     return Step(task.id, name, due.role, due.attempt, due.job, *about, due.queue)
 
 
-def _refusal(task: Task, order: ev.Order) -> str:
+def _refusal(task: Task, order: ev.Command) -> str:
     """Return why the order cannot be carried out, or nothing if it can."""
     try:
         task.require_possible(order)
     except UsageError as error:
         return str(error)
-    is_unchecked = isinstance(order, ev.Revival) and order.quota is None
+    is_unchecked = isinstance(order, ev.ContinueCommand) and order.quota is None
     # A running task holds its share of the budget already. A stopped one has given it back.
     if is_unchecked and task.request.owner_daily_budget and task.outcome.status not in ev.ACTIVE:
         return f"task {task.id} has stopped, and this order has not passed its owner's budget check"
@@ -102,8 +102,8 @@ def _is_news(task: Task, signal: ev.Signal) -> bool:
     return True
 
 
-def _advance(task: Task) -> tuple[ev.Outcome, Wanted]:
-    nothing = Wanted({}, {})
+def _advance(task: Task) -> tuple[ev.Outcome, DueSteps]:
+    nothing = DueSteps({}, {})
     if task.outcome.status not in ev.ACTIVE:
         return task.outcome, nothing
     run = Run(task)
@@ -113,7 +113,9 @@ def _advance(task: Task) -> tuple[ev.Outcome, Wanted]:
         if suspended.outcome.status != "running":
             return suspended.outcome, nothing
         untouched = all(step.status == "queued" for step in task.steps.values())
-        return ev.Outcome("queued") if untouched else suspended.outcome, Wanted(run.due, run.locks)
+        return ev.Outcome("queued") if untouched else suspended.outcome, DueSteps(
+            run.due, run.locks
+        )
     except Exception as error:
         # Left to escape, it would hold the signal in the inbox and the task `running` for ever.
         log.exception("the flow of task %s broke", task.id)

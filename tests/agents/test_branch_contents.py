@@ -6,7 +6,7 @@ import codecs
 import pytest
 
 from patchmesh.cli.summary import summarize
-from patchmesh_domain.task.journal import Acted
+from patchmesh_domain.task.journal import ToolsRan
 from tests.support import DONE, FIX, Call, Gate, bash, stop, write
 
 CIPHER = b"\0GITCRYPT\0\x93\x17\xfe"
@@ -21,7 +21,7 @@ def edit(path, old, new, **more):
 async def notes(team):
     """What the coder was told after each turn, apart from its tools' results."""
     entries = await team.bus.journal(team.task.id, "coder-1").read()
-    return [entry.message.text for entry in entries if isinstance(entry, Acted)]
+    return [entry.message.text for entry in entries if isinstance(entry, ToolsRan)]
 
 
 def left_out(report):

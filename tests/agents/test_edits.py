@@ -13,7 +13,7 @@ from patchmesh_agents.tools.files import Edit, Read, Write
 from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_workspace.git.attributes import Attributes
-from patchmesh_workspace.system.files import Refused
+from patchmesh_workspace.system.files import FileAccessError
 from tests.support import DONE, FIX, Call
 
 SAVED = {
@@ -130,7 +130,7 @@ async def test_no_tool_leaves_the_checkout(checkout, tmp_path):
             Grep("e", path),
             Glob(path),
         ):
-            with pytest.raises(Refused):
+            with pytest.raises(FileAccessError):
                 await tool.run(at(checkout))
     assert secret.read_text() == "secret"
     assert await checkout.changes.collect() == []
@@ -144,7 +144,7 @@ async def test_paths_and_links_inside_the_checkout_work(checkout):
 async def test_a_named_pipe_or_a_folder_does_not_hang_read(checkout):
     await checkout.run("mkfifo pipe", 10)
     for path in ("pipe", "src"):
-        with pytest.raises(Refused, match=r"no file|a folder"):
+        with pytest.raises(FileAccessError, match=r"no file|a folder"):
             await Read(path).run(at(checkout))
 
 

@@ -6,7 +6,7 @@ import pytest
 from patchmesh import UsageError
 from patchmesh_agents.loop.lessons import TITLE
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.nats.blobs import INLINE_BYTES, Unreadable
+from patchmesh_bus.nats.blobs import INLINE_BYTES, UnreadableData
 from patchmesh_bus.nats.streams import MEMORY, create_streams
 from patchmesh_domain.events import StepStarted
 from patchmesh_domain.memory import MAX_FORGOTTEN, MAX_LESSON_BYTES, MAX_LESSONS, Lesson, Memory
@@ -95,7 +95,7 @@ async def test_a_failed_task_with_huge_findings_leaves_a_small_lesson(team, repo
 async def test_memory_of_a_newer_format_is_left_alone_and_stops_no_task(team, repo):
     await team.bus.memory._chain(str(repo.path)).append(Memory(format=2), 0)
     assert (await team.run(STANDARD, flow="standard")).status == "passed"
-    with pytest.raises(Unreadable, match="upgrade patchmesh"):
+    with pytest.raises(UnreadableData, match="upgrade patchmesh"):
         await team.mesh.memory(repo.path)
 
 

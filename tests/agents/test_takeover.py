@@ -2,9 +2,9 @@
 
 import asyncio
 
-from patchmesh_bus.connections import Outage
+from patchmesh_bus.connections import ServerUnavailable
 from patchmesh_bus.nats.streams import subject
-from patchmesh_domain.task.journal import Acted, Answered, Claimed, Released
+from patchmesh_domain.task.journal import Claimed, ModelReplied, Released, ToolsRan
 from patchmesh_domain.task.results import Failed
 from tests.support import DONE, FIX, HAPPY, Call, Gate, bash, stop, until, write
 
@@ -42,8 +42,10 @@ async def test_after_a_stop_between_a_call_and_its_result_each_call_has_one(team
     assert [request.turn for request in team.requests("coder-1")] == [0, 1]
     assert [result.is_error for result in team.results()] == [False, False]
     assert team.repo.show(report.branch, "count.txt") == b"1\n"
-    turns = [type(e) for e in await task.journal("coder-1") if isinstance(e, Answered | Acted)]
-    assert turns == [Answered, Acted, Answered, Acted]
+    turns = [
+        type(e) for e in await task.journal("coder-1") if isinstance(e, ModelReplied | ToolsRan)
+    ]
+    assert turns == [ModelReplied, ToolsRan, ModelReplied, ToolsRan]
 
 
 async def test_a_worker_that_wakes_after_a_takeover_changes_nothing(team):
@@ -97,7 +99,7 @@ async def test_a_server_that_stays_away_is_not_the_steps_crash(team):
     async def interrupted(lease):
         nonlocal outages
         if (outages := outages + 1) <= 2:
-            raise Outage("Redis does not answer")
+            raise ServerUnavailable("Redis does not answer")
         return Failed("enough", "")
 
     await stop(team.worker)

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.rig import Rig
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_bus.nats.streams import stored_streams
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.journal import Claimed
@@ -27,7 +27,7 @@ async def test_streams_gain_replicas_one_writer_wins_and_no_read_is_stale(tmp_pa
         for race in range(60):
             claims = (bus.journal("t", str(race)).claim(1, str(n)) for n, bus in enumerate(buses))
             outcomes = await asyncio.gather(*claims, return_exceptions=True)
-            assert sum(isinstance(outcome, Overtaken) for outcome in outcomes) == 2
+            assert sum(isinstance(outcome, WriteConflict) for outcome in outcomes) == 2
             reads = await asyncio.gather(*(bus.journal("t", str(race)).read() for bus in buses))
             assert reads == [[Claimed(1, str(outcomes.index(None)))]] * 3
 

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 import nkeys
 import pytest
 
-from patchmesh.local.child_process import Child
+from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.connections import Store, connect_nats
+from patchmesh_bus.connections import RedisStore, connect_nats
 from patchmesh_bus.credentials import without_login
 from patchmesh_domain.errors import UsageError
 from tests.deploy.files import run
@@ -28,7 +28,7 @@ async def server(folder, program, config):
         path = folder / f"{program}.conf"
         path.write_text(config.replace("PORT", str(port)))
         flag = ["-a", "127.0.0.1", "-p", str(port), "-c"] * (program == "nats-server")
-        child = Child(program, [require_program(program), *flag, str(path)], {})
+        child = ChildProcess(program, [require_program(program), *flag, str(path)], {})
         try:
             await until(lambda: child.deaths or is_listening(port))
             yield f"127.0.0.1:{port}"
@@ -48,7 +48,7 @@ def certificate(folder, name):
 
 async def log_in(url):
     if url.startswith("redis"):
-        store = Store(url)
+        store = RedisStore(url)
         try:
             return await store.require_reachable()
         finally:

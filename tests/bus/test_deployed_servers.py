@@ -6,7 +6,7 @@ import subprocess
 import httpx2
 import pytest
 
-from patchmesh.local.child_process import Child
+from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.programs import require_program
 from patchmesh.local.servers import claim_port, is_listening
 from tests.support import ROOT, until
@@ -27,7 +27,7 @@ async def test_a_deployed_server_syncs_before_it_acknowledges(platform, tmp_path
         env = {f"ROUTE_{number}": f"nats://127.0.0.1:{route}" for number in range(3)}
         env |= {"POD_NAME": "nats-0", "NATS_PASSWORD": f"p{os.urandom(8).hex()}"}
         options = ["-a", "127.0.0.1", "-p", str(port), "-m", str(http), "-sd", str(tmp_path)]
-        child = Child("nats-server", [server, "-c", str(config), *options], env)
+        child = ChildProcess("nats-server", [server, "-c", str(config), *options], env)
         try:
             await until(lambda: child.deaths or is_listening(port))
             async with httpx2.AsyncClient(trust_env=False) as web:

@@ -5,11 +5,11 @@ import asyncio
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.nats.queues import SHORT
 from patchmesh_domain.events import Signal, Submitted
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare, Step
 from tests.support import HAPPY, stop, until
 
-REQUEST = Request("x", "/")
+REQUEST = TaskRequest("x", "/")
 
 
 def step(owner, number):

@@ -5,8 +5,8 @@ import asyncio
 import nats
 
 from patchmesh_bus.bus import open_bus
-from patchmesh_domain.agent.search import Found, Query
-from patchmesh_domain.spend.amounts import Amount, Tab
+from patchmesh_domain.agent.search import SearchQuery, SearchResult
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation
 from tests.bus.test_queues import step, subscribed
 from tests.support import stop, until
 
@@ -59,17 +59,19 @@ async def test_a_search_outlives_its_indexer_and_is_not_paid_twice(bus, servers,
 
     async def answer(query):
         asked.put_nowait(query.allowance)
-        return Found((), Tab(), "from the second")
+        return SearchResult((), BudgetReservation(), "from the second")
 
     async with open_bus(servers.nats_url, servers.redis_url) as doomed:
         first = asyncio.create_task(doomed.searches.serve(die))
         await subscribed(doomed.client)
-        query = Query("t", "/", "base", None, (), "text", 1, Amount(70))
+        query = SearchQuery("t", "/", "base", None, (), "text", 1, Amount(70))
         asking = asyncio.create_task(bus.searches.ask(query, 600))
         assert await asked.get() == Amount(70)
         second = asyncio.create_task(bus.searches.serve(answer))
         await subscribed(bus.client)
         await stop(first)
-    assert await asking == Found((), Tab(unconfirmed=Amount(70)), "from the second")
+    assert await asking == SearchResult(
+        (), BudgetReservation(unconfirmed=Amount(70)), "from the second"
+    )
     assert await asked.get() == Amount()
     await stop(second)

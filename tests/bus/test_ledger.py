@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_bus.redis.ledger import Ledger
 from patchmesh_domain.spend.amounts import Amount, Cap, Spend
 
@@ -76,7 +76,7 @@ async def test_a_dead_workers_call_counts_in_full_and_it_cannot_undo_that(bus, l
     assert await begin(ledger, successor, 1000) == 400
     await end(ledger, successor, 100)
     await ledger.settle(dead)
-    with pytest.raises(Overtaken):
+    with pytest.raises(WriteConflict):
         await begin(ledger, dead, 1)
     assert await begin(ledger, await claimed(bus, "b"), 1000) == 300
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from patchmesh_bus.nats.journal import DAY_SECONDS
-from patchmesh_bus.redis.ledger import DaySpent, Ledger
+from patchmesh_bus.redis.ledger import DailyBudgetExceeded, Ledger
 from patchmesh_bus.redis.throttle import Throttle
 from patchmesh_domain.settings.schema import ProviderLimits
 from patchmesh_domain.spend.amounts import Amount, Cap, Spend
@@ -54,7 +54,7 @@ async def test_tasks_share_the_day_and_the_next_day_starts_afresh(books):
     await books.end(a, 700)
     assert await books.begin(b, 800) == 300
     await books.end(b, 300)
-    with pytest.raises(DaySpent):
+    with pytest.raises(DailyBudgetExceeded):
         await books.begin(a, 1)
     assert await books.begin(a, 1, cap=700) is None
     books.now += DAY_SECONDS
@@ -94,7 +94,7 @@ async def test_tasks_that_race_die_and_lose_redis_never_pass_the_days_budget(bus
 
     async def work(task):
         journal = await books.claim(task)
-        with suppress(DaySpent):
+        with suppress(DailyBudgetExceeded):
             while True:
                 granted = await books.begin(journal, chance.randint(10, 200), least=10)
                 billed.append(cost := chance.randint(0, granted))

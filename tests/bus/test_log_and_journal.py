@@ -5,13 +5,13 @@ import os
 import nats
 import pytest
 
-from patchmesh_bus.nats.append_log import Overtaken
-from patchmesh_bus.nats.blobs import Unreadable
+from patchmesh_bus.nats.append_log import WriteConflict
+from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_bus.nats.streams import INBOX, JOURNAL, LOG, subject
 from patchmesh_domain.events import Replied, Signal, Submitted
 from patchmesh_domain.spend.amounts import Amount
 from patchmesh_domain.task.journal import Claimed, Released
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_orchestrator.decide import decide
 from tests.bus.test_queues import subscribed
 from tests.support import until
@@ -24,7 +24,7 @@ async def logged(bus, task_id, event, at=1.0):
 
 
 def submitted(text="Do it"):
-    return Submitted(Request(text, "/repo"))
+    return Submitted(TaskRequest(text, "/repo"))
 
 
 async def test_of_two_writers_one_wins_and_subscribers_see_only_that_one(bus, servers):
@@ -35,7 +35,7 @@ async def test_of_two_writers_one_wins_and_subscribers_see_only_that_one(bus, se
     outcomes = await asyncio.gather(
         *(bus.log.append(e, 0) for e in entries), return_exceptions=True
     )
-    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["Overtaken", "int"]
+    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["WriteConflict", "int"]
     await logged(bus, "t", Replied("more"), 2.0)
 
     first, second = [json.loads((await events.next_msg(30)).data) for _ in range(2)]
@@ -56,7 +56,7 @@ async def test_a_claim_fences_off_the_worker_before_and_holds_its_call_in_full(b
     await paused.write(in_flight=Amount(70))
     await successor.read()
     await successor.claim(1, "successor")
-    with pytest.raises(Overtaken):
+    with pytest.raises(WriteConflict):
         await paused.write(Released())
     assert successor.spend.unconfirmed == Amount(70)
     assert await bus.journal("t", "coder-1").read() == [
@@ -81,7 +81,7 @@ async def test_a_name_cannot_reach_into_another_subject(bus):
 
 async def test_data_from_a_later_release_is_named_as_such(bus):
     await bus._js.publish(subject("log", "t"), b'{"format": 2, "unheard-of": true}')
-    with pytest.raises(Unreadable, match="format 2; upgrade"):
+    with pytest.raises(UnreadableData, match="format 2; upgrade"):
         await bus.log.load("t")
 
 

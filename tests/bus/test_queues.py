@@ -1,13 +1,15 @@
 import asyncio
 
-from patchmesh_bus.nats.append_log import Overtaken
-from patchmesh_domain.task.request import Request
+from patchmesh_bus.nats.append_log import WriteConflict
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare, Step
 from tests.support import stop, until
 
 
 def step(name="s", attempt=1):
-    return Step("t", name, "coder", attempt, Prepare(Request("x", "/"), None, None), "me", "", 0, 0)
+    return Step(
+        "t", name, "coder", attempt, Prepare(TaskRequest("x", "/"), None, None), "me", "", 0, 0
+    )
 
 
 async def subscribed(client):
@@ -50,7 +52,7 @@ async def test_long_work_keeps_its_lease_while_abandoned_work_comes_back(bus):
         name = message.subject.split(".")[4]
         seen.put_nowait(name)
         if name == "fenced":
-            raise Overtaken  # neither acknowledged nor kept: its returns are this test's clock
+            raise WriteConflict  # neither acknowledged nor kept: its returns are this test's clock
         await asyncio.Event().wait()
 
     await bus.enqueue(step("long"))

@@ -1,7 +1,7 @@
 """A conversation with a server, as an agent would hold it."""
 
 from patchmesh_domain.agent.messages import ToolResult, ToolSpec, UserMessage
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.conversation import Conversation
 
 READ = ToolSpec("Read", "Read a file.", {"type": "object", "properties": {"path": {}}})
@@ -11,7 +11,7 @@ HEADERS = {"x-patchmesh-task": "t1", "x-patchmesh-step": "coder-2", "x-patchmesh
 class Talk:
     def __init__(self, models, env, provider, *, system="You write code.", tools=(READ,)):
         self.models = models
-        self.access = Access.from_env(env)
+        self.access = ProviderCredentials.from_env(env)
         self.model = f"{provider}:some-model"
         self.conversation = Conversation(system, tools)
         self.conversation.append(UserMessage(text="Fix the bug."))

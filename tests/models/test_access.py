@@ -5,7 +5,7 @@ import pytest
 
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings import schema as settings
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.providers import PROVIDERS
 
 LOCAL = {"OPENAI_BASE_URL": "http://127.0.0.1:8080/v1"}
@@ -21,7 +21,7 @@ LOCAL = {"OPENAI_BASE_URL": "http://127.0.0.1:8080/v1"}
     ],
 )
 def test_the_model_follows_the_keys(env, model, tier, chosen):
-    assert Access.from_env(env).choose(model, tier).partition(":")[2] == chosen
+    assert ProviderCredentials.from_env(env).choose(model, tier).partition(":")[2] == chosen
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_model_follows_the_keys(env, model, tier, chosen):
 )
 def test_with_no_way_to_a_model_one_line_says_what_to_set(env, model, advice):
     with pytest.raises(UsageError, match=advice) as caught:
-        Access.from_env(env).choose(model, "strong")
+        ProviderCredentials.from_env(env).choose(model, "strong")
     assert "\n" not in str(caught.value)
 
 
@@ -45,7 +45,7 @@ def test_secrets_are_hidden_and_other_variables_left_behind():
         "ANTHROPIC_CUSTOM_HEADERS": "x-gateway: Bearer secret-two",
         "OPENAI_BASE_URL": "https://me:secret-three@gateway.example/v1",
     }
-    access = Access.from_env(env | {"HOME": "/home/me"})
+    access = ProviderCredentials.from_env(env | {"HOME": "/home/me"})
     assert access.variables == env
     assert "secret" not in repr(access) + access.redact(str(env))
     assert "gateway.example" in access.redact(str(env))

@@ -6,7 +6,7 @@ import pytest
 
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, UserMessage
 from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.connections import MAX_CLIENTS
 from patchmesh_models.providers import PROVIDERS
 from patchmesh_models.scripted import Call, Say, ScriptedModel, by_role
@@ -188,7 +188,7 @@ async def test_a_call_in_flight_outlives_the_eviction_of_its_client(models):
         await server.wait_for(lambda _: True)
         for number in range(MAX_CLIENTS + 1):
             await models.warm(
-                Access.from_env(server.env("openai") | {"OPENAI_ORG_ID": f"{number}"})
+                ProviderCredentials.from_env(server.env("openai") | {"OPENAI_ORG_ID": f"{number}"})
             )
         release.set()
         assert (await call).text == "Late."

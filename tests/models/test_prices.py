@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from patchmesh_domain.settings.schema import ModelFacts
 from patchmesh_domain.spend.amounts import NANO, Amount, Tokens
-from patchmesh_models.prices import Tariff
+from patchmesh_models.prices import ModelPricing
 from patchmesh_models.providers import PROVIDERS
 
 DEFAULTS = [f"{key}:{name}" for key, row in PROVIDERS.items() for name in row.defaults.values()]
@@ -27,15 +27,15 @@ def test_a_charge_agrees_with_the_price_lists_own_sum(model, tokens):
         cache_write_tokens=tokens.cache_write,
     )
     dollars = calc_price(usage, name, provider_id=provider).total_price
-    assert Tariff(model, None).charge(tokens) == Amount(math.ceil(dollars * NANO))
+    assert ModelPricing(model, None).charge(tokens) == Amount(math.ceil(dollars * NANO))
 
 
 @repeatable
 @given(st.sampled_from([*DEFAULTS, "openai-chat:local"]), usages, counts)
 def test_no_call_costs_more_than_its_worst_case(model, tokens, slack):
-    tariff = Tariff(model, None)
-    cost = tariff.charge(tokens)
-    worst = tariff.worst_case(tokens.total - tokens.output + slack, tokens.output)
+    pricing = ModelPricing(model, None)
+    cost = pricing.charge(tokens)
+    worst = pricing.worst_case(tokens.total - tokens.output + slack, tokens.output)
     assert cost.nano_usd <= worst.nano_usd
     assert cost.unpriced_tokens <= worst.unpriced_tokens
 
@@ -43,37 +43,37 @@ def test_no_call_costs_more_than_its_worst_case(model, tokens, slack):
 @repeatable
 @given(st.sampled_from([*DEFAULTS, "openai-chat:local"]), st.integers(0, 400_000), counts)
 def test_the_affordable_output_is_the_largest_that_fits(model, prompt, output):
-    tariff = Tariff(model, None)
-    assert tariff.affordable_output(prompt, tariff.worst_case(prompt, output)) == output
-    assert tariff.affordable_output(prompt + 1, tariff.worst_case(prompt, 0)) == 0
+    pricing = ModelPricing(model, None)
+    assert pricing.affordable_output(prompt, pricing.worst_case(prompt, output)) == output
+    assert pricing.affordable_output(prompt + 1, pricing.worst_case(prompt, 0)) == 0
 
 
 def test_one_token_over_a_tier_raises_the_price_of_the_whole_call():
-    tariff = Tariff("anthropic:claude-haiku-5-5", None)
-    assert tariff.charge(Tokens(input=100_000)) == Amount(100_000 * 100)
-    assert tariff.charge(Tokens(input=100_000, cache_read=1)) == Amount(100_000 * 500 + 50)
+    pricing = ModelPricing("anthropic:claude-haiku-5-5", None)
+    assert pricing.charge(Tokens(input=100_000)) == Amount(100_000 * 100)
+    assert pricing.charge(Tokens(input=100_000, cache_read=1)) == Amount(100_000 * 500 + 50)
 
 
 @pytest.mark.parametrize("name", ["qwen3-coder", "deepseek-chat", "openai/gpt-oss-20b"])
 def test_a_local_model_has_no_price_even_if_someone_hosts_it(name):
-    tariff = Tariff(f"openai-chat:{name}", None)
-    assert tariff.charge(Tokens(1, 2, 3, 4)) == Amount(unpriced_tokens=10)
-    assert tariff.context_window == 32_768
+    pricing = ModelPricing(f"openai-chat:{name}", None)
+    assert pricing.charge(Tokens(1, 2, 3, 4)) == Amount(unpriced_tokens=10)
+    assert pricing.context_window == 32_768
 
 
 def test_a_gateways_name_for_a_model_has_the_makers_price():
-    tariff = Tariff("openai-chat:anthropic/claude-sonnet-5-6", None)
-    assert tariff.charge(Tokens(output=10**6)) == Amount(10 * NANO)
-    assert tariff.context_window == 1_000_000
+    pricing = ModelPricing("openai-chat:anthropic/claude-sonnet-5-6", None)
+    assert pricing.charge(Tokens(output=10**6)) == Amount(10 * NANO)
+    assert pricing.context_window == 1_000_000
 
 
 def test_the_operators_facts_come_first():
-    tariff = Tariff("anthropic:claude-sonnet-5-6", ModelFacts(8192, 0.3, 1.1))
-    assert tariff.charge(Tokens(input=1, output=1, cache_read=1)) == Amount(1700)
-    assert tariff.context_window == 8192
+    pricing = ModelPricing("anthropic:claude-sonnet-5-6", ModelFacts(8192, 0.3, 1.1))
+    assert pricing.charge(Tokens(input=1, output=1, cache_read=1)) == Amount(1700)
+    assert pricing.context_window == 8192
 
 
 def test_a_model_stated_to_be_free_is_never_short_of_budget():
-    tariff = Tariff("openai-chat:local", ModelFacts(None, 0, 0))
-    assert tariff.charge(Tokens(5, 5)) == Amount()
-    assert tariff.affordable_output(1000, Amount()) > 10**6
+    pricing = ModelPricing("openai-chat:local", ModelFacts(None, 0, 0))
+    assert pricing.charge(Tokens(5, 5)) == Amount()
+    assert pricing.affordable_output(1000, Amount()) > 10**6

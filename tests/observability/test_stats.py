@@ -20,10 +20,10 @@ FORMULA = '=cmd|"/c calc";@x\r\n\x1b[31m'
 async def store(bus, number, status, owner="ann", repo="/app", age=0, seconds=None, **more):
     """A task that has cost as many dollars as its number."""
     at, amount = time.time() - age * DAY, more.pop("amount", Amount(number * 10**9))
-    row = ev.Summary(f"{number:012x}", "", owner, repo, at, status, None, None, Spend(), ())
+    row = ev.TaskSummary(f"{number:012x}", "", owner, repo, at, status, None, None, Spend(), ())
     counts = Counts(10, 5, 30, 0, amount.nano_usd, amount.unpriced_tokens)
     digest = Digest(more.pop("flow", "quick"), seconds, {"coder": counts}, {"openai:m": counts})
-    await bus.log.append(ev.Entry(at, "", owner, "", (), replace(row, **more), digest=digest), 0)
+    await bus.log.append(ev.LogEntry(at, "", owner, "", (), replace(row, **more), digest=digest), 0)
 
 
 async def test_figures_filters_and_what_a_token_sees(api):  # noqa: F811
@@ -79,7 +79,7 @@ async def test_a_cancelled_step_counts_and_all_is_rebuilt_from_the_log(team, mon
     assert (stats.total.tokens, stats.total.success_rate) == (team.model.billed, 0.5)
 
     state = await task.state()
-    without_digest = ev.Entry(time.time(), "old", "", "", (), state.summary())
+    without_digest = ev.LogEntry(time.time(), "old", "", "", (), state.summary())
     await team.bus.log.append(without_digest, state.seq)
     await team.bus.store.client.flushall()
     monkeypatch.setattr("patchmesh_bus.digests.QUIET_SECONDS", 0)

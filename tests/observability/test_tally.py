@@ -12,7 +12,7 @@ from patchmesh_domain.spend.amounts import Spend
 from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
 from patchmesh_domain.task.plans import Plan, PlanStep
 from patchmesh_domain.task.project import Check, Commit, Environment, Project
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.results import (
     CodeReport,
     Delivered,
@@ -46,7 +46,7 @@ class Story:
     def __init__(self, answers, **flags):
         self.answers, self.flags = answers, ProjectSettings(**flags)
         self.task, self.log, self.due = None, [], {}
-        self.send(ev.Submitted(Request("Do it", "/repo")))
+        self.send(ev.Submitted(TaskRequest("Do it", "/repo")))
 
     def send(self, event):
         while event:
@@ -85,7 +85,7 @@ class Story:
     def counts(self):
         task = None
         for data in self.log:
-            task = fold(task, msgspec.json.decode(data, type=ev.Entry), 0)
+            task = fold(task, msgspec.json.decode(data, type=ev.LogEntry), 0)
         assert digest_of(task) == digest_of(self.task)
         return counts(task)
 

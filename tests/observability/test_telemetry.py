@@ -2,7 +2,7 @@ import asyncio
 import sys
 
 from patchmesh_agents.worker.service import Worker
-from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_domain.spend.amounts import Amount, Charge, Tokens
 from patchmesh_observability.telemetry.metrics import MOST_MODELS, Metrics
 from patchmesh_observability.telemetry.outputs import Telemetry
@@ -30,7 +30,7 @@ async def test_repeats_lost_races_and_a_handover_count_nothing_twice(team, monke
     async def lose_first(entry, after):
         if entry.cause not in lost:
             lost.add(entry.cause)
-            raise Overtaken
+            raise WriteConflict
         return await append(entry, after)
 
     monkeypatch.setattr(team.bus, "signal", twice)
@@ -70,7 +70,7 @@ def test_callers_cannot_make_labels_without_end():
 async def test_a_process_ends_though_its_collector_never_answers():
     program = """
 import sys
-import patchmesh.hosting
+import patchmesh.runtime.service_process
 from patchmesh_observability.telemetry import open_telemetry
 from patchmesh_observability.trace import Span, new_trace
 

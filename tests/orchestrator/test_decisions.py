@@ -15,7 +15,7 @@ from patchmesh_domain.spend.amounts import Amount, Spend
 from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
 from patchmesh_domain.task.plans import Plan, PlanStep, overlap
 from patchmesh_domain.task.project import Check, Commit, Environment, Project
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.results import (
     CodeReport,
     Delivered,
@@ -30,7 +30,7 @@ from patchmesh_domain.task.results import (
 from patchmesh_domain.task.state import BRANCH_MOVE, fold
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Deliver, Merge, Prepare
 from patchmesh_observability.reports.task_report import report
-from patchmesh_orchestrator.decide import decide, standing_orders
+from patchmesh_orchestrator.decide import decide, open_steps
 
 CHECK = Check("test")
 MISHAPS = [Stopped("budget", ""), Stopped("environment", ""), Failed("loop", "")]
@@ -48,7 +48,7 @@ class World:
         self.task, self.log, self.sent = None, [], []
         self.green, self.approved, self.counted = set(), set(), set()
         self.contents = {None: frozenset()}
-        self.send(ev.Submitted(Request("Do it", "/repo")))
+        self.send(ev.Submitted(TaskRequest("Do it", "/repo")))
 
     def send(self, event):
         self.sent.append(ev.Signal(str(len(self.sent)), "t", "me", "", event))
@@ -74,7 +74,7 @@ class World:
         self.send(self.chance.choice(orders))
 
     def work(self):
-        name, due = self.chance.choice(sorted(standing_orders(self.task).steps.items()))
+        name, due = self.chance.choice(sorted(open_steps(self.task).steps.items()))
         mishap = self.chance.random() < 0.05
         result = self.chance.choice(MISHAPS) if mishap else self.result(name, due.role, due.job)
         self.send(ev.StepEnded(name, due.attempt, result, Spend(billed=Amount(1))))
@@ -158,7 +158,7 @@ class World:
         return found
 
     def check_order_of_work(self):
-        steps, locks = standing_orders(self.task)
+        steps, locks = open_steps(self.task)
         assert not any(overlap(a, b) for a, b in combinations(locks.values(), 2))
         planned = {s.id: s for s in (self.task.report(Plan) or Plan(())).steps}
         started = self.plan_steps()
@@ -183,13 +183,15 @@ FLAGS = st.builds(
 def test_whatever_happens_locks_never_overlap_results_count_once_and_the_task_stops(chance, flags):
     world = World(chance, flags)
     for _ in range(70):
-        task, due = world.task, standing_orders(world.task)
+        task, due = world.task, open_steps(world.task)
         active = task.outcome.status in ev.ACTIVE
         assert active == bool(due.steps)
         assert active or not due.locks
         assert set(due.steps) == {name for name, step in task.steps.items() if step.open}
         assert task.outcome.reason != "internal", task.outcome.detail
-        assert task.outcome.status not in ev.COMPLETE or task.outcome.heard == len(task.replies)
+        assert task.outcome.status not in ev.COMPLETE or task.outcome.replies_seen == len(
+            task.replies
+        )
         world.check_order_of_work()
         roll = chance.random()
         if roll < 0.15:
@@ -212,7 +214,7 @@ def test_whatever_happens_locks_never_overlap_results_count_once_and_the_task_st
 def refolded(lines):
     task = None
     for seq, line in enumerate(lines):
-        task = fold(task, msgspec.json.decode(line, type=ev.Entry), seq)
+        task = fold(task, msgspec.json.decode(line, type=ev.LogEntry), seq)
     return task
 
 

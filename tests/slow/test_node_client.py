@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import nats
 import pytest
 
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh.server.nats_intake import serve_submissions
 from tests.support import QUICK_CHECK, ROOT, Cli, until
 
@@ -22,7 +22,7 @@ def documented(language):
 
 @pytest.fixture
 async def servers(tmp_path):
-    servers = Servers(tmp_path)  # they start at the next await
+    servers = LocalServers(tmp_path)  # they start at the next await
     mesh = urlsplit(servers.nats_url)
     passwords = f'MESH_PASSWORD: "{mesh.password}"\nBILLING_PASSWORD: "billing-password"\n'
     config = f"listen: 127.0.0.1:{mesh.port}\n{passwords}{documented('text')}"

@@ -18,7 +18,7 @@ from patchmesh_domain.task.project import FileChange, Project
 from patchmesh_domain.team.scopes import Scope
 from patchmesh_workspace.checkouts import caches
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checkouts.factory import Site
+from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.checkouts.layout import Confinement, Isolation
 from patchmesh_workspace.checkouts.probe import probe_sandbox
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ
@@ -29,7 +29,7 @@ from patchmesh_workspace.environments.installs import Installs
 from patchmesh_workspace.environments.private_files import PrivateFiles
 from patchmesh_workspace.environments.services import plan_services, start_services
 from patchmesh_workspace.environments.trust import Trust
-from patchmesh_workspace.git.filtered_mirror import View
+from patchmesh_workspace.git.filtered_mirror import FilteredMirror
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.sandbox import cgroups
 from patchmesh_workspace.sandbox.limits import Limits
@@ -85,7 +85,9 @@ class Workspace:
         if not (scope and scope.hides):
             return mirror
         name = repr((mirror.repo, scope.sight))
-        return self._kept(name, lambda home: View(mirror, scope.reads, home, self._scratch))
+        return self._kept(
+            name, lambda home: FilteredMirror(mirror, scope.reads, home, self._scratch)
+        )
 
     def _kept(self, name: str, make: Callable[[Path], Mirror]) -> Mirror:
         key = hashlib.sha256(name.encode()).hexdigest()[:16]
@@ -125,7 +127,7 @@ class Workspace:
             raise EnvironmentProblem(str(error)) from None
 
     @cached_property
-    def _capacity(self) -> tuple[int, dict[cgroups.Controller, cgroups.Place]]:
+    def _capacity(self) -> tuple[int, dict[cgroups.Controller, cgroups.CgroupParent]]:
         own = cgroups.own_groups()
         return cgroups.memory_ceiling(own), cgroups.usable_parents(own)
 
@@ -170,10 +172,10 @@ class Workspace:
         site = await self._site(project)
         return await Installs(site, secrets).lock(await site.mirror.of(commit))
 
-    async def _site(self, project: Project) -> Site:
+    async def _site(self, project: Project) -> CheckoutFactory:
         wanted = project.environment
         mirror = self.seen_in(project.scope, await self.mirror(project.repo, project.base))
-        return Site(
+        return CheckoutFactory(
             replace(project, base=await mirror.of(project.base)),
             mirror,
             self._scratch,
@@ -194,7 +196,7 @@ def confinement(sandboxed: bool) -> Confinement:
 
 @asynccontextmanager
 async def _dependencies(
-    site: Site, commit: str, secrets: Mapping[str, str]
+    site: CheckoutFactory, commit: str, secrets: Mapping[str, str]
 ) -> AsyncIterator[Dependencies]:
     project, wanted = site.project, site.project.environment
     changed = project.settings.setup != () and await dependencies_differ(

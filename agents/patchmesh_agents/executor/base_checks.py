@@ -34,7 +34,7 @@ async def try_base(
         else:
             if _lacking(project.checks, second) < lacking:
                 found = BaseRuns(_within_limits(project.checks, second), installed=True)
-    if project.papers is None:  # a team's checks may need files that it has yet to write
+    if project.team_documents is None:  # a team's checks may need files that it has yet to write
         require_started(project.checks, found.runs, why_not)
     return found
 
@@ -61,5 +61,7 @@ def _lacking(checks: Sequence[Check], runs: Sequence[CheckRun]) -> tuple[int, in
     tests = [run for check, run in zip(checks, runs, strict=True) if check.kind == "test"]
     dead = sum(run.could_not_start for run in tests)
     hungry = [run for run in tests if run.exit_code and _NOT_INSTALLED.search(run.output)]
-    starved = sum(10**9 if run.unexplained else len(run.starved) for run in hungry)
-    return (dead, starved) if dead or starved else ()
+    missing_dependency = sum(
+        10**9 if run.unexplained else len(run.missing_dependency) for run in hungry
+    )
+    return (dead, missing_dependency) if dead or missing_dependency else ()

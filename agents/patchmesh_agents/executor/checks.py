@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh_agents.executor.base_checks import require_started, try_base
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
 from patchmesh_domain.task.project import Check, Commit, Project
 from patchmesh_workspace.checks import comparison
@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 
 class Checker:
-    def __init__(self, lease: Lease, project: Project, cores: asyncio.Semaphore) -> None:
-        self._lease = lease
+    def __init__(self, context: StepContext, project: Project, cores: asyncio.Semaphore) -> None:
+        self._context = context
         self._project = project
         self._cores = cores
 
@@ -33,17 +33,19 @@ class Checker:
         red = tuple(
             check.command for check, run in checks if run.exit_code and not run.could_not_start
         )
-        return Baseline(red, await self._lease.bus.blobs.put(msgspec.json.encode(runs)), installed)
+        return Baseline(
+            red, await self._context.bus.blobs.put(msgspec.json.encode(runs)), installed
+        )
 
     async def _run_base(self, project: Project) -> list[CheckRun]:
         self._project = project
         if project.environment.installed:
-            await self._lease.tell("setting up the dependencies")
+            await self._context.tell("setting up the dependencies")
         return await self._run(project.base, "on the base")
 
     async def check(self, commit: Commit, baseline: Baseline) -> Evidence:
-        mirror = await self._lease.mirror(self._project, commit)
-        stored = await self._lease.bus.blobs.get(baseline.runs)
+        mirror = await self._context.mirror(self._project, commit)
+        stored = await self._context.bus.blobs.get(baseline.runs)
         base = msgspec.json.decode(stored, type=list[CheckRun])
         try:
             now = await self._run(commit.sha, "on the change")
@@ -90,10 +92,10 @@ class Checker:
     ) -> list[set[str]]:
         """Run the base's tests and test settings on the new code."""
         base = self._project.base
-        tree = await (await self._lease.mirror(self._project)).tree(base)
+        tree = await (await self._context.mirror(self._project)).tree(base)
         if touched.narrowed and not any(path in tree for path in touched.tests):
             return [set() for _ in reports]
-        if self._project.papers and all(
+        if self._project.team_documents and all(
             [*(r.base_exit_code for r in reports), *(p not in tree for p in touched.everything)]
         ):
             return [set() for _ in reports]  # a scaffold's checks were waiting for these files
@@ -116,21 +118,21 @@ class Checker:
         return await _each(comparison.with_new_tests_on_base, reports, new, runs)
 
     async def _mix(self, commit: str, other: str, paths: Sequence[str]) -> str:
-        mirror = await self._lease.mirror(self._project)
+        mirror = await self._context.mirror(self._project)
         tree = await mirror.mix(commit, other, paths)
         return await mirror.commit(tree, commit, "For checks only", self._project.author, 0)
 
     async def _run(
         self, commit: str, label: str, only: Sequence[str] = (), manifests: str | None = None
     ) -> list[CheckRun]:
-        project, lease = self._project, self._lease
+        project, context = self._project, self._context
         if not project.checks:
             return []
-        opened = lease.workspace.checkout(project, commit, lease.secrets, manifests)
+        opened = context.workspace.checkout(project, commit, context.secrets, manifests)
         async with self._cores, opened as checkout:
-            await lease.tell(f"{', '.join(c.command for c in project.checks)} ({label})")
+            await context.tell(f"{', '.join(c.command for c in project.checks)} ({label})")
             timeout = project.settings.check_timeout
-            with lease.meter.checks(label, project.checks):
+            with context.meter.checks(label, project.checks):
                 return await run_checks(checkout, project.checks, timeout, only)
 
 

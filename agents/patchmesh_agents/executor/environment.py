@@ -5,7 +5,7 @@ from pathlib import Path
 
 from patchmesh_domain.settings.schema import Settings
 from patchmesh_domain.task.project import Check, Environment
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_workspace.ecosystems.catalog import Commands, combine, recognize
 from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.environments.borrowing import find_borrowable
@@ -16,7 +16,7 @@ from patchmesh_workspace.workspace import Workspace, confinement
 
 async def describe_environment(
     workspace: Workspace,
-    request: Request,
+    request: TaskRequest,
     mirror: Mirror,
     base: str,
     settings: Settings,

@@ -11,9 +11,15 @@ from patchmesh_agents.executor.forge.poll import look
 from patchmesh_agents.executor.forge.publish import publish
 from patchmesh_agents.executor.merging import apply_suggestions, catch_up, merge
 from patchmesh_agents.executor.prepare import prepare
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_domain.task.pull_requests import CatchUp, Look, PostReview, Publish, Tell
+from patchmesh_domain.task.pull_requests import (
+    MergeUpstream,
+    PollPullRequest,
+    PostReview,
+    PostStatusComment,
+    Publish,
+)
 from patchmesh_domain.task.results import Delivered, Result
 from patchmesh_domain.task.steps import (
     ApplySuggestions,
@@ -24,7 +30,7 @@ from patchmesh_domain.task.steps import (
     HandOff,
     Merge,
     Prepare,
-    ReadPapers,
+    ReadTeamDocuments,
 )
 from patchmesh_workspace.git.delivery import add_branch
 from patchmesh_workspace.git.repository import open_source
@@ -36,47 +42,47 @@ class Executor:
         # Test suites that fight for a core time out, and would be blamed on the change.
         self._cores = asyncio.Semaphore(max(2, os.cpu_count() or 1))
 
-    async def perform(self, lease: Lease) -> Result:  # noqa: C901  # a table
-        match job := lease.step.job:
+    async def perform(self, context: StepContext) -> Result:  # noqa: C901  # a table
+        match job := context.step.job:
             case Prepare():
-                return await prepare(lease, job, self._operator())
+                return await prepare(context, job, self._operator())
             case CheckBase():
-                return await Checker(lease, job.project, self._cores).check_base()
+                return await Checker(context, job.project, self._cores).check_base()
             case CheckChange():
-                return await Checker(lease, job.project, self._cores).check(
+                return await Checker(context, job.project, self._cores).check(
                     job.commit, job.baseline
                 )
             case Merge():
-                return await merge(lease, job)
+                return await merge(context, job)
             case ApplySuggestions():
-                return await apply_suggestions(lease, job)
+                return await apply_suggestions(context, job)
             case Deliver():
-                return await _deliver(lease, job)
-            case ReadPapers():
-                return await team.read(lease, job, self._operator())
+                return await _deliver(context, job)
+            case ReadTeamDocuments():
+                return await team.read(context, job, self._operator())
             case HandOff():
-                return await team.hand_off(lease, job)
+                return await team.hand_off(context, job)
             case FindIncidents():
-                return await team.find_incidents(lease, job)
+                return await team.find_incidents(context, job)
             case Publish():
-                return await publish(lease, job)
-            case Look():
-                return await look(lease, job, self._operator().github)
-            case CatchUp():
-                return await catch_up(lease, job)
+                return await publish(context, job)
+            case PollPullRequest():
+                return await look(context, job, self._operator().github)
+            case MergeUpstream():
+                return await catch_up(context, job)
             case PostReview():
-                return await post_review(lease, job)
-            case Tell():
-                return await tell(lease, job)
+                return await post_review(context, job)
+            case PostStatusComment():
+                return await tell(context, job)
         raise AssertionError(f"the executor has no job like {type(job).__name__}")
 
 
-async def _deliver(lease: Lease, job: Deliver) -> Delivered:
+async def _deliver(context: StepContext, job: Deliver) -> Delivered:
     project, commit = job.project, job.commit
-    mirror = await lease.mirror(project, commit)
-    await mirror.fetch(job.task_base, lease.secrets)
+    mirror = await context.mirror(project, commit)
+    await mirror.fetch(job.task_base, context.secrets)
     stat = await mirror.stat(job.task_base, commit.sha)
-    source = open_source(project.repo, lease.secrets)
+    source = open_source(project.repo, context.secrets)
     bases = [project.base, job.task_base]
     branch = await add_branch(source, mirror, job.branch, commit.sha, bases, job.avoid)
     instead_of = None if branch == job.branch else job.branch

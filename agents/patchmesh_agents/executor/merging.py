@@ -7,10 +7,10 @@ from typing import Literal
 from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_agents.worker.commits import commit_tree
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.project import Commit, FileChange
-from patchmesh_domain.task.pull_requests import CatchUp
+from patchmesh_domain.task.pull_requests import MergeUpstream
 from patchmesh_domain.task.results import Merged
 from patchmesh_domain.task.steps import ApplySuggestions, Merge
 from patchmesh_domain.text import printable
@@ -23,29 +23,29 @@ from patchmesh_workspace.git.mirror import Mirror
 _KINDS: dict[bytes, Literal["file", "executable"]] = {b"100644": "file", b"100755": "executable"}
 
 
-async def merge(lease: Lease, job: Merge) -> Merged:
+async def merge(context: StepContext, job: Merge) -> Merged:
     commits = (job.start, job.head, job.change)
     for commit in commits:
-        mirror = await lease.mirror(job.project, commit)
+        mirror = await context.mirror(job.project, commit)
     start, head, change = (commit.sha if commit else job.project.base for commit in commits)
     tree, conflicts = await merge_trees(mirror.path, start, head, change, mirror.own)
-    merged = await commit_tree(lease, job.project, tree, job.title, job.summary)
+    merged = await commit_tree(context, job.project, tree, job.title, job.summary)
     return Merged(merged, tuple(path.encode(errors="replace").decode() for path in conflicts))
 
 
-async def catch_up(lease: Lease, job: CatchUp) -> Merged:
+async def catch_up(context: StepContext, job: MergeUpstream) -> Merged:
     """A true merge, so that the pushed branch only moves forward."""
-    mirror, ours, theirs = await lease.mirror(job.project, job.commit), job.commit.sha, job.tip
-    if (start := await mirror.merge_base(ours, theirs, lease.secrets)) is None:
+    mirror, ours, theirs = await context.mirror(job.project, job.commit), job.commit.sha, job.tip
+    if (start := await mirror.merge_base(ours, theirs, context.secrets)) is None:
         raise UsageError(f"{job.branch} no longer has a commit in common with the task's branch")
-    sha = await join(lease, mirror, job.project.author, start, ours, theirs, job.branch)
+    sha = await join(context, mirror, job.project.author, start, ours, theirs, job.branch)
     if isinstance(sha, tuple):
         return Merged(job.commit, sha)
-    return Merged(Commit(sha, await lease.bus.blobs.put(await mirror.pack(start, sha))))
+    return Merged(Commit(sha, await context.bus.blobs.put(await mirror.pack(start, sha))))
 
 
 async def join(
-    lease: Lease,
+    context: StepContext,
     mirror: Mirror,
     author: tuple[str, str],
     start: str,
@@ -57,14 +57,14 @@ async def join(
     tree, conflicts = await merge_trees(mirror.path, start, ours, theirs, mirror.own)
     if conflicts:
         return tuple(map(printable, conflicts))
-    message = f"Merge {branch}\n\nPatchmesh-Task: {lease.step.task}\n".encode()
+    message = f"Merge {branch}\n\nPatchmesh-Task: {context.step.task}\n".encode()
     args = ("commit-tree", tree, "-p", ours, "-p", theirs)
-    return line(await mirror.git(*args, input=message, **signed_by(author, lease.step.queued_at)))
+    return line(await mirror.git(*args, input=message, **signed_by(author, context.step.queued_at)))
 
 
-async def apply_suggestions(lease: Lease, job: ApplySuggestions) -> Merged:
+async def apply_suggestions(context: StepContext, job: ApplySuggestions) -> Merged:
     """One that does not match its file exactly once, or cannot be stored, is left for the user."""
-    mirror, sha = await lease.mirror(job.project, job.commit), job.commit.sha
+    mirror, sha = await context.mirror(job.project, job.commit), job.commit.sha
     tree, changes, applied = await mirror.tree(sha), dict[str, FileChange](), []
     for finding in job.findings:
         path = (finding.file or "").removeprefix("./")
@@ -87,5 +87,5 @@ async def apply_suggestions(lease: Lease, job: ApplySuggestions) -> Merged:
     if not applied:
         return Merged(job.commit)
     edited = await mirror.write_tree(sha, list(changes.values()))
-    commit = await commit_tree(lease, job.project, edited, job.title, job.summary)
+    commit = await commit_tree(context, job.project, edited, job.title, job.summary)
     return Merged(commit, applied=tuple(applied))

@@ -13,11 +13,11 @@ from patchmesh_agents.extensions.mcp_config import read_servers
 from patchmesh_agents.extensions.project_notes import read_memory
 from patchmesh_agents.knowledge.declared_packages import declared_packages
 from patchmesh_agents.team.documents import committed_settings
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import Grants, OperatorSettings, ProjectSettings
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare
 from patchmesh_domain.text import headline
 from patchmesh_workspace.git.commands import is_commit_id
@@ -28,27 +28,27 @@ _MAX_NOTICES = 20
 _OF_A_SCAFFOLD = ("checks", "lint", "setup", "env", "services", "service")
 
 
-async def prepare(lease: Lease, job: Prepare, operator: OperatorSettings) -> Project:
+async def prepare(context: StepContext, job: Prepare, operator: OperatorSettings) -> Project:
     request, wish = job.request, job.request.github
-    source = open_source(request.repo, lease.secrets)
+    source = open_source(request.repo, context.secrets)
     if not request.review:
         await source.require_room_for_branches()
     base = job.base
     if base is None and job.delivered:
         # A follow-up builds on the branch as it is now, with any commits of the person's own.
         base = await source.find(f"refs/heads/{job.delivered.branch}") or job.delivered.commit
-        base = await follow_up_base(lease, request, base) if wish.pr else base
+        base = await follow_up_base(context, request, base) if wish.pr else base
     project = await read_project(
-        lease.workspace, request, operator, lease.secrets, base, job.first_base
+        context.workspace, request, operator, context.secrets, base, job.first_base
     )
     if wish.pr or wish.reviewed:
-        await require_way_out(lease, request, project.base, operator.github)
+        await require_way_out(context, request, project.base, operator.github)
     return project
 
 
 async def read_project(
     workspace: Workspace,
-    request: Request,
+    request: TaskRequest,
     operator: OperatorSettings,
     secrets: Mapping[str, str],
     base: str | None = None,
@@ -115,7 +115,7 @@ async def read_project(
     )
 
 
-async def starting_commit(request: Request, secrets: Mapping[str, str]) -> str:
+async def starting_commit(request: TaskRequest, secrets: Mapping[str, str]) -> str:
     if is_commit_id(request.base):
         return request.base
     return await open_source(request.repo, secrets).resolve(request.base)

@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from patchmesh_agents.executor.merging import join
 from patchmesh_agents.executor.prepare import read_project
-from patchmesh_agents.team.documents import read_papers
+from patchmesh_agents.team.documents import read_team_documents
 from patchmesh_agents.worker.commits import commit_message
-from patchmesh_agents.worker.step_context import Lease
-from patchmesh_bus.nats.blobs import Unreadable
+from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.memory.incidents import incidents
 from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.project import FileChange, Project
 from patchmesh_domain.task.results import Delivered
-from patchmesh_domain.task.steps import FindIncidents, HandOff, ReadPapers
+from patchmesh_domain.task.steps import FindIncidents, HandOff, ReadTeamDocuments
 from patchmesh_domain.team.reports import Incidents
 from patchmesh_workspace.git.delivery import add_branch
 from patchmesh_workspace.git.merging import merge_trees
@@ -27,19 +27,21 @@ MAX_INCIDENTS = 100
 _LISTED_TASKS = 20_000
 
 
-async def read(lease: Lease, job: ReadPapers, operator: OperatorSettings) -> Project:
-    head, workspace = await _with_the_persons_commits(lease, job), lease.workspace
+async def read(context: StepContext, job: ReadTeamDocuments, operator: OperatorSettings) -> Project:
+    head, workspace = await _with_the_persons_commits(context, job), context.workspace
     project = await read_project(
-        workspace, job.request, operator, lease.secrets, head, job.first_base, scaffolded=True
+        workspace, job.request, operator, context.secrets, head, job.first_base, scaffolded=True
     )
-    papers = await read_papers(await lease.mirror(project), head, project.settings.prd)
+    team_documents = await read_team_documents(
+        await context.mirror(project), head, project.settings.prd
+    )
     # A repository's `qa` or `engineer` is not the team's role of that name.
-    return replace(project, papers=papers, roles={})
+    return replace(project, team_documents=team_documents, roles={})
 
 
-async def _with_the_persons_commits(lease: Lease, job: ReadPapers) -> str:
-    repo, secrets, branches, head = job.request.repo, lease.secrets, job.branches, job.head
-    source, mirror = open_source(repo, secrets), await lease.workspace.mirror(repo, head, secrets)
+async def _with_the_persons_commits(context: StepContext, job: ReadTeamDocuments) -> str:
+    repo, secrets, branches, head = job.request.repo, context.secrets, job.branches, job.head
+    source, mirror = open_source(repo, secrets), await context.workspace.mirror(repo, head, secrets)
     for branch in branches.used:
         tip = await source.find(f"refs/heads/{branch}") or head
         if (
@@ -52,7 +54,7 @@ async def _with_the_persons_commits(lease: Lease, job: ReadPapers) -> str:
         if shared is None:
             raise UsageError(f"{branch} no longer has a commit in common with the team's work")
         if shared != head:
-            merged = await join(lease, mirror, await source.author(), shared, head, tip, branch)
+            merged = await join(context, mirror, await source.author(), shared, head, tip, branch)
             if isinstance(merged, tuple):
                 raise UsageError(
                     f"your commits on {branch} conflict with the team's in {some(merged)}. "
@@ -64,35 +66,37 @@ async def _with_the_persons_commits(lease: Lease, job: ReadPapers) -> str:
     return head
 
 
-async def hand_off(lease: Lease, job: HandOff) -> Delivered:
+async def hand_off(context: StepContext, job: HandOff) -> Delivered:
     project, head, branches = job.project, job.head, job.branches
-    mirror = await lease.mirror(project, job.change)
-    await mirror.fetch(head, lease.secrets)
+    mirror = await context.mirror(project, job.change)
+    await mirror.fetch(head, context.secrets)
     tree = job.change.sha if job.change else head
     if job.change and head != project.base:  # modules have no path in common, so no conflict
         tree, _ = await merge_trees(mirror.path, project.base, head, tree, mirror.own)
     files = [FileChange(os.fsencode(p), "file", text.encode()) for p, text in job.files.items()]
     tree = await mirror.write_tree(tree, files)
-    message = commit_message(lease, job.title, job.summary) + f"Patchmesh-Step: {lease.step.name}\n"
-    sha = await mirror.commit(tree, head, message, project.author, lease.step.queued_at)
-    source = open_source(project.repo, lease.secrets)
+    message = (
+        commit_message(context, job.title, job.summary) + f"Patchmesh-Step: {context.step.name}\n"
+    )
+    sha = await mirror.commit(tree, head, message, project.author, context.step.queued_at)
+    source = open_source(project.repo, context.secrets)
     bases = [head, project.trusted]
     branch = await add_branch(source, mirror, branches.wanted, sha, bases, branches.avoid)
-    pack = await lease.bus.blobs.put(await mirror.pack(project.base, sha))
+    pack = await context.bus.blobs.put(await mirror.pack(project.base, sha))
     instead_of = next((name for name in branches.used[-1:] if name != branch), None)
     return Delivered(branch, sha, await mirror.stat(project.trusted, sha), instead_of, pack=pack)
 
 
-async def find_incidents(lease: Lease, job: FindIncidents) -> Incidents:
-    rows = await lease.bus.tasks.newest(_LISTED_TASKS)
+async def find_incidents(context: StepContext, job: FindIncidents) -> Incidents:
+    rows = await context.bus.tasks.newest(_LISTED_TASKS)
     others = [row.id for row in rows if row.repo == job.repo and job.privileged >= row.privileged]
-    ids, found = list(dict.fromkeys([lease.step.task, *others[:MAX_TASKS]])), dict[str, str]()
+    ids, found = list(dict.fromkeys([context.step.task, *others[:MAX_TASKS]])), dict[str, str]()
     roles = set[str]()
     for task_id in ids:
         try:
-            task = await lease.bus.log.load(task_id)
-        except Unreadable as error:
-            await lease.tell(f"leaving out task {task_id}: {error}")
+            task = await context.bus.log.load(task_id)
+        except UnreadableData as error:
+            await context.tell(f"leaving out task {task_id}: {error}")
         else:
             if task:
                 found |= incidents(task)

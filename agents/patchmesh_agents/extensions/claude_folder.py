@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 
 from patchmesh_agents.extensions.frontmatter import (
     MAX_FILE_BYTES,
-    Document,
-    Unusable,
+    InvalidFrontMatter,
+    MarkdownFile,
     one_line,
     slug,
 )
@@ -29,7 +29,7 @@ MAX_SKILLS = 100
 def skipping(what: str, notices: list[str]) -> Iterator[None]:
     try:
         yield
-    except Unusable as reason:
+    except InvalidFrontMatter as reason:
         notices.append(f"skipped {what}: {reason}")
 
 
@@ -57,9 +57,9 @@ def _roles(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, R
     unknown: set[str] = set()
     for path in sorted(files, key=lambda path: PurePosixPath(path).stem.lower() in ALIASES):
         with skipping(path, notices):
-            role, unknown_tools, withheld = read_role(path, Document.parse(files[path]))
+            role, unknown_tools, withheld = read_role(path, MarkdownFile.parse(files[path]))
             if role.name in roles:
-                raise Unusable(f"{roles[role.name].file} is already the role {role.name}")
+                raise InvalidFrontMatter(f"{roles[role.name].file} is already the role {role.name}")
             roles[role.name] = role
             unknown |= unknown_tools
             if withheld:
@@ -74,10 +74,10 @@ def _skills(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, 
     skills: dict[str, SkillFile] = {}
     for path, content in files.items():
         with skipping(path, notices):
-            document = Document.parse(content)
+            document = MarkdownFile.parse(content)
             name = slug(document.text("name") or PurePosixPath(path).parent.name)
             if name in skills:
-                raise Unusable(f"{skills[name].path} is already the skill {name}")
+                raise InvalidFrontMatter(f"{skills[name].path} is already the skill {name}")
             if document.text("disablemodelinvocation").lower() != "true":
                 about = document.text("description") or document.body.partition("\n")[0]
                 skills[name] = SkillFile(one_line(about, 500), path)

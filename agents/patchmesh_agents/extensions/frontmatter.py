@@ -15,18 +15,18 @@ _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.S | re.M)
 _KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.M)
 
 
-class Unusable(Exception):
+class InvalidFrontMatter(Exception):
     """Why a file or an entry is skipped."""
 
 
-class Document(NamedTuple):
+class MarkdownFile(NamedTuple):
     fields: dict[str, object]  # maxTurns, max_turns and max-turns are all "maxturns"
     body: str
 
     @classmethod
-    def parse(cls, content: bytes | None) -> "Document":
+    def parse(cls, content: bytes | None) -> "MarkdownFile":
         if content is None:
-            raise Unusable(f"it is over {MAX_FILE_BYTES // 1000} KB")
+            raise InvalidFrontMatter(f"it is over {MAX_FILE_BYTES // 1000} KB")
         front, body = _split(content)
         fields = _fields(textwrap.dedent(front))
         return cls({re.sub("[-_]", "", key).lower(): value for key, value in fields.items()}, body)
@@ -57,7 +57,7 @@ def slug(name: str) -> str:
     """What is safe in a header, a subject and a step's name."""
     found = re.sub("[^a-z0-9_]+", "-", name.lower()).strip("-_")
     if not 0 < len(found) <= 64:
-        raise Unusable("its name must have from 1 to 64 letters, digits and hyphens")
+        raise InvalidFrontMatter("its name must have from 1 to 64 letters, digits and hyphens")
     return found
 
 

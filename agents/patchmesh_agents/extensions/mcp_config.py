@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh_agents.extensions.claude_folder import skipping
-from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, Unusable
+from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, InvalidFrontMatter
 from patchmesh_domain.agent.extensions import FOLDER_VARIABLES, REFERENCE, McpServer
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.git.batch_read import MAX_BATCH_BYTES, read_files
@@ -49,11 +49,11 @@ async def read_servers(mirror: Mirror, commit: str, notices: list[str]) -> tuple
     for name, raw in entries.items():
         with skipping(f"the MCP server {name[:80]}", notices):
             if len(servers) >= MAX_SERVERS:
-                raise Unusable(f"only the first {MAX_SERVERS} are used")
+                raise InvalidFrontMatter(f"only the first {MAX_SERVERS} are used")
             if (server := _server(name, raw)) is None:
                 continue
             if server.name in servers:
-                raise Unusable(f"another one is already named {server.name}")
+                raise InvalidFrontMatter(f"another one is already named {server.name}")
             servers[server.name] = await _pin(server, mirror, commit, tree)
     return tuple(servers.values())
 
@@ -66,36 +66,36 @@ async def server_files(mirror: Mirror, commit: str, roots: Sequence[str]) -> dic
         if None not in found.values():
             return {path: content or b"" for path, content in found.items()}
     limit = f"{MAX_SERVER_FILES} files or {MAX_BATCH_BYTES // 10**6} MB"
-    raise Unusable(f"the paths that it names ({', '.join(roots)}) hold over {limit}")
+    raise InvalidFrontMatter(f"the paths that it names ({', '.join(roots)}) hold over {limit}")
 
 
 def _entries(content: bytes | None) -> dict[str, object]:
     if content is None:
-        raise Unusable(f"it is not a file of up to {MAX_FILE_BYTES // 1000} KB")
+        raise InvalidFrontMatter(f"it is not a file of up to {MAX_FILE_BYTES // 1000} KB")
     try:
         text = read_text(content, MCP_FILE, strict=False)
         return msgspec.json.decode(text, type=_File).mcp_servers
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Unusable(str(error)) from None
+        raise InvalidFrontMatter(str(error)) from None
 
 
 def _server(name: str, raw: object) -> McpServer | None:
     try:
         entry = msgspec.convert(raw, _Entry)
     except msgspec.ValidationError as error:
-        raise Unusable(str(error)) from None
+        raise InvalidFrontMatter(str(error)) from None
     if entry.disabled:
         return None
     # Two underscores in a row end the server's part of a tool's name.
     name = re.sub("[^A-Za-z0-9-]+", "_", name).strip("_")
     if not 0 < len(name) <= 40:
-        raise Unusable("its name must have from 1 to 40 letters, digits and hyphens")
+        raise InvalidFrontMatter("its name must have from 1 to 40 letters, digits and hyphens")
     if entry.type == "stdio" and entry.command:
         env = {key: str(value) for key, value in entry.env.items()}
         return McpServer(name, (entry.command, *entry.args), env)
     if entry.type in ("http", "streamable-http") and entry.url:
         return McpServer(name, url=entry.url, headers=entry.headers)
-    raise Unusable('it needs a "command", or "type": "http" and a "url"')
+    raise InvalidFrontMatter('it needs a "command", or "type": "http" and a "url"')
 
 
 async def _pin(server: McpServer, mirror: Mirror, commit: str, tree: Tree) -> McpServer:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from patchmesh_agents.extensions.frontmatter import Document, Unusable, one_line, slug
+from patchmesh_agents.extensions.frontmatter import InvalidFrontMatter, MarkdownFile, one_line, slug
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_domain.agent.roles import EVERY_SERVER, SKILL, Role
 from patchmesh_domain.settings.schema import EXECUTOR, INDEXER, TASK_ROLES
@@ -42,15 +42,15 @@ class OwnRole(NamedTuple):
     withheld_tools: set[str]  # limited by a pattern that cannot be enforced
 
 
-def read_role(path: str, document: Document) -> OwnRole:
+def read_role(path: str, document: MarkdownFile) -> OwnRole:
     if not document.fields:
-        raise Unusable("it does not start with front matter between two --- lines")
+        raise InvalidFrontMatter("it does not start with front matter between two --- lines")
     name = slug(document.text("name") or PurePosixPath(path).stem)
     name = ALIASES.get(name, name)
     if name in _RESERVED:
-        raise Unusable(f"the name {name} is reserved")
+        raise InvalidFrontMatter(f"the name {name} is reserved")
     if not document.body:
-        raise Unusable("it has no prompt")
+        raise InvalidFrontMatter("it has no prompt")
     description = one_line(document.text("description"), 300)
     if name in TASK_ROLES:
         role = built_in_role(name)
@@ -58,10 +58,10 @@ def read_role(path: str, document: Document) -> OwnRole:
         closing = "Do your part. Answer with tool calls, not with text. End by calling Finish."
         role = replace(built_in_role("coder"), name=name, like="coder", closing=closing)
     else:
-        raise Unusable("it has no description")
+        raise InvalidFrontMatter("it has no description")
     turns = document.text("maxturns")
     if turns and not re.fullmatch("[1-9][0-9]{0,8}", turns):
-        raise Unusable("its maxTurns is not a whole number above 0")
+        raise InvalidFrontMatter("its maxTurns is not a whole number above 0")
     role = replace(
         role,
         description=description or role.description,
@@ -73,7 +73,7 @@ def read_role(path: str, document: Document) -> OwnRole:
     return _equip(role, document)
 
 
-def _equip(role: Role, document: Document) -> OwnRole:
+def _equip(role: Role, document: MarkdownFile) -> OwnRole:
     fields = document.fields
     everything = {*role.tools, SKILL, EVERY_SERVER}
     allowed = _listed(fields.get("tools", fields.get("allowedtools", "")), everything, everything)
@@ -103,7 +103,9 @@ def _listed(field: object, everything: set[str], if_absent: set[str]) -> _Listed
     listed = _Listed(set(if_absent) if field == "" else set(), {}, set())
     items = field if isinstance(field, list) else [field]
     if len(items) > _MAX_ENTRIES or not all(isinstance(item, str) for item in items):
-        raise Unusable(f"its tools are not a string, or a list of up to {_MAX_ENTRIES} names")
+        raise InvalidFrontMatter(
+            f"its tools are not a string, or a list of up to {_MAX_ENTRIES} names"
+        )
     known = {name.lower(): name for name in (*built_in_role("coder").tools, SKILL)} | _OLD_NAMES
     for entry in _ENTRY.finditer(",".join(dict.fromkeys(map(str, items)))):
         word, limit = entry[1], entry[2]
@@ -120,5 +122,5 @@ def _listed(field: object, everything: set[str], if_absent: set[str]) -> _Listed
             patterns = (pattern.strip() for pattern in limit.split(","))
             listed.limited[name] = (*listed.limited.get(name, ()), *patterns)
     if "except" in map(str.lower, listed.unknown):
-        raise Unusable('its tools say "except"; name those in disallowedTools')
+        raise InvalidFrontMatter('its tools say "except"; name those in disallowedTools')
     return listed

@@ -28,7 +28,7 @@ _AROUND = {
 _ON_ONE_LINE = {"td", "th", *(f"h{level}" for level in range(1, 7))}
 
 
-class Refused(Exception):
+class ConversionError(Exception):
     pass
 
 
@@ -40,7 +40,7 @@ def from_pdf(content: bytes) -> Iterator[str]:
         pdf = pypdfium2.PdfDocument(content)
     except pypdfium2.PdfiumError as error:
         locked = re.search("password|security", str(error), re.I)
-        raise Refused(
+        raise ConversionError(
             "is encrypted; save it with no password" if locked else "is damaged"
         ) from None
     starts: dict[int, list[tuple[int, str]]] = {}
@@ -60,7 +60,7 @@ def from_pdf(content: bytes) -> Iterator[str]:
         heading = f"{title}, page {index + 1}" if title else f"Page {index + 1}"
         yield f"{'#' * min(level + 1, 6)} {heading}\n\n{text}\n\n"
     if characters < _FEWEST_CHARACTERS_A_PAGE * len(pdf):
-        raise Refused("has no text, as a scan has none; run OCR on it first")
+        raise ConversionError("has no text, as a scan has none; run OCR on it first")
 
 
 def from_html(content: bytes) -> Iterator[str]:
@@ -108,7 +108,7 @@ def main() -> int:
             parts.append(part)
             if (size := size + len(part)) > MAX_CHARACTERS:
                 break
-    except Refused as error:
+    except ConversionError as error:
         sys.stdout.write(str(error))
         return REFUSED
     sys.stdout.buffer.write(re.sub(r"(?m)^-\n\n", "- ", "".join(parts)).encode(errors="replace"))

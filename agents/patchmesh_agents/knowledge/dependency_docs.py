@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 from importlib.resources import files
 
-from patchmesh_agents.knowledge.sources import Candidate
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.knowledge.sources import CandidateDocument
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.knowledge import Package
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Project
@@ -35,14 +35,14 @@ _READERS = {
 
 
 async def from_dependencies(
-    lease: Lease, project: Project, packages: Sequence[Package]
-) -> list[Candidate]:
+    context: StepContext, project: Project, packages: Sequence[Package]
+) -> list[CandidateDocument]:
     """They are read in a sandbox, so that a link or a package's metadata can lead nowhere else."""
     python_docs = files(__package__).joinpath("python_docs.py").read_text("utf-8")
     found = []
-    await lease.mirror(project)
+    await context.mirror(project)
     try:
-        async with lease.workspace.checkout(project, project.base, lease.secrets) as checkout:
+        async with context.workspace.checkout(project, project.base, context.secrets) as checkout:
             for package in packages:
                 given = {"name": package.name, "python_docs": python_docs}
                 script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items())
@@ -51,11 +51,11 @@ async def from_dependencies(
                     f"({script}) 2>/dev/null | head -c {_MAX_BYTES}", _SECONDS
                 )
                 output = await asyncio.to_thread(_text, done.output)
-                version, _, text = lease.without_keys(output).partition("\n")
+                version, _, text = context.without_keys(output).partition("\n")
                 if text.strip():
                     title = f"{package.name} {headline(version, 40)}"
                     origin = f"installed {package.ecosystem} dependency"
-                    found.append(Candidate(title, origin, text.strip(), package.name))
+                    found.append(CandidateDocument(title, origin, text.strip(), package.name))
     except EnvironmentProblem as error:
         raise Unreachable(str(error)) from None
     return found

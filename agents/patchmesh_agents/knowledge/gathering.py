@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.knowledge.dependency_docs import from_dependencies
-from patchmesh_agents.knowledge.model_questions import Asker, NoAnswer
-from patchmesh_agents.knowledge.paper_search import LIBRARIES, Libraries
+from patchmesh_agents.knowledge.model_questions import ModelQuestions, NoAnswer
+from patchmesh_agents.knowledge.paper_search import PAPER_SERVICES, PaperSearch
 from patchmesh_agents.knowledge.passages import rank, split, terms_of
 from patchmesh_agents.knowledge.queries import write_queries
-from patchmesh_agents.knowledge.sources import Candidate, Source, from_the_person
+from patchmesh_agents.knowledge.sources import CandidateDocument, Source, from_the_user
 from patchmesh_agents.knowledge.synthesis import excerpts, synthesize
-from patchmesh_agents.loop.model_caller import Caller
+from patchmesh_agents.loop.model_caller import ModelCaller
 from patchmesh_agents.worker.budget import StepBudget
-from patchmesh_agents.worker.step_context import Lease
-from patchmesh_domain.agent.knowledge import Document, Gathered, ReadingList
+from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.results import Failed
 from patchmesh_domain.task.steps import Assignment
@@ -32,25 +32,27 @@ _SHORT = 6000  # characters; a synthesis of so few would save nothing, and could
 
 class _Scored(NamedTuple):
     shared: int  # the most terms of the task that one passage has
-    candidate: Candidate
+    candidate: CandidateDocument
 
 
 class Gathering:
-    def __init__(self, lease: Lease, job: Assignment, make_caller: Callable[[], Caller]) -> None:
-        self._lease = lease
+    def __init__(
+        self, context: StepContext, job: Assignment, make_caller: Callable[[], ModelCaller]
+    ) -> None:
+        self._context = context
         self._project = job.project
-        self._budget = StepBudget(lease, job.cap)
+        self._budget = StepBudget(context, job.cap)
         self._topic = "\n".join([*reversed(job.replies), job.text])
         self._is_follow_up = bool(job.replies)
         self._terms = terms_of(self._topic)
-        self._cache = Cache(lease.workspace.home)
-        self._asker = Asker(lease, self._cache, make_caller)
+        self._cache = Cache(context.workspace.home)
+        self._asker = ModelQuestions(context, self._cache, make_caller)
         self._notes: list[str] = []
 
-    async def run(self, wanted: ReadingList) -> Gathered | Failed:
-        read = partial(from_the_person, self._lease, self._project, self._cache)
-        await self._lease.tell("reading")
-        given: list[Sequence[Candidate]] = []
+    async def run(self, wanted: ReadingList) -> GatheredDocuments | Failed:
+        read = partial(from_the_user, self._context, self._project, self._cache)
+        await self._context.tell("reading")
+        given: list[Sequence[CandidateDocument]] = []
         for doc in wanted.docs:
             try:
                 given.append(await self._consult(doc.name, partial(read, doc)))
@@ -68,20 +70,20 @@ class Gathering:
                 if len(documents) == MAX_KEPT:
                     break
         missing = [doc.name for doc, found in zip(wanted.docs, given, strict=True) if not found]
-        return Gathered(tuple(documents), tuple(self._notes), tuple(missing))
+        return GatheredDocuments(tuple(documents), tuple(self._notes), tuple(missing))
 
     async def _sources(self, wanted: ReadingList) -> dict[str, Source]:
-        lease, project = self._lease, self._project
+        context, project = self._context, self._project
         sources: dict[str, Source] = {}
         if wanted.packages:
-            installed = partial(from_dependencies, lease, project, wanted.packages)
+            installed = partial(from_dependencies, context, project, wanted.packages)
             sources["the dependencies' docs"] = installed
         if wanted.libraries and (queries := await self._queries()):
-            libraries = Libraries(lease, project.settings.knowledge, self._cache, self._budget)
-            await lease.tell(f"searching for {'; '.join(queries)}")
+            libraries = PaperSearch(context, project.settings.knowledge, self._cache, self._budget)
+            await context.tell(f"searching for {'; '.join(queries)}")
             self._terms = terms_of("\n".join([*queries, self._topic]))
             for name in wanted.libraries:
-                sources[LIBRARIES[name].title] = partial(libraries.find, name, queries)
+                sources[PAPER_SERVICES[name].title] = partial(libraries.find, name, queries)
         return sources
 
     async def _queries(self) -> list[str]:
@@ -94,18 +96,18 @@ class Gathering:
             self._note(f"Not sent, for looking like code: {counted(withheld, 'search term')}")
         return queries
 
-    async def _consult(self, name: str, source: Source) -> Sequence[Candidate]:
+    async def _consult(self, name: str, source: Source) -> Sequence[CandidateDocument]:
         try:
             return await source()
         except Unreachable as error:
             self._note(f"Went on without {name}: {error}")
             return ()
 
-    async def _promising(self, sources: Mapping[str, Source]) -> list[Candidate]:
+    async def _promising(self, sources: Mapping[str, Source]) -> list[CandidateDocument]:
         """The best first. What shares too few words with the task costs no model call."""
         async with asyncio.TaskGroup() as group:
             asked = [group.create_task(self._consult(*source)) for source in sources.items()]
-        unique: dict[str, Candidate] = {}
+        unique: dict[str, CandidateDocument] = {}
         for candidate in (one for task in asked for one in task.result()):
             title = "".join(filter(str.isalnum, candidate.title.lower()))
             unique[title] = max(unique.get(title, candidate), candidate, key=lambda c: len(c.text))
@@ -113,13 +115,13 @@ class Gathering:
         scored.sort(key=lambda each: (not each.candidate.known, -each.shared))
         return [each.candidate for each in scored if each.shared][:_MAX_JUDGED]
 
-    def _score(self, candidate: Candidate) -> _Scored:
+    def _score(self, candidate: CandidateDocument) -> _Scored:
         known = terms_of(candidate.known)
         terms = [term for term in self._terms if term not in known]
         shared = max((match.terms for match in rank(split(candidate.text), terms)), default=0)
         return _Scored(shared if shared >= min(2, math.ceil(len(terms) / 2)) else 0, candidate)
 
-    async def _complete(self, candidate: Candidate) -> Candidate:
+    async def _complete(self, candidate: CandidateDocument) -> CandidateDocument:
         if candidate.more is None:
             return candidate
         try:
@@ -128,13 +130,13 @@ class Gathering:
             self._note(f"Only the abstract of {headline(candidate.title)} was read: {error}")
             return candidate
 
-    async def _digest(self, candidate: Candidate, *, given: bool) -> Document | None:
+    async def _digest(self, candidate: CandidateDocument, *, given: bool) -> Document | None:
         title, origin, text, *_ = candidate
         stored = partial(Document, title, origin)
-        put = partial(self._lease.bus.blobs.put, text.encode())
+        put = partial(self._context.bus.blobs.put, text.encode())
         if given and len(text) <= _SHORT:
             return stored(await put(), "whole", text)
-        await self._lease.tell(f"reading {title}")
+        await self._context.tell(f"reading {title}")
         passages = await asyncio.to_thread(split, text)
         best = [match.passage for match in await asyncio.to_thread(rank, passages, self._terms)]
         try:
@@ -147,4 +149,4 @@ class Gathering:
         return stored(await put(), "excerpts", excerpts(passages, best))
 
     def _note(self, text: str) -> None:
-        self._notes.append(headline(redact(text, self._lease.secrets), 400))
+        self._notes.append(headline(redact(text, self._context.secrets), 400))

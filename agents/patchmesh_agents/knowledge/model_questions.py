@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from patchmesh_agents.history import BYTES_PER_TOKEN, History
 from patchmesh_agents.knowledge.cache import Cache
-from patchmesh_agents.loop.model_caller import Caller
+from patchmesh_agents.loop.model_caller import ModelCaller
 from patchmesh_agents.tools.tool import ToolError, spec
 from patchmesh_agents.tools.toolbox import FINISH, arguments
 from patchmesh_agents.worker.budget import OverBudget
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.messages import ModelReply
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.task.journal import Answered, Opened
+from patchmesh_domain.task.journal import ConversationStarted, ModelReplied
 from patchmesh_domain.task.steps import Section
 from patchmesh_models.errors import ProviderError
 
@@ -30,22 +30,24 @@ class NoAnswer(Exception):
     pass
 
 
-class Asker:
-    def __init__(self, lease: Lease, cache: Cache, make_caller: Callable[[], Caller]) -> None:
-        self._lease = lease
+class ModelQuestions:
+    def __init__(
+        self, context: StepContext, cache: Cache, make_caller: Callable[[], ModelCaller]
+    ) -> None:
+        self._context = context
         self._cache = cache
         self._make_caller = make_caller
         self._down = ""  # after one failure, the other questions do not wait for theirs
         self._paid: dict[object, ModelReply] = {}
         asked = None
-        for entry in lease.past:
-            if isinstance(entry, Opened):
+        for entry in context.journal_entries:
+            if isinstance(entry, ConversationStarted):
                 asked = entry.system, entry.sections
-            elif isinstance(entry, Answered):
+            elif isinstance(entry, ModelReplied):
                 self._paid[asked] = entry.reply
 
     @cached_property
-    def _caller(self) -> Caller:
+    def _caller(self) -> ModelCaller:
         try:
             return self._make_caller()
         except UsageError as error:
@@ -61,7 +63,7 @@ class Asker:
     ) -> T:
         """`check` raises NoAnswer for an answer that is of no use, and so is not cached."""
         tools = (spec(FINISH, "Hand over your answer.", kind),)
-        opened = Opened(prompt, tools, (*sections, _CLOSING), 0, None)
+        opened = ConversationStarted(prompt, tools, (*sections, _CLOSING), 0, None)
         key = opened.system, opened.sections
         if (known := await self._cache.get(key, kind)) is not None:
             return check(known)
@@ -76,9 +78,9 @@ class Asker:
         await self._cache.put(key, answer)
         return checked
 
-    async def _call(self, opened: Opened) -> ModelReply:
+    async def _call(self, opened: ConversationStarted) -> ModelReply:
         history, must_call = History([opened]), opened.tools
-        self._lease.journal.add(opened)
+        self._context.journal.add(opened)
         while not self._down:
             try:
                 ask = self._caller.ask

@@ -11,14 +11,14 @@ import msgspec
 
 from patchmesh_agents.knowledge.cache import DAY, Cache
 from patchmesh_agents.knowledge.pages import read_page
-from patchmesh_agents.knowledge.sources import Candidate
+from patchmesh_agents.knowledge.sources import CandidateDocument
 from patchmesh_agents.worker.budget import StepBudget
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_bus.nats.queues import LEASE_SECONDS
 from patchmesh_bus.redis.throttle import Throttle
 from patchmesh_domain.agent.knowledge import KnowledgeSettings, Library
 from patchmesh_domain.settings.schema import ProviderLimits
-from patchmesh_domain.spend.amounts import NANO, Amount, Charge, Tab, Tokens
+from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation, Charge, Tokens
 from patchmesh_domain.text import headline, printable
 from patchmesh_workspace.sandbox.network.download import Response, Unreachable, download
 from patchmesh_workspace.sandbox.network.urls import parse_url
@@ -42,24 +42,26 @@ class Paper(NamedTuple):
     full_text: str  # a URL
 
 
-class Search(NamedTuple):
+class SearchRequest(NamedTuple):
     path: str
     headers: dict[str, str] | None = None
     body: bytes | None = None
 
 
-class Service(NamedTuple):
+class PaperService(NamedTuple):
     title: str
     url: str
     key: str  # the variable that has it
-    ask: Callable[[str, str], Search]  # given the terms and the key
+    ask: Callable[[str, str], SearchRequest]  # given the terms and the key
     read: Callable[[bytes], Iterator[tuple[Any, ...]]]  # a Paper's fields, any of them None
     price: Amount = Amount()  # of one search that is made with a key
 
 
-def _ask_arxiv(terms: str, _: str) -> Search:
+def _ask_arxiv(terms: str, _: str) -> SearchRequest:
     query = " AND ".join(f"all:{word}" for word in terms.replace("-", " ").split())
-    return Search("/api/query?" + urlencode({"search_query": query, "max_results": _RESULTS}))
+    return SearchRequest(
+        "/api/query?" + urlencode({"search_query": query, "max_results": _RESULTS})
+    )
 
 
 def _read_arxiv(answer: bytes) -> Iterator[tuple[Any, ...]]:
@@ -76,12 +78,12 @@ def _read_arxiv(answer: bytes) -> Iterator[tuple[Any, ...]]:
         yield title, summary, link, None if pdf is None else pdf.get("href")
 
 
-def _ask_elicit(terms: str, key: str) -> Search:
+def _ask_elicit(terms: str, key: str) -> SearchRequest:
     if not key:
         raise Unreachable("ELICIT_API_KEY is not set")
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     body = msgspec.json.encode({"query": terms, "maxResults": _RESULTS})
-    return Search("/api/v2/search/papers", headers, body)
+    return SearchRequest("/api/v2/search/papers", headers, body)
 
 
 def _read_elicit(answer: bytes) -> Iterator[tuple[Any, ...]]:
@@ -90,9 +92,9 @@ def _read_elicit(answer: bytes) -> Iterator[tuple[Any, ...]]:
         yield paper.get("title"), paper.get("abstract"), paper.get("doi") or url, url
 
 
-def _ask_openalex(terms: str, key: str) -> Search:
+def _ask_openalex(terms: str, key: str) -> SearchRequest:
     query = {"search": terms, "per_page": _RESULTS} | ({"api_key": key} if key else {})
-    return Search(f"/works?{urlencode(query)}")
+    return SearchRequest(f"/works?{urlencode(query)}")
 
 
 def _read_openalex(answer: bytes) -> Iterator[tuple[Any, ...]]:
@@ -107,10 +109,12 @@ def _read_openalex(answer: bytes) -> Iterator[tuple[Any, ...]]:
         )
 
 
-LIBRARIES: dict[Library, Service] = {
-    "arxiv": Service("arXiv", "https://export.arxiv.org", "", _ask_arxiv, _read_arxiv),
-    "elicit": Service("Elicit", "https://elicit.com", "ELICIT_API_KEY", _ask_elicit, _read_elicit),
-    "openalex": Service(
+PAPER_SERVICES: dict[Library, PaperService] = {
+    "arxiv": PaperService("arXiv", "https://export.arxiv.org", "", _ask_arxiv, _read_arxiv),
+    "elicit": PaperService(
+        "Elicit", "https://elicit.com", "ELICIT_API_KEY", _ask_elicit, _read_elicit
+    ),
+    "openalex": PaperService(
         "OpenAlex",
         "https://api.openalex.org",
         "OPENALEX_API_KEY",
@@ -121,20 +125,22 @@ LIBRARIES: dict[Library, Service] = {
 }
 
 
-class Libraries:
+class PaperSearch:
     def __init__(
-        self, lease: Lease, settings: KnowledgeSettings, cache: Cache, budget: StepBudget
+        self, context: StepContext, settings: KnowledgeSettings, cache: Cache, budget: StepBudget
     ) -> None:
         self._budget = budget
-        self._lease = lease
+        self._context = context
         self._cache = cache
-        self._urls = {name: settings.urls.get(name, row.url) for name, row in LIBRARIES.items()}
+        self._urls = {
+            name: settings.urls.get(name, row.url) for name, row in PAPER_SERVICES.items()
+        }
 
-    async def find(self, name: Library, queries: Sequence[str]) -> list[Candidate]:
+    async def find(self, name: Library, queries: Sequence[str]) -> list[CandidateDocument]:
         return [
-            Candidate(
+            CandidateDocument(
                 headline(paper.title, 200),
-                headline(f"{LIBRARIES[name].title} {paper.link}", 200),
+                headline(f"{PAPER_SERVICES[name].title} {paper.link}", 200),
                 f"# {paper.title}\n\n{paper.abstract}",
                 more=partial(self._full_text, paper.full_text) if paper.full_text else None,
             )
@@ -143,7 +149,7 @@ class Libraries:
         ]
 
     async def _search(self, name: Library, terms: str) -> list[Paper]:
-        service, secrets = LIBRARIES[name], self._lease.secrets
+        service, secrets = PAPER_SERVICES[name], self._context.secrets
         key = ("search", name, self._urls[name], terms)
         if (known := await self._cache.get(key, list[Paper], DAY)) is not None:
             return known
@@ -168,12 +174,12 @@ class Libraries:
 
     async def _paid(self, name: Library, search: Callable[[], Awaitable[Response]]) -> Response:
         """Make a search within the task's budget."""
-        price = LIBRARIES[name].price
+        price = PAPER_SERVICES[name].price
         outcome: Response | Unreachable = Unreachable("the budget has no room for a search")
 
-        async def spend(allowance: Amount) -> Tab:
+        async def spend(allowance: Amount) -> BudgetReservation:
             nonlocal outcome
-            if (tab := Tab(allowance)).has_room(price):
+            if (tab := BudgetReservation(allowance)).has_room(price):
                 try:
                     outcome = await search()
                 except Unreachable as error:  # the service may have charged for it
@@ -183,7 +189,7 @@ class Libraries:
                         tab.charges.append(Charge(name, Tokens(), price))
             return tab
 
-        await self._budget.run_tab(price, spend)
+        await self._budget.spend_within_budget(price, spend)
         if isinstance(outcome, Unreachable):
             raise outcome
         return outcome
@@ -194,14 +200,14 @@ class Libraries:
         except ValueError:
             raise Unreachable("it is at no http or https address") from None
         async with self._turn(f".{host}".endswith(".arxiv.org")):
-            return await read_page(url, self._lease.secrets, self._cache)
+            return await read_page(url, self._context.secrets, self._cache)
 
     @asynccontextmanager
     async def _turn(self, at_arxiv: bool) -> AsyncIterator[None]:
         """arXiv's terms allow one connection, and a request every three seconds."""
-        throttle = Throttle(self._lease.bus.store, LEASE_SECONDS, minute=_ARXIV_SECONDS)
+        throttle = Throttle(self._context.bus.store, LEASE_SECONDS, minute=_ARXIV_SECONDS)
         limits = ProviderLimits(1, 1) if at_arxiv else ProviderLimits()
-        waiting = partial(self._lease.tell, "waiting its turn at arXiv")
+        waiting = partial(self._context.tell, "waiting its turn at arXiv")
         async with throttle.turn("arxiv", limits, waiting) as turn:
             try:
                 yield

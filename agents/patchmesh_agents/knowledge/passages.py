@@ -18,7 +18,7 @@ _MAX_TERMS = 120
 _MAX_SECTIONS = 50_000
 
 
-class Passage(NamedTuple):
+class DocumentPassage(NamedTuple):
     number: int
     heading: str
     level: int  # of its heading, if the passage starts with it, or else 0
@@ -26,16 +26,18 @@ class Passage(NamedTuple):
 
 
 class Match(NamedTuple):
-    passage: Passage
+    passage: DocumentPassage
     score: float
     terms: int  # how many of the question's it has
 
 
-def split(text: str) -> list[Passage]:
-    passages: list[Passage] = []
+def split(text: str) -> list[DocumentPassage]:
+    passages: list[DocumentPassage] = []
     for level, heading, body in _sections(text):
         for index, piece in enumerate(_pieces(body)):
-            passages.append(Passage(len(passages) + 1, heading, 0 if index else level, piece))
+            passages.append(
+                DocumentPassage(len(passages) + 1, heading, 0 if index else level, piece)
+            )
     return passages
 
 
@@ -49,7 +51,7 @@ def terms_of(question: str) -> list[str]:
     return list(dict.fromkeys([*stems, *numbers, *pairs] or common))[:_MAX_TERMS]
 
 
-def rank(passages: Sequence[Passage], terms: Sequence[str]) -> list[Match]:
+def rank(passages: Sequence[DocumentPassage], terms: Sequence[str]) -> list[Match]:
     """By BM25, the best first. Those with none of the terms are left out."""
     texts = [f" {_GAPS.sub(' ', f'{p.heading} {p.text}').lower()} " for p in passages]
     scores, hits = [0.0] * len(texts), [0] * len(texts)
@@ -63,9 +65,9 @@ def rank(passages: Sequence[Passage], terms: Sequence[str]) -> list[Match]:
     return sorted(found, key=lambda match: -match.score)
 
 
-def within(passages: Sequence[Passage], room: int) -> list[Passage]:
+def within(passages: Sequence[DocumentPassage], room: int) -> list[DocumentPassage]:
     """The first that fit, and at least one."""
-    kept: dict[int, Passage] = {}
+    kept: dict[int, DocumentPassage] = {}
     for passage in passages:
         room -= 0 if passage.number in kept else len(passage.text) + len(passage.heading) + 10
         if room < 0 and kept:
@@ -74,9 +76,9 @@ def within(passages: Sequence[Passage], room: int) -> list[Passage]:
     return list(kept.values())
 
 
-def outline(passages: Sequence[Passage], most: int) -> list[Passage]:
+def outline(passages: Sequence[DocumentPassage], most: int) -> list[DocumentPassage]:
     """The passages that start sections, down to the level at which there would be too many."""
-    found: list[Passage] = []
+    found: list[DocumentPassage] = []
     for depth in range(1, 7):
         deeper = [passage for passage in passages if 0 < passage.level <= depth]
         if len(deeper) > most:
@@ -85,11 +87,11 @@ def outline(passages: Sequence[Passage], most: int) -> list[Passage]:
     return found
 
 
-def cite(passage: Passage) -> str:
+def cite(passage: DocumentPassage) -> str:
     return f"[§{passage.number} {passage.heading}".rstrip() + "]"
 
 
-def show(passages: Sequence[Passage]) -> str:
+def show(passages: Sequence[DocumentPassage]) -> str:
     return "\n\n".join(f"{cite(passage)}\n{passage.text}" for passage in passages)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from patchmesh_agents.knowledge.model_questions import Asker
+from patchmesh_agents.knowledge.model_questions import ModelQuestions
 from patchmesh_domain.task.steps import Section
 
 _MAX_QUERIES = 2
@@ -28,7 +28,7 @@ class Queries(Struct, frozen=True):
     queries: tuple[str, ...]
 
 
-async def write_queries(asker: Asker, topic: str) -> tuple[list[str], int]:
+async def write_queries(asker: ModelQuestions, topic: str) -> tuple[list[str], int]:
     """The queries that may be sent, and how many may not."""
     task = Section("Task", topic[: asker.room])
     written = await asker.ask(_PROMPT, [task], Queries, lambda answer: answer.queries[:20])

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.knowledge.formats import text_of
 from patchmesh_agents.knowledge.pages import read_page
-from patchmesh_agents.worker.step_context import Lease
-from patchmesh_domain.agent.knowledge import Doc
+from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_domain.agent.knowledge import SubmittedDocument
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.project import Project
 from patchmesh_workspace.sandbox.network.download import Unreachable
 
 
-class Candidate(NamedTuple):
+class CandidateDocument(NamedTuple):
     title: str
     origin: str
     text: str
@@ -22,21 +22,21 @@ class Candidate(NamedTuple):
 
 
 # It raises Unreachable when it is down.
-Source = Callable[[], Awaitable[Sequence[Candidate]]]
+Source = Callable[[], Awaitable[Sequence[CandidateDocument]]]
 
 
-async def from_the_person(
-    lease: Lease, project: Project, cache: Cache, doc: Doc
-) -> list[Candidate]:
+async def from_the_user(
+    context: StepContext, project: Project, cache: Cache, doc: SubmittedDocument
+) -> list[CandidateDocument]:
     if doc.problem:
         raise Unreachable(doc.problem)
     if doc.url:
-        text = await read_page(doc.url, lease.secrets, cache)
+        text = await read_page(doc.url, context.secrets, cache)
     elif doc.path:
-        content = await (await lease.mirror(project)).read(project.trusted, doc.path)
+        content = await (await context.mirror(project)).read(project.trusted, doc.path)
         if content is None:
             raise UsageError(f"the doc {doc.name} is no file of the commit {project.trusted[:10]}")
         text = await text_of(content, doc.name)
     else:
-        text = (await lease.bus.blobs.get(doc.blob)).decode()
-    return [Candidate(doc.name, "given with the task", text)]
+        text = (await context.bus.blobs.get(doc.blob)).decode()
+    return [CandidateDocument(doc.name, "given with the task", text)]

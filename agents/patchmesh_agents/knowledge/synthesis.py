@@ -8,8 +8,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from patchmesh_agents.knowledge.model_questions import Asker, NoAnswer
-from patchmesh_agents.knowledge.passages import Passage, cite, outline, show, within
+from patchmesh_agents.knowledge.model_questions import ModelQuestions, NoAnswer
+from patchmesh_agents.knowledge.passages import DocumentPassage, cite, outline, show, within
 from patchmesh_agents.knowledge.task_documents import DATA, quoted
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import headline
@@ -50,7 +50,10 @@ class Synthesis(Struct, frozen=True):
 
 
 async def synthesize(
-    asker: Asker, topic: str, passages: Sequence[Passage], best: Sequence[Passage]
+    asker: ModelQuestions,
+    topic: str,
+    passages: Sequence[DocumentPassage],
+    best: Sequence[DocumentPassage],
 ) -> str | None:
     """None: the model finds the document irrelevant."""
     room = asker.room
@@ -63,13 +66,15 @@ async def synthesize(
     return await asker.ask(_PROMPT, sections, Synthesis, partial(_checked, passages, shown))
 
 
-def excerpts(passages: Sequence[Passage], best: Sequence[Passage]) -> str:
+def excerpts(passages: Sequence[DocumentPassage], best: Sequence[DocumentPassage]) -> str:
     """What stands in for a synthesis."""
     chosen = within(best or passages, _EXCERPT_CHARACTERS)
     return "\n".join([show(chosen), *_contents(outline(passages, _MAX_CONTENTS))])
 
 
-def _checked(passages: Sequence[Passage], shown: Sequence[Passage], said: Synthesis) -> str | None:
+def _checked(
+    passages: Sequence[DocumentPassage], shown: Sequence[DocumentPassage], said: Synthesis
+) -> str | None:
     if not said.relevant:
         return None
     texts = {_comparable(passage.text): passage for passage in shown}
@@ -93,7 +98,7 @@ def _checked(passages: Sequence[Passage], shown: Sequence[Passage], said: Synthe
     return "\n".join([*points[:_MAX_POINTS], *contents])
 
 
-def _contents(starts: Iterable[Passage]) -> list[str]:
+def _contents(starts: Iterable[DocumentPassage]) -> list[str]:
     lines = [f"- §{start.number} {start.heading}" for start in starts]
     return ["Contents:", *lines] if lines else []
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from patchmesh_agents.knowledge.passages import Passage, rank, show, split, terms_of
+from patchmesh_agents.knowledge.passages import DocumentPassage, rank, show, split, terms_of
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_domain.agent.knowledge import Document
@@ -24,11 +24,11 @@ def outside_knowledge(documents: Sequence[Document], room: int) -> list[Section]
     return [Section(f"Outside knowledge {DATA}", text)] if shown else []
 
 
-class Shelf:
+class TaskDocuments:
     def __init__(self, blobs: Blobs, documents: Sequence[Document]) -> None:
         self._blobs = blobs
         self._documents = documents
-        self._passages: dict[int, list[Passage]] = {}
+        self._passages: dict[int, list[DocumentPassage]] = {}
 
     async def answer(
         self, question: str, document: int | None, start: int | None, room: int
@@ -54,7 +54,7 @@ class Shelf:
             blocks.append(block)
         return "\n".join([DATA, *blocks]) if blocks else "[no such passage; try other words]"
 
-    async def _read(self, number: int) -> list[Passage]:
+    async def _read(self, number: int) -> list[DocumentPassage]:
         if number not in self._passages:
             content = await self._blobs.get(self._documents[number - 1].blob)
             self._passages[number] = await asyncio.to_thread(split, content.decode())

@@ -9,15 +9,15 @@ from pathlib import PurePosixPath
 from typing import Self
 
 from patchmesh_agents.extensions.frontmatter import read_body
-from patchmesh_agents.knowledge.task_documents import Shelf
+from patchmesh_agents.knowledge.task_documents import TaskDocuments
 from patchmesh_agents.loop.omissions import Omissions, describe
 from patchmesh_agents.loop.retrieval import Retrieval, show
 from patchmesh_agents.team.write_scope import put_back, strays, within_scope
 from patchmesh_agents.tools.tool import ToolError
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import StepEnded
 from patchmesh_domain.task.evidence import Baseline, some
-from patchmesh_domain.task.journal import Acted, net_changes
+from patchmesh_domain.task.journal import ToolsRan, net_changes
 from patchmesh_domain.task.project import FileChange, Omission, Project
 from patchmesh_domain.text import printable
 from patchmesh_workspace.checkouts.checkout import Checkout
@@ -31,21 +31,21 @@ _OUT_OF_SCOPE = "the role may not write it"
 _JOURNALED_OMISSIONS = 200  # in one turn
 
 
-class Desk:
+class AgentWorkspace:
     checkout: Checkout
 
     def __init__(
         self,
-        lease: Lease,
+        context: StepContext,
         project: Project,
         mirror: Mirror,
         start: str,
         retrieval: Retrieval,
-        shelf: Shelf,
+        shelf: TaskDocuments,
     ) -> None:
         self.room = 0  # how many characters of a tool's output the model is shown
         self.scope = project.scope
-        self._lease = lease
+        self._context = context
         self._project = project
         self._mirror = mirror
         self._start = start
@@ -56,8 +56,10 @@ class Desk:
         self._stack = AsyncExitStack()
         self._unreported: list[FileChange] = []
         self._refused: dict[str, str] = {}  # changes that the git attributes do not allow
-        self.omissions = Omissions(net_changes(lease.past))
-        self._outputs = {b for act in lease.past if isinstance(act, Acted) for b in act.outputs}
+        self.omissions = Omissions(net_changes(context.journal_entries))
+        self._outputs = {
+            b for act in context.journal_entries if isinstance(act, ToolsRan) for b in act.outputs
+        }
 
     async def __aenter__(self) -> Self:
         self._opening = asyncio.create_task(self._restore())  # while the model thinks
@@ -70,7 +72,7 @@ class Desk:
 
     async def ready(self) -> None:
         await self._opening
-        ends = (event.result for event in self._lease.news if isinstance(event, StepEnded))
+        ends = (event.result for event in self._context.new_events if isinstance(event, StepEnded))
         better = any(isinstance(result, Baseline) and result.installed for result in ends)
         if better and not self._project.environment.installed:
             self._project = self._project.with_installed_dependencies()
@@ -138,7 +140,7 @@ class Desk:
 
     async def keep(self, output: bytes) -> tuple[str, str]:
         """Store a long output. Returns its blob, and the path where commands can read it."""
-        blob = await self._lease.bus.blobs.put(output)
+        blob = await self._context.bus.blobs.put(output)
         self._outputs.add(blob)
         return blob, await _show(self.checkout, blob, output)
 
@@ -157,7 +159,7 @@ class Desk:
         skills = self._project.skills
         if (found := skills.get(name.lower().lstrip("/"))) is None:
             raise ToolError(f"there is no skill {name[:100]!r}; there are {', '.join(skills)}")
-        seen = self._lease.workspace.seen_in(self.scope, self._mirror)
+        seen = self._context.workspace.seen_in(self.scope, self._mirror)
         body = await read_body(seen, await seen.of(self._project.trusted), found.path)
         return f"[The files of this skill are in {posixpath.dirname(found.path)}]\n{body}"
 
@@ -176,10 +178,10 @@ class Desk:
         known = {self._locked, self._project.base} if asked else {self._locked}
         if not any([await dependencies_differ(self._mirror, old, wanted) for old in known]):
             return False
-        lease = self._lease
-        await lease.tell("installing dependencies")
+        context = self._context
+        await context.tell("installing dependencies")
         try:
-            locks = await lease.workspace.update_locks(self._project, wanted, lease.secrets)
+            locks = await context.workspace.update_locks(self._project, wanted, context.secrets)
             changes = list({change.path: change for change in self.changes + locks}.values())
             await self._open(changes, await self._snapshot(changes))
         except InstallFailed as error:
@@ -201,7 +203,9 @@ class Desk:
         self.omissions.remember(Omission(path, reason) for path, reason in refused.items())
 
     async def _restore(self) -> None:
-        changes = [change for change in net_changes(self._lease.past) if not change.left_out]
+        changes = [
+            change for change in net_changes(self._context.journal_entries) if not change.left_out
+        ]
         if manifests_among(change.path.decode(errors="replace") for change in changes):
             with suppress(InstallFailed):  # the agent may have been half way through an edit
                 return await self._open(changes, await self._snapshot(changes))
@@ -213,14 +217,16 @@ class Desk:
 
     async def _open(self, changes: list[FileChange], manifests: str) -> None:
         """The old checkout stays until the new one is whole."""
-        lease = self._lease
+        context = self._context
         async with AsyncExitStack() as stack:
-            opened = lease.workspace.checkout(self._project, self._start, lease.secrets, manifests)
+            opened = context.workspace.checkout(
+                self._project, self._start, context.secrets, manifests
+            )
             checkout = await stack.enter_async_context(opened)
             if changes:
                 await checkout.changes.restore(changes)
             for blob in self._outputs:
-                await _show(checkout, blob, await lease.bus.blobs.get(blob))
+                await _show(checkout, blob, await context.bus.blobs.get(blob))
             old, self._stack = self._stack, stack.pop_all()
         self.checkout, self._manifests = checkout, manifests
         self.omissions.remember(self.omissions.all)  # the new checkout lacks them

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from patchmesh_agents.history import BYTES_PER_TOKEN, History, most_tokens_in, render
-from patchmesh_agents.loop.initial_context import from_the_person
-from patchmesh_agents.loop.model_caller import Caller
+from patchmesh_agents.loop.initial_context import from_the_user
+from patchmesh_agents.loop.model_caller import ModelCaller
 from patchmesh_domain.agent.messages import Message, ModelReply, UserMessage
-from patchmesh_domain.task.journal import Opened
+from patchmesh_domain.task.journal import ConversationStarted
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import clip, printable
 from patchmesh_models.conversation import Conversation
@@ -27,8 +27,8 @@ def is_due(history: History, window: int) -> bool:
 
 
 async def compact(
-    history: History, caller: Caller, replies: Sequence[str], changed: Sequence[str]
-) -> Opened:
+    history: History, caller: ModelCaller, replies: Sequence[str], changed: Sequence[str]
+) -> ConversationStarted:
     """The task, the person's words and the latest results are carried over by code."""
     assert history.first
     characters = caller.window * BYTES_PER_TOKEN
@@ -45,12 +45,12 @@ async def compact(
     latest = "\n".join(_as_text(message, characters // 16) for message in messages[1:][-2:])
     sections = (
         *history.first.sections,
-        *map(from_the_person, replies[history.first.heard : history.heard]),
+        *map(from_the_user, replies[history.first.replies_seen : history.replies_seen]),
         Section("Your notes on your work so far", clip(history.summary or "", characters // 8)),
         Section("Files that you have changed", clip(printable("\n".join(changed)), 4000) or "None"),
         Section("Your last turn", clip(latest, characters // 8)),
     )
-    return replace(history.first, sections=sections, heard=history.heard)
+    return replace(history.first, sections=sections, replies_seen=history.replies_seen)
 
 
 def _as_text(message: Message, limit: int) -> str:

@@ -12,7 +12,7 @@ from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_domain.agent.messages import ToolSpec
 from patchmesh_domain.agent.roles import Role
-from patchmesh_domain.task.journal import Opened
+from patchmesh_domain.task.journal import ConversationStarted
 from patchmesh_domain.task.results import describe_specification
 from patchmesh_domain.task.steps import Assignment, Section
 from patchmesh_domain.team.scopes import FOLDER
@@ -36,7 +36,7 @@ async def opening(
     mirror: Mirror,
     retrieval: Retrieval,
     room: int,
-) -> Opened:
+) -> ConversationStarted:
     """`mirror` is what the role may see of the repository."""
     project = job.project
     base = await mirror.of(project.base)
@@ -45,7 +45,7 @@ async def opening(
     if project.scope:
         notes = await notes_for(project.scope, mirror, base)
     memory = f"\n\n# The project's own notes\n{notes}" if notes else ""
-    sections = [Section("Task", job.text), *map(from_the_person, job.replies)]
+    sections = [Section("Task", job.text), *map(from_the_user, job.replies)]
     if job.specification:
         sections.append(Section(_SPECIFICATION, describe_specification(job.specification)))
     sections += outside_knowledge(job.documents, room)
@@ -55,23 +55,27 @@ async def opening(
         lines = (f"- {member.name}: {headline(member.description, 400)}" for member in team)
         sections.append(Section("Roles", "\n".join(lines)))
     if project.scope:
-        sections += duty_of(project.scope, job.duty)
-    named = await documents_of(job.duty, mirror, commit, room) if job.duty else []
+        sections += duty_of(project.scope, job.team_assignment)
+    named = (
+        await documents_of(job.team_assignment, mirror, commit, room) if job.team_assignment else []
+    )
     sections += named
     if job.start and (job.revision or not role.writes):
         diff = (await mirror.diff(base, commit)).decode(errors="replace")
         title = f"The change (git diff {base[:12]}; - is the old code, + is the new)"
         sections.append(Section(title, clip(diff, room if role.writes else 3 * room)))
     else:
-        if not job.duty:
+        if not job.team_assignment:
             sections += (named := await _named_files(job.text, mirror, commit, tree, room))
         sections += await _retrieved(role, job, retrieval, named, room)
     closing = "Fix what has come back to you. " * job.revision + role.closing
     sections += [*job.artifacts, Section("Now", closing)]
-    return Opened(role.prompt + memory, tuple(tools), tuple(sections), len(job.replies), job.start)
+    return ConversationStarted(
+        role.prompt + memory, tuple(tools), tuple(sections), len(job.replies), job.start
+    )
 
 
-def from_the_person(text: str) -> Section:
+def from_the_user(text: str) -> Section:
     return Section("The person who gave the task adds", text)
 
 
@@ -85,10 +89,12 @@ def _overview(job: Assignment, tree: Tree) -> str:
 async def _retrieved(
     role: Role, job: Assignment, retrieval: Retrieval, in_view: Sequence[Section], room: int
 ) -> list[Section]:
-    if {"Read", "Search"}.isdisjoint(role.tools) or (job.duty and not in_view):
+    if {"Read", "Search"}.isdisjoint(role.tools) or (job.team_assignment and not in_view):
         return []
     # A team's role works from the first document that it is shown.
-    passages = (await retrieval.find(in_view[0].text if job.duty else topic_of(job))).passages
+    passages = (
+        await retrieval.find(in_view[0].text if job.team_assignment else topic_of(job))
+    ).passages
     if job.terms:  # a long report would drown them
         named = (await retrieval.find(" ".join(job.terms))).passages
         own = [p for p in (*passages, *named) if not job.focus or p.path in job.focus]

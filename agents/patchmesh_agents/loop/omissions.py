@@ -39,7 +39,7 @@ class Omissions:
         """Keep these on record, though the checkout has no trace of them."""
         self._past |= {omission.path: omission for omission in omissions}
 
-    def news(self) -> News:
+    def new_events(self) -> News:
         """What the agent has not heard yet. It hears of routine caches once in a step."""
         new = [each for each in self._present if each not in self._told]
         self._told.update(new)

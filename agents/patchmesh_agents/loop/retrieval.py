@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from patchmesh_agents.worker.budget import StepBudget
-from patchmesh_agents.worker.step_context import Lease
-from patchmesh_domain.agent.search import Found, Passage, Query
-from patchmesh_domain.spend.amounts import NANO, Amount, Tab
+from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_domain.agent.search import CodePassage, SearchQuery, SearchResult
+from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.task.steps import Assignment
 
@@ -18,24 +18,24 @@ _LINES_SHOWN = 120
 
 
 class Retrieval:
-    def __init__(self, lease: Lease, job: Assignment, budget: StepBudget) -> None:
-        self._lease = lease
+    def __init__(self, context: StepContext, job: Assignment, budget: StepBudget) -> None:
+        self._context = context
         self._job = job
         self._budget = budget
 
-    async def find(self, text: str, changes: Sequence[FileChange] = ()) -> Found:
-        lease, project = self._lease, self._job.project
-        where = (lease.step.task, project.repo, project.base, self._job.start, tuple(changes))
-        found = Found((), Tab())
+    async def find(self, text: str, changes: Sequence[FileChange] = ()) -> SearchResult:
+        context, project = self._context, self._job.project
+        where = (context.step.task, project.repo, project.base, self._job.start, tuple(changes))
+        found = SearchResult((), BudgetReservation())
 
-        async def ask(allowance: Amount) -> Tab:
+        async def ask(allowance: Amount) -> BudgetReservation:
             nonlocal found
-            query = Query(*where, text[:_QUERY_CHARACTERS], _HITS, allowance, project.scope)
-            found = await lease.bus.searches.ask(query, _WAIT_SECONDS)
+            query = SearchQuery(*where, text[:_QUERY_CHARACTERS], _HITS, allowance, project.scope)
+            found = await context.bus.searches.ask(query, _WAIT_SECONDS)
             return found.tab
 
         if project.settings.embeds or project.settings.reranks:
-            await self._budget.run_tab(_MOST_FOR_ONE, ask)
+            await self._budget.spend_within_budget(_MOST_FOR_ONE, ask)
         else:
             await ask(Amount())
         return found
@@ -48,14 +48,14 @@ def topic_of(job: Assignment) -> str:
     )
 
 
-def named_by(terms: Sequence[str], passages: Iterable[Passage]) -> list[Passage]:
+def named_by(terms: Sequence[str], passages: Iterable[CodePassage]) -> list[CodePassage]:
     names = tuple(f".{term.removesuffix('()')}" for term in terms)
     return [passage for passage in passages if f".{passage.symbol}".endswith(names)]
 
 
-def show(passages: Iterable[Passage], room: int, in_full: int) -> str:
+def show(passages: Iterable[CodePassage], room: int, in_full: int) -> str:
     """The first `in_full` with their code, as far as there is room, and the rest by name."""
-    shown: dict[Passage, str] = {}
+    shown: dict[CodePassage, str] = {}
     named: list[str] = []
     seen: set[str] = set()
     for passage in passages:
@@ -72,7 +72,7 @@ def show(passages: Iterable[Passage], room: int, in_full: int) -> str:
     return "\n".join([*shown.values(), *also, *named])
 
 
-def _repeats(passage: Passage, shown: Iterable[Passage]) -> bool:
+def _repeats(passage: CodePassage, shown: Iterable[CodePassage]) -> bool:
     """As a method does, if its class is in view."""
     return any(
         other.path == passage.path
@@ -82,7 +82,7 @@ def _repeats(passage: Passage, shown: Iterable[Passage]) -> bool:
     )
 
 
-def _code(passage: Passage) -> str:
+def _code(passage: CodePassage) -> str:
     lines = passage.text.rstrip().split("\n")
     more = len(lines) - _LINES_SHOWN
     return "\n".join(lines[:_LINES_SHOWN]) + f"\n[{more} more lines]" * (more > 0)

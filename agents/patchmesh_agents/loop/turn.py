@@ -1,19 +1,19 @@
 """Carrying out one reply. Every call gets exactly one result."""
 
 from patchmesh_agents.history import WARN_AT_REPEAT, History, render
-from patchmesh_agents.loop.agent_workspace import Desk
-from patchmesh_agents.loop.initial_context import from_the_person
+from patchmesh_agents.loop.agent_workspace import AgentWorkspace
+from patchmesh_agents.loop.initial_context import from_the_user
 from patchmesh_agents.tools.extras import ServerCall
-from patchmesh_agents.tools.tool import Output, Tool, ToolError
+from patchmesh_agents.tools.tool import Tool, ToolError, ToolOutput
 from patchmesh_agents.tools.toolbox import Toolbox
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, UserMessage
-from patchmesh_domain.task.journal import Acted
+from patchmesh_domain.task.journal import ToolsRan
 from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.task.results import Report
 from patchmesh_domain.text import clip, headline
 from patchmesh_observability.telemetry.meter import content
-from patchmesh_workspace.system.files import Refused
+from patchmesh_workspace.system.files import FileAccessError
 
 _CUT_OFF = "Your reply was cut off at the output limit, so nothing was run. Use smaller steps."
 _UNUSABLE = {
@@ -33,13 +33,20 @@ _WARNING = (
 
 
 class Turn:
-    def __init__(self, lease: Lease, reply: ModelReply, desk: Desk, *, inherited: bool) -> None:
+    def __init__(
+        self,
+        context: StepContext,
+        reply: ModelReply,
+        agent_workspace: AgentWorkspace,
+        *,
+        inherited: bool,
+    ) -> None:
         """An `inherited` reply is an earlier worker's, which may have run any of its calls."""
         self._inherited = inherited
-        self._lease = lease
+        self._context = context
         self._reply = reply
-        self._desk = desk
-        self._outputs: list[Output] = []
+        self._agent_workspace = agent_workspace
+        self._outputs: list[ToolOutput] = []
         self._blobs: list[str] = []
         self._changes: list[FileChange] = []
         self._notes: list[str] = []
@@ -50,7 +57,7 @@ class Turn:
     async def run(self, toolbox: Toolbox, *, keep_changes: bool) -> None:
         reply = self._reply
         if problem := _UNUSABLE.get(reply.stop):
-            self._outputs = [Output(problem, failed=True)] * len(reply.calls)
+            self._outputs = [ToolOutput(problem, failed=True)] * len(reply.calls)
             self._notes = [] if reply.calls else [problem]
             return
         if not reply.calls:
@@ -67,78 +74,83 @@ class Turn:
     async def _save_changes(self) -> None:
         try:
             if self.report:
-                await self._desk.install()  # or the lock file would not match the manifest
-        except (ToolError, Refused) as error:
-            self.refuse_finish(clip(str(error), self._desk.room))
+                await (
+                    self._agent_workspace.install()
+                )  # or the lock file would not match the manifest
+        except (ToolError, FileAccessError) as error:
+            self.refuse_finish(clip(str(error), self._agent_workspace.room))
         try:
-            self._changes = await self._desk.collect()
-        except Refused as error:
+            self._changes = await self._agent_workspace.collect()
+        except FileAccessError as error:
             self._notes.append(f"Your changes cannot be saved: {error}. Remove or ignore it.")
             self.refuse_finish("your changes cannot be saved.")
-        news, obstacle = self._desk.omissions.news(), self._desk.obstacle
-        self._notes.append(news.text)
+        new_events, obstacle = (
+            self._agent_workspace.omissions.new_events(),
+            self._agent_workspace.obstacle,
+        )
+        self._notes.append(new_events.text)
         if obstacle and self._finishes:
             self.refuse_finish(obstacle)
         elif obstacle:
             self._notes.append(f"You cannot finish yet, since {obstacle}")
-        elif news.needs_attention and self.report:
+        elif new_events.needs_attention and self.report:
             self.refuse_finish("see what is left out. If that is right, call Finish again.")
 
     def refuse_finish(self, why: str) -> None:
         self.report = None
         for index in self._finishes:
-            self._outputs[index] = Output(f"Not finished: {why}", failed=True)
+            self._outputs[index] = ToolOutput(f"Not finished: {why}", failed=True)
 
-    def record(self, history: History, replies: list[str]) -> Acted:
+    def record(self, history: History, replies: list[str]) -> ToolsRan:
         pairs = list(zip(self._reply.calls, self._outputs, strict=True))
         notes = list(self._notes)
         repeats = max((history.times_failed(c) + 1 for c, out in pairs if out.failed), default=0)
         if repeats >= WARN_AT_REPEAT and not self._changes:
             notes.append(_WARNING.format(repeats))
-        heard = history.heard if self.report else len(replies)
-        notes.append(render(map(from_the_person, replies[history.heard : heard])))
+        replies_seen = history.replies_seen if self.report else len(replies)
+        notes.append(render(map(from_the_user, replies[history.replies_seen : replies_seen])))
         results = tuple(ToolResult(call.id, out.text, out.failed) for call, out in pairs)
-        return Acted(
+        return ToolsRan(
             UserMessage(results, "\n\n".join(filter(None, notes))),
             tuple(self._changes),
             tuple(self._blobs),
-            heard,
-            fumbled=not (self._worked or self.report),
+            replies_seen,
+            no_valid_call=not (self._worked or self.report),
         )
 
-    async def _call(self, toolbox: Toolbox, call: ToolCall) -> Output:
+    async def _call(self, toolbox: Toolbox, call: ToolCall) -> ToolOutput:
         try:
             parsed = toolbox.parse(call)
             if not isinstance(parsed, Tool):
                 self.report = parsed
                 self._finishes.append(len(self._outputs))
-                return Output("Finished.")
+                return ToolOutput("Finished.")
             self._worked = True
             if self._inherited and isinstance(parsed, ServerCall):
-                return Output(_UNKNOWN, failed=True)
-            await self._lease.tell(headline(f"{call.name} {parsed.subject()}", 200))
+                return ToolOutput(_UNKNOWN, failed=True)
+            await self._context.tell(headline(f"{call.name} {parsed.subject()}", 200))
             output = await self._use(parsed, call)
-        except (ToolError, Refused) as error:
-            output = Output(f"Error: {error}", failed=True)
+        except (ToolError, FileAccessError) as error:
+            output = ToolOutput(f"Error: {error}", failed=True)
         except OSError as error:
-            output = Output(f"Error: {error.strerror or error}", failed=True)
+            output = ToolOutput(f"Error: {error.strerror or error}", failed=True)
         # A key can lie in a file that the sandbox was lent, such as a .venv's `activate`.
-        output = output._replace(text=self._lease.without_keys(output.text))
-        if len(output.text) <= self._desk.room:
+        output = output._replace(text=self._context.without_keys(output.text))
+        if len(output.text) <= self._agent_workspace.room:
             return output
-        blob, path = await self._desk.keep(output.text.encode(errors="replace"))
+        blob, path = await self._agent_workspace.keep(output.text.encode(errors="replace"))
         self._blobs.append(blob)
-        cut = clip(output.text, self._desk.room)
-        return Output(f"{cut}\n[Bash can read all of it in {path}]", output.failed)
+        cut = clip(output.text, self._agent_workspace.room)
+        return ToolOutput(f"{cut}\n[Bash can read all of it in {path}]", output.failed)
 
-    async def _use(self, tool: Tool, call: ToolCall) -> Output:
-        lease = self._lease
-        with lease.meter.tool(call.name, call.id) as span:
-            if lease.meter.wants_content:
-                span["gen_ai.tool.call.arguments"] = content(lease.without_keys(call.arguments))
-            output = await tool.run(self._desk)
-            if lease.meter.wants_content:
-                span["gen_ai.tool.call.result"] = content(lease.without_keys(output.text))
+    async def _use(self, tool: Tool, call: ToolCall) -> ToolOutput:
+        context = self._context
+        with context.meter.tool(call.name, call.id) as span:
+            if context.meter.wants_content:
+                span["gen_ai.tool.call.arguments"] = content(context.without_keys(call.arguments))
+            output = await tool.run(self._agent_workspace)
+            if context.meter.wants_content:
+                span["gen_ai.tool.call.result"] = content(context.without_keys(output.text))
             if output.failed:
                 span["error.type"] = "failed"
         return output

@@ -23,8 +23,8 @@ from mcp.client.streamable_http import streamable_http_client
 from patchmesh_agents.extensions.mcp_config import server_files
 from patchmesh_agents.mcp import process_guard as tether
 from patchmesh_agents.mcp.variables import Variables
-from patchmesh_agents.tools.tool import Output, ToolError
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.tools.tool import ToolError, ToolOutput
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.extensions import McpServer
 from patchmesh_domain.agent.messages import ToolSpec
 from patchmesh_domain.task.project import FileChange, Project
@@ -41,15 +41,15 @@ for _logger in ("mcp", "client"):
     logging.getLogger(_logger).setLevel(logging.CRITICAL)
 
 
-class Connection:
+class McpConnection:
     """It lives in a task of its own, since a failure in the SDK cancels the task that opened it."""
 
-    def __init__(self, lease: Lease, project: Project, server: McpServer) -> None:
+    def __init__(self, context: StepContext, project: Project, server: McpServer) -> None:
         self.specs: list[ToolSpec] = []
-        self._lease = lease
+        self._context = context
         self._project = project
         self._server = server
-        self._variables = Variables(server, lease.secrets)
+        self._variables = Variables(server, context.secrets)
         self._own_names: dict[str, str] = {}
         self._client: mcp.Client | None = None
         self._problem = "it did not answer in time"
@@ -67,7 +67,7 @@ class Connection:
             raise ToolError(f"the MCP server {self._server.name} is down: {self._problem}")
         return self._client
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Output:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
         client = await self.ready()
         if name not in self._own_names:
             raise ToolError(f"the server no longer has {name}")
@@ -76,14 +76,14 @@ class Connection:
             async with asyncio.timeout(seconds):
                 result = await client.call_tool(self._own_names[name], arguments)
         except TimeoutError:
-            return Output(f"No answer in {seconds:g} s; outcome unknown.", failed=True)
+            return ToolOutput(f"No answer in {seconds:g} s; outcome unknown.", failed=True)
         except Exception as error:
             if isinstance(error, mcp.MCPError) and error.code != types.CONNECTION_CLOSED:
-                return Output(f"Error: {self._explain(error)}", failed=True)
+                return ToolOutput(f"Error: {self._explain(error)}", failed=True)
             await self.close()
-            return Output(f"The server failed ({self._explain(error)}); outcome unknown.", True)
+            return ToolOutput(f"The server failed ({self._explain(error)}); outcome unknown.", True)
         text = await asyncio.to_thread(lambda: self._variables.hide(_as_text(result)))
-        return Output(clip(text, _MAX_OUTPUT), result.is_error)
+        return ToolOutput(clip(text, _MAX_OUTPUT), result.is_error)
 
     async def close(self) -> None:
         self._unwanted.set()
@@ -94,7 +94,7 @@ class Connection:
         limit = anyio.current_time() + self._seconds("MCP_TIMEOUT", _START_SECONDS)
         self._scope.deadline = min(limit, self._scope.deadline)
         try:
-            with self._lease.workspace.private_folder() as folder:
+            with self._context.workspace.private_folder() as folder:
                 try:
                     with self._scope:
                         await self._serve(folder)
@@ -123,8 +123,8 @@ class Connection:
                 await self._unwanted.wait()
 
     async def _transport(self, folder: Path, stack: AsyncExitStack) -> Any:
-        server, lease, home = self._server, self._lease, folder / "files"
-        if not lease.workspace.trust(self._project.repo).covers(server):
+        server, context, home = self._server, self._context, folder / "files"
+        if not context.workspace.trust(self._project.repo).covers(server):
             raise ToolError("this worker's machine does not trust it; run `patchmesh trust` there")
         expand = partial(self._variables.expand, folder=home)
         if server.url:
@@ -132,12 +132,12 @@ class Connection:
             http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None)
             await stack.enter_async_context(http)
             return streamable_http_client(expand(server.url), http_client=http)
-        mirror = await lease.mirror(self._project)
+        mirror = await context.mirror(self._project)
         pinned = await server_files(mirror, self._project.trusted, server.files)
         home.mkdir()
         with Files(home) as files:
             await files.apply([FileChange(os.fsencode(p), "executable", pinned[p]) for p in pinned])
-        usual = {n: lease.secrets[n] for n in DEFAULT_INHERITED_ENV_VARS if n in lease.secrets}
+        usual = {n: context.secrets[n] for n in DEFAULT_INHERITED_ENV_VARS if n in context.secrets}
         parameters = mcp.StdioServerParameters(
             command=sys.executable,
             args=["-IS", tether.__file__, str(os.getpid()), *map(expand, server.command)],
@@ -162,7 +162,7 @@ class Connection:
         return clip(self._variables.hide(str(error) or type(error).__name__), 2000)
 
     def _seconds(self, variable: str, default: float) -> float:
-        milliseconds = self._lease.secrets.get(variable, "")
+        milliseconds = self._context.secrets.get(variable, "")
         return int(milliseconds) / 1000 if milliseconds.isdecimal() else default
 
 

@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from patchmesh_agents.tools.tool import Output, ToolError
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.tools.tool import ToolError, ToolOutput
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.extensions import McpServer
 from patchmesh_domain.agent.messages import ToolSpec
 from patchmesh_domain.agent.roles import Role
 from patchmesh_domain.task.project import Project
 
 if TYPE_CHECKING:
-    from patchmesh_agents.mcp.connection import Connection
+    from patchmesh_agents.mcp.connection import McpConnection
 
 MAX_TOOLS = 100  # OpenAI takes 128 in all
 MAX_SCHEMA_BYTES = 20_000
 
 
-class Servers:
-    def __init__(self, lease: Lease, project: Project, role: Role) -> None:
-        self._lease = lease
+class McpServers:
+    def __init__(self, context: StepContext, project: Project, role: Role) -> None:
+        self._context = context
         self._project = project
         self._role = role
         self._servers = [server for server in project.servers if role.may_reach(server.prefix)]
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, McpConnection] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -49,17 +49,17 @@ class Servers:
             problems.append(f"{left_out} MCP tools are left out: too many, or too large a schema")
         return small[:MAX_TOOLS], problems
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Output:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
         for server in self._servers:
             if name.startswith(server.prefix):
                 return await (await self._connect(server)).call(name, arguments)
         raise ToolError(f"the server of {name} is no longer trusted")
 
-    async def _connect(self, server: McpServer) -> "Connection":
+    async def _connect(self, server: McpServer) -> "McpConnection":
         connection = self._connections.get(server.name)
         if connection is None or connection.ended:
             # The SDK takes most of a second to load.
             module = await asyncio.to_thread(import_module, f"{__package__}.connection")
-            connection = module.Connection(self._lease, self._project, server)
+            connection = module.McpConnection(self._context, self._project, server)
             self._connections[server.name] = connection
         return connection

@@ -3,7 +3,7 @@
 import re
 
 from patchmesh_domain.agent.roles import Role
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.providers import PROVIDERS
 
 _ALIASES = {
@@ -14,7 +14,7 @@ _ALIASES = {
 }
 
 
-def model_for(role: Role, access: Access) -> str:
+def model_for(role: Role, access: ProviderCredentials) -> str:
     asked = (role.model or "inherit").partition("[")[0]  # as in sonnet[1m]
     if asked.lower() == "inherit":
         return access.choose(None, role.tier)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, Document, Unusable
+from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, InvalidFrontMatter, MarkdownFile
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import parse
 from patchmesh_domain.settings.schema import PROJECT_FILE, ProjectSettings
 from patchmesh_domain.task.plans import MAX_PATHS, is_inside
 from patchmesh_domain.team import scopes as matrix
-from patchmesh_domain.team.documents import Module, Papers, Record
+from patchmesh_domain.team.documents import Module, TeamDocuments, TeamRecord
 from patchmesh_domain.text import headline, read_text
 from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.mirror import Mirror
@@ -34,7 +34,7 @@ _CITATION = re.compile(r"\bR(\d{1,4})\b")
 _MARKER = re.compile(r"\[QUESTION\b:?([^\]]{0,1000})", re.I)
 
 
-async def read_papers(mirror: Mirror, commit: str, prd: str) -> Papers:
+async def read_team_documents(mirror: Mirror, commit: str, prd: str) -> TeamDocuments:
     tree = await mirror.tree(commit)
     prd = prd if prd in tree else next(tree.named(prd), prd)
     await _require_plain(mirror, commit, tree, prd)
@@ -48,12 +48,14 @@ async def read_papers(mirror: Mirror, commit: str, prd: str) -> Papers:
         name = path[len(matrix.SPECIFICATIONS) + 1 : -len(".md")]
         try:
             modules[name], own = _module(name, files.get(path, b""), tree, prd)
-        except Unusable as reason:
+        except InvalidFrontMatter as reason:
             own = [str(reason)]
         faults += [f"{headline(path, 200)}: {fault}" for fault in own[:10]]
     commands = _commands(await committed_settings(mirror, commit))
     record = _record(files.get(matrix.RECORD))
-    return Papers(prd, requirements, modules, tuple(prd_faults), tuple(faults), commands, record)
+    return TeamDocuments(
+        prd, requirements, modules, tuple(prd_faults), tuple(faults), commands, record
+    )
 
 
 async def committed_settings(mirror: Mirror, commit: str) -> ProjectSettings:
@@ -86,10 +88,10 @@ def _requirements(path: str, content: bytes | None) -> tuple[dict[str, str], lis
 
 def _module(name: str, content: bytes | None, tree: Tree, prd: str) -> tuple[Module, list[str]]:
     if not _NAME.fullmatch(name):
-        raise Unusable("a module's name is up to 40 small letters, digits, - and _")
+        raise InvalidFrontMatter("a module's name is up to 40 small letters, digits, - and _")
     if name in matrix.MATRIX:
-        raise Unusable("a module cannot have a role's name")
-    document = Document.parse(content if len(content or b"") <= MAX_FILE_BYTES else None)
+        raise InvalidFrontMatter("a module cannot have a role's name")
+    document = MarkdownFile.parse(content if len(content or b"") <= MAX_FILE_BYTES else None)
     paths = tuple(posixpath.normpath(path) for path in _listed(document, "paths"))
     needs = tuple(need.lower() for need in _listed(document, "needs"))
     items = [block for _, block in _blocks(document.body, _ITEM)]
@@ -116,11 +118,11 @@ def _module(name: str, content: bytes | None, tree: Tree, prd: str) -> tuple[Mod
     return Module(digest, paths, needs, tuple(f"R{n}" for n in cites), tuple(questions)), faults
 
 
-def _listed(document: Document, key: str) -> list[str]:
+def _listed(document: MarkdownFile, key: str) -> list[str]:
     value = document.fields.get(key, "")
     items = value.strip("[]").split(",") if isinstance(value, str) else value
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise Unusable(f"its `{key}` is not a list")
+        raise InvalidFrontMatter(f"its `{key}` is not a list")
     return [item.strip() for item in items if item.strip()]
 
 
@@ -171,9 +173,9 @@ def _commands(settings: ProjectSettings) -> tuple[str, ...]:
     return tuple(f"{kind}: {text}" for kind, texts in kinds.items() for text in texts or ())
 
 
-def _record(content: bytes | None) -> Record:
+def _record(content: bytes | None) -> TeamRecord:
     try:
-        return msgspec.json.decode(read_text(content or b"{}", matrix.RECORD), type=Record)
+        return msgspec.json.decode(read_text(content or b"{}", matrix.RECORD), type=TeamRecord)
     except msgspec.DecodeError as error:
         raise UsageError(
             f"{matrix.RECORD} is damaged, or from a later patchmesh: {error}. "

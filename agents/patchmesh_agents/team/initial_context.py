@@ -5,7 +5,7 @@ from patchmesh_agents.extensions.project_notes import read_memory
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_domain.settings.schema import TASK_ROLES, TEAM_ROLES
 from patchmesh_domain.task.steps import Section
-from patchmesh_domain.team.reports import Duty
+from patchmesh_domain.team.reports import TeamAssignment
 from patchmesh_domain.team.scopes import MODULE_ROLES, Scope, role_file
 from patchmesh_domain.text import clip, read_text
 from patchmesh_workspace.git.batch_read import read_files
@@ -21,8 +21,8 @@ async def notes_for(scope: Scope, mirror: Mirror, commit: str) -> str:
     return "\n\n".join([await read_memory(mirror, commit), *own]).strip()
 
 
-def duty_of(scope: Scope, duty: Duty | None) -> list[Section]:
-    if not (duty and duty.incidents):
+def duty_of(scope: Scope, team_assignment: TeamAssignment | None) -> list[Section]:
+    if not (team_assignment and team_assignment.incidents):
         return [Section("You may write only", scope.what_it_writes())]
     return [
         Section(
@@ -30,13 +30,15 @@ def duty_of(scope: Scope, duty: Duty | None) -> list[Section]:
         )
         for effect, roles in (("replaces", TASK_ROLES), ("adds to", TEAM_ROLES))
         for name in roles
-        if name in duty.roles and name != scope.role
+        if name in team_assignment.roles and name != scope.role
     ]
 
 
-async def documents_of(duty: Duty, mirror: Mirror, commit: str, room: int) -> list[Section]:
+async def documents_of(
+    team_assignment: TeamAssignment, mirror: Mirror, commit: str, room: int
+) -> list[Section]:
     sections, left = [], 3 * room
-    for path, content in (await read_files(mirror, commit, duty.shown)).items():
+    for path, content in (await read_files(mirror, commit, team_assignment.shown)).items():
         text = read_text(content or b"", path, strict=False).strip()
         fits = content is not None and len(text) <= left
         sections.append(Section(path, text if fits else f"{clip(text, 500)}\n[Read all of it]"))

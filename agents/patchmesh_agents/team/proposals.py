@@ -4,7 +4,7 @@ import os
 import re
 import textwrap
 
-from patchmesh_agents.extensions.frontmatter import Document, Unusable
+from patchmesh_agents.extensions.frontmatter import InvalidFrontMatter, MarkdownFile
 from patchmesh_agents.extensions.roles import read_role
 from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
@@ -29,7 +29,7 @@ async def as_patches(
     for number, proposal in enumerate(report.proposals, 1):
         try:
             patch = await _patch(proposal, job, mirror)
-        except (Unusable, ToolError) as reason:
+        except (InvalidFrontMatter, ToolError) as reason:
             faults.append(f"proposal {number}: {reason}")
         else:
             patches.append(
@@ -39,22 +39,24 @@ async def as_patches(
 
 
 async def _patch(proposal: Proposal, job: Assignment, mirror: Mirror) -> bytes:
-    assert job.duty
+    assert job.team_assignment
     base, path, content = job.project.base, proposal.file, proposal.content.encode()
-    if not proposal.incidents or not set(proposal.incidents) <= set(job.duty.incidents):
-        raise Unusable("it must cite recorded incidents, by the ids that you were given")
+    if not proposal.incidents or not set(proposal.incidents) <= set(job.team_assignment.incidents):
+        raise InvalidFrontMatter("it must cite recorded incidents, by the ids that you were given")
     if not _TARGET.fullmatch(path):
-        raise Unusable("its file must be .claude/agents/ROLE.md or .claude/skills/NAME/SKILL.md")
-    document = Document.parse(content)
+        raise InvalidFrontMatter(
+            "its file must be .claude/agents/ROLE.md or .claude/skills/NAME/SKILL.md"
+        )
+    document = MarkdownFile.parse(content)
     if path.startswith(".claude/agents/"):
         read_role(path, document)
     elif not (document.text("description") and document.body):
-        raise Unusable("a skill needs a description in its front matter, and a body")
+        raise InvalidFrontMatter("a skill needs a description in its front matter, and a body")
     if old := await mirror.read(base, path):
         content = TextFile.decode(old).rewritten(proposal.content).encode()
     tree = await mirror.write_tree(base, [FileChange(os.fsencode(path), "file", content)])
     if content == old:
-        raise Unusable("it changes nothing")
+        raise InvalidFrontMatter("it changes nothing")
     # Quoted, so that git takes none of the model's words for a part of the patch.
     about = f"{proposal.title}\nIncidents: {', '.join(proposal.incidents)}\n{proposal.why}"
     quoted = textwrap.indent(printable(about), "> ", lambda _: True)

@@ -6,7 +6,7 @@ import shlex
 
 from pathspec import GitIgnoreSpec
 
-from patchmesh_agents.tools.tool import Output, Tool, ToolError, Workplace
+from patchmesh_agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES
 
@@ -25,23 +25,23 @@ class Bash(Tool, frozen=True):
     command: str
     timeout: float | None = None
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         seconds = max(1, min(self.timeout / 1000, _MAX_SECONDS)) if self.timeout else None
         done = await at.checkout.run(self.command, seconds or _DEFAULT_SECONDS)
         text = at.checkout.take_notice() + done.text
         if at.scope and (note := await at.look_over()):
-            return Output(f"{text}\n{note}".lstrip("\n"), failed=True)
+            return ToolOutput(f"{text}\n{note}".lstrip("\n"), failed=True)
         if done.exit_code == 0:
-            return Output(text or "[no output]")
+            return ToolOutput(text or "[no output]")
         if done.cut_short == "limit":
-            return Output(text.lstrip("\n"), failed=True)
+            return ToolOutput(text.lstrip("\n"), failed=True)
         ending = {
             None: f"exit code {done.exit_code}",
             "timeout": f"timed out after {seconds or _DEFAULT_SECONDS:g} s, and was killed",
             "flood": f"killed after {MAX_OUTPUT_BYTES >> 20} MB of output",
             "runner": "the shell died; any background process has ended too",
         }[done.cut_short]
-        return Output(f"{text}\n[{ending}]".lstrip("\n"), failed=True)
+        return ToolOutput(f"{text}\n[{ending}]".lstrip("\n"), failed=True)
 
 
 class Grep(Tool, frozen=True):
@@ -52,19 +52,19 @@ class Grep(Tool, frozen=True):
     path: str | None = None
     context: int = 0
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         path = at.checkout.files.resolve(self.path or ".")
         where = "" if path == "." else shlex.quote(path)
         flags = "--line-number --with-filename --max-columns 300 --max-columns-preview --crlf"
         flags += f" --context {max(0, min(self.context, _MAX_CONTEXT))}"
         search = f"{flags} -e {shlex.quote(self.pattern)} -- {where}"
         try:
-            return Output(await _ripgrep(at.checkout, search) or "[no match]")
+            return ToolOutput(await _ripgrep(at.checkout, search) or "[no match]")
         except ToolError as error:
             if "regex parse error" not in str(error):
                 raise
         found = await _ripgrep(at.checkout, f"--fixed-strings {search}") or "[no match]"
-        return Output(f"[not a valid regular expression, so taken literally]\n{found}")
+        return ToolOutput(f"[not a valid regular expression, so taken literally]\n{found}")
 
 
 class Glob(Tool, frozen=True):
@@ -72,7 +72,7 @@ class Glob(Tool, frozen=True):
 
     pattern: str
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         pattern = at.checkout.files.resolve(self.pattern)
         try:
             wanted = GitIgnoreSpec.from_lines(_alternatives("*" if pattern == "." else pattern))
@@ -80,16 +80,16 @@ class Glob(Tool, frozen=True):
             raise ToolError(f"{self.pattern} is not a valid pattern") from None
         paths = (await _ripgrep(at.checkout, "--files")).splitlines()
         found = await asyncio.to_thread(lambda: "\n".join(wanted.match_files(paths)))
-        return Output(found or "[no match]")
+        return ToolOutput(found or "[no match]")
 
 
 class Install(Tool, frozen=True):
     """After you change dependencies in a manifest, install them and update the lock file."""
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         if not await at.install(asked=True):
             raise ToolError("no dependency has changed; edit the manifest, such as package.json")
-        return Output("Installed. Background processes and ignored files are gone.")
+        return ToolOutput("Installed. Background processes and ignored files are gone.")
 
 
 async def _ripgrep(checkout: Checkout, arguments: str) -> str:

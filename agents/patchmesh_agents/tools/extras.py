@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from patchmesh_agents.tools.tool import Output, Tool, Workplace
+from patchmesh_agents.tools.tool import Tool, ToolContext, ToolOutput
 from patchmesh_domain.agent.extensions import SkillFile
 
-CallServer = Callable[[str, dict[str, Any]], Awaitable[Output]]
+CallServer = Callable[[str, dict[str, Any]], Awaitable[ToolOutput]]
 
 
 class Skill(Tool, frozen=True):
@@ -14,8 +14,8 @@ class Skill(Tool, frozen=True):
 
     skill: str
 
-    async def run(self, at: Workplace) -> Output:
-        return Output(await at.skill(self.skill))
+    async def run(self, at: ToolContext) -> ToolOutput:
+        return ToolOutput(await at.skill(self.skill))
 
 
 class ServerCall(Tool, frozen=True):
@@ -25,7 +25,7 @@ class ServerCall(Tool, frozen=True):
     arguments: dict[str, Any]
     send: CallServer
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         return await self.send(self.name, self.arguments)
 
     def subject(self) -> str:

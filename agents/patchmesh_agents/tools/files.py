@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from patchmesh_agents.team.write_scope import require_writable
 from patchmesh_agents.tools.text_file import EncodingError, TextFile, numbered
-from patchmesh_agents.tools.tool import Output, Tool, ToolError, Workplace
+from patchmesh_agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from patchmesh_workspace.git.attributes import why_not_filtered
 
 _DEFAULT_LINES = 2000
@@ -18,7 +18,7 @@ class Read(Tool, frozen=True):
     offset: int | None = None
     limit: int | None = None
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         files = at.checkout.files
         declared = (await at.attributes(files.resolve(self.file_path))).encoding
         lines = await asyncio.to_thread(
@@ -26,14 +26,14 @@ class Read(Tool, frozen=True):
         )
         first = max(1, self.offset or 1)
         if first > len(lines):
-            return Output(f"[the file has {len(lines)} lines]")
+            return ToolOutput(f"[the file has {len(lines)} lines]")
         limit = self.limit if self.limit and self.limit > 0 else _DEFAULT_LINES
         text = numbered(lines[first - 1 : first - 1 + min(limit, at.room)], first)
         if len(text) > at.room - 100:
             text = text[: at.room - 100].rpartition("\n")[0] or text[: at.room - 100]
         last = first + text.count("\n")
         more = f"\n[{len(lines)} lines in all; go on with offset {last + 1}]"
-        return Output(text + more if last < len(lines) else text)
+        return ToolOutput(text + more if last < len(lines) else text)
 
 
 class Write(Tool, frozen=True):
@@ -42,7 +42,7 @@ class Write(Tool, frozen=True):
     file_path: str
     content: str
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         def content(declared: str) -> bytes:
             try:
                 old = TextFile.decode(at.checkout.files.read(self.file_path), declared)
@@ -63,7 +63,7 @@ class Edit(Tool, frozen=True):
     new_string: str
     replace_all: bool = False
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         if not self.old_string:
             raise ToolError("old_string is empty; to create a file, use Write")
         if self.old_string == self.new_string:
@@ -76,7 +76,7 @@ class Edit(Tool, frozen=True):
         return await _save(at, self.file_path, content, "Edited")
 
 
-async def _save(at: Workplace, asked: str, make: Callable[[str], bytes], verb: str) -> Output:
+async def _save(at: ToolContext, asked: str, make: Callable[[str], bytes], verb: str) -> ToolOutput:
     """`make` is given the encoding that the git attributes declare, if any."""
     checkout = at.checkout
     require_writable(at.scope, path := checkout.files.resolve(asked))
@@ -92,5 +92,5 @@ async def _save(at: Workplace, asked: str, make: Callable[[str], bytes], verb: s
         await at.look_over()  # an earlier call of this turn may have moved a tracked file here
     checkout.files.write(path, content)
     if reason := checkout.changes.note_written(path, content):
-        return Output(f"{verb} {asked}. It will not be committed: {reason}.")
-    return Output(f"{verb} {asked}.")
+        return ToolOutput(f"{verb} {asked}. It will not be committed: {reason}.")
+    return ToolOutput(f"{verb} {asked}.")

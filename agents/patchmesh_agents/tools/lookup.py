@@ -1,6 +1,6 @@
 """The tools that look things up: in the code index, and in the task's documents."""
 
-from patchmesh_agents.tools.tool import Output, Tool, Workplace
+from patchmesh_agents.tools.tool import Tool, ToolContext, ToolOutput
 
 
 class Search(Tool, frozen=True):
@@ -8,8 +8,8 @@ class Search(Tool, frozen=True):
 
     query: str
 
-    async def run(self, at: Workplace) -> Output:
-        return Output(await at.search(self.query) or "[no match]")
+    async def run(self, at: ToolContext) -> ToolOutput:
+        return ToolOutput(await at.search(self.query) or "[no match]")
 
 
 class Consult(Tool, frozen=True):
@@ -19,5 +19,5 @@ class Consult(Tool, frozen=True):
     document: int | None = None
     passage: int | None = None
 
-    async def run(self, at: Workplace) -> Output:
-        return Output(await at.consult(self.question, self.document, self.passage))
+    async def run(self, at: ToolContext) -> ToolOutput:
+        return ToolOutput(await at.consult(self.question, self.document, self.passage))

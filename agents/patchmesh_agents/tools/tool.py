@@ -16,12 +16,12 @@ class ToolError(Exception):
     """Nothing was done. The message goes to the model."""
 
 
-class Output(NamedTuple):
+class ToolOutput(NamedTuple):
     text: str
     failed: bool = False
 
 
-class Workplace(Protocol):
+class ToolContext(Protocol):
     checkout: Checkout
     scope: Scope | None
     room: int  # how many characters of the output the model will be shown
@@ -44,7 +44,7 @@ class Workplace(Protocol):
 class Tool(msgspec.Struct, frozen=True):
     """A subclass's name, docstring and fields are what the model sees."""
 
-    async def run(self, at: Workplace) -> Output:
+    async def run(self, at: ToolContext) -> ToolOutput:
         raise NotImplementedError
 
     def subject(self) -> str:

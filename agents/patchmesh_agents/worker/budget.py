@@ -5,11 +5,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from patchmesh_agents.worker.step_context import Lease
-from patchmesh_bus.redis.ledger import DaySpent, run_tab
-from patchmesh_domain.events import Revival
+from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_bus.redis.ledger import DailyBudgetExceeded, spend_within_budget
+from patchmesh_domain.events import ContinueCommand
 from patchmesh_domain.settings.schema import DAY_SPENT, OPERATOR_FILE, OperatorSettings
-from patchmesh_domain.spend.amounts import NANO, Amount, Cap, Tab
+from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation, Cap
 from patchmesh_workspace.system.user_files import operator_settings
 
 
@@ -20,21 +20,21 @@ class OverBudget(Exception):
 class StepBudget:
     """Reserves a step's calls in the ledger, against the task's cap and the day's budget."""
 
-    def __init__(self, lease: Lease, cap: Cap) -> None:
-        self._lease = lease
+    def __init__(self, context: StepContext, cap: Cap) -> None:
+        self._context = context
         self._given_cap = cap
 
     @cached_property
     def operator(self) -> OperatorSettings:
         """Read for each step rather than kept with the task, so that a resume sees a change."""
-        return operator_settings(self._lease.workspace.home)
+        return operator_settings(self._context.workspace.home)
 
     async def reserve(self, model: str, most: Amount, least: Amount) -> Amount:
         """Reserve as much of `most` as is left, or raise `OverBudget` if that is below `least`."""
-        ledger, journal = self._lease.bus.ledger, self._lease.journal
+        ledger, journal = self._context.bus.ledger, self._context.journal
         try:
             granted = await ledger.reserve(journal, most, least, self._cap, self.operator.day_cap)
-        except DaySpent:
+        except DailyBudgetExceeded:
             raise OverBudget(
                 f"{DAY_SPENT} of ${self.operator.daily_budget:g}, which all tasks share, has no "
                 f"room for a call that could cost ${least.nano_usd / NANO:.4f}. This task's own "
@@ -45,16 +45,24 @@ class StepBudget:
             raise OverBudget(self._shortfall(model, least))
         return granted
 
-    async def run_tab(self, most: Amount, spend: Callable[[Amount], Awaitable[Tab]]) -> Tab:
+    async def spend_within_budget(
+        self, most: Amount, spend: Callable[[Amount], Awaitable[BudgetReservation]]
+    ) -> BudgetReservation:
         """Reserve up to `most`, let `spend` use what was granted, and settle what it cost."""
-        ledger, journal = self._lease.bus.ledger, self._lease.journal
-        return await run_tab(ledger, journal, most, self._cap, self.operator.day_cap, spend)
+        ledger, journal = self._context.bus.ledger, self._context.journal
+        return await spend_within_budget(
+            ledger, journal, most, self._cap, self.operator.day_cap, spend
+        )
 
     @property
     def _cap(self) -> Cap:
         """The task's cap, or the lower budget that the user has given it since the step began."""
         cap = self._given_cap
-        budgets = [e.budget for e in self._lease.news if isinstance(e, Revival) and e.budget]
+        budgets = [
+            e.budget
+            for e in self._context.new_events
+            if isinstance(e, ContinueCommand) and e.budget
+        ]
         if not budgets:
             return cap
         return replace(cap, nano_usd=min(cap.nano_usd, round(budgets[-1] * NANO)))

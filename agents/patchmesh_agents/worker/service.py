@@ -10,13 +10,13 @@ from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontex
 
 from nats.aio.msg import Msg
 
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_bus.bus import Bus, addressed_step
-from patchmesh_bus.connections import Outage
-from patchmesh_bus.nats.append_log import Overtaken
-from patchmesh_bus.nats.blobs import Unreadable
+from patchmesh_bus.connections import ServerUnavailable
+from patchmesh_bus.nats.append_log import WriteConflict
+from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_bus.nats.journal import Journal
-from patchmesh_bus.nats.queues import HandedBack
+from patchmesh_bus.nats.queues import ShuttingDown
 from patchmesh_bus.nats.task_log import TOMBSTONE
 from patchmesh_domain.agent.search import Embed
 from patchmesh_domain.errors import (
@@ -42,7 +42,7 @@ DEFAULT_SLOTS = 64
 _ALONE_SECONDS = 60
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM, errno.EACCES)
 
-Performer = Callable[[Lease], Awaitable[Result]]
+Performer = Callable[[StepContext], Awaitable[Result]]
 Secrets = Callable[[str], Awaitable[Mapping[str, str]]]  # by task
 
 
@@ -72,7 +72,7 @@ class Worker:
         try:
             step = await self._bus.blobs.decode(message.data, Step)
             await self._take(step)
-        except Unreadable as error:
+        except UnreadableData as error:
             if (address := addressed_step(message)) is None:
                 raise
             task, name, attempt = address
@@ -81,9 +81,9 @@ class Worker:
 
     async def _take(self, step: Step) -> None:
         journal = self._bus.journal(step.task, step.name)
-        past = await journal.read()
-        async with self._alone() if _crashes(past) >= 1 else nullcontext():
-            await self._claim_and_do(step, journal, past)
+        journal_entries = await journal.read()
+        async with self._alone() if _crashes(journal_entries) >= 1 else nullcontext():
+            await self._claim_and_do(step, journal, journal_entries)
 
     @asynccontextmanager
     async def _alone(self) -> AsyncIterator[None]:
@@ -99,58 +99,63 @@ class Worker:
         finally:
             guard.cancel()
 
-    async def _claim_and_do(self, step: Step, journal: Journal, past: list[JournalEntry]) -> None:
+    async def _claim_and_do(
+        self, step: Step, journal: Journal, journal_entries: list[JournalEntry]
+    ) -> None:
         while True:
-            if any(isinstance(e, Claimed) and e.attempt > step.attempt for e in past):
+            if any(isinstance(e, Claimed) and e.attempt > step.attempt for e in journal_entries):
                 return None
-            for entry in past:
+            for entry in journal_entries:
                 if isinstance(entry, Ended) and entry.attempt == step.attempt:
                     # Its worker may have died with a share of the day's budget still reserved.
                     await self._bus.ledger.settle(journal)
                     return await self._report(step, journal, entry.result)
             # A paused worker can wake and write first. Its successor reads that, and claims again.
-            with suppress(Overtaken):
+            with suppress(WriteConflict):
                 await journal.claim(step.attempt, self._name)
                 break
-            past += await journal.read()
-        meter, claimed = Meter(self._telemetry, step), [*past, Claimed(step.attempt, self._name)]
+            journal_entries += await journal.read()
+        meter, claimed = (
+            Meter(self._telemetry, step),
+            [*journal_entries, Claimed(step.attempt, self._name)],
+        )
         journal.on_write = meter.written
-        lease = Lease(step, self._bus, self._workspace, journal, claimed, [], {}, meter)
+        context = StepContext(step, self._bus, self._workspace, journal, claimed, [], {}, meter)
         try:
-            with meter.holding(past, self._name):
-                result = await self._perform_unless_cancelled(lease)
-        except (asyncio.CancelledError, Outage, HandedBack):
-            with suppress(Overtaken, TimeoutError):
+            with meter.holding(journal_entries, self._name):
+                result = await self._perform_unless_cancelled(context)
+        except (asyncio.CancelledError, ServerUnavailable, ShuttingDown):
+            with suppress(WriteConflict, TimeoutError):
                 async with asyncio.timeout(2):
-                    await self._let_go(lease, Released())
+                    await self._let_go(context, Released())
             raise
-        await self._let_go(lease, Released() if result is None else Ended(step.attempt, result))
+        await self._let_go(context, Released() if result is None else Ended(step.attempt, result))
         if result is not None:
             await self._report(step, journal, result)
         return None
 
-    async def _let_go(self, lease: Lease, last: Released | Ended) -> None:
-        journal = lease.journal
+    async def _let_go(self, context: StepContext, last: Released | Ended) -> None:
+        journal = context.journal
         try:
             await journal.abandon_call(last)
-        except Overtaken:
+        except WriteConflict:
             # A write of our own can land after the step was interrupted; a claim is another's.
             late = await journal.read()
             if any(isinstance(entry, Claimed) for entry in late):
                 raise
-            lease.meter.written(late)
+            context.meter.written(late)
             await journal.abandon_call(last)
-        if isinstance(lease.step.job, Assignment | Embed):
+        if isinstance(context.step.job, Assignment | Embed):
             await self._bus.ledger.settle(journal)
 
     async def _report(self, step: Step, journal: Journal, result: Result) -> None:
         ended = StepEnded(step.name, step.attempt, result, journal.spend, journal.charges)
         await self._bus.signal(step.task, ended, step.owner, step.trace)
 
-    async def _perform_unless_cancelled(self, lease: Lease) -> Result | None:
-        step = lease.step
-        watcher = asyncio.create_task(self._watch(lease))
-        work = asyncio.create_task(self._perform(lease))
+    async def _perform_unless_cancelled(self, context: StepContext) -> Result | None:
+        step = context.step
+        watcher = asyncio.create_task(self._watch(context))
+        work = asyncio.create_task(self._perform(context))
         try:
             started = StepStarted(step.name, step.attempt, self._name)
             await self._bus.signal(step.task, started, step.owner, step.trace)
@@ -161,43 +166,43 @@ class Worker:
             work.cancel()
             await asyncio.gather(watcher, work, return_exceptions=True)
 
-    async def _watch(self, lease: Lease) -> None:
+    async def _watch(self, context: StepContext) -> None:
         """Pass on what happens to the task. Returns when the step is no longer wanted."""
-        step = lease.step
+        step = context.step
         async with aclosing(self._bus.log.follow(step.task, step.log_seq)) as entries:
             async for _, entry in entries:
                 if entry.cause == TOMBSTONE:
                     return
                 for event in entry.events:
-                    lease.news.append(event)
+                    context.new_events.append(event)
                     if isinstance(event, StepCancelled | StepEnded) and event.step == step.name:
                         return
 
-    async def _perform(self, lease: Lease) -> Result:
-        step = lease.step
-        if _crashes(lease.past) >= MAX_CRASHES:
+    async def _perform(self, context: StepContext) -> Result:
+        step = context.step
+        if _crashes(context.journal_entries) >= MAX_CRASHES:
             detail = f"{MAX_CRASHES} workers in a row died in {step.name}; see the workers' logs"
             return Failed("crashes", detail)
-        if sum(isinstance(entry, Claimed) for entry in lease.past) > 1:
-            await lease.tell(f"taken up again, by {self._name}")
+        if sum(isinstance(entry, Claimed) for entry in context.journal_entries) > 1:
+            await context.tell(f"taken up again, by {self._name}")
         try:
-            lease.secrets = await self._secrets(step.task)
+            context.secrets = await self._secrets(step.task)
             with _in_its_repository(step):
-                return await self._roles[step.queue or step.role](lease)
-        except (Overtaken, Outage, HandedBack):
+                return await self._roles[step.queue or step.role](context)
+        except (WriteConflict, ServerUnavailable, ShuttingDown):
             raise
         except MissingCredentials as error:
             return Stopped("provider", str(error))
         except (EnvironmentProblem, UsageError) as error:
-            await lease.retry_if_cache_was_damaged(error)
-            return Stopped("environment", redact(str(error), lease.secrets))
+            await context.retry_if_cache_was_damaged(error)
+            return Stopped("environment", redact(str(error), context.secrets))
         except PatchmeshError as error:
-            return Failed("error", redact(str(error), lease.secrets))
+            return Failed("error", redact(str(error), context.secrets))
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _SHORTAGES:
-                return Stopped("environment", redact(str(error), lease.secrets))
+                return Stopped("environment", redact(str(error), context.secrets))
             log.exception("step %s of task %s broke", step.name, step.task)
-            return Failed("internal", redact(f"{step.name} broke: {error!r}", lease.secrets))
+            return Failed("internal", redact(f"{step.name} broke: {error!r}", context.secrets))
 
 
 @contextmanager
@@ -217,7 +222,7 @@ def _in_its_repository(step: Step) -> Iterator[None]:
     require_present()
     try:
         yield
-    except (Overtaken, Outage, HandedBack):
+    except (WriteConflict, ServerUnavailable, ShuttingDown):
         raise
     except Exception:
         require_present()
@@ -225,9 +230,9 @@ def _in_its_repository(step: Step) -> Iterator[None]:
     require_present()
 
 
-def _crashes(past: list[JournalEntry]) -> int:
+def _crashes(journal_entries: list[JournalEntry]) -> int:
     """How many claims before the last one led to nothing at all."""
     count = 0
-    while count < len(past) and isinstance(past[-1 - count], Claimed):
+    while count < len(journal_entries) and isinstance(journal_entries[-1 - count], Claimed):
         count += 1
     return count - 1

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.nats.journal import Journal
-from patchmesh_bus.nats.queues import HandedBack
+from patchmesh_bus.nats.queues import ShuttingDown
 from patchmesh_domain.events import Event, Progress
 from patchmesh_domain.settings.schema import KEY_PREFIXES
 from patchmesh_domain.task.journal import JournalEntry, Released
@@ -21,13 +21,13 @@ _MAX_RETRIES = 5  # a failing disk must not keep a step going round
 
 
 @dataclass
-class Lease:
+class StepContext:
     step: Step
     bus: Bus
     workspace: Workspace
     journal: Journal
-    past: list[JournalEntry]  # the journal up to and including this claim
-    news: list[Event]  # what the task's log has gained since the step was published; it grows
+    journal_entries: list[JournalEntry]  # the journal up to and including this claim
+    new_events: list[Event]  # what the task's log has gained since the step was published; it grows
     secrets: Mapping[str, str] = field(repr=False)  # the environment that has the task's keys
     meter: Meter
     _generations: dict[Mirror, object] = field(default_factory=dict, init=False, repr=False)
@@ -45,7 +45,7 @@ class Lease:
     async def between_turns(self) -> None:
         """No call is in flight, and no tool is running."""
         if self.bus.leaving.is_set():
-            raise HandedBack
+            raise ShuttingDown
 
     async def tell(self, activity: str) -> None:
         await self.bus.tell(self.step.task, Progress(self.step.name, activity, self.journal.spend))
@@ -60,8 +60,11 @@ class Lease:
             for each in (mirror, *mirror.views):
                 rebuilt |= not await each.verify(thorough=True)
             rebuilt |= mirror.generation != generation
-        if rebuilt and sum(isinstance(entry, Released) for entry in self.past) < _MAX_RETRIES:
-            raise HandedBack
+        if (
+            rebuilt
+            and sum(isinstance(entry, Released) for entry in self.journal_entries) < _MAX_RETRIES
+        ):
+            raise ShuttingDown
 
     async def mirror(self, project: Project, commit: Commit | None = None) -> Mirror:
         """The project's mirror, with its base and the commit in it."""

@@ -11,11 +11,11 @@ from patchmesh_bus.nats.messages import append_after, last_message, next_message
 T = TypeVar("T")
 
 
-class Overtaken(Exception):
+class WriteConflict(Exception):
     """Another process wrote first."""
 
 
-class Chain(Generic[T]):
+class AppendLog(Generic[T]):
     def __init__(
         self, js: JetStreamContext, blobs: Blobs, stream: str, subject: str, kind: type[T]
     ) -> None:
@@ -36,4 +36,4 @@ class Chain(Generic[T]):
     async def append(self, message: T, after: int) -> int:
         if seq := await append_after(*self._place, await self._blobs.encode(message), after):
             return seq
-        raise Overtaken
+        raise WriteConflict

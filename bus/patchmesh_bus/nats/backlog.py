@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 
 from nats.js import JetStreamContext
 
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 from patchmesh_bus.nats.messages import count_by_subject, delete_message, next_message
 from patchmesh_bus.nats.streams import HELD, subject
 
@@ -28,7 +28,7 @@ class Backlog:
 
     async def hold(self, address: str, data: bytes, owner: str) -> None:
         name = hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:16]
-        await patiently(lambda: self._js.publish(f"{self._root}.{name}.{address}", data))
+        await retry_during_outage(lambda: self._js.publish(f"{self._root}.{name}.{address}", data))
 
     async def addresses(self) -> list[str]:
         return [*await count_by_subject(self._js, HELD, f"{self._root}.>")]

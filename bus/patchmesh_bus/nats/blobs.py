@@ -17,7 +17,7 @@ from nats.js import JetStreamContext
 
 from patchmesh_bus.nats.durability import sync_to_disk
 from patchmesh_bus.nats.messages import (
-    Stored,
+    StoredMessage,
     append_after,
     delete_message,
     each_message,
@@ -27,7 +27,7 @@ from patchmesh_bus.nats.messages import (
 )
 from patchmesh_bus.nats.streams import BLOBS, BUCKET
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.events import FORMAT, Entry
+from patchmesh_domain.events import FORMAT, LogEntry
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ FRESH_SECONDS = 60  # a blob that is put again counts as new, give or take this
 _POINTER = b'{"blob":"'
 
 
-class Unreadable(PatchmeshError):
+class UnreadableData(PatchmeshError):
     """A stored message is not what this release expects."""
 
 
@@ -90,7 +90,7 @@ class Blobs:
             chunks.append(chunk.data)
             after = chunk.seq
         if hashlib.sha256(data := b"".join(chunks)).hexdigest() != name:
-            raise Unreadable(f"the blob {name[:12]} is missing or damaged")
+            raise UnreadableData(f"the blob {name[:12]} is missing or damaged")
         return data
 
     async def encode(self, message: object) -> bytes:
@@ -99,7 +99,7 @@ class Blobs:
         if len(data) <= INLINE_BYTES:
             return data
         # Subscribers in other languages see a log's entries, so one keeps its shape.
-        head = asdict(replace(message, events=())) if isinstance(message, Entry) else {}
+        head = asdict(replace(message, events=())) if isinstance(message, LogEntry) else {}
         return msgspec.json.encode({"blob": await self.put(data), **head})
 
     async def expand(self, data: bytes) -> bytes:
@@ -112,10 +112,10 @@ class Blobs:
         try:
             data = await self.expand(data)
             if (found := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
-                raise Unreadable(f"this data has format {found}; upgrade patchmesh to read it")
+                raise UnreadableData(f"this data has format {found}; upgrade patchmesh to read it")
             return msgspec.json.decode(data, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise Unreadable(f"cannot read a stored {kind.__name__}: {error}") from None
+            raise UnreadableData(f"cannot read a stored {kind.__name__}: {error}") from None
 
     async def collect(self, used: set[bytes], before: float) -> None:
         """Delete those from before that time whose hash is not in `used`, and stray chunks."""
@@ -135,7 +135,7 @@ class Blobs:
                 await delete_message(self._js, BLOBS, chunk.seq)
             after = chunk.seq
 
-    def _heads(self) -> AsyncIterator[Stored]:
+    def _heads(self) -> AsyncIterator[StoredMessage]:
         return each_message(self._js, BLOBS, f"$O.{BUCKET}.M.>")
 
     async def _upload(self, name: str, data: bytes) -> _Object:
@@ -146,7 +146,7 @@ class Blobs:
         digest = base64.urlsafe_b64encode(bytes.fromhex(name)).decode()
         return _Object(name, nuid, len(data), len(starts), f"SHA-256={digest}")
 
-    async def _write_head(self, about: _Object, old: Stored | None) -> bool:
+    async def _write_head(self, about: _Object, old: StoredMessage | None) -> bool:
         address, data = _head_subject(about.name), msgspec.json.encode(about)
         if not await append_after(self._js, BLOBS, address, data, old.seq if old else 0):
             return False
@@ -158,7 +158,7 @@ class Blobs:
         return True
 
 
-def _live(head: Stored) -> _Object | None:
+def _live(head: StoredMessage) -> _Object | None:
     about = msgspec.json.decode(head.data, type=_Object)
     return None if about.deleted else about
 

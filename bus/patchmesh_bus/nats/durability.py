@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.settings.mesh import LOCAL_SERVER_NAME
 
@@ -22,7 +22,9 @@ _ANSWER_SECONDS = 10
 async def sync_to_disk(client: Client) -> None:
     """Return once everything that the server has acknowledged so far would survive a power cut."""
     if client._server_info.get("server_name") == LOCAL_SERVER_NAME:
-        answer = await patiently(lambda: client.request(_SUBJECT, timeout=_ANSWER_SECONDS))
+        answer = await retry_during_outage(
+            lambda: client.request(_SUBJECT, timeout=_ANSWER_SECONDS)
+        )
         if answer.data:
             reason = answer.data.decode()
             raise EnvironmentProblem(f"cannot write the mesh's store to disk: {reason}")

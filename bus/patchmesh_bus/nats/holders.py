@@ -10,7 +10,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 
 
 @asynccontextmanager
@@ -29,7 +29,9 @@ async def holding(client: Client, name: str) -> AsyncIterator[None]:
 async def is_held(client: Client, name: str, seconds: float) -> bool:
     """A holder that is silent for that long, being paused or cut off, does not count."""
     with suppress(nats.errors.Error):
-        await patiently(lambda: client.request(_address(name), timeout=seconds), outages=())
+        await retry_during_outage(
+            lambda: client.request(_address(name), timeout=seconds), outages=()
+        )
         return True
     return False
 

@@ -9,19 +9,19 @@ from urllib.parse import unquote
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, DeliverPolicy
 
-from patchmesh_bus.nats.append_log import Chain
+from patchmesh_bus.nats.append_log import AppendLog
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.replay import replay
 from patchmesh_bus.nats.streams import JOURNAL, subject
 from patchmesh_domain.spend.amounts import Amount, Charge, Spend
 from patchmesh_domain.task.charges import by_model, charge_of
-from patchmesh_domain.task.journal import Claimed, JournalEntry, Record
+from patchmesh_domain.task.journal import Claimed, JournalEntry, JournalRecord
 
 DAY_SECONDS = 24 * 3600
 _CLOCK_SKEW_SECONDS = 600
 
 
-class _DatedRecord(Record, frozen=True):
+class _DatedRecord(JournalRecord, frozen=True):
     """The last record alone also tells what the step has spent on the day of its last call."""
 
     day: int = 0  # UTC, since 1970
@@ -33,7 +33,7 @@ class Journal:
     """Once another worker has claimed the step, every write here raises `Overtaken`."""
 
     def __init__(self, js: JetStreamContext, blobs: Blobs, task: str, step: str) -> None:
-        self._chain = Chain(js, blobs, JOURNAL, subject("journal", task, step), _DatedRecord)
+        self._chain = AppendLog(js, blobs, JOURNAL, subject("journal", task, step), _DatedRecord)
         self.task = task
         self.step = step
         self.seq = 0

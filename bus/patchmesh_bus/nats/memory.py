@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from nats.js import JetStreamContext
 
-from patchmesh_bus.nats.append_log import Chain, Overtaken
+from patchmesh_bus.nats.append_log import AppendLog, WriteConflict
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.streams import MEMORY, subject
 from patchmesh_domain.memory import Lesson, Memory
@@ -31,7 +31,7 @@ class Memories:
     async def _change(self, repo: str, change: Callable[[Memory], Memory]) -> None:
         while True:
             seq, memory = await self._read(repo)
-            with suppress(Overtaken):
+            with suppress(WriteConflict):
                 if (changed := change(memory)) != memory:
                     await self._chain(repo).append(changed, seq)
                 return
@@ -39,6 +39,6 @@ class Memories:
     async def _read(self, repo: str) -> tuple[int, Memory]:
         return await self._chain(repo).last() or (0, Memory())
 
-    def _chain(self, repo: str) -> Chain[Memory]:
+    def _chain(self, repo: str) -> AppendLog[Memory]:
         address = subject("memory", hashlib.sha256(repo.encode()).hexdigest())
-        return Chain(self._js, self._blobs, MEMORY, address, Memory)
+        return AppendLog(self._js, self._blobs, MEMORY, address, Memory)

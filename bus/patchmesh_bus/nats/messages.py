@@ -8,7 +8,7 @@ from nats.js import JetStreamContext
 from nats.js.api import PubAck
 from nats.js.errors import APIError, BadRequestError, NotFoundError, ServiceUnavailableError
 
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 
 _WRONG_LAST_SEQUENCE = 10071
 _WRITE_IN_PROGRESS = (10158, 10164)  # with the same id, or on the same subject
@@ -16,7 +16,7 @@ _NO_MESSAGE = 10037
 _GONE_ALREADY = (10043, 10057)
 
 
-class Stored(NamedTuple):
+class StoredMessage(NamedTuple):
     subject: str
     seq: int
     data: bytes
@@ -26,15 +26,17 @@ class Stored(NamedTuple):
 
 async def next_message(
     js: JetStreamContext, stream: str, subjects: str, after: int = 0
-) -> Stored | None:
-    return await patiently(lambda: _get(js, stream, subjects, after + 1))
+) -> StoredMessage | None:
+    return await retry_during_outage(lambda: _get(js, stream, subjects, after + 1))
 
 
-async def last_message(js: JetStreamContext, stream: str, subject: str) -> Stored | None:
-    return await patiently(lambda: _get(js, stream, subject, None))
+async def last_message(js: JetStreamContext, stream: str, subject: str) -> StoredMessage | None:
+    return await retry_during_outage(lambda: _get(js, stream, subject, None))
 
 
-async def each_message(js: JetStreamContext, stream: str, subjects: str) -> AsyncIterator[Stored]:
+async def each_message(
+    js: JetStreamContext, stream: str, subjects: str
+) -> AsyncIterator[StoredMessage]:
     after = 0
     while found := await next_message(js, stream, subjects, after):
         after = found.seq
@@ -42,7 +44,9 @@ async def each_message(js: JetStreamContext, stream: str, subjects: str) -> Asyn
 
 
 async def count_by_subject(js: JetStreamContext, stream: str, subjects: str) -> dict[str, int]:
-    return (await patiently(lambda: js.stream_info(stream, subjects))).state.subjects or {}
+    return (
+        await retry_during_outage(lambda: js.stream_info(stream, subjects))
+    ).state.subjects or {}
 
 
 async def publish_once(
@@ -61,7 +65,7 @@ async def publish_once(
                 raise ServiceUnavailableError(description=error.description) from None
             raise
 
-    return await patiently(publish)
+    return await retry_during_outage(publish)
 
 
 async def append_after(
@@ -89,13 +93,17 @@ async def delete_message(js: JetStreamContext, stream: str, seq: int) -> None:
     """The client's own call has the server overwrite the message, which is slow."""
     request = msgspec.json.encode({"seq": seq, "no_erase": True})
     try:
-        await patiently(lambda: js._api_request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request))
+        await retry_during_outage(
+            lambda: js._api_request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request)
+        )
     except APIError as error:
         if error.err_code not in _GONE_ALREADY:
             raise
 
 
-async def _get(js: JetStreamContext, stream: str, subjects: str, seq: int | None) -> Stored | None:
+async def _get(
+    js: JetStreamContext, stream: str, subjects: str, seq: int | None
+) -> StoredMessage | None:
     try:
         found = await js.get_msg(stream, seq, subjects, next=seq is not None)
     except NotFoundError as error:
@@ -105,4 +113,6 @@ async def _get(js: JetStreamContext, stream: str, subjects: str, seq: int | None
         raise ServiceUnavailableError(description=f"{stream}: {error.description}") from None
     assert found.time
     at = found.time.timestamp()
-    return Stored(found.subject or "", found.seq or 0, found.data or b"", found.headers or {}, at)
+    return StoredMessage(
+        found.subject or "", found.seq or 0, found.data or b"", found.headers or {}, at
+    )

@@ -17,10 +17,10 @@ from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, ConsumerInfo
 from nats.js.errors import APIError, NotFoundError
 
-from patchmesh_bus.connections import NATS_OUTAGES, Outage, patiently
-from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.connections import NATS_OUTAGES, ServerUnavailable, retry_during_outage
+from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_bus.nats.backlog import Backlog, bound_for
-from patchmesh_bus.nats.blobs import Unreadable
+from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_bus.nats.durability import sync_to_disk
 from patchmesh_bus.nats.holders import holding, is_held
 from patchmesh_bus.nats.messages import count_by_subject, delete_message, next_message
@@ -34,7 +34,7 @@ _FETCH_SECONDS = 2
 Handler = Callable[[Msg], Awaitable[None]]
 
 
-class HandedBack(Exception):
+class ShuttingDown(Exception):
     """This process is leaving, and another is to go on with the message."""
 
 
@@ -88,7 +88,7 @@ class Queue:
 
     async def info(self) -> ConsumerInfo:
         """The state of the queue's consumer, which is declared if it is missing."""
-        return await patiently(self._info)
+        return await retry_during_outage(self._info)
 
     async def damage(self) -> str:
         """Why new messages would never be delivered, or "" if they would.
@@ -97,7 +97,9 @@ class Queue:
         """
         info = await self.info()  # first, since the stream can only grow meanwhile
         delivered = info.delivered.stream_seq if info.delivered else 0
-        last = (await patiently(lambda: self._js.stream_info(self._stream))).state.last_seq
+        last = (
+            await retry_during_outage(lambda: self._js.stream_info(self._stream))
+        ).state.last_seq
         if delivered <= last:
             return ""
         return (
@@ -109,8 +111,10 @@ class Queue:
         if damage := await self.damage():
             log.warning("%s; creating the consumer again", damage)
             with suppress(NotFoundError):
-                await patiently(lambda: self._js.delete_consumer(self._stream, self._name))
-            await patiently(self._declare)
+                await retry_during_outage(
+                    lambda: self._js.delete_consumer(self._stream, self._name)
+                )
+            await retry_during_outage(self._declare)
 
     async def serve(self, handle: Handler, slots: int) -> None:
         """Handle up to `slots` messages at once. Once the process is leaving, take no more."""
@@ -120,7 +124,7 @@ class Queue:
             taking.cancel()
 
     async def _take(self, handle: Handler, slots: int, handlers: asyncio.TaskGroup) -> None:
-        await patiently(self._declare)
+        await retry_during_outage(self._declare)
         await self._reset_if_ahead()
         subscription = await self._js.pull_subscribe_bind(self._name, self._stream)
         free, empty = asyncio.Semaphore(slots), True
@@ -186,7 +190,7 @@ class Queue:
         """
         if self._stream == WORK and await next_message(self._js, WORK, address):
             return False
-        await patiently(lambda: self._js.publish(address, data))
+        await retry_during_outage(lambda: self._js.publish(address, data))
         return True
 
     async def _release(self, address: str, data: bytes) -> bool:
@@ -204,7 +208,7 @@ class Queue:
         # Even a first delivery may not be one: a server that restarts can forget what it sent.
         patience = self._ack_wait if about.num_delivered > 1 else self._ack_wait / 8
         if await is_held(client, message.subject, patience):
-            raise Overtaken
+            raise WriteConflict
         async with holding(client, message.subject):
             await handle(message)
 
@@ -219,13 +223,13 @@ class Queue:
     async def _answer(self, handle: Handler, message: Msg) -> None:
         try:
             await (self._work_on(handle, message) if self._stream == WORK else handle(message))
-        except Overtaken:
+        except WriteConflict:
             # An ack would delete the message from under the worker that has it now.
             log.info("%s is with another worker", message.subject)
-        except Unreadable as error:
+        except UnreadableData as error:
             log.error("dropped %s: %s", message.subject, error)
             await message.ack()
-        except HandedBack:
+        except ShuttingDown:
             await message.nak()
         except asyncio.CancelledError:
             with suppress(nats.errors.Error):
@@ -247,7 +251,7 @@ class Queue:
 async def _through_outages(fetch: Callable[[], Awaitable[list[Msg]]]) -> list[Msg]:
     """However long NATS stays away, a process waits for it."""
     try:
-        return await patiently(fetch, (*NATS_OUTAGES, APIError))
-    except Outage as error:
+        return await retry_during_outage(fetch, (*NATS_OUTAGES, APIError))
+    except ServerUnavailable as error:
         log.warning("%s", error)
         return []

@@ -10,8 +10,8 @@ from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import APIError
 
-from patchmesh_bus.connections import patiently
-from patchmesh_bus.nats.messages import Stored, next_message
+from patchmesh_bus.connections import retry_during_outage
+from patchmesh_bus.nats.messages import StoredMessage, next_message
 from patchmesh_bus.nats.streams import JOURNAL, LOG
 
 _BATCH = 100  # of the largest messages, no more fit in a connection's buffer
@@ -43,14 +43,14 @@ async def replay(
             await js.delete_consumer(stream, consumer.name)
 
 
-async def whole_stream(js: JetStreamContext, stream: str) -> AsyncIterator[Stored]:
+async def whole_stream(js: JetStreamContext, stream: str) -> AsyncIterator[StoredMessage]:
     """Every message in order, through any restart of a server.
 
     The second pass is for what took the place of a message that was deleted during the first.
     """
     after = 0
     for _ in range(2):
-        end = (await patiently(lambda: js.stream_info(stream))).state.last_seq
+        end = (await retry_during_outage(lambda: js.stream_info(stream))).state.last_seq
         while after < end and (found := await next_message(js, stream, ">", after)):
             after = found.seq
             yield found
@@ -63,7 +63,7 @@ async def whole_stream(js: JetStreamContext, stream: str) -> AsyncIterator[Store
 
 async def _as_far_as_it_goes(
     js: JetStreamContext, stream: str, after: int
-) -> AsyncIterator[Stored]:
+) -> AsyncIterator[StoredMessage]:
     config = ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=after + 1)
     with suppress(TimeoutError, nats.errors.Error):
         async with aclosing(replay(js, stream, config)) as batches:
@@ -71,4 +71,6 @@ async def _as_far_as_it_goes(
                 for message in batch:
                     about = message.metadata
                     seq, at = about.sequence.stream, about.timestamp.timestamp()
-                    yield Stored(message.subject, seq, message.data, message.headers or {}, at)
+                    yield StoredMessage(
+                        message.subject, seq, message.data, message.headers or {}, at
+                    )

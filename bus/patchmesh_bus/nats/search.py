@@ -14,8 +14,8 @@ from nats.aio.msg import Msg
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.holders import holding, is_held
 from patchmesh_bus.nats.streams import subject
-from patchmesh_domain.agent.search import Found, Query
-from patchmesh_domain.spend.amounts import Amount, Tab
+from patchmesh_domain.agent.search import SearchQuery, SearchResult
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation
 
 log = logging.getLogger("patchmesh.indexer")
 
@@ -29,9 +29,9 @@ class Searches:
         self._client = client
         self._blobs = blobs
 
-    async def ask(self, query: Query, seconds: float) -> Found:
+    async def ask(self, query: SearchQuery, seconds: float) -> SearchResult:
         """If the indexer dies meanwhile, another is asked."""
-        name, unknown = os.urandom(8).hex(), Tab(unconfirmed=query.allowance)
+        name, unknown = os.urandom(8).hex(), BudgetReservation(unconfirmed=query.allowance)
         asking = asyncio.create_task(self._ask(query, name, seconds))
         try:
             async with asyncio.timeout(seconds):
@@ -43,27 +43,27 @@ class Searches:
                         return replace(found, tab=unknown)
                 return asking.result()
         except (TimeoutError, nats.errors.OutboundBufferLimitError):
-            return Found((), unknown, "the index is not ready yet")
+            return SearchResult((), unknown, "the index is not ready yet")
         finally:
             asking.cancel()
             await asyncio.gather(asking, return_exceptions=True)
 
-    async def _ask(self, query: Query, name: str, seconds: float) -> Found:
+    async def _ask(self, query: SearchQuery, name: str, seconds: float) -> SearchResult:
         data, headers = await self._blobs.encode(query), {_QUESTION: name}
         try:
             reply = await self._client.request(subject("search"), data, seconds, headers=headers)
         except nats.errors.NoRespondersError:
-            return Found((), Tab(), "no indexer is running")
-        return await self._blobs.decode(reply.data, Found)
+            return SearchResult((), BudgetReservation(), "no indexer is running")
+        return await self._blobs.decode(reply.data, SearchResult)
 
-    async def serve(self, find: Callable[[Query], Awaitable[Found]]) -> None:
+    async def serve(self, find: Callable[[SearchQuery], Awaitable[SearchResult]]) -> None:
         """Answer until cancelled."""
 
         async def answer(message: Msg) -> None:
             try:
                 name = subject("search", (message.headers or {}).get(_QUESTION, "unnamed"))
                 async with holding(self._client, name):
-                    found = await find(await self._blobs.decode(message.data, Query))
+                    found = await find(await self._blobs.decode(message.data, SearchQuery))
                     await message.respond(await self._blobs.encode(found))
             except Exception:
                 log.exception("a search got no answer")

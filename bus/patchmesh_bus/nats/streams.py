@@ -9,7 +9,7 @@ from nats.js import JetStreamContext
 from nats.js.api import RePublish, RetentionPolicy, StreamConfig
 from nats.js.errors import APIError, BadRequestError, ServiceUnavailableError
 
-from patchmesh_bus.connections import patiently
+from patchmesh_bus.connections import retry_during_outage
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
 
 LOG = "PATCHMESH_LOG"
@@ -70,7 +70,7 @@ async def create_streams(js: JetStreamContext, replicas: int | None = None) -> N
 async def stored_streams(js: JetStreamContext) -> list[str]:
     """All of the mesh's, in an order in which whatever a message leads to comes after it."""
     first = [HELD, WORK, INBOX, LOG, JOURNAL]
-    present = await patiently(lambda: stream_names(js))
+    present = await retry_during_outage(lambda: stream_names(js))
     return [*first, *sorted(present - {*first, BLOBS}), BLOBS]
 
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.nats.append_log import Chain, Overtaken
+from patchmesh_bus.nats.append_log import AppendLog, WriteConflict
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.streams import LOG, subject
-from patchmesh_domain.events import Entry, Submitted
+from patchmesh_domain.events import LogEntry, Submitted
 from patchmesh_domain.task.state import Task, fold
 
 TOMBSTONE = "tombstone"  # the cause of the one entry that is left of a deleted task
@@ -26,8 +26,8 @@ class TaskLog:
         self._js = client.jetstream()
         self._blobs = blobs
 
-    def _chain(self, task_id: str) -> Chain[Entry]:
-        return Chain(self._js, self._blobs, LOG, subject("log", task_id), Entry)
+    def _chain(self, task_id: str) -> AppendLog[LogEntry]:
+        return AppendLog(self._js, self._blobs, LOG, subject("log", task_id), LogEntry)
 
     async def load(self, task_id: str, known: Task | None = None) -> Task | None:
         """The task now. `known`, an earlier state of it, is brought up to date in place."""
@@ -43,7 +43,7 @@ class TaskLog:
         last = await self._chain(task_id).last()
         return last is not None and last[1].cause == TOMBSTONE
 
-    async def bury(self, task_id: str, expired: Callable[[Entry], bool]) -> bool:
+    async def bury(self, task_id: str, expired: Callable[[LogEntry], bool]) -> bool:
         """End its log with a tombstone, if its last entry has expired. No write can follow."""
         if (last := await self._chain(task_id).last()) is None:
             return False
@@ -52,15 +52,15 @@ class TaskLog:
             return False
         summary = replace(entry.summary, title="", owner="", repo="", branch=None, unsettled=())
         why = f"task {task_id} was deleted after its retention period; a new one needs a new key"
-        with suppress(Overtaken):
-            await self.append(Entry(time.time(), TOMBSTONE, "", "", (), summary, why), seq)
+        with suppress(WriteConflict):
+            await self.append(LogEntry(time.time(), TOMBSTONE, "", "", (), summary, why), seq)
             return True
         return False
 
-    async def append(self, entry: Entry, after: int) -> int:
+    async def append(self, entry: LogEntry, after: int) -> int:
         return await self._chain(entry.summary.id).append(entry, after)
 
-    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, Entry]]:
+    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, LogEntry]]:
         """Each entry after `after`, stored or yet to come."""
         news = asyncio.Event()
 

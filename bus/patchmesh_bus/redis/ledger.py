@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec.structs import astuple
 
-from patchmesh_bus.connections import Store
-from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.connections import RedisStore
+from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_bus.nats.journal import DAY_SECONDS, Journal
-from patchmesh_domain.spend.amounts import Amount, Cap, Tab
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Cap
 
 if TYPE_CHECKING:
     from redis.commands.core import AsyncScript
@@ -92,11 +92,11 @@ Journals = Awaitable[list[Journal]]
 _Limit = tuple[int, int, float]
 
 
-class DaySpent(Exception):
+class DailyBudgetExceeded(Exception):
     """The task's own budget has room for the call, and the day's has not."""
 
 
-class _Wish(NamedTuple):
+class _Reservation(NamedTuple):
     most: Amount
     least: Amount
     cap: Cap
@@ -113,7 +113,7 @@ class _Wish(NamedTuple):
 class Ledger:
     def __init__(
         self,
-        store: Store,
+        store: RedisStore,
         of_task: Callable[[str], Journals],
         of_day: Callable[[int], Journals] | None = None,
         clock: Callable[[], float] = time.time,
@@ -131,12 +131,14 @@ class Ledger:
 
         `daily` is the day's budget, in nanodollars.
         """
-        while granted := await self._wait_for(journal, _Wish(most, least, cap, daily)):
+        while granted := await self._wait_for(journal, _Reservation(most, least, cap, daily)):
             await journal.write(in_flight=granted)
             if daily is None:
                 break
             # Had Redis been emptied before that write, a rebuild could have missed the grant.
-            if (await self._ask(journal, _Wish(granted, granted, cap, daily)))[0] == _GRANTED:
+            if (await self._ask(journal, _Reservation(granted, granted, cap, daily)))[
+                0
+            ] == _GRANTED:
                 break
             await journal.write()
         return granted
@@ -150,24 +152,24 @@ class Ledger:
     def _today(self) -> int:
         return int(self._clock() // DAY_SECONDS)
 
-    async def _wait_for(self, journal: Journal, wish: _Wish) -> Amount | None:
+    async def _wait_for(self, journal: Journal, wish: _Reservation) -> Amount | None:
         while True:
             journal.enter_day(self._today())
             answer, account, granted = await self._ask(journal, wish)
             if answer == _GRANTED:
                 return granted
             if answer == _SPENT and account == _DAY:
-                raise DaySpent
+                raise DailyBudgetExceeded
             if answer == _SPENT:
                 return None
             await journal.flush()
             await asyncio.sleep(0.05)
 
-    async def _ask(self, journal: Journal, wish: _Wish) -> tuple[int, int, Amount]:
+    async def _ask(self, journal: Journal, wish: _Reservation) -> tuple[int, int, Amount]:
         while True:
             answer, account, granted = await self._run(journal, wish)
             if answer == _STALE:
-                raise Overtaken
+                raise WriteConflict
             if answer != _MISSING:
                 return answer, account, granted
             if account == _TASK:
@@ -194,7 +196,7 @@ class Ledger:
         await self._store.do(lambda redis: redis.eval(_SEAL, 2, key, mark))
 
     async def _run(
-        self, journal: Journal, wish: _Wish | None = None, *, secondhand: bool = False
+        self, journal: Journal, wish: _Reservation | None = None, *, secondhand: bool = False
     ) -> tuple[int, int, Amount]:
         limits = wish.limits if wish else ([], [])
         spent = {_key("task", journal.task): journal.spend.charged}
@@ -225,17 +227,17 @@ def _key(kind: str, name: str | int) -> str:
     return f"patchmesh:{{ledger}}:{kind}:{name}"
 
 
-async def run_tab(
+async def spend_within_budget(
     ledger: Ledger,
     journal: Journal,
     most: Amount,
     cap: Cap,
     daily: int | None,
-    spend: Callable[[Amount], Awaitable[Tab]],
-) -> Tab:
+    spend: Callable[[Amount], Awaitable[BudgetReservation]],
+) -> BudgetReservation:
     """Reserve up to `most`, have it spent, and settle. With no room, the allowance is zero."""
     allowance = None
-    with suppress(DaySpent):
+    with suppress(DailyBudgetExceeded):
         allowance = await ledger.reserve(journal, most, Amount(), cap, daily)
     tab = await spend(allowance or Amount())
     if allowance:

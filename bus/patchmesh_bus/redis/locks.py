@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from patchmesh_bus.connections import Store
+from patchmesh_bus.connections import RedisStore
 
 Table = dict[str, tuple[str, ...]]
 
@@ -55,7 +55,7 @@ class _Row(msgspec.Struct):
 
 
 class Locks:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RedisStore) -> None:
         self._store = store
 
     async def hold(

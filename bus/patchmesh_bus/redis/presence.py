@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from patchmesh_bus.connections import Outage, Store
+from patchmesh_bus.connections import RedisStore, ServerUnavailable
 
 _KEY = "patchmesh:processes"
 _BEAT_SECONDS = 2
@@ -37,7 +37,7 @@ class Process(msgspec.Struct, frozen=True):
 
 
 class Presence:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: RedisStore) -> None:
         self._store = store
 
     async def announce(self, process: Process) -> None:
@@ -50,7 +50,7 @@ class Presence:
 
         try:
             while True:
-                with suppress(Outage):
+                with suppress(ServerUnavailable):
                     await beat()
                 await asyncio.sleep(_BEAT_SECONDS)
         finally:

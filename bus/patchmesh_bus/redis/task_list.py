@@ -10,14 +10,14 @@ import msgspec
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, DeliverPolicy
 
-from patchmesh_bus.connections import Store, patiently
+from patchmesh_bus.connections import RedisStore, retry_during_outage
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.replay import replay
 from patchmesh_bus.nats.streams import LOG
 from patchmesh_bus.nats.task_log import TOMBSTONE
-from patchmesh_domain.events import ACTIVE, Summary
+from patchmesh_domain.events import ACTIVE, TaskSummary
 from patchmesh_domain.spend.digest import Digest
-from patchmesh_observability.reports.digests import Digested
+from patchmesh_observability.reports.digests import TaskDigest
 
 T = TypeVar("T")
 
@@ -61,24 +61,24 @@ end
 
 
 class _Head(msgspec.Struct):
-    summary: Summary
+    summary: TaskSummary
     cause: str
     digest: Digest | None = None
 
 
 class TaskList:
-    def __init__(self, js: JetStreamContext, blobs: Blobs, store: Store) -> None:
+    def __init__(self, js: JetStreamContext, blobs: Blobs, store: RedisStore) -> None:
         self._js = js
         self._blobs = blobs
         self._store = store
 
-    async def newest(self, limit: int, before: float | None = None) -> list[Summary]:
+    async def newest(self, limit: int, before: float | None = None) -> list[TaskSummary]:
         await self._catch_up()
         top = "+inf" if before is None else f"({before!r}"
         ids = await self._store.do(lambda r: r.zrevrangebyscore(_BY_AGE, top, "-inf", 0, limit))
         return await self._rows(ids)
 
-    async def rows(self, ids: Iterable[str]) -> list[Summary]:
+    async def rows(self, ids: Iterable[str]) -> list[TaskSummary]:
         """Unknown ids are left out."""
         await self._catch_up()
         return await self._rows(task_id.encode() for task_id in ids)
@@ -87,26 +87,26 @@ class TaskList:
         await self._catch_up()
         return await self._store.do(lambda r: r.scard(_ACTIVE))
 
-    async def active(self) -> list[Summary]:
+    async def active(self) -> list[TaskSummary]:
         await self._catch_up()
         return await self._rows(await self._store.do(lambda r: r.smembers(_ACTIVE)))
 
-    async def starting_with(self, prefix: str, limit: int) -> list[Summary]:
+    async def starting_with(self, prefix: str, limit: int) -> list[TaskSummary]:
         await self._catch_up()
         low = b"[" + prefix.encode(errors="replace")
         ids = await self._store.do(lambda r: r.zrangebylex(_BY_ID, low, low + b"\xff", 0, limit))
         return await self._rows(ids)
 
-    async def digests(self, since: float) -> list[Digested]:
+    async def digests(self, since: float) -> list[TaskDigest]:
         """Of the tasks that were submitted then or later."""
         await self._catch_up()
         ids = await self._store.do(lambda r: r.zrangebyscore(_BY_AGE, since, "+inf"))
-        found: list[Digested] = []
+        found: list[TaskDigest] = []
         for start in range(0, len(ids), _PAGE):
-            found += await self._read(_DIGESTS, ids[start : start + _PAGE], Digested)
+            found += await self._read(_DIGESTS, ids[start : start + _PAGE], TaskDigest)
         return found
 
-    async def amend(self, changes: Iterable[tuple[Digested, Digested]]) -> None:
+    async def amend(self, changes: Iterable[tuple[TaskDigest, TaskDigest]]) -> None:
         """Each is the old and the new. It counts only if the task has not moved on."""
         encode = msgspec.json.encode
         rows = [(old.summary.id.encode(), encode(old), encode(new)) for old, new in changes]
@@ -117,8 +117,8 @@ class TaskList:
         """Have the next reader start again, for a log that has been replaced."""
         await self._store.do(lambda r: r.delete(*_KEYS))
 
-    async def _rows(self, ids: Iterable[object]) -> list[Summary]:
-        return await self._read(_ROWS, ids, Summary)
+    async def _rows(self, ids: Iterable[object]) -> list[TaskSummary]:
+        return await self._read(_ROWS, ids, TaskSummary)
 
     async def _read(self, table: str, ids: Iterable[object], kind: type[T]) -> list[T]:
         keys = [key for key in ids if isinstance(key, bytes)]
@@ -127,12 +127,12 @@ class TaskList:
 
     async def _catch_up(self) -> None:
         cursor = await self._cursor()  # first, since the log can only grow meanwhile
-        end = (await patiently(lambda: self._js.stream_info(LOG))).state.last_seq
+        end = (await retry_during_outage(lambda: self._js.stream_info(LOG))).state.last_seq
         if cursor > end:  # NATS has lost entries that Redis remembers
             await self.forget()
             cursor = 0
         while cursor < end:
-            await patiently(partial(self._copy, cursor, end))
+            await retry_during_outage(partial(self._copy, cursor, end))
             cursor = await self._cursor()
 
     async def _cursor(self) -> int:
@@ -163,6 +163,6 @@ class TaskList:
             row = head.summary
             packed = b"" if head.cause == TOMBSTONE else msgspec.json.encode(row)
             verb = "SADD" if row.status in ACTIVE else "SREM"
-            digested = msgspec.json.encode(Digested(row, head.digest or UNDIGESTED))
+            digested = msgspec.json.encode(TaskDigest(row, head.digest or UNDIGESTED))
             arguments += (row.id, packed, row.created, verb, digested)
         return bool(await self._store.do(lambda r: r.eval(_STORE, len(_KEYS), *_KEYS, *arguments)))

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from patchmesh_bus.connections import Outage, Store
+from patchmesh_bus.connections import RedisStore, ServerUnavailable
 from patchmesh_domain.settings.schema import ProviderLimits
 
 Action = Callable[[], Awaitable[None]]
@@ -43,7 +43,7 @@ return 0
 """
 
 
-class Turn:
+class ThrottleSlot:
     """One call's place in the line, and then its slot."""
 
     def __init__(self, run: Callable[[str], Awaitable[int]], limits: ProviderLimits) -> None:
@@ -67,12 +67,12 @@ class Turn:
     async def keep(self, pause: float) -> None:
         while True:
             await asyncio.sleep(pause)
-            with suppress(Outage):
+            with suppress(ServerUnavailable):
                 await self._run("renew" if self._sent else "count")
 
 
 class Throttle:
-    def __init__(self, store: Store, lease: float, minute: float = 60) -> None:
+    def __init__(self, store: RedisStore, lease: float, minute: float = 60) -> None:
         self._store = store
         self._lease = lease
         self._minute = minute
@@ -80,7 +80,7 @@ class Throttle:
     @asynccontextmanager
     async def turn(
         self, provider: str, limits: ProviderLimits, on_wait: Action
-    ) -> AsyncIterator[Turn]:
+    ) -> AsyncIterator[ThrottleSlot]:
         """Hold a slot. One that is not renewed comes free after a lease."""
         keys = [f"patchmesh:throttle:{{{provider}}}:{name}" for name in _SETS]
         ticket = os.urandom(8).hex()
@@ -95,7 +95,7 @@ class Throttle:
             arguments = (*keys, verb, ticket, str(terms))
             return int(await self._store.do(lambda r: r.eval(_SCRIPT, len(keys), *arguments)))
 
-        turn = Turn(run, limits)
+        turn = ThrottleSlot(run, limits)
         if limits == ProviderLimits():
             yield turn
             return
@@ -109,6 +109,6 @@ class Throttle:
             if keeper:
                 keeper.cancel()
                 await asyncio.wait([keeper])
-            with suppress(Outage, TimeoutError):
+            with suppress(ServerUnavailable, TimeoutError):
                 async with asyncio.timeout(_LEAVING_SECONDS):
                     await run("leave")

@@ -29,7 +29,7 @@ class Upload(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     problem: str = ""  # in place of either: why the client could not fetch it
 
 
-class Doc(Struct, frozen=True):
+class SubmittedDocument(Struct, frozen=True):
     """A document that the person gave with a task. It has one of the fields after its name."""
 
     name: str
@@ -49,7 +49,7 @@ class Package(Struct, frozen=True):
 
 
 class ReadingList(Struct, frozen=True):
-    docs: tuple[Doc, ...]
+    docs: tuple[SubmittedDocument, ...]
     packages: tuple[Package, ...]
     libraries: tuple[Library, ...]
 
@@ -64,7 +64,7 @@ class Document(Struct, frozen=True):
     digest: str  # what agents start with
 
 
-class Gathered(Struct, frozen=True, tag="gathered"):
+class GatheredDocuments(Struct, frozen=True, tag="gathered"):
     documents: tuple[Document, ...]
     notes: tuple[str, ...]  # for the person: what could not be had, and why
     missing: tuple[str, ...] = ()  # the names of the person's own documents among that

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from patchmesh_domain.spend.amounts import Amount, Cap, Tab
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Cap
 from patchmesh_domain.task.project import Commit, FileChange, Project
 from patchmesh_domain.team.scopes import Scope
 
 
-class Query(Struct, frozen=True):
+class SearchQuery(Struct, frozen=True):
     task: str
     repo: str
     base: str
@@ -19,7 +19,7 @@ class Query(Struct, frozen=True):
     scope: Scope | None = None
 
 
-class Passage(Struct, frozen=True):
+class CodePassage(Struct, frozen=True):
     path: str
     symbol: str
     start_line: int
@@ -28,9 +28,9 @@ class Passage(Struct, frozen=True):
     uses: tuple[str, ...]  # the signatures of the project's APIs that it calls
 
 
-class Found(Struct, frozen=True):
-    passages: tuple[Passage, ...]
-    tab: Tab
+class SearchResult(Struct, frozen=True):
+    passages: tuple[CodePassage, ...]
+    tab: BudgetReservation
     problem: str = ""  # why there is no answer
 
 

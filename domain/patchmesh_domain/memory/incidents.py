@@ -58,8 +58,8 @@ def _objections(role: str, result: Result | None) -> Iterator[str]:
             yield f"the {role}, of the specification: {problem}"
         case Finished(report=QaReport(verdict="bug" | "spec_problem") as report):
             yield f"{role}, of a {report.verdict}: {report.summary}"
-        case Finished(papers=papers) if papers and role == "doc-sync":
-            yield from (f"{role}, of the PRD: {question}" for question in papers.questions)
+        case Finished(team_documents=team_documents) if team_documents and role == "doc-sync":
+            yield from (f"{role}, of the PRD: {question}" for question in team_documents.questions)
         case Evidence():
             for check in result.reports:
                 if not check.green and (check.check.kind == "test" or check.regressed):

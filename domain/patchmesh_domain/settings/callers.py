@@ -12,15 +12,15 @@ NATS_OWNER = "nats"
 OPERATOR = "operator"
 
 
-class Refused(UsageError):
+class Forbidden(UsageError):
     """The caller may not do this."""
 
 
-class Unknown(UsageError):
+class NotFound(UsageError):
     """There is no such thing, as far as the caller may know."""
 
 
-class Impossible(UsageError):
+class InvalidState(UsageError):
     """The task is in no state for this."""
 
 
@@ -82,5 +82,5 @@ class ApiSettings(Struct, frozen=True):
             )
 
 
-class Unanswered(UsageError):
+class OrchestratorTimeout(UsageError):
     """An order is stored, and no orchestrator has logged it yet."""

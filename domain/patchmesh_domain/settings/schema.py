@@ -12,7 +12,15 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import ApiSettings
 from patchmesh_domain.settings.code_search import SearchSettings
 from patchmesh_domain.settings.mesh import MeshSettings, SandboxSettings
-from patchmesh_domain.settings.values import Command, Count, Dollars, Port, Price, Value, Variable
+from patchmesh_domain.settings.values import (
+    Count,
+    Dollars,
+    Port,
+    Price,
+    ShellCommand,
+    Value,
+    Variable,
+)
 from patchmesh_domain.spend.amounts import NANO, Amount
 from patchmesh_domain.task.forge import GitHubSettings
 from patchmesh_domain.team.scopes import DEFAULT_PRD, MATRIX
@@ -93,9 +101,9 @@ class ProviderLimits(Struct, frozen=True):
 class Service(Struct, frozen=True):
     """A server that runs inside the sandbox. `{port}` in a text stands for its port."""
 
-    start: Command
+    start: ShellCommand
     port: Port
-    ready: Command | None = None  # None: it is ready once it takes connections
+    ready: ShellCommand | None = None  # None: it is ready once it takes connections
     env: dict[Variable, Value] = {}
 
 
@@ -116,11 +124,11 @@ class ProjectSettings(Struct, frozen=True):
     token_cap: Count | None = None
     model: str | None = None
     fallback_model: str | None = None
-    checks: tuple[Command, ...] | None = None
+    checks: tuple[ShellCommand, ...] | None = None
     check_timeout: Count | None = None
     roles: dict[str, RoleSettings] = {}
-    lint: tuple[Command, ...] | None = None
-    setup: tuple[Command, ...] | None = None
+    lint: tuple[ShellCommand, ...] | None = None
+    setup: tuple[ShellCommand, ...] | None = None
     env: dict[Variable, Value] | None = None
     services: Annotated[tuple[str, ...], Meta(max_length=20)] | None = None
     service: Annotated[dict[str, Service], Meta(max_length=20)] | None = None

@@ -7,7 +7,7 @@ from msgspec import Meta
 Dollars = Annotated[float, Meta(gt=0, le=1_000_000)]
 Count = Annotated[int, Meta(gt=0, le=10**12)]
 Price = Annotated[float, Meta(ge=0, le=1_000_000)]
-Command = Annotated[str, Meta(pattern=r"^\s*[^\s\x00][^\x00]*$", max_length=20_000)]
+ShellCommand = Annotated[str, Meta(pattern=r"^\s*[^\s\x00][^\x00]*$", max_length=20_000)]
 
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", max_length=200)]
 Value = Annotated[str, Meta(pattern=r"^[^\x00]*$", max_length=10_000)]

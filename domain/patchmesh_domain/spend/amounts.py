@@ -87,7 +87,7 @@ class Charge(Struct, frozen=True, tag="charge"):
     amount: Amount
 
 
-class Tab(Struct):
+class BudgetReservation(Struct):
     """A share of a budget that is reserved already, and the calls that were paid from it."""
 
     allowance: Amount = Amount()

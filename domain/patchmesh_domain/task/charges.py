@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from patchmesh_domain.spend.amounts import Charge
-from patchmesh_domain.task.journal import Answered, JournalEntry
+from patchmesh_domain.task.journal import JournalEntry, ModelReplied
 
 
 def charge_of(entry: JournalEntry) -> Charge | None:
-    if isinstance(entry, Answered):
+    if isinstance(entry, ModelReplied):
         return Charge(entry.reply.model, entry.reply.tokens, entry.charge)
     return entry if isinstance(entry, Charge) else None
 

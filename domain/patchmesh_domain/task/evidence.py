@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from patchmesh_domain.task.project import Check
 from patchmesh_domain.text import clip, counted
@@ -40,7 +40,9 @@ class CheckReport(Struct, frozen=True):
     missing: tuple[str, ...] = ()  # ran on the base; gone or skipped now
     altered: tuple[str, ...] = ()  # fail with the base's tests and test settings
     still_failing: tuple[str, ...] = ()
-    starved: tuple[str, ...] = ()  # of those, the ones that lack a module, tool or server
+    missing_dependency: tuple[str, ...] = field(
+        default=(), name="starved"
+    )  # of those, the ones that lack a module, tool or server
     flaky: tuple[str, ...] = ()  # failed, then passed on the same commit
     fixed: tuple[str, ...] = ()
     new_failing_on_base: tuple[str, ...] = ()
@@ -70,7 +72,7 @@ class Evidence(Struct, frozen=True, tag="evidence"):
     reports: tuple[CheckReport, ...]
 
 
-class Ruling(Struct, frozen=True):
+class GateDecision(Struct, frozen=True):
     gate: Literal["open", "shut", "unverified"]
     why: str = ""
     # Tests that the coder removed or rewrote on purpose. They need a reviewer's consent.
@@ -79,7 +81,7 @@ class Ruling(Struct, frozen=True):
 
 def judge(
     evidence: Evidence, task_text: str, changed_tests: Sequence[str], failures_unrelated: bool
-) -> Ruling:
+) -> GateDecision:
     # A linter that the base already fails says nothing about the change.
     reports = [r for r in evidence.reports if r.check.kind == "test" or r.base_exit_code == 0]
     progress = any(r.fixed or r.new_failing_on_base for r in reports)
@@ -101,20 +103,22 @@ def judge(
             objections.append(_failure(report))
         elif not report.green:
             named = _ALL_TESTS.search(task_text) or _names_any(task_text, report.still_failing)
-            only_starved = report.starved and set(report.still_failing) <= set(report.starved)
+            only_starved = report.missing_dependency and set(report.still_failing) <= set(
+                report.missing_dependency
+            )
             unsettled = report.unexplained or report.inconclusive or named or not progress
             if unsettled and not failures_unrelated and (named or not only_starved):
                 objections.append(_old_failure(report, may_remain=not named))
-            elif report.starved:
+            elif report.missing_dependency:
                 doubts.append(_hunger(report))
             elif unsettled:
                 doubts.append(
                     f"`{command}` fails on the base too, so it cannot vouch for the change"
                 )
     if objections:
-        return Ruling("shut", "\n\n".join(objections))
+        return GateDecision("shut", "\n\n".join(objections))
     doubts += _idleness([r for r in reports if r.check.kind == "test"])
-    return Ruling("unverified" if doubts else "open", "; ".join(doubts), tuple(declared))
+    return GateDecision("unverified" if doubts else "open", "; ".join(doubts), tuple(declared))
 
 
 def describe(report: CheckReport) -> list[str]:
@@ -127,7 +131,7 @@ def describe(report: CheckReport) -> list[str]:
         "removed or skipped": report.missing + _uncounted(report),
         "fail with the base's tests and settings": report.altered,
         "already failing on the base": report.still_failing,
-        "lack a module, tool or server": report.starved,
+        "lack a module, tool or server": report.missing_dependency,
         "flaky": report.flaky,
         "fixed": report.fixed,
         "new, and failing on the base": report.new_failing_on_base,
@@ -151,7 +155,7 @@ def _failure(report: CheckReport) -> str:
 
 
 def _hunger(report: CheckReport) -> str:
-    return f"the environment lacks a module, tool or server for {some(report.starved)}"
+    return f"the environment lacks a module, tool or server for {some(report.missing_dependency)}"
 
 
 def _old_failure(report: CheckReport, may_remain: bool) -> str:

@@ -42,7 +42,7 @@ class Thread(Struct, frozen=True):
         return f"/repos/{self.repository}/{kind}/{self.number}"
 
 
-class GitHubWish(Struct, frozen=True):
+class ForgeOptions(Struct, frozen=True):
     pr: bool = False
     ci: bool = False  # wait for the pull request's CI, and mend what fails
     merge: bool = False

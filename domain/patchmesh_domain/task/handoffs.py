@@ -62,7 +62,7 @@ class _Receipt(NamedTuple):
     objects: bool | None  # None: only what the flow does next can tell
 
 
-class Tally(Struct):
+class HandoffTracker(Struct):
     """Both lists only grow, so whatever is new in them can be added to a counter."""
 
     handoffs: list[Handoff] = field(default_factory=list)
@@ -257,7 +257,7 @@ def _finds_fault(done: Finished) -> bool:
         case CodeReport(plan_problem=problem) | ModuleReport(spec_problem=problem):
             return bool(problem)
         case SyncReport():
-            return bool(done.papers and done.papers.questions)
+            return bool(done.team_documents and done.team_documents.questions)
     return False
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from patchmesh_domain.agent.messages import ModelReply, ToolSpec, UserMessage
 from patchmesh_domain.events import FORMAT
@@ -21,30 +21,32 @@ class Released(Struct, frozen=True, tag="released"):
     """The worker let go in good order, so its claim does not count as a crash."""
 
 
-class Opened(Struct, frozen=True, tag="opened"):
+class ConversationStarted(Struct, frozen=True, tag="opened"):
     """The start of a history: the first one, or the one after a compaction."""
 
     system: str
     tools: tuple[ToolSpec, ...]
     sections: tuple[Section, ...]
-    heard: int
+    replies_seen: int = field(name="heard")
     start: Commit | None
 
 
-class Answered(Struct, frozen=True, tag="answered"):
+class ModelReplied(Struct, frozen=True, tag="answered"):
     reply: ModelReply
     charge: Amount
     compaction: bool = False
 
 
-class Acted(Struct, frozen=True, tag="acted"):
+class ToolsRan(Struct, frozen=True, tag="acted"):
     """What the agent was told after a reply, and what its tools did to the files."""
 
     message: UserMessage
     changes: tuple[FileChange, ...] = ()
     outputs: tuple[str, ...] = ()  # blobs with the whole of each output that was cut
-    heard: int = 0
-    fumbled: bool = False  # the reply had nothing that could be carried out
+    replies_seen: int = field(default=0, name="heard")
+    no_valid_call: bool = field(
+        default=False, name="fumbled"
+    )  # the reply had nothing that could be carried out
 
 
 class Ended(Struct, frozen=True, tag="ended"):
@@ -52,10 +54,10 @@ class Ended(Struct, frozen=True, tag="ended"):
     result: Result
 
 
-JournalEntry = Claimed | Released | Opened | Answered | Acted | Charge | Ended
+JournalEntry = Claimed | Released | ConversationStarted | ModelReplied | ToolsRan | Charge | Ended
 
 
-class Record(Struct, frozen=True):
+class JournalRecord(Struct, frozen=True):
     """One write. The last record alone tells what the step has spent."""
 
     at: float
@@ -67,5 +69,5 @@ class Record(Struct, frozen=True):
 
 def net_changes(entries: Iterable[JournalEntry]) -> list[FileChange]:
     """The last change to each path."""
-    acts = (entry for entry in entries if isinstance(entry, Acted))
+    acts = (entry for entry in entries if isinstance(entry, ToolsRan))
     return list({change.path: change for act in acts for change in act.changes}.values())

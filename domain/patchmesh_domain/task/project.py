@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from patchmesh_domain.agent.extensions import McpServer, SkillFile
 from patchmesh_domain.agent.knowledge import Package
 from patchmesh_domain.agent.roles import Role
 from patchmesh_domain.settings.schema import Settings
-from patchmesh_domain.team.documents import Papers
+from patchmesh_domain.team.documents import TeamDocuments
 from patchmesh_domain.team.scopes import Scope
 
 
@@ -48,7 +48,7 @@ class Project(Struct, frozen=True, tag="project"):
 
     first_base: str = ""  # in a follow-up: the task's own base, which no agent has changed
     packages: tuple[Package, ...] = ()  # the dependencies that its manifests declare
-    papers: Papers | None = None  # in the team flow
+    team_documents: TeamDocuments | None = field(default=None, name="papers")  # in the team flow
     scope: Scope | None = None  # of the role that a step is for
 
     @property

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from patchmesh_domain.task.forge import Thread
 from patchmesh_domain.task.project import Commit, Project
 
 
-class Pull(Thread, frozen=True):
+class PullRequestRef(Thread, frozen=True):
     url: str
     draft: bool  # as patchmesh wanted it; a person may have changed that
 
@@ -18,7 +18,7 @@ class Published(Struct, frozen=True, tag="published"):
     branch: str
     commit: str
     start: str  # what the whole change is measured from
-    pull: Pull | None = None  # None: the remote is not GitHub
+    pull: PullRequestRef | None = None  # None: the remote is not GitHub
     behind: str = ""  # the branch's tip, if it has commits that kept this one out
 
 
@@ -31,7 +31,7 @@ class Publish(Struct, frozen=True, tag="publish"):
     doubt: str
 
 
-class Looked(Struct, frozen=True, tag="looked"):
+class PullRequestStatus(Struct, frozen=True, tag="looked"):
     state: Literal["pending", "enqueued", "behind", "done", "merged", "red", "stuck"]
     detail: str  # behind: the branch that has moved
     tip: str = ""  # and its commit
@@ -44,18 +44,18 @@ class Looked(Struct, frozen=True, tag="looked"):
         return self.state in ("pending", "enqueued")
 
 
-class Look(Struct, frozen=True, tag="look"):
+class PollPullRequest(Struct, frozen=True, tag="look"):
     """See once how a pull request stands. Pass on its feedback, or merge it if it is ready."""
 
     project: Project
-    pull: Pull
+    pull: PullRequestRef
     commit: Commit
     merge: bool
-    heard: int
-    last: Looked | None
+    replies_seen: int = field(name="heard")
+    last: PullRequestStatus | None
 
 
-class CatchUp(Struct, frozen=True, tag="catch_up"):
+class MergeUpstream(Struct, frozen=True, tag="catch_up"):
     project: Project
     commit: Commit
     tip: str
@@ -69,7 +69,7 @@ class PostReview(Struct, frozen=True, tag="post_review"):
     reason: str | None
 
 
-class Tell(Struct, frozen=True, tag="tell"):
+class PostStatusComment(Struct, frozen=True, tag="tell"):
     """Say why a task has stopped, where it was asked for."""
 
     thread: Thread
@@ -83,5 +83,5 @@ class Posted(Struct, frozen=True, tag="posted"):
     problem: str = ""
 
 
-PullJob = Publish | Look | CatchUp | PostReview | Tell
-PullResult = Published | Looked | Posted
+PullJob = Publish | PollPullRequest | MergeUpstream | PostReview | PostStatusComment
+PullResult = Published | PullRequestStatus | Posted

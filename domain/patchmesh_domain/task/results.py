@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from patchmesh_domain.agent.knowledge import Gathered
+from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.agent.search import Embedded
 from patchmesh_domain.task.evidence import Baseline, Evidence
 from patchmesh_domain.task.plans import Plan, labelled
 from patchmesh_domain.task.project import Commit, FileStat, Omission, Project
 from patchmesh_domain.task.pull_requests import PullResult
-from patchmesh_domain.team.documents import Papers
+from patchmesh_domain.team.documents import TeamDocuments
 from patchmesh_domain.team.reports import (
     Incidents,
     LeadReport,
@@ -125,11 +125,13 @@ class Finished(Struct, frozen=True, tag="finished"):
 
     report: Report
     commit: Commit | None = None  # None: the files are the same as the project's base
-    heard: int = 0  # how many of the person's replies it saw
+    replies_seen: int = field(default=0, name="heard")  # how many of the person's replies it saw
     start: Commit | None = None  # what it began from
     paths: tuple[str, ...] = ()  # where its commit differs from that
     left_out: tuple[str, ...] = ()  # files that it made outside its write scope
-    papers: Papers | None = None  # as its commit has them, if it writes any
+    team_documents: TeamDocuments | None = field(
+        default=None, name="papers"
+    )  # as its commit has them, if it writes any
     omissions: tuple[Omission, ...] = ()  # all that is not in its commit, with the reasons
 
 
@@ -168,7 +170,7 @@ Result = (
     | Evidence
     | Delivered
     | Embedded
-    | Gathered
+    | GatheredDocuments
     | Incidents
     | PullResult
     | Stopped

@@ -7,13 +7,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from patchmesh_domain import events as ev
-from patchmesh_domain.settings.callers import Impossible
+from patchmesh_domain.settings.callers import InvalidState
 from patchmesh_domain.settings.schema import Grants, Settings, require_known, require_within_limit
 from patchmesh_domain.spend.amounts import NANO, Cap, Quota, Spend
-from patchmesh_domain.task.handoffs import Tally
+from patchmesh_domain.task.handoffs import HandoffTracker
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import Published
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.results import (
     CodeReport,
     Delivered,
@@ -51,14 +51,14 @@ class StepState(Struct):
         return self.status in ("queued", "running")
 
 
-class Answer(NamedTuple):
+class UserAnswer(NamedTuple):
     ended: int  # steps, by the time of the answer
     replies: int
 
 
 class Task(Struct):
     id: str
-    request: Request
+    request: TaskRequest
     owner: str
     trace: str
     created: float
@@ -67,11 +67,11 @@ class Task(Struct):
     outcome: ev.Outcome = ev.Outcome("queued")
     steps: dict[str, StepState] = field(default_factory=dict)
     replies: list[str] = field(default_factory=list)
-    answered: dict[str, Answer] = field(default_factory=dict)  # by the place in the flow
+    answered: dict[str, UserAnswer] = field(default_factory=dict)  # by the place in the flow
     ended: int = 0
     causes: dict[str, str] = field(default_factory=dict)  # signal id -> refusal, if any
     round: int = 1  # each follow-up on a complete task is a new one
-    heard_before: dict[int, int] = field(default_factory=dict)  # replies, by round
+    replies_seen_before: dict[int, int] = field(default_factory=dict)  # replies, by round
     repairs: int = 0  # times that a person has mended the environment
     budget: float | None = None
     token_cap: int | None = None
@@ -80,7 +80,7 @@ class Task(Struct):
     replies_by_pause: dict[str, str] = field(default_factory=dict)
     last_reply: str | None = None  # the text of the latest order, if that was a reply
     completed: dict[int, ev.Outcome] = field(default_factory=dict)  # earlier rounds' outcomes
-    tally: Tally = field(default_factory=Tally)
+    tally: HandoffTracker = field(default_factory=HandoffTracker)
 
     def standing(self, round: int | None = None) -> list[StepState]:
         """The steps that no rewind has hidden: those that ended, in that order, then the rest."""
@@ -180,10 +180,10 @@ class Task(Struct):
         own = project.roles.get(step.role) if project else None
         return (own and own.like) or step.role
 
-    def summary(self) -> ev.Summary:
+    def summary(self) -> ev.TaskSummary:
         delivered = self.latest(Delivered)
         steps = self.steps.values()
-        return ev.Summary(
+        return ev.TaskSummary(
             id=self.id,
             title=headline(self.request.text),
             owner=self.owner,
@@ -199,7 +199,7 @@ class Task(Struct):
             privileged=self.is_privileged,
         )
 
-    def is_repeat(self, order: ev.Order) -> bool:
+    def is_repeat(self, order: ev.Command) -> bool:
         """Whether this very reply has been logged for its pause, so that nothing is left to do."""
         return (
             isinstance(order, ev.Replied)
@@ -207,21 +207,21 @@ class Task(Struct):
             and self.replies_by_pause.get(order.pause or "") == order.text
         )
 
-    def require_possible(self, order: ev.Order) -> None:
+    def require_possible(self, order: ev.Command) -> None:
         status = self.outcome.status
         if isinstance(order, ev.Replied):
             self._require_current(order)
         if isinstance(order, ev.Cancelled) and status not in (*ev.ACTIVE, "waiting", "cancelled"):
-            raise Impossible(f"task {self.id} has already ended as {status}")
+            raise InvalidState(f"task {self.id} has already ended as {status}")
         if isinstance(order, ev.Replied) and self.request.review:
-            raise Impossible(f"task {self.id} is a review, which takes no reply; review again")
+            raise InvalidState(f"task {self.id} is a review, which takes no reply; review again")
         if isinstance(order, ev.Approved) and (
             self.outcome.reason not in ev.APPROVABLE or order.pause != self.outcome.pause
         ):
-            raise Impossible(f"task {self.id} is not waiting for that approval; it is {status}")
+            raise InvalidState(f"task {self.id} is not waiting for that approval; it is {status}")
         if isinstance(order, ev.Rewound):
             if not (done := [step.name for step in self.standing() if step.status == "done"]):
-                raise Impossible(f"task {self.id} has finished no step to go back to")
+                raise InvalidState(f"task {self.id} has finished no step to go back to")
             require_known("finished step", order.step, done)
         if isinstance(order, ev.Resumed | ev.Approved) and (project := self.latest(Project)):
             require_within_limit(order.budget, project.settings.max_budget)
@@ -230,20 +230,20 @@ class Task(Struct):
         """Refuse a reply that could answer a question which its sender has not seen."""
         if reply.pause and reply.pause != self.pause:
             now = f"stopped at {self.pause!r}" if self.pause else self.outcome.status
-            raise Impossible(
+            raise InvalidState(
                 f"task {self.id} has moved on from {reply.pause[:100]!r}, and is now {now}; "
                 "look at it before you reply"
             )
         if reply.pause == "" and reply.text == self.last_reply:
             advice = f"; to send it again, name the pause {self.pause!r}" if self.pause else ""
-            raise Impossible(f"task {self.id} has just received that very reply{advice}")
+            raise InvalidState(f"task {self.id} has just received that very reply{advice}")
 
     def apply(self, event: ev.Event, at: float) -> None:
         self.updated = at
-        if isinstance(event, ev.Revival):
+        if isinstance(event, ev.ContinueCommand):
             self.budget = event.budget or self.budget
             self.quota = event.quota or self.quota
-        if isinstance(event, ev.Order):
+        if isinstance(event, ev.Command):
             self.last_reply = event.text if isinstance(event, ev.Replied) else None
         match event:
             case ev.Submitted():
@@ -261,14 +261,14 @@ class Task(Struct):
                     self.request = replace(self.request, terminal=event.terminal)
                 self._answer()
             case ev.Approved():
-                self.answered[event.pause] = Answer(self.ended, 0)
+                self.answered[event.pause] = UserAnswer(self.ended, 0)
                 self._answer()
             case ev.Rewound():
                 self._rewind(self.steps[event.step])
             case ev.FollowUpStarted():
                 self.completed[self.round] = event.previous or self.outcome
                 self.round += 1
-                self.heard_before[self.round] = event.heard
+                self.replies_seen_before[self.round] = event.replies_seen
                 self.outcome = ev.Outcome("running")
             case ev.Cancelled():
                 self.outcome = ev.Outcome("cancelled", "cancelled", "A person cancelled it.")
@@ -324,7 +324,7 @@ class Task(Struct):
         if self.outcome.status in (*ev.ACTIVE, *ev.COMPLETE):
             return
         if self.outcome.pause and self.outcome.reason not in ev.APPROVABLE:
-            self.answered[self.outcome.pause] = Answer(self.ended, len(self.replies))
+            self.answered[self.outcome.pause] = UserAnswer(self.ended, len(self.replies))
         if self.outcome.reason == "environment":
             self.repairs += 1
         for step in self.steps.values():
@@ -332,7 +332,7 @@ class Task(Struct):
         self.outcome = ev.Outcome("running")
 
 
-def fold(task: Task | None, entry: ev.Entry, seq: int) -> Task:
+def fold(task: Task | None, entry: ev.LogEntry, seq: int) -> Task:
     if task is None:
         first = entry.events[0]
         assert isinstance(first, ev.Submitted)

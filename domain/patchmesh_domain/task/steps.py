@@ -1,6 +1,6 @@
 """What a worker is asked to do. A step holds all that its worker needs to know."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from patchmesh_domain.agent.knowledge import Document, ReadingList
 from patchmesh_domain.agent.search import Embed
@@ -8,9 +8,9 @@ from patchmesh_domain.spend.amounts import Cap
 from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import PullJob
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.results import Delivered, Finding, Specification
-from patchmesh_domain.team.reports import Duty
+from patchmesh_domain.team.reports import TeamAssignment
 
 
 class Section(Struct, frozen=True):
@@ -19,7 +19,7 @@ class Section(Struct, frozen=True):
 
 
 class Prepare(Struct, frozen=True, tag="prepare"):
-    request: Request
+    request: TaskRequest
     base: str | None  # set once the task has pinned it
     delivered: Delivered | None  # what a follow-up builds on
     first_base: str | None = None  # of the whole task
@@ -46,7 +46,9 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     terms: tuple[str, ...] = ()  # definitions that earlier roles say it must see
     documents: tuple[Document, ...] = ()  # outside knowledge, which it may consult
     reading: ReadingList | None = None  # set when the work is to gather such documents
-    duty: Duty | None = None  # in the team and retro flows
+    team_assignment: TeamAssignment | None = field(
+        default=None, name="duty"
+    )  # in the team and retro flows
 
 
 class Merge(Struct, frozen=True, tag="merge"):
@@ -96,10 +98,10 @@ class Branches(Struct, frozen=True):
     rewound: tuple[str, ...]  # commits
 
 
-class ReadPapers(Struct, frozen=True, tag="read_papers"):
+class ReadTeamDocuments(Struct, frozen=True, tag="read_papers"):
     """The project at `head`, with whatever the person has committed on the task's branches."""
 
-    request: Request
+    request: TaskRequest
     head: str
     first_base: str
     branches: Branches
@@ -131,7 +133,7 @@ Job = (
     | CheckChange
     | Deliver
     | Embed
-    | ReadPapers
+    | ReadTeamDocuments
     | HandOff
     | FindIncidents
     | PullJob

@@ -19,7 +19,7 @@ class Module(Struct, frozen=True):
     questions: tuple[str, ...]  # its open markers
 
 
-class Record(Struct, frozen=True):
+class TeamRecord(Struct, frozen=True):
     """What has been approved. It is stored in git, so that a later task goes on from it.
 
     Each value is the digest of a requirement or of a module's specification.
@@ -33,14 +33,14 @@ class Record(Struct, frozen=True):
     verified: dict[str, str] = {}
 
 
-class Papers(Struct, frozen=True):
+class TeamDocuments(Struct, frozen=True):
     prd: str  # its path
     requirements: dict[str, str]  # each one's digest, by its number
     modules: dict[str, Module]
     prd_faults: tuple[str, ...] = ()
     specification_faults: tuple[str, ...] = ()  # those that one file shows by itself
     commands: tuple[str, ...] = ()  # what the scaffold would have patchmesh run
-    record: Record = Record()
+    record: TeamRecord = TeamRecord()
 
     def scope(self, role: str, module: str = "") -> Scope:
         needs, todo = set[str](), [module] if module else []
@@ -70,16 +70,18 @@ def describe_delta(changes: Mapping[str, str]) -> str:
     return ", ".join(f"{key} ({change})" for key, change in changes.items())
 
 
-def integrity(papers: Papers) -> list[str]:
+def integrity(team_documents: TeamDocuments) -> list[str]:
     """Each requirement is in a specification, and the modules fit together."""
-    modules, found = papers.modules, list(papers.specification_faults)
+    modules, found = team_documents.modules, list(team_documents.specification_faults)
     cited = {number for module in modules.values() for number in module.cites}
     found += [
-        f"{number} is in no specification" for number in papers.requirements if number not in cited
+        f"{number} is in no specification"
+        for number in team_documents.requirements
+        if number not in cited
     ]
     for name, module in modules.items():
         file = specification_of(name)
-        gone = [number for number in module.cites if number not in papers.requirements]
+        gone = [number for number in module.cites if number not in team_documents.requirements]
         found += [f"{file} is stale: it cites {number}, which the PRD lacks" for number in gone]
         found += [f"{file} needs the unknown module {n}" for n in module.needs if n not in modules]
     found += [
@@ -94,11 +96,13 @@ def integrity(papers: Papers) -> list[str]:
     return found
 
 
-def stale(papers: Papers, same_meaning: tuple[str, ...]) -> Iterator[str]:
+def stale(team_documents: TeamDocuments, same_meaning: tuple[str, ...]) -> Iterator[str]:
     """A requirement has changed since the last sync, and none of its specifications has."""
-    untouched = dict(papers.digests.items() & papers.record.specified.items())
-    for number, change in delta(papers.record.requirements, papers.requirements).items():
-        citing = [name for name, module in papers.modules.items() if number in module.cites]
+    untouched = dict(team_documents.digests.items() & team_documents.record.specified.items())
+    for number, change in delta(
+        team_documents.record.requirements, team_documents.requirements
+    ).items():
+        citing = [name for name, module in team_documents.modules.items() if number in module.cites]
         unheeded = change == "changed" and citing and untouched.keys() >= set(citing)
         if unheeded and number not in same_meaning:
             yield (
@@ -107,7 +111,7 @@ def stale(papers: Papers, same_meaning: tuple[str, ...]) -> Iterator[str]:
             )
 
 
-def needless(before: Papers, after: Papers) -> Iterator[str]:
+def needless(before: TeamDocuments, after: TeamDocuments) -> Iterator[str]:
     """Edits to specifications that the PRD's change does not reach. Each would reopen a module."""
     changes, record = delta(after.record.requirements, after.requirements), after.record
     edited = delta(before.digests, after.digests)

@@ -78,7 +78,7 @@ class Incidents(Struct, frozen=True, tag="incidents"):
 TeamReport = PmReport | LeadReport | SyncReport | ModuleReport | QaReport | Proposals
 
 
-class Duty(Struct, frozen=True):
+class TeamAssignment(Struct, frozen=True):
     shown: tuple[str, ...] = ()  # files that it starts with
     told: bool = False  # someone has asked it for more than the PRD's change calls for
     incidents: tuple[str, ...] = ()  # that a proposal may cite

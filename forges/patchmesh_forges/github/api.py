@@ -17,7 +17,7 @@ from githubkit.retry import RetryOption
 
 from patchmesh_domain.task.forge import Thread
 from patchmesh_domain.text import headline
-from patchmesh_forges.github.hosts import TOKEN, GitHubError, Host, Pace
+from patchmesh_forges.github.hosts import TOKEN, GitHubError, GitHubHost, Pace
 from patchmesh_forges.github.records import Permission, PullRequest, Repo, User
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _MAX_DOWNLOAD = 200 * 2**20
 
 
 class GitHub:
-    def __init__(self, kit: githubkit.GitHub[Any], host: Host, pace: Pace) -> None:
+    def __init__(self, kit: githubkit.GitHub[Any], host: GitHubHost, pace: Pace) -> None:
         self._kit = kit
         self._host = host
         self._pace = pace
@@ -159,7 +159,7 @@ class GitHub:
 
 
 @asynccontextmanager
-async def connect(host: Host, longest_wait: float, pace: Pace) -> AsyncIterator[GitHub]:
+async def connect(host: GitHubHost, longest_wait: float, pace: Pace) -> AsyncIterator[GitHub]:
     def again(error: GitHubException, retries: int) -> RetryOption:
         if retries + 1 == _TRIES or not isinstance(error, RequestError):
             return RetryOption(False)

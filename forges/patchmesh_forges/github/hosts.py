@@ -41,29 +41,31 @@ class GitHubError(EnvironmentProblem):
         self.passing = passing  # the same request may work later
 
 
-class Link(NamedTuple):
+class IssueLink(NamedTuple):
     host: str
     thread: Thread
     is_pull: bool
     rest: str  # the words after it
 
 
-def link_in(text: str) -> Link | None:
+def link_in(text: str) -> IssueLink | None:
     """The issue or pull request whose URL the text starts with."""
     if (found := _LINK.match(text)) is None:
         return None
     thread = Thread(found["repository"], int(found["number"]))
-    return Link(found["host"], thread, found["kind"].lower() == "pull", text[found.end() :].strip())
+    return IssueLink(
+        found["host"], thread, found["kind"].lower() == "pull", text[found.end() :].strip()
+    )
 
 
 @dataclass(frozen=True)
-class Host:
+class GitHubHost:
     api: str
     token: str = field(repr=False)
     network: NetworkSettings = field(default=NetworkSettings(), repr=False)
 
     @classmethod
-    def of(cls, env: Mapping[str, str]) -> Host:
+    def of(cls, env: Mapping[str, str]) -> GitHubHost:
         api = env.get(API_URL, "").strip().rstrip("/") or "https://api.github.com"
         return cls(api, env.get(TOKEN, "").strip(), NetworkSettings.from_env(env))
 

@@ -78,7 +78,7 @@ class App(Struct):
     slug: str = ""
 
 
-class Output(Struct):
+class CheckOutput(Struct):
     title: str | None = None
     summary: str | None = None
     text: str | None = None
@@ -95,7 +95,7 @@ class CiRun(Struct):
     name: str | None = None
     status: str | None = None
     conclusion: str | None = None
-    output: Output | None = None
+    output: CheckOutput | None = None
     app: App | None = None
     check_suite: Suite | None = None  # of a check run
     check_suite_id: int | None = None  # this and the rest: of a workflow run

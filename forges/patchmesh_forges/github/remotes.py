@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.task.forge import GitHubWish
-from patchmesh_forges.github.hosts import Host
+from patchmesh_domain.task.forge import ForgeOptions
+from patchmesh_forges.github.hosts import GitHubHost
 from patchmesh_workspace.git.commands import QUIET_FETCH, git, line
 from patchmesh_workspace.git.remote import LOGIN, Remote
 from patchmesh_workspace.git.repository import Repository, Source
@@ -19,7 +19,7 @@ class Destination(NamedTuple):
 
 async def remotes_of(source: Source, secrets: Mapping[str, str]) -> dict[str, str | None]:
     """Each remote's repository on GitHub, by the remote's name."""
-    host = Host.of(secrets)
+    host = GitHubHost.of(secrets)
     if isinstance(source, Remote):
         return {"origin": host.repository_at(source.url)}
     found = {}
@@ -43,7 +43,7 @@ async def destination_of(
         raise UsageError(f"{source.root} has no remote `origin` for a pull request; add one")
     used = line(await git(source.root, "remote", "get-url", *["--push"] * push, "--", name))
     own = push and await git(source.root, "config", f"remote.{name}.pushurl", ok=(0, 1))
-    repository = Host.of(secrets).repository_at(used) if own else remotes[name]
+    repository = GitHubHost.of(secrets).repository_at(used) if own else remotes[name]
     if not is_url(used):
         return Destination(Remote(str(source.root / used), secrets), repository)
     url = parse_url(used)
@@ -53,11 +53,11 @@ async def destination_of(
 
 
 async def require_destination(
-    source: Source, secrets: Mapping[str, str], wish: GitHubWish
+    source: Source, secrets: Mapping[str, str], wish: ForgeOptions
 ) -> Destination:
     found = await destination_of(source, secrets)
     if found.repository:
-        Host.of(secrets).require_token("open a pull request")
+        GitHubHost.of(secrets).require_token("open a pull request")
     elif wish.ci:
         raise UsageError(f"--ci and --merge need GitHub, and the remote is {found.remote.url}")
     return found

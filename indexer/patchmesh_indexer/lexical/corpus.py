@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from patchmesh_indexer.lexical.paths import PathFacts
 from patchmesh_indexer.lexical.postings import Postings
-from patchmesh_indexer.lexical.segments import Document, Segment
+from patchmesh_indexer.lexical.segments import IndexedFile, Segment
 from patchmesh_indexer.lexical.terms import IMPORT, Ints, Terms, Vocabulary, term
 
 _Number = TypeVar("_Number", bound=np.generic)
@@ -64,7 +64,7 @@ class Corpus:
         live = self.live_chunks[chunks]
         return which[live], chunks[live], counts[live]
 
-    def document(self, file: int) -> Document:
+    def document(self, file: int) -> IndexedFile:
         number = self.document_of_file[file]
         at = int(self._first_documents.searchsorted(number, "right")) - 1
         return self._segments[at].document(number - self._first_documents[at])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from patchmesh_indexer.lexical.corpus import Corpus
-from patchmesh_indexer.lexical.query import Query
+from patchmesh_indexer.lexical.query import ParsedQuery
 from patchmesh_indexer.lexical.terms import Floats
 
 _MAX_COMPARISONS = 50_000
@@ -18,7 +18,7 @@ class Mentions(NamedTuple):
     lines: dict[int, list[int]]
 
 
-def find_mentions(corpus: Corpus, query: Query) -> Mentions:
+def find_mentions(corpus: Corpus, query: ParsedQuery) -> Mentions:
     as_file, as_module = np.zeros((2, len(corpus.paths)))
     lines, room = defaultdict(list), _MAX_COMPARISONS
     for chain, line in query.chains:

@@ -25,7 +25,7 @@ _IN_TITLE, _IN_PROSE, _WHOLE = 2.5, 2, 0.5
 _PLAIN = 0.25  # a name that may be just a word
 
 
-class Query(NamedTuple):
+class ParsedQuery(NamedTuple):
     terms: Terms
     weights: Floats
     pairs: Terms  # of neighbouring words in the prose
@@ -37,7 +37,7 @@ class Query(NamedTuple):
     roles: list[int]  # of files that it asks for, beside source
 
 
-def read_query(text: str) -> Query:
+def read_query(text: str) -> ParsedQuery:
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n{text[-_MAX_TEXT // 2 :]}"
     text = _without_comments(text).strip()
@@ -53,7 +53,7 @@ def read_query(text: str) -> Query:
     weights[reading.is_whole[firsts]] *= _WHOLE
     pairs, in_line = reading.pairs()
     only, in_title = _CHAIN.fullmatch(text.strip("`()")), _names(title)
-    return Query(
+    return ParsedQuery(
         terms,
         weights,
         np.unique(pairs[is_prose[in_line]]),

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from patchmesh_indexer.lexical.corpus import Corpus
-from patchmesh_indexer.lexical.query import Query
+from patchmesh_indexer.lexical.query import ParsedQuery
 from patchmesh_indexer.lexical.signals import CloseUp, Signals
 from patchmesh_indexer.lexical.terms import Floats
 
@@ -44,7 +44,7 @@ _WITHIN_FILE = 0.5  # how much a chunk's lag behind its file's best counts again
 _REPEAT = 0.3  # against a chunk, for each better one in its file
 
 
-def candidates(corpus: Corpus, query: Query, k: int) -> CloseUp | None:
+def candidates(corpus: Corpus, query: ParsedQuery, k: int) -> CloseUp | None:
     """The files that do best by the signals that are cheap to have for all."""
     signals = Signals(corpus, query)
     rough = _weighted(signals.of_files, FILE_WEIGHTS).round(9)

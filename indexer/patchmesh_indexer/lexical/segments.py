@@ -33,7 +33,7 @@ _HEADER = 8 * len(_TYPES)
 SECTION, FUNCTION, TYPE = range(3)
 
 
-class Document(msgspec.Struct, array_like=True):
+class IndexedFile(msgspec.Struct, array_like=True):
     text: bytes
     chunks: list[Chunk]
 
@@ -66,9 +66,9 @@ class Segment:
         self.postings = Postings(*arrays[5:9])
         self._records = arrays[9]
 
-    def document(self, slot: int) -> Document:
+    def document(self, slot: int) -> IndexedFile:
         start, end = self.record_bounds[slot : slot + 2]
-        return msgspec.msgpack.decode(self._records[start:end].data, type=Document)
+        return msgspec.msgpack.decode(self._records[start:end].data, type=IndexedFile)
 
 
 def read_entries(path: Path) -> NDArray[np.uint64]:
@@ -99,17 +99,17 @@ def write_whole(path: Path, content: bytes) -> None:
     os.replace(draft, path)
 
 
-def _batch(files: Iterator[Unread]) -> Iterator[tuple[int, str, Document]]:
+def _batch(files: Iterator[Unread]) -> Iterator[tuple[int, str, IndexedFile]]:
     size = 0
     for entry, kind, content in files:
         text = searchable(content, kind)
-        yield entry, kind, Document(text, cut(text, kind))
+        yield entry, kind, IndexedFile(text, cut(text, kind))
         if (size := size + len(text) + 100) > _FULL:
             return
 
 
 def _arrays(
-    batch: list[tuple[int, str, Document]], vocabulary: Vocabulary
+    batch: list[tuple[int, str, IndexedFile]], vocabulary: Vocabulary
 ) -> list[NDArray[np.integer]]:
     documents = [document for _, _, document in batch]
     chunks = [chunk for document in documents for chunk in document.chunks]
@@ -138,7 +138,7 @@ def _arrays(
     ]
 
 
-def _own_texts(document: Document) -> list[bytes]:
+def _own_texts(document: IndexedFile) -> list[bytes]:
     lines = document.text.split(b"\n")
     return [chunk.own_text(lines) for chunk in document.chunks]
 

@@ -9,7 +9,7 @@ from patchmesh_indexer.lexical.corpus import Corpus
 from patchmesh_indexer.lexical.mentions import find_mentions
 from patchmesh_indexer.lexical.paths import ASIDE, DATA, DOCUMENT, SOURCE, TEST, TEXT
 from patchmesh_indexer.lexical.postings import run_starts
-from patchmesh_indexer.lexical.query import Query
+from patchmesh_indexer.lexical.query import ParsedQuery
 from patchmesh_indexer.lexical.segments import FUNCTION, SECTION
 from patchmesh_indexer.lexical.terms import EXACT, NAME, Floats, Ints, Terms, ranges, term
 
@@ -42,7 +42,7 @@ class CloseUp(NamedTuple):
 
 
 class Signals:
-    def __init__(self, corpus: Corpus, query: Query) -> None:
+    def __init__(self, corpus: Corpus, query: ParsedQuery) -> None:
         self._corpus = corpus
         priors = PRIORS | dict.fromkeys(query.roles, 1.2)
         self._prior: Floats = np.array([priors[role] for role in sorted(priors)])[corpus.roles]

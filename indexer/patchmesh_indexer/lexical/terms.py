@@ -54,7 +54,7 @@ def ranges(starts: Ints, sizes: Ints) -> Ints:
     return steps
 
 
-class Reading(NamedTuple):
+class Tokenized(NamedTuple):
     """The terms of some texts, in order. `getUser` gives `get`, `user` and the whole, `getuser`."""
 
     terms: Terms
@@ -94,7 +94,7 @@ class Vocabulary(dict[bytes, int]):
         number = self[word] = len(self)
         return number
 
-    def read(self, texts: Iterable[bytes]) -> Reading:
+    def read(self, texts: Iterable[bytes]) -> Tokenized:
         numbers, counts = array("i"), array("q")
         for text in texts:
             found = words(text)
@@ -104,7 +104,7 @@ class Vocabulary(dict[bytes, int]):
         sizes = np.diff(bounds)[at]
         owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         marked = np.array(self._terms)[ranges(bounds[at], sizes)]
-        return Reading(marked & np.uint32(_PAIR - 1), np.repeat(owners, sizes), marked >= _PAIR)
+        return Tokenized(marked & np.uint32(_PAIR - 1), np.repeat(owners, sizes), marked >= _PAIR)
 
 
 def _parts(word: str) -> list[str]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.spend.amounts import Amount, Charge, Tab, Tokens
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Charge, Tokens
 from patchmesh_models.errors import ProviderError
-from patchmesh_models.prices import Tariff
+from patchmesh_models.prices import ModelPricing
 
 
 class Billed(Protocol):
@@ -18,10 +18,10 @@ class Billed(Protocol):
 
 
 B = TypeVar("B", bound=Billed)
-Spending = Callable[[Tab], Awaitable[None]]
+Spending = Callable[[BudgetReservation], Awaitable[None]]
 
 
-class NoRoom(PatchmeshError):
+class BudgetExhausted(PatchmeshError):
     pass
 
 
@@ -37,21 +37,23 @@ class Payer:
     turn: Callable[[str], AbstractAsyncContextManager[object]] = nullcontext
 
     async def pay(
-        self, model: str, tariff: Tariff, most: Amount, call: Callable[[], Awaitable[B]]
+        self, model: str, pricing: ModelPricing, most: Amount, call: Callable[[], Awaitable[B]]
     ) -> B:
-        outcome: B | PatchmeshError = NoRoom(f"the budget has no room for a call to {model}")
+        outcome: B | PatchmeshError = BudgetExhausted(
+            f"the budget has no room for a call to {model}"
+        )
 
-        async def spend(tab: Tab) -> None:
+        async def spend(tab: BudgetReservation) -> None:
             nonlocal outcome
             if not tab.has_room(most):
                 return
             try:
                 outcome = answer = await call()
-                tab.charges.append(Charge(model, answer.tokens, tariff.charge(answer.tokens)))
+                tab.charges.append(Charge(model, answer.tokens, pricing.charge(answer.tokens)))
             except PatchmeshError as error:  # raised only once the tab is settled
                 outcome = error
                 if isinstance(error, ProviderError) and error.tokens:
-                    tab.unconfirmed += tariff.charge(error.tokens)
+                    tab.unconfirmed += pricing.charge(error.tokens)
             except asyncio.CancelledError:
                 tab.unconfirmed += most
                 raise
@@ -62,5 +64,5 @@ class Payer:
         return outcome
 
 
-def from_tab(tab: Tab) -> Callable[[Amount, Spending], Awaitable[None]]:
+def from_tab(tab: BudgetReservation) -> Callable[[Amount, Spending], Awaitable[None]]:
     return lambda most, spend: spend(tab)

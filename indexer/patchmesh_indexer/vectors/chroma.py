@@ -6,13 +6,13 @@ from typing import Any
 import chromadb
 import numpy as np
 
-from patchmesh_indexer.vectors.store import Address, Vectors
+from patchmesh_indexer.vectors.store import StoreAddress, Vectors
 
 _PAGE = 5000
 
 
 class Chroma:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: StoreAddress) -> None:
         settings = chromadb.Settings(anonymized_telemetry=False)
         if address.url:
             token = address.token

@@ -11,11 +11,11 @@ from patchmesh_domain.settings.code_search import SearchSettings
 from patchmesh_indexer.vectors.billing import Payer
 from patchmesh_indexer.vectors.local import LocalModel
 from patchmesh_indexer.vectors.store import Vectors
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.client import Models
 from patchmesh_models.errors import ProviderError
-from patchmesh_models.prices import Tariff
-from patchmesh_models.retries import Patience, persist
+from patchmesh_models.prices import ModelPricing
+from patchmesh_models.retries import RetryPolicy, call_with_retries
 from patchmesh_models.sdks import OPENAI
 
 log = logging.getLogger("patchmesh.indexer")
@@ -51,23 +51,23 @@ class Hosted:
         self,
         settings: SearchSettings,
         models: Models,
-        tariff: Tariff,
+        pricing: ModelPricing,
         payer: Payer,
-        patience: Patience,
+        retry_policy: RetryPolicy,
     ) -> None:
         assert settings.embedding_model
         self._model, env = settings.embedding_model, payer.env
         if settings.embedding_url:  # OpenAI's own key and headers are not for another's server
             key = env.get(settings.embedding_key_variable, "")
             env = {OPENAI.url: settings.embedding_url, OPENAI.keys[0]: key}
-        self._access = Access.from_env(env)
+        self._access = ProviderCredentials.from_env(env)
         if "openai" not in self._access.providers:
             raise UsageError(f"{self._model} needs {OPENAI.keys[0]}, or an embedding_url")
         self.identity = f"{self._model} {self._access.variables.get(OPENAI.url, '').rstrip('/')}"
         self._models = models
-        self._tariff = tariff
+        self._pricing = pricing
         self._payer = payer
-        self._patience = patience
+        self._retry_policy = retry_policy
         self._bytes = _MOST_BYTES
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
@@ -76,7 +76,9 @@ class Hosted:
             starts = [text.encode()[: self._bytes].decode(errors="ignore") for text in texts]
             try:
                 attempt = partial(self._attempt, starts)
-                return await persist([self._model], attempt, _log_wait, self._patience)
+                return await call_with_retries(
+                    [self._model], attempt, _log_wait, self._retry_policy
+                )
             except ProviderError as error:
                 if error.kind != "overflow" or self._bytes <= _FEWEST_BYTES:
                     raise
@@ -84,9 +86,9 @@ class Hosted:
 
     async def _attempt(self, texts: list[str], model: str) -> Vectors:
         payer = self._payer
-        most = self._tariff.worst_case(sum(len(text.encode()) + 2 for text in texts), 0)
+        most = self._pricing.worst_case(sum(len(text.encode()) + 2 for text in texts), 0)
         call = partial(self._models.embed, self._access, model, texts, headers=payer.headers)
-        return (await payer.pay(model, self._tariff, most, call)).vectors
+        return (await payer.pay(model, self._pricing, most, call)).vectors
 
 
 async def _log_wait(message: str) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pymilvus import MilvusClient
 
-from patchmesh_indexer.vectors.store import Address, Vectors
+from patchmesh_indexer.vectors.store import StoreAddress, Vectors
 
 _CONNECT_SECONDS = 3
 
 
 class Milvus:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: StoreAddress) -> None:
         self._file = "" if address.url else f"{address.folder}.db"
         self._client = MilvusClient(
             address.url or self._file, token=address.token, timeout=_CONNECT_SECONDS

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from patchmesh_domain.agent.messages import UserMessage
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.text import clip
-from patchmesh_indexer.vectors.billing import NoRoom, Payer
+from patchmesh_indexer.vectors.billing import BudgetExhausted, Payer
 from patchmesh_indexer.view import Hit, View
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.client import Models
 from patchmesh_models.conversation import Conversation
-from patchmesh_models.prices import Tariff
+from patchmesh_models.prices import ModelPricing
 
 CANDIDATES = 20
 
@@ -29,7 +29,13 @@ _LIST = re.compile(r"\[[\d,\s]*\]")
 
 
 async def rerank(
-    hits: list[Hit], view: View, text: str, model: str, models: Models, tariff: Tariff, payer: Payer
+    hits: list[Hit],
+    view: View,
+    text: str,
+    model: str,
+    models: Models,
+    pricing: ModelPricing,
+    payer: Payer,
 ) -> list[Hit]:
     """The model can only reorder. The scores stay with the places."""
     best = hits[:CANDIDATES]
@@ -38,17 +44,17 @@ async def rerank(
     async def ask(excerpt: int) -> str:
         conversation = Conversation(_SYSTEM, ())
         conversation.append(UserMessage(text=_prompt(text, best, code, excerpt)))
-        most = tariff.worst_case(conversation.size + _FRAMING_TOKENS, _OUTPUT_TOKENS)
-        asked = (Access.from_env(payer.env), model, conversation)
+        most = pricing.worst_case(conversation.size + _FRAMING_TOKENS, _OUTPUT_TOKENS)
+        asked = (ProviderCredentials.from_env(payer.env), model, conversation)
         call = partial(models.call, *asked, max_tokens=_OUTPUT_TOKENS, headers=payer.headers)
-        return (await payer.pay(model, tariff, most, call)).text
+        return (await payer.pay(model, pricing, most, call)).text
 
     async with payer.turn(model.partition(":")[0]):
         for excerpt in _EXCERPTS:
             try:
                 answer = await ask(excerpt)
                 break
-            except NoRoom:
+            except BudgetExhausted:
                 if excerpt == _EXCERPTS[-1]:
                     raise
     if not (lists := _LIST.findall(answer)):

@@ -16,20 +16,20 @@ from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.settings.code_search import STORE_TOKEN
 from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_indexer.parsing.selection import without_tokens
-from patchmesh_indexer.vectors.billing import NoRoom, Payer
+from patchmesh_indexer.vectors.billing import BudgetExhausted, Payer
 from patchmesh_indexer.vectors.embedders import Embedder, Hosted, Local
 from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.local import LocalModel
 from patchmesh_indexer.vectors.origins import origin_of
 from patchmesh_indexer.vectors.passages import Passages, texts_of, wording
 from patchmesh_indexer.vectors.reranking import CANDIDATES, rerank
-from patchmesh_indexer.vectors.store import Address
-from patchmesh_indexer.vectors.store_client import Link, StoreError
+from patchmesh_indexer.vectors.store import StoreAddress
+from patchmesh_indexer.vectors.store_client import StoreClient, StoreError
 from patchmesh_indexer.view import Hit, View
 from patchmesh_models.client import Models
 from patchmesh_models.errors import ProviderError
-from patchmesh_models.prices import Tariff
-from patchmesh_models.retries import Patience
+from patchmesh_models.prices import ModelPricing
+from patchmesh_models.retries import RetryPolicy
 from patchmesh_models.wire import well_formed
 
 FORMAT = 1  # of what is embedded, and how it is stored
@@ -38,13 +38,13 @@ DEPTH = 50  # hits of each kind that are fused
 _BATCH = 64  # at 4,000 bytes each, within OpenAI's 300,000 tokens
 # A store also holds other commits' passages, so the nearest may not be in the view.
 _REACHES = (200, 2000, 16_000)
-_ONE_TRY = Patience(last_tries=1)
+_ONE_TRY = RetryPolicy(last_tries=1)
 
 Report = Callable[[int, int], Awaitable[None]]  # passages done, and to do
 
 
 @dataclass(frozen=True)
-class Subject:
+class SearchTarget:
     """What is searched or embedded, and on whose terms."""
 
     view: View
@@ -62,20 +62,22 @@ class _Space(NamedTuple):
     """One repository's vectors from one model."""
 
     embedder: Embedder
-    store: Link
+    store: StoreClient
     collection: str
 
 
-class Finder:
+class SemanticSearch:
     """A process needs only one. `threads` is for a local model."""
 
-    def __init__(self, home: Path, threads: int = 1, patience: Patience | None = None) -> None:
+    def __init__(
+        self, home: Path, threads: int = 1, retry_policy: RetryPolicy | None = None
+    ) -> None:
         self._home = home
         self._threads = threads
-        self._patience = patience or Patience()
+        self._retry_policy = retry_policy or RetryPolicy()
         self._models = Models()
         self._passages = Passages()
-        self._stores: dict[Address, Link] = {}
+        self._stores: dict[StoreAddress, StoreClient] = {}
         self._local: tuple[str, LocalModel] | None = None
         self._loading: asyncio.Task[LocalModel] | None = None
         self._writing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -87,7 +89,9 @@ class Finder:
         await asyncio.gather(*(store.aclose() for store in self._stores.values()))
         await self._models.__aexit__()
 
-    async def search(self, subject: Subject, text: str, k: int, seconds: float = 120) -> Ranked:
+    async def search(
+        self, subject: SearchTarget, text: str, k: int, seconds: float = 120
+    ) -> Ranked:
         """A model or a store that fails, or takes more than `seconds`, costs only a note."""
         view, settings, notes = subject.view, subject.operator.search, list[str]()
         hits = await asyncio.to_thread(view.search, text, max(k, DEPTH, CANDIDATES))
@@ -98,11 +102,11 @@ class Finder:
                 hits = fuse(hits, near, settings.embedding_weight)
         if (model := settings.rerank_model) and len(hits) > 1:
             async with _optional("Not reranked", notes, seconds):
-                tariff = await _tariff(model, subject)
-                hits = await rerank(hits, view, text, model, self._models, tariff, subject.payer)
+                pricing = await _pricing(model, subject)
+                hits = await rerank(hits, view, text, model, self._models, pricing, subject.payer)
         return Ranked(hits[:k], notes)
 
-    async def nearest(self, subject: Subject, text: str, k: int) -> list[Hit]:
+    async def nearest(self, subject: SearchTarget, text: str, k: int) -> list[Hit]:
         embedder, store, collection = await self._space(subject, _ONE_TRY)
         finding = asyncio.to_thread(self._passages.places, subject.view)
         places, exists = await asyncio.gather(finding, store.has(collection))
@@ -116,12 +120,12 @@ class Finder:
                 break
         return hits[:k]
 
-    async def embed(self, subject: Subject, report: Report) -> Embedded:
+    async def embed(self, subject: SearchTarget, report: Report) -> Embedded:
         """Embed the passages that the store lacks, until the budget or a failure ends it."""
         places = await asyncio.to_thread(self._passages.places, subject.view)
         lacking, at, done, size = list(places), 0, 0, _BATCH
         try:
-            space = await self._space(subject, self._patience)
+            space = await self._space(subject, self._retry_policy)
             lacking = await space.store.lacking(space.collection, lacking)
             while at < len(lacking):
                 await report(at, len(lacking))
@@ -129,10 +133,10 @@ class Finder:
                 try:
                     done += await self._embed_batch(space, subject.view, paths)
                     at += len(paths)
-                except NoRoom:
+                except BudgetExhausted:
                     if not (size := size // 4):
                         raise
-        except (NoRoom, ProviderError, StoreError) as error:
+        except (BudgetExhausted, ProviderError, StoreError) as error:
             return Embedded(done, len(lacking) - at, str(error))
         return Embedded(done, 0)
 
@@ -145,22 +149,22 @@ class Finder:
                 await store.put(collection, keys, await embedder.embed([texts[k] for k in keys]))
         return len(keys)
 
-    async def _space(self, subject: Subject, patience: Patience) -> _Space:
+    async def _space(self, subject: SearchTarget, retry_policy: RetryPolicy) -> _Space:
         settings, payer = subject.operator.search, subject.payer
         if not (model := settings.embedding_model):
             raise UsageError("the operator's [search] table names no embedding_model")
         folder = str(self._home.absolute() / "vectors" / settings.store)
         token = payer.env.get(STORE_TOKEN, "").strip() if settings.store_url else ""
-        address = Address(settings.store, folder, settings.store_url or "", token)
-        store = self._stores[address] = self._stores.get(address) or Link(address)
+        address = StoreAddress(settings.store, folder, settings.store_url or "", token)
+        store = self._stores[address] = self._stores.get(address) or StoreClient(address)
         embedder: Embedder
         if model.startswith("local:"):
             embedder = Local(
                 await self._load(model.removeprefix("local:"), payer.env), self._threads
             )
         else:
-            tariff = await _tariff(model, subject)
-            embedder = Hosted(settings, self._models, tariff, payer, patience)
+            pricing = await _pricing(model, subject)
+            embedder = Hosted(settings, self._models, pricing, payer, retry_policy)
         name = os.fsencode(f"{await origin_of(subject.repo)}\0{embedder.identity}")
         return _Space(embedder, store, f"patchmesh_{FORMAT}_{xxh3_128_hexdigest(name)}")
 
@@ -182,8 +186,8 @@ def _texts(view: View, paths: set[str]) -> dict[str, str]:
     return {key: text for path in paths for key, text, _ in texts_of(view, path)}
 
 
-async def _tariff(model: str, subject: Subject) -> Tariff:
-    return await asyncio.to_thread(Tariff, model, subject.operator.models.get(model))
+async def _pricing(model: str, subject: SearchTarget) -> ModelPricing:
+    return await asyncio.to_thread(ModelPricing, model, subject.operator.models.get(model))
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from msgspec import Struct
 Vectors = Sequence[Sequence[float]]
 
 
-class Address(Struct, frozen=True):
+class StoreAddress(Struct, frozen=True):
     kind: str
     folder: str  # where an embedded store keeps its data
     url: str = ""
@@ -18,7 +18,7 @@ class Address(Struct, frozen=True):
         return f"{self.kind.title()} at {self.url or self.folder}"
 
 
-class Store(Protocol):
+class VectorStore(Protocol):
     """Only `has` and `create` are given a collection that does not exist."""
 
     def has(self, collection: str) -> bool: ...
@@ -35,16 +35,16 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-class Kind(NamedTuple):
+class StoreKind(NamedTuple):
     adapter: str  # as pkgutil.resolve_name takes it
     client: str
     embedded: str  # the module that it needs to run with no server
 
 
-Opener = Callable[[Address], Store]
+Opener = Callable[[StoreAddress], VectorStore]
 
 # Each name is also that of the extra that installs it.
-STORES: Mapping[str, Kind] = {
-    "chroma": Kind(f"{__package__}.chroma:Chroma", "chromadb", "chromadb_rust_bindings"),
-    "milvus": Kind(f"{__package__}.milvus:Milvus", "pymilvus", "milvus_lite"),
+STORES: Mapping[str, StoreKind] = {
+    "chroma": StoreKind(f"{__package__}.chroma:Chroma", "chromadb", "chromadb_rust_bindings"),
+    "milvus": StoreKind(f"{__package__}.milvus:Milvus", "pymilvus", "milvus_lite"),
 }

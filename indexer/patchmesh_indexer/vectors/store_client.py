@@ -16,7 +16,7 @@ import msgspec
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.text import headline
 from patchmesh_indexer.vectors.extras import require_extra
-from patchmesh_indexer.vectors.store import STORES, Address, Vectors
+from patchmesh_indexer.vectors.store import STORES, StoreAddress, Vectors
 from patchmesh_indexer.vectors.store_process import frame
 
 _PASSED_ON = re.compile(
@@ -31,10 +31,10 @@ class StoreError(PatchmeshError):
     pass
 
 
-class Link:
+class StoreClient:
     """A collection that does not exist is an empty one."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: StoreAddress) -> None:
         kind = STORES[address.kind]
         require_extra(address.kind, kind.client, *([] if address.url else [kind.embedded]))
         self._address = address

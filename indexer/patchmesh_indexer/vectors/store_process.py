@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from patchmesh_indexer.vectors.store import STORES, Address, Opener, Store
+from patchmesh_indexer.vectors.store import STORES, Opener, StoreAddress, VectorStore
 
 SERVER_SECONDS, EMBEDDED_SECONDS = 30, 300  # for one request
 _LOOK_SECONDS = 0.05
@@ -28,11 +28,11 @@ def frame(value: object) -> bytes:
     return len(data).to_bytes(4) + data
 
 
-class Keeper:
-    def __init__(self, address: Address, door: BinaryIO) -> None:
+class StoreProcess:
+    def __init__(self, address: StoreAddress, door: BinaryIO) -> None:
         self._address = address
         self._door = door
-        self._store: Store | None = None
+        self._store: VectorStore | None = None
         self._stack = ExitStack()
 
     def answer(self, method: str, collection: str, *arguments: Any) -> object:
@@ -55,7 +55,7 @@ class Keeper:
         self._store = None
         self._stack.close()
 
-    def _open(self) -> Store:
+    def _open(self) -> VectorStore:
         opener: Opener = pkgutil.resolve_name(STORES[self._address.kind].adapter)
         if not self._address.url:
             lock = self._stack.enter_context(open(f"{self._address.folder}.lock", "wb"))  # noqa: SIM115
@@ -72,8 +72,11 @@ def _receive(requests: BinaryIO) -> Any:
 
 
 def _serve(requests: BinaryIO, answers: BinaryIO) -> None:
-    address = msgspec.convert(_receive(requests), Address)
-    with open(f"{address.folder}.door", "wb") as door, closing(Keeper(address, door)) as keeper:
+    address = msgspec.convert(_receive(requests), StoreAddress)
+    with (
+        open(f"{address.folder}.door", "wb") as door,
+        closing(StoreProcess(address, door)) as keeper,
+    ):
         while request := _receive(requests):
             signal.alarm(SERVER_SECONDS if address.url else EMBEDDED_SECONDS)
             try:

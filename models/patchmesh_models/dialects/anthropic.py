@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.dialects import portable
-from patchmesh_models.dialects.dialect import Ask, Draft, Reader
+from patchmesh_models.dialects.dialect import CallOptions, PartialReply, StreamReader
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.wire import Json, encode, encode_inside
 
@@ -57,11 +57,11 @@ class Messages:
     def reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
         return _assistant([_text(text), *map(_tool_use, calls)])
 
-    def options(self, name: str, ask: Ask) -> Json:
+    def options(self, name: str, ask: CallOptions) -> Json:
         # At the top level the breakpoint follows the last block, so no message is rewritten.
         return {"max_tokens": ask.max_tokens, **_BREAKPOINT}
 
-    def reader(self, ask: Ask) -> Reader:
+    def reader(self, ask: CallOptions) -> StreamReader:
         return _MessageReader()
 
 
@@ -93,7 +93,7 @@ class _MessageReader:
             case "error":
                 raise StreamFailure(event)
 
-    def draft(self, used_ids: Set[str]) -> Draft:
+    def draft(self, used_ids: Set[str]) -> PartialReply:
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
             block[field] = (block.get(field) or "") + "".join(pieces)
@@ -110,7 +110,7 @@ class _MessageReader:
             elif block["type"] != "thinking" or block.get("signature"):
                 blocks.append(block)
         signed = any(block["type"] not in ("text", "tool_use") for block in blocks)
-        return Draft(text, calls, _assistant(blocks) if signed else b"")
+        return PartialReply(text, calls, _assistant(blocks) if signed else b"")
 
     def _count(self, usage: Json | None) -> None:
         if usage:

@@ -11,7 +11,7 @@ import msgspec
 from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.dialects import portable
-from patchmesh_models.dialects.dialect import Ask, Draft, Reader
+from patchmesh_models.dialects.dialect import CallOptions, PartialReply, StreamReader
 from patchmesh_models.dialects.openai_usage import read_usage
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.wire import Json, encode, encode_inside
@@ -59,7 +59,7 @@ class ChatCompletions:
     def reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
         return encode(_assistant(text, calls))
 
-    def options(self, name: str, ask: Ask) -> Json:
+    def options(self, name: str, ask: CallOptions) -> Json:
         limit = "max_completion_tokens" if _OPENAI_MODEL.match(name) else "max_tokens"
         options: Json = {limit: ask.max_tokens}
         if ask.must_call and _OPENAI_MODEL.match(name):
@@ -72,7 +72,7 @@ class ChatCompletions:
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         return options
 
-    def reader(self, ask: Ask) -> Reader:
+    def reader(self, ask: CallOptions) -> StreamReader:
         return _ChunkReader(text_is_call=bool(ask.must_call))
 
 
@@ -121,7 +121,7 @@ class _ChunkReader:
                     raise StreamFailure(choice.get("error") or "the server abandoned the reply")
                 self.stop = "refused" if self._texts["refusal"] else _STOPS.get(reason, "done")
 
-    def draft(self, used_ids: Set[str]) -> Draft:
+    def draft(self, used_ids: Set[str]) -> PartialReply:
         texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
         text = texts["content"] + texts["refusal"]
         if self._text_is_call and not self._calls:
@@ -137,7 +137,9 @@ class _ChunkReader:
                 call.id = secrets.token_hex(5)[:9]  # the one length that Mistral's templates take
             calls.append(ToolCall(call.id, call.name, "".join(call.arguments) or "{}"))
         reasoning = {name: texts[name] for name in _REASONING_FIELDS if texts[name]}
-        return Draft(text, calls, encode(_assistant(text, calls) | reasoning) if reasoning else b"")
+        return PartialReply(
+            text, calls, encode(_assistant(text, calls) | reasoning) if reasoning else b""
+        )
 
     def _extend_call(self, part: Json) -> None:
         function = part.get("function") or {}

@@ -8,7 +8,7 @@ from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.wire import Json
 
 
-class Ask(NamedTuple):
+class CallOptions(NamedTuple):
     """What one call asks for, apart from the conversation."""
 
     max_tokens: int
@@ -16,13 +16,13 @@ class Ask(NamedTuple):
     cache_key: str = ""
 
 
-class Draft(NamedTuple):
+class PartialReply(NamedTuple):
     text: str
     calls: Sequence[ToolCall]
     native: bytes = b""  # the reply as it goes back into this dialect's history
 
 
-class Reader(Protocol):
+class StreamReader(Protocol):
     """Gathers one reply from the events of its stream."""
 
     stop: Stop | None  # set by the final event
@@ -31,7 +31,7 @@ class Reader(Protocol):
 
     def feed(self, event: Json) -> None: ...
 
-    def draft(self, used_ids: Set[str]) -> Draft: ...
+    def draft(self, used_ids: Set[str]) -> PartialReply: ...
 
 
 class Dialect(Protocol):
@@ -44,6 +44,6 @@ class Dialect(Protocol):
 
     def reply(self, text: str, calls: Sequence[ToolCall]) -> bytes: ...
 
-    def options(self, name: str, ask: Ask) -> Json: ...
+    def options(self, name: str, ask: CallOptions) -> Json: ...
 
-    def reader(self, ask: Ask) -> Reader: ...
+    def reader(self, ask: CallOptions) -> StreamReader: ...

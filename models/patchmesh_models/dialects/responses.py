@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.dialects import portable
-from patchmesh_models.dialects.dialect import Ask, Draft, Reader
+from patchmesh_models.dialects.dialect import CallOptions, PartialReply, StreamReader
 from patchmesh_models.dialects.openai_usage import read_usage
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.wire import Json, encode_inside
@@ -56,7 +56,7 @@ class Responses:
             items.insert(0, {"role": "assistant", "content": text or portable.NO_TEXT})
         return encode_inside(items)
 
-    def options(self, name: str, ask: Ask) -> Json:
+    def options(self, name: str, ask: CallOptions) -> Json:
         options: Json = {"max_output_tokens": max(ask.max_tokens, _FEWEST_OUTPUT_TOKENS)}
         if ask.must_call:
             options["tool_choice"] = "required"
@@ -64,7 +64,7 @@ class Responses:
             options["prompt_cache_key"] = ask.cache_key
         return options
 
-    def reader(self, ask: Ask) -> Reader:
+    def reader(self, ask: CallOptions) -> StreamReader:
         return _ResponseReader()
 
 
@@ -92,7 +92,7 @@ class _ResponseReader:
             case "error":
                 raise StreamFailure(event)
 
-    def draft(self, used_ids: Set[str]) -> Draft:
+    def draft(self, used_ids: Set[str]) -> PartialReply:
         text = "".join(part.get("text") or part.get("refusal") or "" for part in self._parts())
         calls, items = [], []
         for item in self._items:
@@ -104,7 +104,7 @@ class _ResponseReader:
         while items and items[-1]["type"] == "reasoning":
             items.pop()
         usable = all(item.get("encrypted_content") for item in items if item["type"] == "reasoning")
-        return Draft(text, calls, encode_inside(items) if usable else b"")
+        return PartialReply(text, calls, encode_inside(items) if usable else b"")
 
     def _parts(self) -> list[Json]:
         return [p for item in self._items if item["type"] == "message" for p in item["content"]]

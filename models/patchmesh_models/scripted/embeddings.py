@@ -14,7 +14,7 @@ from patchmesh_models.scripted.dialects.openai import OpenAIErrors
 from patchmesh_models.scripted.history import require, require_only
 from patchmesh_models.scripted.http import Incoming, Outgoing, json_response
 from patchmesh_models.scripted.prefixes import count_tokens
-from patchmesh_models.scripted.provider import Refused, as_refusal
+from patchmesh_models.scripted.provider import RequestRejected, as_refusal
 from patchmesh_models.scripted.script import Fail
 from patchmesh_models.wire import Json, byte_size
 
@@ -39,7 +39,7 @@ class ScriptedEmbeddings:
         self.requests.append(incoming)
         try:
             body, texts, tokens = self._admit(incoming)
-        except Refused as refusal:
+        except RequestRejected as refusal:
             return json_response(*OpenAIErrors().error(refusal.kind, refusal.detail))
         if self.script and (failure := await self.script(texts)):
             if failure.kind in ("dropped", "broken_stream", "stream_error"):
@@ -59,7 +59,7 @@ class ScriptedEmbeddings:
     def _admit(self, incoming: Incoming) -> tuple[Json, list[str], int]:
         key = incoming.headers.get("authorization", "").removeprefix("Bearer ")
         if self.key not in (None, key):
-            raise Refused("bad_key", key)
+            raise RequestRejected("bad_key", key)
         with as_refusal():
             body = msgspec.json.decode(incoming.body)
             require_only(body, _PARAMETERS)
@@ -71,7 +71,9 @@ class ScriptedEmbeddings:
             tokens = [count_tokens(byte_size(text)) for text in texts]
             require(sum(tokens) <= _MOST_TOKENS, f"max {_MOST_TOKENS} tokens per request")
         if max(tokens) > self.context_window:
-            raise Refused("overflow", f"{max(tokens)} tokens > {self.context_window} maximum")
+            raise RequestRejected(
+                "overflow", f"{max(tokens)} tokens > {self.context_window} maximum"
+            )
         return body, texts, sum(tokens)
 
     def _embedding(self, text: str, body: Json) -> list[float] | str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted import history
 from patchmesh_models.scripted.dialects.anthropic import MessagesApi
-from patchmesh_models.scripted.dialects.api import Api, Reply
+from patchmesh_models.scripted.dialects.api import Api, ScriptedReply
 from patchmesh_models.scripted.dialects.chat import ChatApi
 from patchmesh_models.scripted.dialects.responses import ResponsesApi
 from patchmesh_models.scripted.http import Incoming, Outgoing, json_response, stream_response
@@ -28,7 +28,7 @@ _LIMITS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
 _UNFINISHED = Say("This reply will not be finished, though much of it has been written.")
 
 
-class Refused(Exception):
+class RequestRejected(Exception):
     def __init__(self, kind: str, detail: str) -> None:
         self.kind = kind
         self.detail = detail
@@ -45,7 +45,7 @@ def parse(api: Api, incoming: Incoming) -> Request:
 
 
 @dataclass
-class Provider:
+class ScriptedProvider:
     key: str | None
     context_window: int | None
     strict: bool
@@ -53,7 +53,7 @@ class Provider:
 
     def admit(self, api: Api, request: Request) -> list[Prefix]:
         if self.key is not None and _key(request) != self.key:
-            raise Refused("bad_key", _key(request))
+            raise RequestRejected("bad_key", _key(request))
         if self.strict:
             prefixes = prefixes_of(request)
             with as_refusal():
@@ -67,10 +67,10 @@ class Provider:
             prefixes = [Prefix(sum([len(block.text) for block in request.blocks]), request.turn)]
         tokens = count_tokens(prefixes[-1].size)
         if self.context_window is not None and tokens > self.context_window:
-            raise Refused("overflow", f"{tokens} tokens > {self.context_window} maximum")
+            raise RequestRejected("overflow", f"{tokens} tokens > {self.context_window} maximum")
         return prefixes
 
-    def reply(self, api: Api, request: Request, prefixes: list[Prefix], say: Say) -> Reply:
+    def reply(self, api: Api, request: Request, prefixes: list[Prefix], say: Say) -> ScriptedReply:
         if self.strict:
             prompt = self._cache.bill(request, prefixes, api.caching)
         else:
@@ -78,7 +78,7 @@ class Provider:
         return _reply(request, prefixes[-1], say, prompt)
 
 
-def render(api: Api, request: Request, reply: Reply) -> Outgoing:
+def render(api: Api, request: Request, reply: ScriptedReply) -> Outgoing:
     if request.body.get("stream"):
         return stream_response(api.events(reply, request))
     return json_response(200, api.whole(reply))
@@ -97,12 +97,12 @@ def fail(api: Api, request: Request, prefix: Prefix, failure: Fail) -> Outgoing:
     return stream_response([*begun, api.stream_error()])
 
 
-def _reply(request: Request, prefix: Prefix, say: Say, prompt: Tokens) -> Reply:
+def _reply(request: Request, prefix: Prefix, say: Say, prompt: Tokens) -> ScriptedReply:
     size = byte_size(say.text) + sum(byte_size(call.name + call.arguments) for call in say.calls)
     tokens = say.tokens or replace(prompt, output=count_tokens(size) or 1)
     tokens = replace(tokens, output=min(tokens.output, request.max_tokens or tokens.output))
     signature = history.sign(prefix, history.THOUGHT)
-    return Reply(request.model, say, tokens, prefix.fingerprint, signature)
+    return ScriptedReply(request.model, say, tokens, prefix.fingerprint, signature)
 
 
 def _key(request: Request) -> str:
@@ -115,6 +115,6 @@ def as_refusal() -> Iterator[None]:
     try:
         yield
     except history.Invalid as error:
-        raise Refused("invalid", str(error)) from None
+        raise RequestRejected("invalid", str(error)) from None
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise Refused("invalid", f"malformed request: {error!r}") from None
+        raise RequestRejected("invalid", f"malformed request: {error!r}") from None

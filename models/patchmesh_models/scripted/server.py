@@ -11,7 +11,14 @@ from patchmesh_models.providers import PROVIDERS
 from patchmesh_models.scripted.dialects.api import Api
 from patchmesh_models.scripted.embeddings import PATH, ScriptedEmbeddings
 from patchmesh_models.scripted.http import Incoming, Outgoing, json_response, read_request
-from patchmesh_models.scripted.provider import APIS, Provider, Refused, fail, parse, render
+from patchmesh_models.scripted.provider import (
+    APIS,
+    RequestRejected,
+    ScriptedProvider,
+    fail,
+    parse,
+    render,
+)
 from patchmesh_models.scripted.request import Request
 from patchmesh_models.scripted.script import Call, Fail, Say, Script
 
@@ -39,7 +46,7 @@ class ScriptedModel:
         self.url = ""
         self.requests: list[Request] = []
         self.billed = Tokens()
-        self._provider = Provider(key, context_window, strict)
+        self._provider = ScriptedProvider(key, context_window, strict)
         self.embeddings = ScriptedEmbeddings(key)
         self._keep = keep
         self._watchers: list[asyncio.Queue[Request]] = []
@@ -103,7 +110,7 @@ class ScriptedModel:
             return json_response(404, {"error": {"message": f"no such path: {incoming.path}"}})
         try:
             return await self._answer(api, parse(api, incoming), client)
-        except Refused as refusal:
+        except RequestRejected as refusal:
             return json_response(*api.error(refusal.kind, refusal.detail))
 
     async def _answer(self, api: Api, request: Request, client: asyncio.StreamReader) -> Outgoing:
@@ -135,4 +142,4 @@ class ScriptedModel:
             return answer
         except Exception as error:
             self._script_error = self._script_error or error
-            raise Refused("invalid", f"the script raised {error!r}") from None
+            raise RequestRejected("invalid", f"the script raised {error!r}") from None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from patchmesh_domain.events import Summary
+from patchmesh_domain.events import TaskSummary
 from patchmesh_domain.settings.schema import EXECUTOR
 from patchmesh_domain.spend.amounts import Charge, Spend
 from patchmesh_domain.spend.digest import UNKNOWN, Counts, Digest
@@ -17,8 +17,8 @@ ADVISORY = ("review", "retro")  # flows whose status is no measure of the team's
 Part = tuple[str, str, Counts]  # of a role and a model
 
 
-class Digested(Struct, frozen=True, gc=False):
-    summary: Summary
+class TaskDigest(Struct, frozen=True, gc=False):
+    summary: TaskSummary
     digest: Digest
 
 

@@ -19,7 +19,7 @@ from patchmesh_domain.settings.submission import require_plain_strings
 from patchmesh_domain.settings.values import Location, Name
 from patchmesh_domain.spend.amounts import NANO, Tokens
 from patchmesh_domain.spend.digest import Counts
-from patchmesh_observability.reports.digests import ADVISORY, Digested
+from patchmesh_observability.reports.digests import ADVISORY, TaskDigest
 
 GROUPS = ("role", "model", "repository", "owner", "day", "flow")
 _DAY_SECONDS = 24 * 3600
@@ -83,10 +83,10 @@ class _Fate(Struct, gc=False):
     seconds: float | None
 
 
-def sum_up(tasks: Sequence[Digested], groups: Iterable[str]) -> Stats:
+def sum_up(tasks: Sequence[TaskDigest], groups: Iterable[str]) -> Stats:
     """A role or a model has the tasks that it took part in, and only its own part of each."""
     day = cache(lambda number: date.fromordinal(_EPOCH + number).isoformat())
-    keys: dict[str, Callable[[Digested], str]] = {
+    keys: dict[str, Callable[[TaskDigest], str]] = {
         "repository": lambda task: task.summary.repo,
         "owner": lambda task: task.summary.owner,
         "day": lambda task: day(int(task.summary.created // _DAY_SECONDS)),

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from patchmesh_domain.agent.knowledge import Gathered
+from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.events import Status
 from patchmesh_domain.spend.amounts import NANO, Spend, Tokens
 from patchmesh_domain.task.evidence import CheckReport, Evidence
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import FileStat, Omission, Project, with_folders
-from patchmesh_domain.task.pull_requests import Looked, Posted, Published
+from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus
 from patchmesh_domain.task.results import (
     CodeReport,
     Delivered,
@@ -62,7 +62,7 @@ class TaskReport(Struct, frozen=True):
     instead_of: str | None
     dirty: bool
     notices: tuple[str, ...]
-    knowledge: Gathered | None
+    knowledge: GatheredDocuments | None
     pushed_to: str | None  # with --pr: owner/name on GitHub, or another remote's address
     pull_request: str | None  # its URL
     pull_status: str | None  # what the last look at it found
@@ -86,7 +86,7 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
     )
     merges = task.results(Merged, task.result_round)
     applied = next((m.applied for m in merges if m.commit and m.commit.sha == commit), ())
-    published, looked = task.latest(Published), task.latest(Looked, task.round)
+    published, looked = task.latest(Published), task.latest(PullRequestStatus, task.round)
     posted = task.latest(Posted)
     return TaskReport(
         id=task.id,
@@ -128,11 +128,11 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         instead_of=delivered.instead_of if delivered else None,
         dirty=task.request.dirty,
         notices=project.notices if project else (),
-        knowledge=task.latest(Gathered, task.round),
+        knowledge=task.latest(GatheredDocuments, task.round),
         pushed_to=published.remote if published else None,
         pull_request=published.pull.url if published and published.pull else None,
         pull_status=looked.detail if looked and looked.state != "behind" else None,
-        merged=any(look.state == "merged" for look in task.results(Looked)),
+        merged=any(look.state == "merged" for look in task.results(PullRequestStatus)),
         review_url=posted.url or None if posted and task.request.review else None,
         asks_budget=task.outcome.asks_budget,
         left_out=_left_out(task),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _PLANNED = re.compile(r"(?:r\d+-)?step-([\w.-]+)")
 
 
-class Before(NamedTuple):
+class TaskSnapshot(NamedTuple):
     """A task as it was, since a decision changes it in place."""
 
     outcome: ev.Outcome = ev.Outcome("queued")
@@ -30,14 +30,14 @@ class Before(NamedTuple):
     revisions: int = 0
 
     @classmethod
-    def of(cls, task: Task | None) -> "Before":
+    def of(cls, task: Task | None) -> "TaskSnapshot":
         if task is None:
             return cls()
         tally = task.tally
         return cls(task.outcome, tally.since, len(tally.handoffs), len(tally.revisions))
 
 
-def observe(telemetry: Telemetry, before: Before, task: Task, entry: ev.Entry) -> None:
+def observe(telemetry: Telemetry, before: TaskSnapshot, task: Task, entry: ev.LogEntry) -> None:
     if telemetry.metrics:
         _count(telemetry.metrics, before, task, entry)
     if telemetry.send:
@@ -45,7 +45,7 @@ def observe(telemetry: Telemetry, before: Before, task: Task, entry: ev.Entry) -
             telemetry.send(span)
 
 
-def _count(metrics: "Metrics", before: Before, task: Task, entry: ev.Entry) -> None:
+def _count(metrics: "Metrics", before: TaskSnapshot, task: Task, entry: ev.LogEntry) -> None:
     def label(role: str) -> str:
         """A repository's own role counts as the built-in one whose queue it uses."""
         step = next((step for step in task.steps.values() if step.role == role), None)
@@ -74,7 +74,7 @@ def _count(metrics: "Metrics", before: Before, task: Task, entry: ev.Entry) -> N
         metrics.ship_time.observe(seconds)
 
 
-def _spans(before: Before, task: Task, entry: ev.Entry) -> Iterator[Span]:
+def _spans(before: TaskSnapshot, task: Task, entry: ev.LogEntry) -> Iterator[Span]:
     """The root ends when the task first stops. Each wait and each later run is a child of it."""
     trace, now, root = task.trace, entry.at, span_id(task.trace)
     was_active, since = before.outcome.status in ev.ACTIVE, before.since or task.created
@@ -138,12 +138,12 @@ def _kind(step: StepState) -> str:
 
 
 def _steps(
-    task: Task, entry: ev.Entry, *kinds: type[ev.StepQueued | ev.StepEnded | ev.StepCancelled]
+    task: Task, entry: ev.LogEntry, *kinds: type[ev.StepQueued | ev.StepEnded | ev.StepCancelled]
 ) -> list[StepState]:
     return [task.steps[event.step] for event in entry.events if isinstance(event, kinds)]
 
 
-def _unlocked(task: Task, entry: ev.Entry) -> Iterator[tuple[StepState, float]]:
+def _unlocked(task: Task, entry: ev.LogEntry) -> Iterator[tuple[StepState, float]]:
     """The plan's steps that another's files have held up, and since when they were ready.
 
     A flow queues a step only once its paths are free, so the wait shows only afterwards.

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 from patchmesh_domain.spend.amounts import NANO, Charge
 from patchmesh_domain.task.charges import charge_of
-from patchmesh_domain.task.journal import Answered, Claimed, JournalEntry, Released
+from patchmesh_domain.task.journal import Claimed, JournalEntry, ModelReplied, Released
 from patchmesh_domain.task.project import Check
-from patchmesh_domain.task.pull_requests import Look
+from patchmesh_domain.task.pull_requests import PollPullRequest
 from patchmesh_domain.task.steps import Step
 from patchmesh_domain.text import clip
 from patchmesh_observability.redaction import redact
@@ -27,17 +27,17 @@ class Meter:
         self._began = time.time()  # of a call: each follows the write of its reservation
 
     @contextmanager
-    def holding(self, past: Sequence[JournalEntry], worker: str) -> Iterator[None]:
-        """`past` is the journal before this worker's claim. Only one claim can follow it."""
+    def holding(self, journal_entries: Sequence[JournalEntry], worker: str) -> Iterator[None]:
+        """`journal_entries` are those before this worker's claim, which one claim can follow."""
         step, metrics, now = self._step, self._metrics, time.time()
-        claims = [entry for entry in past if isinstance(entry, Claimed)]
+        claims = [entry for entry in journal_entries if isinstance(entry, Claimed)]
         if not any(claim.attempt == step.attempt for claim in claims):
-            last = step.job.last if isinstance(step.job, Look) else None
+            last = step.job.last if isinstance(step.job, PollPullRequest) else None
             due = min(now, step.queued_at + (last.again_in if last else 0))
             self.record("queue wait", due, {"patchmesh.worker": worker})
             if metrics:
                 metrics.queue_wait.labels(self._role).observe(now - due)
-        elif _is_held(past):
+        elif _is_held(journal_entries):
             lost = claims[-1].worker
             self.record("takeover", now, {"patchmesh.worker": worker, "patchmesh.lost": lost})
             if metrics:
@@ -61,7 +61,7 @@ class Meter:
         tokens = charge.tokens
         if self._metrics:
             self._metrics.charge(self._role, charge)
-            if isinstance(entry, Answered):
+            if isinstance(entry, ModelReplied):
                 label = self._metrics.model_label(charge.model)
                 self._metrics.call_time.labels(label).observe(time.time() - began)
         usage: Attributes = {
@@ -72,10 +72,10 @@ class Meter:
         }
         if not charge.amount.unpriced_tokens:
             usage["patchmesh.cost_usd"] = charge.amount.nano_usd / NANO
-        if isinstance(entry, Answered):
+        if isinstance(entry, ModelReplied):
             usage["gen_ai.response.finish_reasons"] = (entry.reply.stop,)
             usage["patchmesh.compaction"] = entry.compaction
-        is_chat = isinstance(entry, Answered) or tokens.output
+        is_chat = isinstance(entry, ModelReplied) or tokens.output
         self._called("chat" if is_chat else "embeddings", charge.model, began, usage)
 
     def calling(self, waited_since: float | None) -> None:
@@ -135,5 +135,7 @@ def content(text: str) -> str:
     return clip(redact(text), _LONGEST_CONTENT)
 
 
-def _is_held(past: Sequence[JournalEntry]) -> bool:
-    return isinstance(next(e for e in reversed(past) if isinstance(e, Claimed | Released)), Claimed)
+def _is_held(journal_entries: Sequence[JournalEntry]) -> bool:
+    return isinstance(
+        next(e for e in reversed(journal_entries) if isinstance(e, Claimed | Released)), Claimed
+    )

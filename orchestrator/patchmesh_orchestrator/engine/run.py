@@ -23,7 +23,7 @@ class Suspended(Exception):
         self.outcome = outcome
 
 
-class Due(NamedTuple):
+class DueStep(NamedTuple):
     role: str
     attempt: int
     job: Job
@@ -33,12 +33,12 @@ class Due(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Branch(Generic[R]):
+class PartResult(Generic[R]):
     """How far a part of a flow has got."""
 
     result: R | None
     stop: Outcome | None  # it needs a person
-    due: dict[str, Due]
+    due: dict[str, DueStep]
     steps: list[StepState]  # those that it has started
 
 
@@ -48,12 +48,12 @@ class Run:
     def __init__(self, task: Task) -> None:
         self.task = task
         self.locks: dict[str, tuple[str, ...]] = {}
-        self._due: dict[str, Due] = {}
-        self._aside: dict[str, Due] = {}
+        self._due: dict[str, DueStep] = {}
+        self._aside: dict[str, DueStep] = {}
         self._seen: list[StepState] = []
 
     @property
-    def due(self) -> dict[str, Due]:
+    def due(self) -> dict[str, DueStep]:
         return self._due | self._aside
 
     def step(
@@ -78,7 +78,7 @@ class Run:
         else:
             assert isinstance(result, kind)
             return result
-        self._due[name] = Due(role, attempt, job, queue, delay=delay)
+        self._due[name] = DueStep(role, attempt, job, queue, delay=delay)
         raise Suspended(RUNNING)
 
     def has_begun(self, name: str) -> bool:
@@ -95,15 +95,15 @@ class Run:
         state = self._state(name)[1]
         return state.result if state and isinstance(state.result, kind) else None
 
-    def look(self, part: Callable[[], R]) -> Branch[R]:
+    def look(self, part: Callable[[], R]) -> PartResult[R]:
         """How far it gets, without making anything due."""
         due, seen = self._due, self._seen
         self._due, self._seen = {}, []
         try:
-            return Branch(part(), None, self._due, self._seen)
+            return PartResult(part(), None, self._due, self._seen)
         except Suspended as suspended:
             stop = None if suspended.outcome is RUNNING else suspended.outcome
-            return Branch(None, stop, self._due, self._seen)
+            return PartResult(None, stop, self._due, self._seen)
         finally:
             self._due, self._seen = due, seen + self._seen
 
@@ -120,24 +120,24 @@ class Run:
             self.wait_for(branches)
         return [branch.result for branch in branches if branch.result is not None]
 
-    def wait_for(self, branches: Sequence[Branch[R]]) -> NoReturn:
+    def wait_for(self, branches: Sequence[PartResult[R]]) -> NoReturn:
         """One that needs a person stops the task only when the others are done, or stuck too."""
         due = {name: step for branch in branches for name, step in branch.due.items()}
         self._due |= due
         raise Suspended(RUNNING if due else next(b.stop for b in branches if b.stop))
 
-    def ask(self, name: str, outcome: Outcome, heard: int) -> bool:
-        """Stop at `outcome` for a person. Returns whether they said more than was `heard`."""
+    def ask(self, name: str, outcome: Outcome, replies_seen: int) -> bool:
+        """Stop at `outcome` for the user. Returns whether they have made a new reply."""
         name = self._in_round(name)
         if answer := self.task.answered.get(name):
-            return answer.replies > heard
-        if len(self.task.replies) > heard:
+            return answer.replies > replies_seen
+        if len(self.task.replies) > replies_seen:
             return True
         raise Suspended(replace(outcome, pause=name))
 
-    def approved(self, name: str, detail: str, heard: int) -> bool:
+    def approved(self, name: str, detail: str, replies_seen: int) -> bool:
         """Stop until a person approves or, instead, replies."""
-        return not self.ask(f"approve-{name}", Outcome("waiting", "approval", detail), heard)
+        return not self.ask(f"approve-{name}", Outcome("waiting", "approval", detail), replies_seen)
 
     def _state(self, name: str) -> tuple[str, StepState | None]:
         """After a rewind a step gets a new name, and so a new journal."""

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.nats.append_log import Overtaken
-from patchmesh_bus.nats.blobs import Unreadable
-from patchmesh_domain.events import ACTIVE, Order, Signal
+from patchmesh_bus.nats.append_log import WriteConflict
+from patchmesh_bus.nats.blobs import UnreadableData
+from patchmesh_domain.events import ACTIVE, Command, Signal
 from patchmesh_domain.memory.lessons import lesson_of
 from patchmesh_domain.task.state import Task
 from patchmesh_observability.reports.digests import digest_of
-from patchmesh_observability.telemetry.decisions import Before, observe
+from patchmesh_observability.telemetry.decisions import TaskSnapshot, observe
 from patchmesh_observability.telemetry.outputs import SILENT, Telemetry
-from patchmesh_orchestrator.decide import Wanted, decide, standing_orders, to_step
+from patchmesh_orchestrator.decide import DueSteps, decide, open_steps, to_step
 from patchmesh_orchestrator.stages.executor_steps import branch_name
 
 log = logging.getLogger("patchmesh.orchestrator")
@@ -52,7 +52,7 @@ class Orchestrator:
             if locks_lost or not in_hand:
                 try:
                     await self._restate(row.id, queued)
-                except Unreadable as error:
+                except UnreadableData as error:
                     log.error("task %s cannot go on: %s", row.id, error)
 
     async def _keep_sweeping(self) -> None:
@@ -66,14 +66,14 @@ class Orchestrator:
     async def _restate(self, task_id: str, queued: set[tuple[str, str]]) -> None:
         async with self._turns.setdefault(task_id, asyncio.Lock()):
             if task := await self._load(task_id):
-                steps, locks = standing_orders(task)
+                steps, locks = open_steps(task)
                 lost = {name: due for name, due in steps.items() if (task_id, name) not in queued}
-                await self._publish(task, Wanted(lost, locks))
+                await self._publish(task, DueSteps(lost, locks))
 
     async def _receive(self, message: Msg) -> None:
         signal = await self._bus.blobs.decode(message.data, Signal)
         await self._decide(signal)
-        if isinstance(signal.event, Order):
+        if isinstance(signal.event, Command):
             # The ack deletes it from the inbox, and that can reach the disk before the log does.
             await self._bus.sync()
 
@@ -81,13 +81,13 @@ class Orchestrator:
         async with self._turns.setdefault(signal.task, asyncio.Lock()):
             while True:
                 task = await self._load(signal.task)
-                before = Before.of(task)
+                before = TaskSnapshot.of(task)
                 decision = decide(task, signal, time.time())
                 if decision is None:
                     # Whoever logged it first may have died before publishing.
                     if task:
                         await self._learn_from(task)
-                        await self._publish(task, standing_orders(task))
+                        await self._publish(task, open_steps(task))
                     return
                 task = decision.task
                 entry = replace(decision.entry, digest=digest_of(task))
@@ -95,26 +95,26 @@ class Orchestrator:
                 await self._learn_from(task)
                 try:
                     task.seq = await self._bus.log.append(entry, task.seq)
-                except Overtaken:
+                except WriteConflict:
                     if await self._bus.log.is_deleted(signal.task):
                         return
                     continue
                 observe(self._telemetry, before, task, entry)
-                await self._publish(task, decision.new or standing_orders(task))
+                await self._publish(task, decision.new or open_steps(task))
                 return
 
     async def _learn_from(self, task: Task) -> None:
         try:
             if lesson := lesson_of(task):
                 await self._bus.memory.store(task.request.repo, lesson)
-        except Unreadable as error:
+        except UnreadableData as error:
             log.warning("task %s is left out of long-term memory: %s", task.id, error)
 
     async def _load(self, task_id: str) -> Task | None:
         # Taken out while in use: a decision that is not logged must not be remembered.
         return await self._bus.log.load(task_id, self._remembered.pop(task_id, None))
 
-    async def _publish(self, task: Task, wanted: Wanted) -> None:
+    async def _publish(self, task: Task, wanted: DueSteps) -> None:
         held = {}
         if wanted.locks or any(step.role in _LOCKING for step in task.steps.values()):
             where = task.request.repo, branch_name(task)

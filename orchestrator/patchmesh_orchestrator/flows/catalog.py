@@ -36,7 +36,7 @@ def quick(run: Run, brief: Brief) -> Outcome:
 def standard(run: Run, brief: Brief) -> Outcome:
     brief = research(run, brief if brief.specification else specify(run, brief))
     work = carry_out(run, brief)
-    accepted = revise(run, brief, work, judges=["verifier", "reviewer"], mender="debugger")
+    accepted = revise(run, brief, work, judges=["verifier", "reviewer"], fixer="debugger")
     return deliver(run, brief.project, accepted)
 
 

@@ -6,13 +6,13 @@ from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.schema import EXECUTOR
 from patchmesh_domain.task.results import CodeReport
 from patchmesh_domain.task.steps import FindIncidents, Section
-from patchmesh_domain.team.reports import Duty, Incidents, Proposals
+from patchmesh_domain.team.reports import Incidents, Proposals, TeamAssignment
 from patchmesh_domain.team.scopes import Scope
 from patchmesh_domain.text import counted
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.flows.team.state import without_environment
 from patchmesh_orchestrator.stages.brief import Brief, assign, report_of
-from patchmesh_orchestrator.stages.candidate import Accepted, Work
+from patchmesh_orchestrator.stages.candidate import Accepted, Candidate
 from patchmesh_orchestrator.stages.executor_steps import deliver
 
 
@@ -22,16 +22,20 @@ def retro(run: Run, brief: Brief) -> Outcome:
     incidents = run.step("incidents", EXECUTOR, job, Incidents)
     if not incidents.found:
         detail = f"No incident is recorded in {counted(incidents.tasks, 'task')}; describe one."
-        return Outcome("unchanged", detail=detail, heard=run.replies_by("incidents"))
+        return Outcome("unchanged", detail=detail, replies_seen=run.replies_by("incidents"))
     scope = Scope("retrospective", project.settings.prd)
     brief = brief._replace(project=replace(without_environment(project), scope=scope, roles={}))
     told = [Section("Incidents", "\n".join(f"- {key}: {t}" for key, t in incidents.found.items()))]
-    duty = Duty(incidents=tuple(incidents.found), roles=incidents.roles)
-    done = assign(run, brief, "retrospective", "retrospective", told, duty=duty)
+    team_assignment = TeamAssignment(incidents=tuple(incidents.found), roles=incidents.roles)
+    done = assign(
+        run, brief, "retrospective", "retrospective", told, team_assignment=team_assignment
+    )
     report = report_of(done, Proposals)
     lines = [
         f"{number}. {each.title} ({each.file}), for {', '.join(each.incidents)}"
         for number, each in enumerate(report.proposals, 1)
     ]
-    work = Work(CodeReport("\n".join([report.summary, *lines])), done.commit, done.heard)
+    work = Candidate(
+        CodeReport("\n".join([report.summary, *lines])), done.commit, done.replies_seen
+    )
     return deliver(run, project, Accepted(work, "These are proposals. None is applied or tested."))

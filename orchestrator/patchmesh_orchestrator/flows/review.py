@@ -8,7 +8,7 @@ from patchmesh_domain.task.pull_requests import Posted, PostReview
 from patchmesh_domain.task.results import CodeReport
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief
-from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.candidate import Candidate
 from patchmesh_orchestrator.stages.executor_steps import check, check_base
 from patchmesh_orchestrator.stages.gates import Checked, opinion
 
@@ -30,7 +30,7 @@ def _verdict(run: Run, brief: Brief, sha: str) -> Outcome:
     # A person has no way to declare these, so all of them go to the reviewer.
     touched = [test for report in evidence.reports for test in report.changed_tests]
     ruling = judge(evidence, run.task.request.text, touched, failures_unrelated=True)
-    work = Work(CodeReport(""), commit, heard=0)
+    work = Candidate(CodeReport(""), commit, replies_seen=0)
     review = opinion(run, brief, "reviewer", "1", work, Checked(evidence, ruling))
     if ruling.gate == "shut":
         return Outcome("failed", "checks", ruling.why)

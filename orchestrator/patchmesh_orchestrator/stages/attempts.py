@@ -8,7 +8,7 @@ from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.steps import Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign
-from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.candidate import Candidate
 from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
 from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
 
@@ -16,7 +16,7 @@ _GATES = ("open", "unverified", "shut")
 _VERDICTS = ("pass", "revise", "reject")
 
 
-class _Candidate(NamedTuple):
+class _Attempt(NamedTuple):
     done: Finished
     checked: Checked | None  # None: it changed nothing
 
@@ -29,11 +29,11 @@ class _Candidate(NamedTuple):
         return _GATES.index(ruling.gate), failures
 
 
-def first_draft(run: Run, brief: Brief, judges: Sequence[str]) -> Work:
+def first_draft(run: Run, brief: Brief, judges: Sequence[str]) -> Candidate:
     def code(suffix: str) -> Finished:
         return assign(run, brief, f"coder-1{suffix}", "coder")
 
-    return Work.of(best_attempt(run, brief, code, judges, "1"))
+    return Candidate.of(best_attempt(run, brief, code, judges, "1"))
 
 
 def best_attempt(
@@ -48,16 +48,16 @@ def best_attempt(
     if brief.project.settings.attempts == 1:
         return code("")
 
-    def attempt(number: int) -> _Candidate:
+    def attempt(number: int) -> _Attempt:
         done = code(f":{number}")
         if done.commit is None or done.commit == done.start:
-            return _Candidate(done, None)
+            return _Attempt(done, None)
         first = evidence_so_far(run, done.commit)[:1]
-        return _Candidate(done, check_work(run, brief, Work.of(done), first))
+        return _Attempt(done, check_work(run, brief, Candidate.of(done), first))
 
-    def reviewed(candidate: _Candidate) -> tuple[int, int]:
+    def reviewed(candidate: _Attempt) -> tuple[int, int]:
         assert candidate.checked
-        work = Work.of(candidate.done)._replace(remarks=remarks)
+        work = Candidate.of(candidate.done)._replace(remarks=remarks)
         review = opinion(run, brief, judges[-1], label, work, candidate.checked)
         return _VERDICTS.index(review.verdict), len(review.findings)
 

@@ -46,15 +46,15 @@ def assign(
     name: str,
     role: str,
     artifacts: Sequence[Section] = (),
-    heard: int | None = None,
+    replies_seen: int | None = None,
     **more: Any,
 ) -> Finished:
-    """An agent's step. It is told the person's first `heard` replies, or all of them."""
+    """An agent's step. It is told the person's first `replies_seen` replies, or all of them."""
     task, project = run.task, brief.project
     job = Assignment(
         project,
         task.request.text,
-        tuple(task.replies[:heard]),
+        tuple(task.replies[:replies_seen]),
         task.cap(project.settings),
         artifacts=(*brief.knowledge, *artifacts),
         title=commit_title(run),
@@ -75,7 +75,9 @@ def report_of(done: Finished, kind: type[R]) -> R:
 def commit_title(run: Run) -> str:
     """A follow-up is named for the first reply that no earlier round had heard."""
     task = run.task
-    text = task.replies[task.heard_before[task.round]] if task.round > 1 else task.request.text
+    text = (
+        task.replies[task.replies_seen_before[task.round]] if task.round > 1 else task.request.text
+    )
     return headline(text)
 
 
@@ -90,11 +92,11 @@ def specify(run: Run, brief: Brief) -> Brief:
         # A small task gets no plan, so its specification is what there is to approve.
         unplanned = settings.flow == "auto" and specified.is_small
         if found.question and run.ask(
-            name, Outcome("waiting", "question", found.question), done.heard
+            name, Outcome("waiting", "question", found.question), done.replies_seen
         ):
             earlier = [Section("You asked this, and the person has answered", found.question)]
         elif (settings.approve == "all" or (settings.approve == "plan" and unplanned)) and (
-            not run.approved(name, f"The specification:\n{text}", done.heard)
+            not run.approved(name, f"The specification:\n{text}", done.replies_seen)
         ):
             earlier = [Section("Your last specification, to which the person has replied", text)]
         else:

@@ -8,19 +8,19 @@ from patchmesh_domain.task.steps import Section
 from patchmesh_orchestrator.stages.brief import report_of
 
 
-class Work(NamedTuple):
+class Candidate(NamedTuple):
     report: CodeReport
     commit: Commit | None
-    heard: int
+    replies_seen: int
     remarks: tuple[Section, ...] = ()  # for those who judge it
 
     @classmethod
-    def of(cls, done: Finished) -> "Work":
-        return cls(report_of(done, CodeReport), done.commit, done.heard)
+    def of(cls, done: Finished) -> "Candidate":
+        return cls(report_of(done, CodeReport), done.commit, done.replies_seen)
 
 
 class Accepted(NamedTuple):
     """Work that is through the gates. `doubt` says why no check could vouch for it."""
 
-    work: Work
+    work: Candidate
     doubt: str = ""

@@ -9,7 +9,7 @@ from patchmesh_domain.events import COMPLETE, Outcome
 from patchmesh_domain.settings.schema import EXECUTOR
 from patchmesh_domain.task.evidence import Baseline, Evidence
 from patchmesh_domain.task.project import Commit, Project
-from patchmesh_domain.task.pull_requests import Looked, Published
+from patchmesh_domain.task.pull_requests import Published, PullRequestStatus
 from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.state import BRANCH_MOVE, Task
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Deliver, Prepare
@@ -46,9 +46,9 @@ def evidence_so_far(run: Run, commit: Commit) -> list[Evidence]:
 
 def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> Outcome:
     """`start` is what the whole change is measured from, if that is no longer the task's base."""
-    task, commit, heard = run.task, accepted.work.commit, accepted.work.heard
+    task, commit, replies_seen = run.task, accepted.work.commit, accepted.work.replies_seen
     if commit is None:
-        return Outcome("unchanged", detail=accepted.work.report.summary, heard=heard)
+        return Outcome("unchanged", detail=accepted.work.report.summary, replies_seen=replies_seen)
     earlier = task.latest(Published) or task.latest(Delivered)
     branch = earlier.branch if earlier else branch_name(task)
     start = start or task.base or project.base
@@ -56,8 +56,8 @@ def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> 
     job = Deliver(project, commit, branch, start, accepted.work.report.summary, avoid)
     run.step(f"deliver-{commit.sha[:10]}", EXECUTOR, job, Delivered)
     if accepted.doubt:
-        return Outcome("unverified", detail=accepted.doubt, heard=heard)
-    return Outcome("passed", heard=heard)
+        return Outcome("unverified", detail=accepted.doubt, replies_seen=replies_seen)
+    return Outcome("passed", replies_seen=replies_seen)
 
 
 def leave_rewound_branch(run: Run) -> None:
@@ -67,7 +67,9 @@ def leave_rewound_branch(run: Run) -> None:
     """
     task = run.task
     delivered, project = task.latest(Delivered), task.latest(Project)
-    if not (delivered and project and task.base) or project.papers:  # a team does this itself
+    if (
+        not (delivered and project and task.base) or project.team_documents
+    ):  # a team does this itself
         return
     if delivered.branch in (avoid := task.abandoned_branches(delivered.commit)):
         made = (commit for commit in task.commits() if commit.sha == delivered.commit)
@@ -85,11 +87,13 @@ def keep_earlier_result(task: Task, outcome: Outcome) -> Outcome:
     earlier = task.completed.get(task.delivery_round or 0)
     if outcome.status != "unchanged" or not (earlier and earlier.status in COMPLETE):
         return outcome
-    looked = task.latest(Looked)
+    looked = task.latest(PullRequestStatus)
     if task.request.github.ci and not (looked and looked.state in ("done", "merged")):
         return outcome  # that round was cut short while it waited for CI, and has no verdict
     note = f"The follow-up changed nothing: {outcome.detail}"
-    return replace(earlier, detail=f"{earlier.detail}\n\n{note}".strip(), heard=outcome.heard)
+    return replace(
+        earlier, detail=f"{earlier.detail}\n\n{note}".strip(), replies_seen=outcome.replies_seen
+    )
 
 
 def branch_name(task: Task) -> str:

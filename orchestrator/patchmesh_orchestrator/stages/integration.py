@@ -10,7 +10,7 @@ from patchmesh_domain.task.results import CodeReport, Finished, Merged
 from patchmesh_domain.task.steps import Merge, Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title, report_of
-from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.candidate import Candidate
 
 
 class Integration:
@@ -45,7 +45,7 @@ class Integration:
             self._strays.append(f"- {step.id}: {some(strays, 50)}")
         return done
 
-    def as_work(self, heard: int) -> Work:
+    def as_work(self, replies_seen: int) -> Candidate:
         report = CodeReport(
             self.summary,
             changed_tests=tuple(test for report in self._reports for test in report.changed_tests),
@@ -54,7 +54,7 @@ class Integration:
         strays = Section(
             "Edits outside the files that the plan gave a step", "\n".join(self._strays)
         )
-        return Work(report, self.head, heard, (strays,))
+        return Candidate(report, self.head, replies_seen, (strays,))
 
     def _merge(self, step: PlanStep, name: str, done: Finished, summary: str) -> Commit | None:
         run, brief = self._run, self._brief

@@ -1,6 +1,6 @@
 """Gathering outside knowledge, before any agent starts."""
 
-from patchmesh_domain.agent.knowledge import Gathered, ReadingList, packages_named
+from patchmesh_domain.agent.knowledge import GatheredDocuments, ReadingList, packages_named
 from patchmesh_domain.task.steps import Assignment, Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief
@@ -12,7 +12,9 @@ def gather(run: Run, brief: Brief) -> Brief:
     """A task that has nothing to read gets no step."""
     task, project, request = run.task, brief.project, run.task.request
     # Up to the reply that began this round, so that a later hint changes nothing here.
-    replies = tuple(task.replies[: task.heard_before[task.round] + 1] if task.round > 1 else ())
+    replies = tuple(
+        task.replies[: task.replies_seen_before[task.round] + 1] if task.round > 1 else ()
+    )
     if request.review:
         wanted = ReadingList(request.docs, (), ())
     else:
@@ -22,6 +24,6 @@ def gather(run: Run, brief: Brief) -> Brief:
         return brief
     cap = task.cap(project.settings)
     job = Assignment(project, request.text, replies, cap, reading=wanted)
-    found = run.step("knowledge", "researcher", job, Gathered)
+    found = run.step("knowledge", "researcher", job, GatheredDocuments)
     missing = [Section(_MISSING, ", ".join(found.missing))] if found.missing else []
     return brief._replace(documents=found.documents, knowledge=(*brief.knowledge, *missing))

@@ -8,23 +8,29 @@ from patchmesh_domain.task.plans import Plan, PlanStep, describe_step, overlap
 from patchmesh_domain.task.results import CodeReport, Finished
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import clip
-from patchmesh_orchestrator.engine.run import Branch, Run
+from patchmesh_orchestrator.engine.run import PartResult, Run
 from patchmesh_orchestrator.stages.attempts import best_attempt
 from patchmesh_orchestrator.stages.brief import Brief, assign, report_of
 from patchmesh_orchestrator.stages.integration import Integration
 
 
-class Graph:
+class PlanGraph:
     def __init__(
-        self, run: Run, brief: Brief, plan: Plan, number: int, heard: int, merged: Integration
+        self,
+        run: Run,
+        brief: Brief,
+        plan: Plan,
+        number: int,
+        replies_seen: int,
+        merged: Integration,
     ) -> None:
         self._run = run
         self._brief = brief
-        self._heard = heard
+        self._replies_seen = replies_seen
         self._merged = merged
         self._suffix = f"@{number}" if number > 1 else ""
         self._left = {step.id: step for step in plan.steps if not merged.has(step)}
-        self._replies = heard  # how many there were when the last merged step ended
+        self._replies = replies_seen  # how many there were when the last merged step ended
         self.problems: list[str] = []
 
     def complete(self) -> bool:
@@ -34,7 +40,9 @@ class Graph:
         held = {step: branch for step, branch in branches.items() if branch.steps}
         if merging:
             held[merging[0]] = merging[1]
-        said_more = (len(self._run.task.replies) if self._left else self._replies) > self._heard
+        said_more = (
+            len(self._run.task.replies) if self._left else self._replies
+        ) > self._replies_seen
         if not (self.problems or said_more or any(branch.stop for branch in held.values())):
             for step, branch in branches.items():
                 free = not any(overlap(step.paths, other.paths) for other in held)
@@ -44,7 +52,7 @@ class Graph:
             self._run.wait_for([self._locked(step, branch) for step, branch in held.items()])
         return not (self.problems or said_more)
 
-    def _merge_in_turn(self) -> tuple[PlanStep, Branch[Finished]] | None:
+    def _merge_in_turn(self) -> tuple[PlanStep, PartResult[Finished]] | None:
         """In the order that the steps ended, which no later event can change."""
         ended = []
         for step in self._left.values():
@@ -65,7 +73,7 @@ class Graph:
                 self.problems.append(f"- {step.id}: {problem}")
         return None
 
-    def _look(self, step: PlanStep) -> Branch[Finished]:
+    def _look(self, step: PlanStep) -> PartResult[Finished]:
         def code(suffix: str) -> Finished:
             merged = self._merged
             name, told = f"step-{self._name(step)}{suffix}", self._sections(step)
@@ -88,7 +96,7 @@ class Graph:
             Section("Your step (edit other files only if it needs that)", describe_step(step)),
         ]
 
-    def _locked(self, step: PlanStep, branch: Branch[Finished]) -> Branch[Finished]:
+    def _locked(self, step: PlanStep, branch: PartResult[Finished]) -> PartResult[Finished]:
         holder = f"step-{self._name(step)}"
         self._run.locks[holder] = step.paths
         return replace(branch, due={n: due._replace(lock=holder) for n, due in branch.due.items()})

@@ -8,14 +8,14 @@ from patchmesh_domain.task.results import describe_specification
 from patchmesh_domain.task.steps import Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, report_of
-from patchmesh_orchestrator.stages.candidate import Work
+from patchmesh_orchestrator.stages.candidate import Candidate
 from patchmesh_orchestrator.stages.integration import Integration
-from patchmesh_orchestrator.stages.plan_graph import Graph
+from patchmesh_orchestrator.stages.plan_graph import PlanGraph
 
 MAX_REPLANS = 2
 
 
-def carry_out(run: Run, brief: Brief) -> Work:
+def carry_out(run: Run, brief: Brief) -> Candidate:
     merged, told, replans = Integration(run, brief), list[Section](), 0
     wanted = describe_specification(brief.specification) if brief.specification else ""
     for number in count(1):
@@ -26,16 +26,18 @@ def carry_out(run: Run, brief: Brief) -> Work:
         text = describe_plan(plan)
         problems: list[str] = []
         if brief.project.settings.approve == "none" or run.approved(
-            name, f"The plan:\n{text}\n\n{wanted}", done.heard
+            name, f"The plan:\n{text}\n\n{wanted}", done.replies_seen
         ):
-            graph = Graph(run, brief, plan, number, done.heard, merged)
+            graph = PlanGraph(run, brief, plan, number, done.replies_seen, merged)
             if graph.complete():
-                return merged.as_work(done.heard)
+                return merged.as_work(done.replies_seen)
             problems = graph.problems
         replans += bool(problems)
         if replans > MAX_REPLANS:
             detail = "\n".join([f"Still wrong after {MAX_REPLANS} new plans:", *problems])
-            run.ask(f"after-{name}", Outcome("waiting", "revision_limit", detail), done.heard)
+            run.ask(
+                f"after-{name}", Outcome("waiting", "revision_limit", detail), done.replies_seen
+            )
             replans = 0
         why = "\n".join(problems) or "The person has added something."
         told = [Section("Your last plan", text), Section("Why it must change", why)]

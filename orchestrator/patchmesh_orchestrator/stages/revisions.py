@@ -13,7 +13,7 @@ from patchmesh_domain.task.results import Finding, Merged, Review
 from patchmesh_domain.task.steps import ApplySuggestions, Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title
-from patchmesh_orchestrator.stages.candidate import Accepted, Work
+from patchmesh_orchestrator.stages.candidate import Accepted, Candidate
 from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
 from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
 
@@ -28,15 +28,15 @@ class Objection(NamedTuple):
 
 
 def revise(
-    run: Run, brief: Brief, work: Work, judges: Sequence[str], mender: str = "coder"
+    run: Run, brief: Brief, work: Candidate, judges: Sequence[str], fixer: str = "coder"
 ) -> Accepted:
-    """`mender` gets the failed checks, and the coder whatever a judge or the person wants."""
+    """`fixer` gets the failed checks, and the coder whatever a judge or the person wants."""
     if work.commit is None:
         return Accepted(work)
     revisions = 0
     for number in count(1):
         # Once a revision has begun, a repair of the environment must not take away its cause.
-        settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", mender))
+        settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", fixer))
         verdict = _gates(run, brief, number, work, judges, settled)
         if isinstance(verdict, Accepted):
             return verdict
@@ -44,27 +44,27 @@ def revise(
         if verdict.source == _PERSON:
             revisions, stronger = 0, False
         elif verdict.final or revisions == MAX_REVISIONS:
-            run.ask(f"after-{number}", _stop(verdict), work.heard)
+            run.ask(f"after-{number}", _stop(verdict), work.replies_seen)
             revisions = 0
         else:
             revisions += 1
-        role = mender if verdict.source == _CHECKS else "coder"
-        work = _mend(run, brief, f"{role}-{number + 1}", role, work, verdict, stronger, mender)
+        role = fixer if verdict.source == _CHECKS else "coder"
+        work = _fix(run, brief, f"{role}-{number + 1}", role, work, verdict, stronger, fixer)
     raise AssertionError("unreachable")
 
 
-def _mend(
+def _fix(
     run: Run,
     brief: Brief,
     name: str,
     role: str,
-    work: Work,
+    work: Candidate,
     objection: Objection,
     stronger: bool,
-    mender: str,
-) -> Work:
+    fixer: str,
+) -> Candidate:
     summary = work.report.summary
-    if mender == "coder":  # the work is one agent's, who can sum it all up again
+    if fixer == "coder":  # the work is one agent's, who can sum it all up again
         title, preface = "Your work so far (in the files; your next summary covers it too)", ""
     else:
         title, preface = "The team's work so far (in the files)", f"{summary}\n- {role}: "
@@ -73,14 +73,14 @@ def _mend(
         Section(f"To fix now, from the {objection.source}", objection.text),
     ]
     job = {"start": work.commit, "preface": preface, "revision": True, "stronger": stronger}
-    new = Work.of(assign(run, brief, name, role, told, None, **job))
+    new = Candidate.of(assign(run, brief, name, role, told, None, **job))
     declared = tuple(dict.fromkeys(work.report.changed_tests + new.report.changed_tests))
     report = replace(new.report, summary=preface + new.report.summary, changed_tests=declared)
     return new._replace(report=report, remarks=work.remarks)
 
 
 def _gates(
-    run: Run, brief: Brief, number: int, work: Work, judges: Sequence[str], settled: bool
+    run: Run, brief: Brief, number: int, work: Candidate, judges: Sequence[str], settled: bool
 ) -> Accepted | Objection:
     if work.commit is None:
         if work.report.no_change_needed:
@@ -100,7 +100,7 @@ def _gates(
     assert work.commit
     if brief.project.settings.approve == "all":
         detail = f"The change is ready to deliver:\n{work.report.summary}"
-        if not run.approved(f"{number}-{work.commit.sha[:10]}", detail, work.heard):
+        if not run.approved(f"{number}-{work.commit.sha[:10]}", detail, work.replies_seen):
             return Objection(_PERSON, "Do what they have added.")
     if checked.ruling.declared and not judges:
         return Accepted(
@@ -110,8 +110,8 @@ def _gates(
 
 
 def _with_suggestions(
-    run: Run, brief: Brief, number: int, work: Work, checked: Checked, review: Review
-) -> tuple[Work, Checked]:
+    run: Run, brief: Brief, number: int, work: Candidate, checked: Checked, review: Review
+) -> tuple[Candidate, Checked]:
     """They are kept only if the checks rule on them as they did without."""
     findings = [f for f in review.findings if isinstance(f, Finding) and f.is_confident_suggestion]
     if not findings or work.commit is None:

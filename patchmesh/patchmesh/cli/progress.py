@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from patchmesh.cli.output import duration, note, spending
 from patchmesh.client.task_handle import TaskHandle
-from patchmesh_domain.agent.knowledge import Gathered
+from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.agent.search import Embedded
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.events import Progress
@@ -16,7 +16,7 @@ from patchmesh_domain.spend.amounts import Spend
 from patchmesh_domain.task.evidence import Baseline, Evidence, describe, some
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.pull_requests import Looked, Posted, Published, PullResult
+from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus, PullResult
 from patchmesh_domain.task.results import (
     Delivered,
     Finished,
@@ -61,7 +61,9 @@ class _Board:
         for step in task.steps.values():
             if not step.open and (step.name, step.attempt) not in self._told:
                 self._told.add((step.name, step.attempt))
-                if not (isinstance(step.result, Project) and step.result.papers):  # at every move
+                if not (
+                    isinstance(step.result, Project) and step.result.team_documents
+                ):  # at every move
                     self.print(f"{step.name}: {_ending(step)}")
 
     def hear(self, progress: Progress) -> None:
@@ -106,12 +108,12 @@ def _ending(step: StepState) -> str:
             return f"conflicts in {some(conflicts, 5)}"
         case Delivered():
             return result.branch
-        case Published() | Looked() | Posted():
+        case Published() | PullRequestStatus() | Posted():
             return _on_github(result)
         case Embedded():
             left = f"; {result.left:,} left: {headline(result.why, 200)}" * bool(result.left)
             return f"{counted(result.done, 'new passage')}{left}"
-        case Gathered():
+        case GatheredDocuments():
             titles = ", ".join(document.title for document in result.documents)
             return "\n  ".join([titles or "nothing that bears on the task", *result.notes])
     return step.status
@@ -123,7 +125,7 @@ def _on_github(result: PullResult) -> str:
             return pull.url if pull else f"pushed to {result.remote}"
         case Published():
             return f"{result.branch} has moved"
-        case Looked():
+        case PullRequestStatus():
             return result.detail + " has moved" * (result.state == "behind")
         case Posted():
             return result.url or result.problem

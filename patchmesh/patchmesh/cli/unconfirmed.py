@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from patchmesh_domain.settings.callers import Impossible
+from patchmesh_domain.settings.callers import InvalidState
 from patchmesh_domain.task.state import Task
 
 
@@ -24,7 +24,7 @@ def pause_to_answer(home: Path, task: Task, order: str) -> Iterator[str | None]:
         note.write_text(task.pause or "")
     try:
         yield note.read_text(errors="replace") or None
-    except Impossible:  # a refusal is an answer too
+    except InvalidState:  # a refusal is an answer too
         note.unlink(missing_ok=True)
         raise
     note.unlink(missing_ok=True)

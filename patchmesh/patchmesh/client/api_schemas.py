@@ -7,8 +7,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from patchmesh_domain.errors import PatchmeshError, UsageError
-from patchmesh_domain.events import Entry, Summary
-from patchmesh_domain.settings.callers import Caller, Impossible, Refused, TryLater, Unknown
+from patchmesh_domain.events import LogEntry, TaskSummary
+from patchmesh_domain.settings.callers import Caller, Forbidden, InvalidState, NotFound, TryLater
 from patchmesh_domain.settings.values import Count, Dollars, Location, Name
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.task.journal import JournalEntry
@@ -18,9 +18,9 @@ Position = Annotated[int, Meta(ge=0, le=2**62)]
 
 # The most particular first.
 STATUSES: dict[int, type[PatchmeshError]] = {
-    403: Refused,
-    404: Unknown,
-    409: Impossible,
+    403: Forbidden,
+    404: NotFound,
+    409: InvalidState,
     429: TryLater,
     400: UsageError,
 }
@@ -80,14 +80,14 @@ class Forgotten(Struct):
     forgotten: list[str]
 
 
-class Row(Summary, frozen=True, kw_only=True):
+class TaskRow(TaskSummary, frozen=True, kw_only=True):
     cost_usd: float | None
     tokens: Tokens
 
 
 class Logged(Struct):
     seq: int
-    entry: Entry
+    entry: LogEntry
 
 
 class JournalPage(Struct):
@@ -95,7 +95,7 @@ class JournalPage(Struct):
     entries: list[JournalEntry]
 
 
-class You(Struct):
+class CallerInfo(Struct):
     caller: Caller
     spent_usd: Annotated[float | None, Meta(description="Today, if there is a budget")]
     machine: Annotated[str, Meta(description="A hash of the server's host name")]

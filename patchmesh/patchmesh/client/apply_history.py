@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from patchmesh.client.task_commits import Work
+from patchmesh.client.task_commits import TaskCommits
 from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Delivered
@@ -31,7 +31,7 @@ class _Record(Struct, frozen=True):
     unfinished: tuple[str, ...] = ()  # what was being written when a process died
 
 
-async def bring_to(work: Work, repository: Repository, target: str, path: Path) -> list[str]:
+async def bring_to(work: TaskCommits, repository: Repository, target: str, path: Path) -> list[str]:
     """Make the working tree hold the result `target`, and return the files that changed.
 
     `path` is the working tree's record. It is written before the files and again after them.
@@ -62,7 +62,7 @@ async def bring_to(work: Work, repository: Repository, target: str, path: Path) 
 class _History:
     """A task's bases and results, rewound or not, as they relate to one working tree."""
 
-    def __init__(self, work: Work, repository: Repository, target: str) -> None:
+    def __init__(self, work: TaskCommits, repository: Repository, target: str) -> None:
         assert work.task.base
         self._work = work
         self._repository = repository

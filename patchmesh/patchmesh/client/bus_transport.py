@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from patchmesh.client.transport import Transport
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.callers import Caller, Impossible, Unanswered, Unknown
+from patchmesh_domain.settings.callers import Caller, InvalidState, NotFound, OrchestratorTimeout
 from patchmesh_domain.settings.submission import Listing
 from patchmesh_domain.spend.amounts import Quota, Spend
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_observability.telemetry.trace import new_trace
 
 if TYPE_CHECKING:
-    from patchmesh.submission.quotas import Allowance
+    from patchmesh.submission.quotas import Quotas
     from patchmesh_domain.memory import Lesson
     from patchmesh_domain.settings.schema import OperatorSettings
     from patchmesh_domain.task.journal import JournalEntry
@@ -39,7 +39,7 @@ _ORCHESTRATOR_SECONDS = 30
 _PAGE = 1000
 
 
-class OnBus(Transport):
+class BusTransport(Transport):
     def __init__(self, home: Path, owner: str, secrets: Mapping[str, str]) -> None:
         super().__init__(secrets)
         self.home = home
@@ -49,7 +49,7 @@ class OnBus(Transport):
     async def _name_of(self, repo: str) -> str:
         """The repository as its tasks name it."""
 
-    def _sees(self, task: ev.Summary) -> bool:
+    def _sees(self, task: ev.TaskSummary) -> bool:
         return True
 
     async def find(self, name: str) -> str:
@@ -65,13 +65,13 @@ class OnBus(Transport):
             found = [row for row in rows if self._sees(row)]
         if not found:
             missing = "there is no task yet" if name == "last" else f"there is no task {name!r}"
-            raise Unknown(f"{missing}; `patchmesh list` shows them")
+            raise NotFound(f"{missing}; `patchmesh list` shows them")
         return _only_one(name, [row.id for row in found])
 
-    async def _latest(self) -> list[ev.Summary]:
+    async def _latest(self) -> list[ev.TaskSummary]:
         return await self._rows(Listing(1))
 
-    async def tasks(self, listing: Listing) -> list[ev.Summary]:
+    async def tasks(self, listing: Listing) -> list[ev.TaskSummary]:
         rows = await self._rows(listing)
         for index, row in enumerate(rows):
             if row.unsettled:
@@ -79,9 +79,9 @@ class OnBus(Transport):
                 rows[index] = replace(row, spend=sum(spends.values(), row.spend), unsettled=())
         return rows
 
-    async def _rows(self, listing: Listing) -> list[ev.Summary]:
+    async def _rows(self, listing: Listing) -> list[ev.TaskSummary]:
         tasks, size, before = (await self.bus()).tasks, listing.limit, listing.before
-        found: list[ev.Summary] = []
+        found: list[ev.TaskSummary] = []
         while True:
             page = await tasks.newest(size, before)
             found += (
@@ -115,7 +115,7 @@ class OnBus(Transport):
     async def state(self, task_id: str) -> Task:
         task = await (await self.bus()).log.load(task_id)
         if task is None:
-            raise Unknown(f"task {task_id} is not in the log")
+            raise NotFound(f"task {task_id} is not in the log")
         return task
 
     async def report(self, task_id: str) -> TaskReport:
@@ -124,7 +124,7 @@ class OnBus(Transport):
         task = await self.state(task_id)
         return report(task, await self._spending(task_id, task.summary().unsettled))
 
-    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.Entry]]:
+    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
         async with aclosing((await self.bus()).log.follow(task_id, after)) as entries:
             async for numbered in entries:
                 yield numbered
@@ -140,9 +140,9 @@ class OnBus(Transport):
         return await (await self.bus()).journal(task_id, step).read()
 
     async def diff(self, task_id: str) -> bytes:
-        from patchmesh.client.task_commits import open_work
+        from patchmesh.client.task_commits import open_task_commits
 
-        async with open_work(self, task_id, self.home) as work:
+        async with open_task_commits(self, task_id, self.home) as work:
             return await work.diff()
 
     async def pack(self, task_id: str, name: str) -> bytes:
@@ -159,7 +159,7 @@ class OnBus(Transport):
         if task != "all":
             found = [known for known in found if task and known.startswith(task)]
             if not found:
-                raise Unknown(f"no lesson has the id {task!r}; `patchmesh memory` lists them")
+                raise NotFound(f"no lesson has the id {task!r}; `patchmesh memory` lists them")
             _only_one(task, found)
         await self._may_forget(found)
         await memory.forget(name, set(found))
@@ -176,14 +176,14 @@ class OnBus(Transport):
         seed = os.urandom(16) if key is None else os.fsencode(f"{self.owner}\0{key}")
         return hashlib.sha256(seed).hexdigest()[:ID_LENGTH]
 
-    async def _start(self, task_id: str, request: Request) -> None:
+    async def _start(self, task_id: str, request: TaskRequest) -> None:
         if request.docs:
             from patchmesh.submission.documents import store_docs
 
             request = await store_docs(request, (await self.bus()).blobs)
         await self._send(task_id, ev.Submitted(request), new_trace())
 
-    async def send_order(self, task: Task, order: ev.Order, signal_id: str | None = None) -> None:
+    async def send_order(self, task: Task, order: ev.Command, signal_id: str | None = None) -> None:
         """Send an order for an existing task, through the budget check if it lets the task spend.
 
         Every interface ends here. The orchestrator refuses an order that has skipped the check.
@@ -192,38 +192,40 @@ class OnBus(Transport):
             return
         task.require_possible(order)
         async with AsyncExitStack() as claims:
-            if isinstance(order, ev.Revival):
+            if isinstance(order, ev.ContinueCommand):
                 order = replace(order, quota=await self._claim_quota(task, order, claims))
             await self._send(task.id, order, signal_id=signal_id)
 
-    async def _claim_quota(self, task: Task, order: ev.Revival, claims: AsyncExitStack) -> Quota:
+    async def _claim_quota(
+        self, task: Task, order: ev.ContinueCommand, claims: AsyncExitStack
+    ) -> Quota:
         """Hold room in each daily budget that applies, and return the lowest limit."""
         if not (payers := self._payers(task, order)):
             return Quota()
-        from patchmesh.submission.quotas import Wish
+        from patchmesh.submission.quotas import QuotaRequest
 
         allowance, operator = await self._allowance()
         tokens = order.token_cap if isinstance(order, ev.Resumed) else None
-        wish = Wish(task.id, order.budget, tokens, task.own_budget)
+        wish = QuotaRequest(task.id, order.budget, tokens, task.own_budget)
         quotas = [
             await claims.enter_async_context(allowance.claim(payer, wish, operator))
             for payer in payers
         ]
         return min(quotas, key=lambda quota: quota.limit_usd or math.inf)
 
-    def _payers(self, task: Task, order: ev.Revival) -> list[Caller]:
+    def _payers(self, task: Task, order: ev.ContinueCommand) -> list[Caller]:
         """Return whose daily budgets apply. An operator lifts the owner's by naming a budget."""
         daily = task.request.owner_daily_budget
         return [Caller(task.owner, budget=daily)] if daily and not order.budget else []
 
-    async def _allowance(self) -> tuple[Allowance, OperatorSettings]:
-        from patchmesh.submission.quotas import Allowance
+    async def _allowance(self) -> tuple[Quotas, OperatorSettings]:
+        from patchmesh.submission.quotas import Quotas
         from patchmesh_workspace.system.user_files import operator_settings
 
-        return Allowance(await self.bus()), operator_settings(self.home)
+        return Quotas(await self.bus()), operator_settings(self.home)
 
     async def _send(
-        self, task_id: str, order: ev.Order, trace: str = "", signal_id: str | None = None
+        self, task_id: str, order: ev.Command, trace: str = "", signal_id: str | None = None
     ) -> None:
         """Store an order, and wait until the orchestrator has logged it."""
         bus = await self.bus()
@@ -236,12 +238,12 @@ class OnBus(Transport):
             async with asyncio.timeout(_ORCHESTRATOR_SECONDS):
                 refusal = await self._while_mesh_runs(self._logged(task_id, signal, task))
         except TimeoutError:
-            raise Unanswered(
+            raise OrchestratorTimeout(
                 f"no orchestrator answers; what you sent for task {task_id} is stored, and takes "
                 "effect once `patchmesh orchestrator` runs"
             ) from None
         if refusal:
-            raise Impossible(refusal)
+            raise InvalidState(refusal)
 
     async def _logged(self, task_id: str, signal: str, task: Task | None) -> str:
         async with aclosing(self.follow(task_id, task.seq if task else 0)) as entries:

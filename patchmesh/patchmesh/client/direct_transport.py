@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from patchmesh.client.bus_transport import OnBus
+from patchmesh.client.bus_transport import BusTransport
 from patchmesh.local import protocol
-from patchmesh.local.supervisor_client import Link, MeshStopped
+from patchmesh.local.supervisor_client import MeshStopped, SupervisorClient
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.schema import EXECUTOR
@@ -22,15 +22,15 @@ from patchmesh_domain.settings.submission import Submission
 from patchmesh_workspace.git.urls import is_url, parse_url
 
 if TYPE_CHECKING:
-    from patchmesh.submission.repo_location import Place
+    from patchmesh.submission.repo_location import RepoLocation
     from patchmesh_bus.bus import Bus
-    from patchmesh_domain.task.request import Request
+    from patchmesh_domain.task.request import TaskRequest
     from patchmesh_domain.task.state import Task
 
 T = TypeVar("T")
 
 
-class Direct(OnBus):
+class DirectTransport(BusTransport):
     """Nothing is started or connected until it is needed, so bad input costs nothing."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Direct(OnBus):
         secrets: Mapping[str, str],
     ) -> None:
         super().__init__(home, _user(), secrets)
-        self.link: Link | None = None
+        self.link: SupervisorClient | None = None
         self._stack = stack
         self._servers = servers
         self._bus: Bus | None = None
@@ -50,13 +50,15 @@ class Direct(OnBus):
     async def submit(self, submission: Submission) -> str:
         from patchmesh.submission.forge_options import repository_for, require_github_access
         from patchmesh.submission.requests import local_settings, prepare_request, require_models
-        from patchmesh_models.access import Access
+        from patchmesh_models.access import ProviderCredentials
 
         place = await self.locate(await repository_for(submission, self.environment))
         request = await prepare_request(submission, place, self.home)
         settings = local_settings(request, self.home)
         if self._servers is None:
-            request = replace(request, endpoints=Access.from_env(self.environment).endpoints)
+            request = replace(
+                request, endpoints=ProviderCredentials.from_env(self.environment).endpoints
+            )
             keys = self.environment if request.endpoints else await self._operator_environment()
             require_models(settings, keys, bool(request.review))
             await require_github_access(request, place)
@@ -72,7 +74,7 @@ class Direct(OnBus):
         await self._start(task_id, request)
         return task_id
 
-    async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
         from patchmesh.submission.requests import this_terminal
 
         if task.is_repeat(order):
@@ -108,9 +110,9 @@ class Direct(OnBus):
         present = await super().served_roles()
         return present | {role for process in starting for role in process.roles}
 
-    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.Entry]]:
+    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
         """A local mesh is waited for as long as it runs, since it ends when its followers leave."""
-        from patchmesh_bus.connections import Outage
+        from patchmesh_bus.connections import ServerUnavailable
 
         while True:
             try:
@@ -118,7 +120,7 @@ class Direct(OnBus):
                     async for seq, entry in entries:
                         after = seq
                         yield seq, entry
-            except Outage:
+            except ServerUnavailable:
                 if self.link is None or self.link.closed.done():
                     raise
 
@@ -126,7 +128,9 @@ class Direct(OnBus):
         from patchmesh_workspace.git.remote import LOGIN
 
         if self.link and task_id not in self._logins and LOGIN not in self.environment:
-            self._keep_login(task_id, (await self.link.ask(protocol.Borrow(task_id))).variables)
+            self._keep_login(
+                task_id, (await self.link.ask(protocol.GetCredentials(task_id))).variables
+            )
         return await super().secrets(task_id)
 
     async def attend(self, task: Task, waiting: Awaitable[T]) -> T:
@@ -136,7 +140,7 @@ class Direct(OnBus):
 
     async def detach(self, task_id: str) -> None:
         if self.link:
-            await self.link.ask(protocol.Keep(task_id))
+            await self.link.ask(protocol.KeepRunning(task_id))
 
     async def bus(self) -> Bus:
         link = await self._local()
@@ -153,7 +157,7 @@ class Direct(OnBus):
                 self._bus = bus
         return self._bus
 
-    async def locate(self, repo: str) -> Place:
+    async def locate(self, repo: str) -> RepoLocation:
         from patchmesh.submission.repo_location import locate
 
         elsewhere = False
@@ -175,36 +179,36 @@ class Direct(OnBus):
             )
             await self._need(protocol.EVERYTHING)
 
-    async def _offer_credentials(self, task_id: str, request: Request) -> None:
+    async def _offer_credentials(self, task_id: str, request: TaskRequest) -> None:
         """Give a task this process's keys if it has none, and they are for its own servers."""
         from patchmesh.local.credentials import with_same_endpoints
-        from patchmesh_models.access import Access
+        from patchmesh_models.access import ProviderCredentials
 
         if request.endpoints and await self._local():
             matching = with_same_endpoints(await self.secrets(task_id), request.endpoints)
-            if Access.from_env(matching).providers:
+            if ProviderCredentials.from_env(matching).providers:
                 await self._lend(task_id, matching, replace=False)
 
     async def _lend(self, task_id: str, env: Mapping[str, str], *, replace: bool = True) -> None:
         if link := await self._local():
-            await link.ask(protocol.Lend(task_id, protocol.sendable(env), replace))
+            await link.ask(protocol.SetCredentials(task_id, protocol.sendable(env), replace))
 
     async def _need(self, processes: tuple[tuple[str, ...], ...]) -> None:
         if link := await self._local():
-            await link.ask(protocol.Need(processes))
+            await link.ask(protocol.StartProcesses(processes))
 
-    async def _local(self) -> Link | None:
+    async def _local(self) -> SupervisorClient | None:
         async with self._connecting:
             if self._servers is None and self.link is None:
-                self.link = await Link.open(self.home)
+                self.link = await SupervisorClient.open(self.home)
                 self._stack.push_async_callback(self.link.leave)
         return self.link
 
     async def _operator_environment(self) -> dict[str, str]:
-        if (link := await Link.find(self.home)) is None:
+        if (link := await SupervisorClient.find(self.home)) is None:
             return {}
         try:
-            return (await link.ask(protocol.Borrow(""))).operator_variables
+            return (await link.ask(protocol.GetCredentials(""))).operator_variables
         finally:
             await link.leave()
 

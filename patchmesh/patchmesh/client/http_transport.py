@@ -18,7 +18,7 @@ from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.memory import Lesson
-from patchmesh_domain.settings.callers import Unknown
+from patchmesh_domain.settings.callers import NotFound
 from patchmesh_domain.settings.schema import ROLES
 from patchmesh_domain.settings.submission import Listing, Submission
 from patchmesh_domain.task.journal import JournalEntry
@@ -34,7 +34,7 @@ _PATIENCE_SECONDS = 60
 _ANSWER_SECONDS = 600  # a review or a diff may have a repository to fetch first
 
 
-class Unreachable(PatchmeshError):
+class ApiUnreachable(PatchmeshError):
     pass
 
 
@@ -42,7 +42,7 @@ class _Named(msgspec.Struct):
     id: str
 
 
-class Http(Transport):
+class HttpTransport(Transport):
     def __init__(self, client: httpx2.AsyncClient, secrets: Mapping[str, str]) -> None:
         super().__init__(secrets)
         self._client = client
@@ -60,7 +60,7 @@ class Http(Transport):
             submission = replace(submission, doc=tuple(as_uploads(docs)))
         return (await self._ask(_Named, "POST", "tasks", submission)).id
 
-    async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
         match order:
             case ev.Replied():
                 action: tuple[str, object] = "reply", shapes.Reply(order.text, order.pause or None)
@@ -76,16 +76,18 @@ class Http(Transport):
 
     async def find(self, name: str) -> str:
         if not name.strip().isalnum():
-            raise Unknown(f"there is no task {name!r}; `patchmesh list` shows them")
+            raise NotFound(f"there is no task {name!r}; `patchmesh list` shows them")
         return (await self._ask(_Named, "GET", f"tasks/{quote(name.strip())}")).id
 
-    async def tasks(self, listing: Listing) -> list[ev.Summary]:
+    async def tasks(self, listing: Listing) -> list[ev.TaskSummary]:
         if listing.repo:
             listing = replace(listing, repo=await self._name_of(listing.repo))
-        rows: list[ev.Summary] = []
+        rows: list[ev.TaskSummary] = []
         while True:
             size = min(listing.limit - len(rows), shapes.MOST_ROWS)
-            page = await self._ask(list[ev.Summary], "GET", "tasks", replace(listing, limit=size))
+            page = await self._ask(
+                list[ev.TaskSummary], "GET", "tasks", replace(listing, limit=size)
+            )
             rows += page
             if len(page) < size or len(rows) == listing.limit:
                 return rows
@@ -106,7 +108,7 @@ class Http(Transport):
     async def report(self, task_id: str) -> TaskReport:
         return await self._ask(TaskReport, "GET", f"tasks/{task_id}")
 
-    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.Entry]]:
+    async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
         """It rides out a restart of the server."""
         answered = time.monotonic()
         while True:
@@ -122,12 +124,12 @@ class Http(Transport):
                         async for event in events:
                             if event.event == "entry":
                                 after = int(event.id)
-                                yield after, msgspec.json.decode(event.data, type=ev.Entry)
+                                yield after, msgspec.json.decode(event.data, type=ev.LogEntry)
                             elif event.event == "progress":
                                 self._tell(task_id, event.data)
                     finally:
                         answered = time.monotonic()
-            except (httpx2.TransportError, Unreachable) as error:
+            except (httpx2.TransportError, ApiUnreachable) as error:
                 if time.monotonic() > answered + _PATIENCE_SECONDS:
                     raise self._unreachable(error) from None
             await asyncio.sleep(0.25)
@@ -180,7 +182,7 @@ class Http(Transport):
             return replace(submission, repo=parse_url(given).address)
         if given.startswith("/") and not Path(given).exists():
             return submission  # it may be one of the server's
-        you = await self._ask(shapes.You, "GET", "me")
+        you = await self._ask(shapes.CallerInfo, "GET", "me")
         place = await locate(given, self.environment)
         origin = await Repository(Path(place.repo)).origin()
         is_here = you.machine == shapes.this_machine()
@@ -216,13 +218,15 @@ class Http(Transport):
         await _require_success(response)
         return response.content
 
-    def _unreachable(self, error: Exception) -> Unreachable:
+    def _unreachable(self, error: Exception) -> ApiUnreachable:
         server = str(self._client.base_url).removesuffix("/api/")
-        return Unreachable(redact(f"cannot reach {server}: {error or type(error).__name__}"))
+        return ApiUnreachable(redact(f"cannot reach {server}: {error or type(error).__name__}"))
 
 
 @asynccontextmanager
-async def over_http(url: str, token: str, secrets: Mapping[str, str]) -> AsyncIterator[Http]:
+async def over_http(
+    url: str, token: str, secrets: Mapping[str, str]
+) -> AsyncIterator[HttpTransport]:
     url, token = url.strip(), token.strip()
     if not url.startswith(("http://", "https://")) or parse_url(url).login:
         raise UsageError("PATCHMESH_URL must be http://HOST:PORT or https://HOST, with no login")
@@ -234,7 +238,7 @@ async def over_http(url: str, token: str, secrets: Mapping[str, str]) -> AsyncIt
         timeout=httpx2.Timeout(_ANSWER_SECONDS, connect=10),
         limits=httpx2.Limits(max_connections=None),  # each followed task keeps one
     ) as client:
-        yield Http(client, secrets)
+        yield HttpTransport(client, secrets)
 
 
 async def _require_success(response: httpx2.Response) -> None:
@@ -245,4 +249,4 @@ async def _require_success(response: httpx2.Response) -> None:
         said = msgspec.json.decode(await response.aread(), type=shapes.Problem).error
     except msgspec.DecodeError:
         said = f"PATCHMESH_URL answers {status} {response.reason_phrase}, as patchmesh would not"
-    raise shapes.STATUSES.get(status, Unreachable if status >= 500 else UsageError)(said)
+    raise shapes.STATUSES.get(status, ApiUnreachable if status >= 500 else UsageError)(said)

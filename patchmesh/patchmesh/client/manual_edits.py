@@ -13,7 +13,7 @@ from patchmesh_workspace.git.repository import Repository
 async def uncommitted(task: Task) -> dict[str, list[str]]:
     """By folder."""
     project, root = task.latest(Project), Path(task.request.repo)
-    if not (project and project.papers and task.request.at_working_tree and root.is_dir()):
+    if not (project and project.team_documents and task.request.at_working_tree and root.is_dir()):
         return {}
     branches = {delivered.branch for delivered in task.results(Delivered)}
     checkouts = await Repository(root).checkouts_of(branches)
@@ -24,10 +24,10 @@ async def require_committed_prd(task: Task) -> None:
     """The team would go on from the old one, and the person would not know."""
     project = task.latest(Project)
     for folder, paths in (await uncommitted(task)).items():
-        if project and project.papers and project.papers.prd in paths:
+        if project and project.team_documents and project.team_documents.prd in paths:
             raise UsageError(
-                f"your edit of {project.papers.prd} counts once it is committed. Undo it, or run: "
-                f"{commit_command(folder, project.papers.prd)}"
+                f"your edit of {project.team_documents.prd} counts once it is committed. "
+                f"Undo it, or run: {commit_command(folder, project.team_documents.prd)}"
             )
 
 

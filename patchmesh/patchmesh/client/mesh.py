@@ -10,7 +10,7 @@ from patchmesh.client.task_handle import TaskHandle
 from patchmesh.client.transport import Transport
 from patchmesh.home import configured_servers, find_home
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.events import Summary
+from patchmesh_domain.events import TaskSummary
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.submission import Listing, Submission
 
@@ -37,7 +37,7 @@ class Mesh:
         """By its id, a unique prefix of it, or `last`."""
         return TaskHandle(self, await self.transport.find(name))
 
-    async def tasks(self, limit: int = 100, **filters: Any) -> list[Summary]:
+    async def tasks(self, limit: int = 100, **filters: Any) -> list[TaskSummary]:
         """Newest first. The filters are `status`, `owner`, `repo` and `before`."""
         return await self.transport.tasks(convert({"limit": limit} | filters, Listing, "filters"))
 
@@ -94,10 +94,10 @@ async def connect(
             token = token or os.environ.get("PATCHMESH_TOKEN", "")
             yield Mesh(await stack.enter_async_context(over_http(url, token, secrets)), home)
         else:
-            from patchmesh.client.direct_transport import Direct
+            from patchmesh.client.direct_transport import DirectTransport
 
             servers = (nats_url, redis_url) if nats_url and redis_url else configured_servers()
-            yield Mesh(Direct(stack, home, servers, secrets), home)
+            yield Mesh(DirectTransport(stack, home, servers, secrets), home)
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from patchmesh.client.apply_history import bring_to
-from patchmesh.client.task_commits import Work
+from patchmesh.client.task_commits import TaskCommits
 from patchmesh.submission.repo_location import as_bad_input
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import COMPLETE
@@ -34,7 +34,7 @@ class CheckedOut(Struct, frozen=True):
     branch: str | None  # None: unfinished work, on a detached HEAD
 
 
-async def apply(work: Work, into: str | Path | None, home: Path) -> Applied:
+async def apply(work: TaskCommits, into: str | Path | None, home: Path) -> Applied:
     task = work.task
     if (delivered := task.latest(Delivered)) is None:
         raise UsageError(
@@ -48,7 +48,7 @@ async def apply(work: Work, into: str | Path | None, home: Path) -> Applied:
     return Applied(task.id, str(repository.root), delivered.commit, tuple(map(printable, files)))
 
 
-async def checkout(work: Work, folder: Path) -> CheckedOut:
+async def checkout(work: TaskCommits, folder: Path) -> CheckedOut:
     task, delivered = work.task, work.task.latest(Delivered)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is in the way; name a new or empty folder")

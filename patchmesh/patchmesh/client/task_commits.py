@@ -7,19 +7,19 @@ from pathlib import Path
 
 from patchmesh.client.transport import Transport
 from patchmesh_domain.events import COMPLETE
-from patchmesh_domain.task.journal import Opened, net_changes
+from patchmesh_domain.task.journal import ConversationStarted, net_changes
 from patchmesh_domain.task.project import Commit, FileChange, Project
 from patchmesh_domain.task.results import CodeReport, Delivered, Failed, Finished, Merged, Stopped
 from patchmesh_domain.task.state import Task, is_branch_move
 from patchmesh_domain.team.reports import ModuleReport
-from patchmesh_workspace.git.delivery import hand_over
+from patchmesh_workspace.git.delivery import copy_objects
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.workspace import Workspace
 
 
 @dataclass
-class Work:
+class TaskCommits:
     task: Task
     transport: Transport
     workspace: Workspace
@@ -56,7 +56,7 @@ class Work:
             return
         assert self.task.base
         await self._obtain(commit)
-        await hand_over(repository, await self._mirror(), commit, [self.task.base])
+        await copy_objects(repository, await self._mirror(), commit, [self.task.base])
 
     async def _obtain(self, commit: str) -> str:
         """Bring one of the task's commits into the mirror, and return it."""
@@ -79,13 +79,17 @@ class Work:
             match step.result:
                 case Finished(report=CodeReport() | ModuleReport(), commit=made) | Merged(made):
                     commit, changes = made, []
-                case Project(papers=papers) if papers:  # a team starts each move from its branch
+                case Project(team_documents=team_documents) if (
+                    team_documents
+                ):  # a team starts each move from its branch
                     commit, changes = None, []
                 case Delivered(commit=sha) if not is_branch_move(step):
                     commit, changes = self._known(sha), []
                 case Stopped() | Failed() | None:
                     entries = await self.transport.journal(self.task.id, step.name)
-                    start = next((e.start for e in entries if isinstance(e, Opened)), None)
+                    start = next(
+                        (e.start for e in entries if isinstance(e, ConversationStarted)), None
+                    )
                     if start == commit and (found := net_changes(entries)):
                         changes = found
         return commit, changes
@@ -98,7 +102,9 @@ class Work:
 
 
 @asynccontextmanager
-async def open_work(transport: Transport, task_id: str, home: Path) -> AsyncIterator[Work]:
+async def open_task_commits(
+    transport: Transport, task_id: str, home: Path
+) -> AsyncIterator[TaskCommits]:
     async with Workspace(home) as workspace:
         task, secrets = await transport.state(task_id), await transport.secrets(task_id)
-        yield Work(task, transport, workspace, secrets)
+        yield TaskCommits(task, transport, workspace, secrets)

@@ -45,7 +45,7 @@ class TaskHandle:
             await self._transport.attend(task, self._until_stop(task, on_change))
         return await self.report()
 
-    async def events(self) -> AsyncGenerator[ev.Entry]:
+    async def events(self) -> AsyncGenerator[ev.LogEntry]:
         """Every entry of the log from the first, and then each new one as it is stored."""
         async with aclosing(self._transport.follow(self.id)) as entries:
             async for _, entry in entries:
@@ -113,28 +113,28 @@ class TaskHandle:
         The default is the one that this process is in or, if that is unrelated, the task's own.
         """
         from patchmesh.client.results import apply
-        from patchmesh.client.task_commits import open_work
+        from patchmesh.client.task_commits import open_task_commits
 
-        async with open_work(self._transport, self.id, self.mesh.home) as work:
+        async with open_task_commits(self._transport, self.id, self.mesh.home) as work:
             return await apply(work, into, self.mesh.home)
 
     async def checkout(self, folder: str | Path, repo: str | None = None) -> CheckedOut:
         """The branch in a folder of its own or, if the task is not complete, the work so far."""
         from patchmesh.client.results import checkout
-        from patchmesh.client.task_commits import open_work
+        from patchmesh.client.task_commits import open_task_commits
 
         await self._with_repo(repo)
-        async with open_work(self._transport, self.id, self.mesh.home) as work:
+        async with open_task_commits(self._transport, self.id, self.mesh.home) as work:
             return await checkout(work, Path(folder).expanduser().absolute())
 
-    async def _go_on(self, task: Task, order: ev.Revival) -> None:
+    async def _go_on(self, task: Task, order: ev.ContinueCommand) -> None:
         from patchmesh.client.manual_edits import require_committed_prd
 
         if task.outcome.status not in ev.ACTIVE:
             await require_committed_prd(task)
         await self._order(task, order)
 
-    async def _order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+    async def _order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
         await self._transport.order(task, order)
         self._seen_pause = None
 

@@ -32,7 +32,7 @@ class Transport(ABC):
         """The task's id, once it is in the log."""
 
     @abstractmethod
-    async def order(self, task: Task, order: ev.Revival | ev.Cancelled) -> None:
+    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
         """Returns once it is in the log."""
 
     @abstractmethod
@@ -40,7 +40,7 @@ class Transport(ABC):
         """The id that a name stands for. Every method below trusts an id that came from here."""
 
     @abstractmethod
-    async def tasks(self, listing: Listing) -> list[ev.Summary]: ...
+    async def tasks(self, listing: Listing) -> list[ev.TaskSummary]: ...
 
     @abstractmethod
     async def stats(self, query: StatsQuery) -> Stats: ...
@@ -52,7 +52,7 @@ class Transport(ABC):
     async def report(self, task_id: str) -> TaskReport: ...
 
     @abstractmethod
-    def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.Entry]]:
+    def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
         """Each entry after `after`, stored or yet to come."""
 
     @abstractmethod

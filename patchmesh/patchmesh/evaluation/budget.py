@@ -8,14 +8,14 @@ import asyncio
 
 from msgspec.structs import astuple
 
-from patchmesh.evaluation.limits import Terms
-from patchmesh.evaluation.output_folder import Record, Trial
+from patchmesh.evaluation.limits import EvaluationLimits
+from patchmesh.evaluation.output_folder import OutputFolder, Trial
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.spend.amounts import NANO, Amount, Spend
 
 
 class Budget:
-    def __init__(self, record: Record, terms: Terms) -> None:
+    def __init__(self, record: OutputFolder, terms: EvaluationLimits) -> None:
         self._record = record
         self._cap, self._task_cap = terms.cap, terms.task_cap
         self._running = 0

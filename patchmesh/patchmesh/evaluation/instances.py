@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import MAX_FILE_BYTES, parse
 from patchmesh_domain.settings.schema import ProjectSettings, require_known
-from patchmesh_domain.settings.values import Command, Value
+from patchmesh_domain.settings.values import ShellCommand, Value
 from patchmesh_domain.task.forge import REPOSITORY
 from patchmesh_domain.task.request import require_text
 from patchmesh_domain.text import read_text
-from patchmesh_forges.github.hosts import Host
+from patchmesh_forges.github.hosts import GitHubHost
 from patchmesh_workspace.git.urls import is_url, parse_url
 from patchmesh_workspace.system.user_files import read_start
 
@@ -35,7 +35,7 @@ class Instance(Struct, frozen=True):
     test_patch: str = ""
     fail_to_pass: tuple[str, ...] = ()
     pass_to_pass: tuple[str, ...] | None = None
-    test_command: Command | None = None
+    test_command: ShellCommand | None = None
     settings: Value | None = None  # in the file, a path; once read, that file's text
 
     @property
@@ -134,7 +134,7 @@ def _locate(repo: str, repos: str | None, beside: Path) -> str:
     if repo.startswith(".") or not re.fullmatch(REPOSITORY, repo):
         return str(path.absolute())
     if repos is None:
-        return str(path.absolute()) if path.is_dir() else f"{Host.of(os.environ).web}/{repo}"
+        return str(path.absolute()) if path.is_dir() else f"{GitHubHost.of(os.environ).web}/{repo}"
     if is_url(repos):
         parse_url(url := f"{repos}{'/' * (repos[-1] not in '/:')}{repo}")
         return url

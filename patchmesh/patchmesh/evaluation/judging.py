@@ -14,7 +14,7 @@ from patchmesh_agents.executor.base_checks import try_base
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Check, Project
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_workspace.checks.comparison import steady
 from patchmesh_workspace.checks.definitions import touched_definitions
 from patchmesh_workspace.checks.results import CheckRun
@@ -51,7 +51,7 @@ class Judge:
 
     async def prepare(self, root: Path, base: str, sandbox: bool) -> Verdict | None:
         """Try the tests on the base and with the gold patch. Returns why they can judge nothing."""
-        request = Request("", str(root), base, sandbox=sandbox, terminal=this_terminal())
+        request = TaskRequest("", str(root), base, sandbox=sandbox, terminal=this_terminal())
         operator = operator_settings(self._workspace.home)
         try:
             self._project = await read_project(self._workspace, request, operator, os.environ)

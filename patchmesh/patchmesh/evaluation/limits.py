@@ -15,13 +15,13 @@ from patchmesh_domain.spend.amounts import NANO, Amount
 _SHARES = 10
 
 
-class Wishes(Struct, frozen=True):
+class RequestedLimits(Struct, frozen=True):
     budget: Dollars | None = None
     task_budget: Dollars | None = None
     token_cap: Count | None = None
 
 
-class Terms(Struct, frozen=True):
+class EvaluationLimits(Struct, frozen=True):
     id: str  # in each task's key
     models: tuple[str, ...]
     sandbox: bool
@@ -37,10 +37,12 @@ class Terms(Struct, frozen=True):
 
 
 def new_terms(
-    wishes: Wishes, models: Sequence[str], sandbox: bool, tasks: int, usual_budget: float
-) -> Terms:
+    wishes: RequestedLimits, models: Sequence[str], sandbox: bool, tasks: int, usual_budget: float
+) -> EvaluationLimits:
     budget = wishes.budget or DEFAULT_BUDGET
-    terms = Terms(os.urandom(8).hex(), tuple(sorted(models)), sandbox, budget, wishes.token_cap)
+    terms = EvaluationLimits(
+        os.urandom(8).hex(), tuple(sorted(models)), sandbox, budget, wishes.token_cap
+    )
     whole = terms.cap
     share = min(round(usual_budget * NANO), whole.nano_usd // min(tasks, _SHARES))
     money = round(wishes.task_budget * NANO) if wishes.task_budget else share
@@ -52,7 +54,9 @@ def new_terms(
     return replace(terms, task_cap=Amount(money, tokens))
 
 
-def renewed_terms(terms: Terms, wishes: Wishes, models: Sequence[str], sandbox: bool) -> Terms:
+def renewed_terms(
+    terms: EvaluationLimits, wishes: RequestedLimits, models: Sequence[str], sandbox: bool
+) -> EvaluationLimits:
     """Only the totals may change. Anything else would make its tasks unfit to compare."""
     task_budget = terms.task_cap.nano_usd / NANO
     began = None

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from patchmesh.evaluation.instances import Instance, digest
-from patchmesh.evaluation.limits import Terms
+from patchmesh.evaluation.limits import EvaluationLimits
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.spend.amounts import Spend
@@ -48,11 +48,11 @@ class _Version(Struct):
     format: int = FORMAT
 
 
-class Record:
+class OutputFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         path = folder / "terms.json"
-        self.terms = _read(path, Terms) if path.exists() else None
+        self.terms = _read(path, EvaluationLimits) if path.exists() else None
         found = (_read(path, Trial) for path in sorted(folder.glob("trials/*.json")))
         self.trials = {(trial.instance, trial.flow): trial for trial in found}
 
@@ -60,7 +60,7 @@ class Record:
     def has_begun(self) -> bool:
         return any(trial.has_begun for trial in self.trials.values())
 
-    def agree(self, terms: Terms) -> None:
+    def agree(self, terms: EvaluationLimits) -> None:
         if self.terms and self.terms.id != terms.id:
             for path in self.folder.glob("trials/*.json"):
                 path.unlink()
@@ -109,7 +109,7 @@ class Record:
 
 
 @contextmanager
-def open_record(folder: Path) -> Iterator[Record]:
+def open_record(folder: Path) -> Iterator[OutputFolder]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -120,7 +120,7 @@ def open_record(folder: Path) -> Iterator[Record]:
         names = {path.name for path in folder.iterdir()}
         if names & {"trials", "report.json"} and "terms.json" not in names:
             raise UsageError(f"{folder} has files that `eval` would replace; give another --out")
-        yield Record(folder)
+        yield OutputFolder(folder)
     finally:
         os.close(lock)
 

@@ -26,7 +26,7 @@ from patchmesh_workspace.system.user_files import read_start
 from patchmesh_workspace.workspace import Workspace
 
 
-class Origin(NamedTuple):
+class InstanceOrigin(NamedTuple):
     mirror: Mirror
     base: str
     name: str
@@ -39,7 +39,7 @@ class Copies:
         self._root = workspace.home / "work/evaluations" / evaluation
         self._sandboxed = sandboxed
 
-    async def fetch(self, instance: Instance) -> Origin:
+    async def fetch(self, instance: Instance) -> InstanceOrigin:
         place = await locate(instance.repo, os.environ)
         base = await place.resolve(instance.base_commit)
         settings = None if instance.settings is None else instance.settings.encode()
@@ -49,9 +49,9 @@ class Copies:
             settings = _working_settings(place.source.root) if settings is None else settings
         mirror = await self._workspace.mirror(place.repo, base, place.secrets)
         name = re.findall(r"\w[\w.-]*", place.repo.removesuffix(".git")) or ["repo"]
-        return Origin(mirror, base, name[-1][:50], settings)
+        return InstanceOrigin(mirror, base, name[-1][:50], settings)
 
-    async def make(self, origin: Origin, instance: Instance, user: str) -> Path:
+    async def make(self, origin: InstanceOrigin, instance: Instance, user: str) -> Path:
         """It borrows the origin's objects. A mirror fetches only those that the base has."""
         # The path is an agent's working folder, and an instance's id could jog a model's memory.
         name = digest(self._root.name, instance.instance_id, origin.base, user)

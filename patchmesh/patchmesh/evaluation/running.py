@@ -11,13 +11,13 @@ from patchmesh.client.task_handle import TaskHandle
 from patchmesh.evaluation.budget import Budget
 from patchmesh.evaluation.instances import Instance
 from patchmesh.evaluation.judging import NO_COMMAND, Judge
-from patchmesh.evaluation.limits import Terms
-from patchmesh.evaluation.output_folder import Record, Trial
-from patchmesh.evaluation.repositories import Copies, Origin
+from patchmesh.evaluation.limits import EvaluationLimits
+from patchmesh.evaluation.output_folder import OutputFolder, Trial
+from patchmesh.evaluation.repositories import Copies, InstanceOrigin
 from patchmesh.evaluation.unattended import attend, is_interrupted, patch_of, spending
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
-from patchmesh_domain.settings.callers import Impossible, Unanswered, Unknown
+from patchmesh_domain.settings.callers import InvalidState, NotFound, OrchestratorTimeout
 from patchmesh_domain.spend.amounts import NANO, Spend
 from patchmesh_forges.github.hosts import link_in
 from patchmesh_observability.redaction import redact
@@ -33,8 +33,8 @@ class Evaluation:
         self,
         mesh: Mesh,
         workspace: Workspace,
-        record: Record,
-        terms: Terms,
+        record: OutputFolder,
+        terms: EvaluationLimits,
         parallel: int,
         tell: Callable[[Trial, Verdict], None],
     ) -> None:
@@ -134,7 +134,9 @@ class Evaluation:
         if not self._bad_usage:
             self._tell(trial, verdict)
 
-    async def _carry_out(self, instance: Instance, origin: Origin, trial: Trial) -> Verdict | None:
+    async def _carry_out(
+        self, instance: Instance, origin: InstanceOrigin, trial: Trial
+    ) -> Verdict | None:
         """Give the trial its patch, or return why it has none."""
         is_new, was_held, cap = trial.task is None, trial.held, self._terms.task_cap
         if not await self._budget.hold(trial):
@@ -145,12 +147,12 @@ class Evaluation:
         root = await self._copies.make(origin, instance, trial.flow)
         try:
             handle = await self._submit(instance, root, origin.base, trial)
-        except Unknown:
+        except NotFound:
             lost = Spend(unconfirmed=cap - trial.spend.charged) if was_held else Spend()
             self._budget.settle(trial, trial.spend + lost)
             return Verdict("not_run", f"this mesh does not have its task, {trial.task}")
         except UsageError as error:
-            if isinstance(error, Unanswered) or was_held:
+            if isinstance(error, OrchestratorTimeout) or was_held:
                 raise
             self._budget.settle(trial, trial.spend)
             self._bad_usage, self._halt = error, Verdict("not_run", str(error))
@@ -173,7 +175,7 @@ class Evaluation:
         trial.seconds = task.updated - task.created
         self._budget.settle(trial, spend)
         if patch is not None and outcome.status == "waiting":
-            with suppress(Impossible):
+            with suppress(InvalidState):
                 await handle.cancel()
         if outcome.reason == "environment":
             return Verdict("environment_broken", outcome.detail)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from patchmesh.evaluation.limits import Terms
-from patchmesh.evaluation.output_folder import Record, Trial
+from patchmesh.evaluation.limits import EvaluationLimits
+from patchmesh.evaluation.output_folder import OutputFolder, Trial
 from patchmesh.evaluation.verdicts import Outcome, Verdict
 from patchmesh_domain.spend.amounts import NANO, Spend, Tokens
 
 _STOPPED = Verdict("not_run", "the evaluation was stopped first")
 
 
-class Row(Struct, frozen=True):
+class InstanceResult(Struct, frozen=True):
     instance_id: str
     flow: str
     outcome: Outcome
@@ -54,13 +54,13 @@ class Scores(Struct, frozen=True):
     tokens: Tokens
     cost_usd: float | None
     unconfirmed_usd: float
-    results: list[Row]
+    results: list[InstanceResult]
     format: int = 1
 
 
 def score(
-    record: Record,
-    terms: Terms,
+    record: OutputFolder,
+    terms: EvaluationLimits,
     grid: Sequence[Sequence[Trial]],
     verdicts: Mapping[tuple[str, str], Verdict],
     predictions: Mapping[str, Path],
@@ -110,6 +110,8 @@ def score(
     )
 
 
-def _row(trial: Trial, verdict: Verdict) -> Row:
+def _row(trial: Trial, verdict: Verdict) -> InstanceResult:
     about = (trial.task, trial.status, trial.reason, trial.spend.tokens, trial.spend.cost_usd)
-    return Row(trial.instance, trial.flow, verdict.outcome, verdict.why, *about, trial.seconds)
+    return InstanceResult(
+        trial.instance, trial.flow, verdict.outcome, verdict.why, *about, trial.seconds
+    )

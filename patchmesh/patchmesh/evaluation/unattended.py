@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from patchmesh.client.task_commits import open_work
+from patchmesh.client.task_commits import open_task_commits
 from patchmesh.client.task_handle import TaskHandle
 from patchmesh_bus.bus import Bus
 from patchmesh_domain.events import ACTIVE, APPROVABLE, Outcome
@@ -58,7 +58,7 @@ async def spending(bus: Bus, task: Task, cap: Amount) -> Spend:
 
 async def patch_of(handle: TaskHandle) -> str:
     """A prediction is text, so a change to a file that is not UTF-8 takes git's binary form."""
-    async with open_work(handle.mesh.transport, handle.id, handle.mesh.home) as work:
+    async with open_task_commits(handle.mesh.transport, handle.id, handle.mesh.home) as work:
         if (base := work.task.base) is None:
             return ""
         end = await work.so_far()

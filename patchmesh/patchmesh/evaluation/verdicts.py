@@ -93,16 +93,16 @@ class Standard:
     def is_doubtful(self) -> bool:
         """Whether it is unclear that any result could pass here."""
         is_mute = bool(self._wanted) and not self._before.names_all
-        return not self._gold and (is_mute or bool(self.base.starved))
+        return not self._gold and (is_mute or bool(self.base.missing_dependency))
 
     def flaw_beside(self, plain: CheckRun) -> Verdict | None:
         """Settles that, by a run on the base without the hidden tests.
 
         What only those tests miss may be the very module that the task asks for.
         """
-        lacking = set(self.base.starved if plain.starved else ())
+        lacking = set(self.base.missing_dependency if plain.missing_dependency else ())
         if plain.having("passed") or plain.unnamed_passed:
-            lacking &= set(plain.starved)
+            lacking &= set(plain.missing_dependency)
         hungry = Results(CheckRun(0, 0, "", dict.fromkeys(lacking, "failed")))
         needed = any(hungry[n] or lacking.intersection(enclosing(n)) for n in self._wanted)
         if needed or self._check.command in lacking or (lacking and not self._wanted):

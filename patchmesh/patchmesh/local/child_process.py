@@ -15,7 +15,7 @@ _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 10
 
 
-class Child:
+class ChildProcess:
     def __init__(
         self,
         name: str,

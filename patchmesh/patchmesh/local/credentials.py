@@ -14,7 +14,7 @@ import re
 from collections.abc import Mapping
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.sdks import SDKS
 
 _MAX_TASKS = 5000
@@ -55,14 +55,16 @@ class CredentialStore:
     def providers(self) -> list[str]:
         """Return the providers that the operator and the newest task have keys for."""
         environments = [self.operator, *list(self._by_task.values())[-1:]]
-        return sorted({name for env in environments for name in Access.from_env(env).providers})
+        return sorted(
+            {name for env in environments for name in ProviderCredentials.from_env(env).providers}
+        )
 
 
 def with_same_endpoints(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict[str, str]:
     """Return `env` without the credentials for any model server that is not among `endpoints`."""
     if not endpoints:  # the submitter had none, and so left the choice to the operator
         return dict(env)
-    own = Access.from_env(env).endpoints
+    own = ProviderCredentials.from_env(env).endpoints
     return _without(env, {name for name in own if own[name] != endpoints.get(name)})
 
 
@@ -75,7 +77,7 @@ def for_continuing(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict
     private = [name for name, address in endpoints.items() if address]
     if not private:
         return dict(env)
-    own = Access.from_env(env).endpoints
+    own = ProviderCredentials.from_env(env).endpoints
     public = {name for name in own if not own[name] and endpoints.get(name) != ""}
     if own and public == own.keys():
         raise UsageError(
@@ -88,7 +90,11 @@ def for_continuing(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict
 
 def _updated(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
     """A command with no model keys of its own leaves the earlier ones in place."""
-    return new if Access.from_env(new).providers else new | Access.from_env(old).variables
+    return (
+        new
+        if ProviderCredentials.from_env(new).providers
+        else new | ProviderCredentials.from_env(old).variables
+    )
 
 
 def _without(env: Mapping[str, str], url_variables: set[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh.local.child_process import Child
+from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.programs import require_program
 from patchmesh.local.recovery import discard_consumers, repair_streams
 from patchmesh.local.syncing import StoreSyncer
@@ -19,7 +19,7 @@ _FAILED_PROBES = 3  # in a row, so that a busy machine is not taken for a broken
 _DISK_SECONDS = 0.1
 
 
-class NatsServer(Child):
+class NatsServer(ChildProcess):
     """It is kept down while its disk is full, since one failed write can hang it for good."""
 
     def __init__(self, config: str, url: str, folder: Path, keep_fds: tuple[int, ...]) -> None:

@@ -1,4 +1,7 @@
-"""What a command and the supervisor say to each other, one JSON line at a time."""
+"""The requests that a command sends to the supervisor, and its response, each one JSON line.
+
+The tags stay the same across releases, so that `down` can stop a mesh that an older one started.
+"""
 
 import os
 import sys
@@ -18,7 +21,7 @@ CONTROL = (ORCHESTRATOR, EXECUTOR, INDEXER)
 EVERYTHING = (CONTROL, AGENT_ROLES)
 
 
-class Need(Struct, tag=True):
+class StartProcesses(Struct, tag="Need"):
     """Have these processes running, each given by its roles, while the connection lasts."""
 
     processes: tuple[tuple[str, ...], ...] = ()
@@ -32,7 +35,7 @@ class Scale(Struct, tag=True):
     token: str = ""  # for the HTTP API; without one, it is made up
 
 
-class Lend(Struct, tag=True):
+class SetCredentials(Struct, tag="Lend"):
     """Give a task its environment or, with no task, set the operator's. See `credentials`."""
 
     task: str
@@ -40,13 +43,13 @@ class Lend(Struct, tag=True):
     replace: bool = True  # False: only if the task has none
 
 
-class Borrow(Struct, tag=True):
+class GetCredentials(Struct, tag="Borrow"):
     """Ask for a task's environment, and the operator's."""
 
     task: str
 
 
-class Keep(Struct, tag=True):
+class KeepRunning(Struct, tag="Keep"):
     """Stay up until this task stops."""
 
     task: str
@@ -58,7 +61,7 @@ class Leave(Struct, tag=True):
     stop: bool = False
 
 
-Ask = Need | Scale | Lend | Borrow | Keep | Leave
+SupervisorRequest = StartProcesses | Scale | SetCredentials | GetCredentials | KeepRunning | Leave
 
 
 class LocalProcess(Struct):
@@ -67,7 +70,7 @@ class LocalProcess(Struct):
     pid: int
 
 
-class Answer(Struct):
+class SupervisorResponse(Struct):
     nats_url: str = ""
     redis_url: str = ""
     processes: tuple[LocalProcess, ...] = ()

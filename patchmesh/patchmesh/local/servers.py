@@ -7,14 +7,14 @@ import socket
 import sys
 from pathlib import Path
 
-from patchmesh.local.child_process import Child
+from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.nats_server import NatsServer
 from patchmesh.local.programs import require_program
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.mesh import LOCAL_SERVER_NAME
 
 
-class Servers:
+class LocalServers:
     def __init__(self, folder: Path, keep_fds: tuple[int, ...] = ()) -> None:
         """`keep_fds` stay open in NATS, so that no second one can start on the same store."""
         self._folder = folder
@@ -41,7 +41,7 @@ class Servers:
         )
         self.nats = NatsServer(nats, self.nats_url, folder, keep_fds)
         argv = [require_program("redis-server"), redis, "--dir", str(folder)]
-        self.children = [self.nats, Child("redis-server", argv, {}, keep_fds=keep_fds)]
+        self.children = [self.nats, ChildProcess("redis-server", argv, {}, keep_fds=keep_fds)]
 
     async def ready(self) -> None:
         for child, port in zip(self.children, self._ports, strict=True):

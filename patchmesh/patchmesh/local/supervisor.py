@@ -13,10 +13,10 @@ import msgspec
 import uvloop
 
 from patchmesh.local import protocol
-from patchmesh.local.child_process import Child
+from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.credentials import CredentialStore
-from patchmesh.local.protocol import Answer, LocalProcess
-from patchmesh.local.servers import Servers, claim_port
+from patchmesh.local.protocol import LocalProcess, SupervisorResponse
+from patchmesh.local.servers import LocalServers, claim_port
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.schema import AGENT_ROLES
 from patchmesh_observability.telemetry.logs import start_logging
@@ -26,9 +26,9 @@ _HTTP = "serve"
 
 class Supervisor:
     def __init__(self, home: Path, lock: int) -> None:
-        self._servers = Servers(home / "mesh", keep_fds=(lock,))
+        self._servers = LocalServers(home / "mesh", keep_fds=(lock,))
         self._ready = asyncio.create_task(self._servers.ready())
-        self._children: dict[str, Child] = {}
+        self._children: dict[str, ChildProcess] = {}
         self._scaled = False
         self._http_url = self._http_token = ""
         self._holders: set[object] = set()
@@ -53,7 +53,7 @@ class Supervisor:
         self._holders.add(writer)
         with suppress(ConnectionError, msgspec.DecodeError):
             while line := await reader.readline():
-                ask = msgspec.json.decode(line, type=protocol.Ask)
+                ask = msgspec.json.decode(line, type=protocol.SupervisorRequest)
                 if isinstance(ask, protocol.Leave):
                     if ask.stop:
                         self._stopping.set()
@@ -61,17 +61,17 @@ class Supervisor:
                 try:
                     answer = await self._answer(ask)
                 except UsageError as error:
-                    answer = Answer(error=str(error))
+                    answer = SupervisorResponse(error=str(error))
                 writer.write(msgspec.json.encode(answer) + b"\n")
         self._release(writer)
         if self._stopping.is_set():
             await asyncio.Event().wait()  # our exit closes the connection, and so tells the caller
         return writer.close()
 
-    async def _answer(self, ask: protocol.Ask) -> Answer:
+    async def _answer(self, ask: protocol.SupervisorRequest) -> SupervisorResponse:
         await self._ready
         match ask:
-            case protocol.Need() if not self._scaled:
+            case protocol.StartProcesses() if not self._scaled:
                 for roles in ask.processes:
                     self._start("agents" if roles == AGENT_ROLES else "+".join(roles), roles)
             case protocol.Scale():
@@ -79,21 +79,21 @@ class Supervisor:
                 await self._scale(ask.processes)
                 if ask.detach:
                     self._holders.add("detached")
-            case protocol.Lend(task=""):
+            case protocol.SetCredentials(task=""):
                 self._credentials.set_operator(ask.variables, replace=ask.replace)
-            case protocol.Lend():
+            case protocol.SetCredentials():
                 self._credentials.set_for_task(ask.task, ask.variables, replace=ask.replace)
-            case protocol.Borrow():
+            case protocol.GetCredentials():
                 own, operator = self._credentials.for_task(ask.task), self._credentials.operator
-                return Answer(variables=own, operator_variables=operator)
-            case protocol.Keep():
+                return SupervisorResponse(variables=own, operator_variables=operator)
+            case protocol.KeepRunning():
                 self._hold_during(self._follow(ask.task))
         children = [*self._servers.children, *self._children.values()]
         for child in children:
             await child.started.wait()
         processes = [LocalProcess(c.name, c.roles, pid) for c in children if (pid := c.pid)]
         own_process = LocalProcess("supervisor", (), os.getpid())
-        return Answer(
+        return SupervisorResponse(
             self._servers.nats_url,
             self._servers.redis_url,
             (*processes, own_process),
@@ -131,7 +131,7 @@ class Supervisor:
             argv = [sys.executable, "-P", "-m", *module]
             home = {"PATCHMESH_HOME": os.environ["PATCHMESH_HOME"]}
             env = (self._credentials.operator or dict(os.environ)) | home | urls | variables
-            self._children[name] = Child(name, argv, env, roles=roles)
+            self._children[name] = ChildProcess(name, argv, env, roles=roles)
 
     async def _scale(self, wanted: dict[str, tuple[str, ...]]) -> None:
         self._scaled = True

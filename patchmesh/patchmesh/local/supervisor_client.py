@@ -12,7 +12,13 @@ from pathlib import Path
 import msgspec
 
 from patchmesh.local.programs import require_program
-from patchmesh.local.protocol import Answer, Ask, Leave, Need, socket_address
+from patchmesh.local.protocol import (
+    Leave,
+    StartProcesses,
+    SupervisorRequest,
+    SupervisorResponse,
+    socket_address,
+)
 from patchmesh_domain.errors import EnvironmentProblem, PatchmeshError, UsageError
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.locks import try_lock
@@ -26,7 +32,7 @@ class MeshStopped(PatchmeshError):
         super().__init__("the local mesh has stopped; `patchmesh resume` goes on with a task")
 
 
-class Link:
+class SupervisorClient:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         self._answers: asyncio.Queue[bytes] = asyncio.Queue()
@@ -35,7 +41,7 @@ class Link:
         self.closed = asyncio.create_task(self._listen(reader))
 
     @classmethod
-    async def find(cls, home: Path) -> "Link | None":
+    async def find(cls, home: Path) -> "SupervisorClient | None":
         """A link to the mesh, if one is running."""
         try:
             with socket_address(home) as address:
@@ -44,7 +50,7 @@ class Link:
             return None
 
     @classmethod
-    async def open(cls, home: Path) -> "Link":
+    async def open(cls, home: Path) -> "SupervisorClient":
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             if link := await cls.find(home):
@@ -59,16 +65,16 @@ class Link:
         raise UsageError(f"a process of an earlier mesh still has {home / 'mesh'} open; end it")
 
     @classmethod
-    async def _greet(cls, connection: socket.socket) -> "Link":
+    async def _greet(cls, connection: socket.socket) -> "SupervisorClient":
         link = cls(*await asyncio.open_unix_connection(sock=connection, limit=1 << 22))
         try:
-            await link.ask(Need())
+            await link.ask(StartProcesses())
         except BaseException:
             await link.leave()
             raise
         return link
 
-    async def ask(self, ask: Ask) -> Answer:
+    async def ask(self, ask: SupervisorRequest) -> SupervisorResponse:
         async with self._turn:
             if self.closed.done():
                 raise MeshStopped
@@ -78,14 +84,14 @@ class Link:
                 if not (line := await self._answers.get()):
                     raise MeshStopped
                 self._unanswered -= 1
-        answer = msgspec.json.decode(line, type=Answer)
+        answer = msgspec.json.decode(line, type=SupervisorResponse)
         if answer.error:
             raise UsageError(answer.error)
         return answer
 
-    async def working(self) -> Answer:
+    async def working(self) -> SupervisorResponse:
         """The mesh as it is now, or else why it stands still."""
-        answer = await self.ask(Need())
+        answer = await self.ask(StartProcesses())
         if answer.trouble:
             raise EnvironmentProblem(answer.trouble)
         return answer

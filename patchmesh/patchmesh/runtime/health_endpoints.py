@@ -10,7 +10,7 @@ import nats.errors
 
 from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.connections import Outage
+from patchmesh_bus.connections import ServerUnavailable
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.schema import ROLES
 from patchmesh_observability.telemetry.metrics import CONTENT_TYPE, Metrics
@@ -19,7 +19,7 @@ _ANSWER_SECONDS = 3
 _REQUEST_SECONDS = 10
 
 
-class Probes:
+class HealthEndpoints:
     def __init__(self, bus: Bus, metrics: Metrics) -> None:
         self._bus = bus
         self._metrics = metrics
@@ -67,7 +67,7 @@ class Probes:
         return status, f"{problem or 'ok'}\n".encode()
 
     async def _depths(self) -> dict[str, int]:
-        with suppress(TimeoutError, Outage, nats.errors.Error):
+        with suppress(TimeoutError, ServerUnavailable, nats.errors.Error):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 depths = await self._bus.depths()
                 return {role: depths[role] for role in (*ROLES, ORCHESTRATOR)}

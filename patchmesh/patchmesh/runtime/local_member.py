@@ -6,24 +6,24 @@ from contextlib import aclosing
 
 from patchmesh.home import find_home
 from patchmesh.local.credentials import with_same_endpoints
-from patchmesh.local.protocol import Answer, Borrow
-from patchmesh.local.supervisor_client import Link, MeshStopped
+from patchmesh.local.protocol import GetCredentials, SupervisorResponse
+from patchmesh.local.supervisor_client import MeshStopped, SupervisorClient
 from patchmesh.runtime.signals import run_until_signal
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.connections import Outage
+from patchmesh_bus.connections import ServerUnavailable
 from patchmesh_domain.errors import MissingCredentials
 from patchmesh_domain.events import Submitted
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 
 
 async def _environment_of(bus: Bus, task_id: str) -> dict[str, str]:
     """Return the task's keys and settings, by the rules in `credentials`."""
     answer = await _ask_supervisor(task_id)
-    if Access.from_env(own := answer.variables).providers:
+    if ProviderCredentials.from_env(own := answer.variables).providers:
         return own
     endpoints = await _endpoints_of(bus, task_id)
     operator = with_same_endpoints(answer.operator_variables, endpoints)
-    access = Access.from_env(operator)
+    access = ProviderCredentials.from_env(operator)
     if own:
         return own | access.variables
     if not operator or (endpoints and not access.providers):
@@ -40,16 +40,16 @@ async def _endpoints_of(bus: Bus, task_id: str) -> dict[str, str]:
     return next((e.request.endpoints for e in first.events if isinstance(e, Submitted)), {})
 
 
-async def _ask_supervisor(task_id: str) -> Answer:
+async def _ask_supervisor(task_id: str) -> SupervisorResponse:
     try:
-        if link := await Link.find(find_home()):
+        if link := await SupervisorClient.find(find_home()):
             try:
-                return await link.ask(Borrow(task_id))
+                return await link.ask(GetCredentials(task_id))
             finally:
                 await link.leave()
     except MeshStopped:
         pass
-    raise Outage("the mesh is stopping")
+    raise ServerUnavailable("the mesh is stopping")
 
 
 if __name__ == "__main__":

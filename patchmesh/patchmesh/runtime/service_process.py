@@ -90,9 +90,9 @@ async def host(
                 beside.append(partial(now_and_then, days, partial(expire_tasks, bus)))
         metrics_url = ""
         if telemetry.metrics:
-            from patchmesh.runtime.health_endpoints import Probes
+            from patchmesh.runtime.health_endpoints import HealthEndpoints
 
-            metrics_url = await enter(Probes(bus, telemetry.metrics).listening(address))
+            metrics_url = await enter(HealthEndpoints(bus, telemetry.metrics).listening(address))
         beside.append(partial(bus.presence.announce, Process.this(roles, metrics_url)))
         gc.freeze()  # the SDKs' many classes would otherwise be scanned again and again
         gc.enable()
@@ -136,11 +136,11 @@ async def _agents(roles: Sequence[str], stack: AsyncExitStack) -> dict[str, Perf
     gc.disable()  # loading an SDK makes no garbage, and takes a third less time without it
     from patchmesh_agents.loop.agent import Agent
     from patchmesh_agents.roles.builtin import built_in_role
-    from patchmesh_models.access import Access
+    from patchmesh_models.access import ProviderCredentials
     from patchmesh_models.client import Models
 
     models = await stack.enter_async_context(Models())
-    await models.warm(Access.from_env(os.environ), os.environ.get(PRELOAD, "").split())
+    await models.warm(ProviderCredentials.from_env(os.environ), os.environ.get(PRELOAD, "").split())
     return {role: Agent(built_in_role(role), models).perform for role in roles}
 
 

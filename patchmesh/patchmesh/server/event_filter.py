@@ -8,7 +8,7 @@ from patchmesh_domain.task.journal import Ended, JournalEntry
 from patchmesh_domain.task.project import Project
 
 
-def screen_entry(entry: ev.Entry) -> ev.Entry:
+def screen_entry(entry: ev.LogEntry) -> ev.LogEntry:
     return replace(entry, events=tuple(map(_event, entry.events)))
 
 

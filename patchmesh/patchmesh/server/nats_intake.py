@@ -20,7 +20,7 @@ from patchmesh_observability.redaction import redact
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from patchmesh.server.gateway import Reception
+    from patchmesh.server.gateway import ApiGateway
 
 log = logging.getLogger("patchmesh.intake")
 
@@ -31,12 +31,12 @@ _WAITING = 5000
 
 async def serve_submissions(bus: Bus, *, private: bool) -> None:
     """Until cancelled. On a `private` mesh, whoever has the password may name any repository."""
-    reception: Reception | None = None
+    gateway: ApiGateway | None = None
     # A share for each subject, so that one caller's burst does not keep another waiting.
     shares: dict[str, asyncio.Semaphore] = {}
     waiting = dict[str, int]()
 
-    async def answer(message: Msg, reception: "Reception") -> None:
+    async def answer(message: Msg, gateway: "ApiGateway") -> None:
         name = message.subject
         waiting[name] = waiting.get(name, 0) + 1
         try:
@@ -44,7 +44,7 @@ async def serve_submissions(bus: Bus, *, private: bool) -> None:
                 reply = _refusal(TryLater("too many of your requests are waiting; try later"))
             else:
                 async with shares.setdefault(name, asyncio.Semaphore(_AT_ONCE)):
-                    reply = await _submit(reception, message, private)
+                    reply = await _submit(gateway, message, private)
         finally:
             waiting[name] -= 1
             if not waiting[name]:
@@ -57,11 +57,11 @@ async def serve_submissions(bus: Bus, *, private: bool) -> None:
     async with asyncio.TaskGroup() as group:
 
         async def receive(message: Msg) -> None:
-            nonlocal reception
-            from patchmesh.server.gateway import Reception  # most orchestrators never need it
+            nonlocal gateway
+            from patchmesh.server.gateway import ApiGateway  # most orchestrators never need it
 
-            reception = reception or Reception(bus, find_home())
-            group.create_task(answer(message, reception))
+            gateway = gateway or ApiGateway(bus, find_home())
+            group.create_task(answer(message, gateway))
 
         names = (SUBJECT, f"{SUBJECT}.*")
         subscriptions = [await bus.client.subscribe(name, "intake", receive) for name in names]
@@ -73,15 +73,15 @@ async def serve_submissions(bus: Bus, *, private: bool) -> None:
                     await subscription.unsubscribe()
 
 
-async def _submit(reception: "Reception", message: Msg, private: bool) -> dict[str, object]:
+async def _submit(gateway: "ApiGateway", message: Msg, private: bool) -> dict[str, object]:
     try:
         owner = NATS_OWNER
         if name := message.subject.removeprefix(SUBJECT)[1:]:
             owner += f":{require_name(name)}"
-        limits = reception.settings().api.nats
+        limits = gateway.settings().api.nats
         repos = (ANY_REPO,) * private if limits.repos is None else limits.repos
         caller = Caller(owner, repos, limits.budget, grants=limits.grants)
-        return {"id": await reception.submit(caller, from_json(message.data, Submission))}
+        return {"id": await gateway.submit(caller, from_json(message.data, Submission))}
     except PatchmeshError as error:
         return _refusal(error)
     except Exception:

@@ -33,7 +33,7 @@ class _Stored(Struct, frozen=True):
     tokens: tuple[Token, ...] = ()
 
 
-class Tokens:
+class TokenStore:
     """Those of the file, which may change at any time, and those of the environment."""
 
     def __init__(self, home: Path, env: Mapping[str, str] = os.environ) -> None:

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from patchmesh.home import find_home
 from patchmesh_agents.knowledge.formats import MAX_BYTES, text_of
-from patchmesh_domain.agent.knowledge import Doc, Upload
+from patchmesh_domain.agent.knowledge import SubmittedDocument, Upload
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.text import headline
 from patchmesh_workspace.sandbox.network.urls import parse_url
 
@@ -29,7 +29,9 @@ _SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
 Given = str | Path | Upload
 
 
-async def read_docs(given: Given | Sequence[Given] | None, *, remote: bool) -> tuple[Doc, ...]:
+async def read_docs(
+    given: Given | Sequence[Given] | None, *, remote: bool
+) -> tuple[SubmittedDocument, ...]:
     """A `remote` caller's path is inside the repository, and their URL must be public."""
     several = [given] if isinstance(given, Given) else list(dict.fromkeys(given or ()))
     if len(several) > MAX_DOCS:
@@ -37,29 +39,31 @@ async def read_docs(given: Given | Sequence[Given] | None, *, remote: bool) -> t
     return tuple([await _read(one, remote) for one in several])
 
 
-async def store_docs(request: Request, blobs: Blobs) -> Request:
+async def store_docs(request: TaskRequest, blobs: Blobs) -> TaskRequest:
     docs = [
-        Doc(doc.name, blob=await blobs.put(doc.text.encode())) if doc.text else doc
+        SubmittedDocument(doc.name, blob=await blobs.put(doc.text.encode())) if doc.text else doc
         for doc in request.docs
     ]
     return replace(request, docs=tuple(docs))
 
 
-def as_uploads(docs: Sequence[Doc]) -> list[Upload]:
+def as_uploads(docs: Sequence[SubmittedDocument]) -> list[Upload]:
     """What a local person's documents are to a server."""
     return [Upload(doc.name, doc.text, problem=doc.problem) for doc in docs]
 
 
-async def _read(given: Given, remote: bool) -> Doc:
+async def _read(given: Given, remote: bool) -> SubmittedDocument:
     if isinstance(given, Upload):
         name = headline(given.name, 200) or "document"
         if given.problem:
-            return Doc(name, problem=headline(given.problem, 200))
+            return SubmittedDocument(name, problem=headline(given.problem, 200))
         if given.content and given.base64:
             raise UsageError(f"the doc {name} has both content and base64; give one")
         if given.base64:
-            return Doc(name, await text_of(given.base64, name))
-        return Doc(name, await text_of(given.content.encode("utf-8-sig", "replace"), name))
+            return SubmittedDocument(name, await text_of(given.base64, name))
+        return SubmittedDocument(
+            name, await text_of(given.content.encode("utf-8-sig", "replace"), name)
+        )
     where = os.fspath(given)
     if not where.strip() or "\0" in where or len(where) > 8000:
         raise UsageError("a doc must be a file's path or a URL")
@@ -67,11 +71,13 @@ async def _read(given: Given, remote: bool) -> Doc:
         return await _from_the_web(where.strip(), remote)
     name = headline(where, 200)
     if not remote:
-        return Doc(name, await text_of(await asyncio.to_thread(_content, where, name), name))
+        return SubmittedDocument(
+            name, await text_of(await asyncio.to_thread(_content, where, name), name)
+        )
     path = posixpath.normpath(where)
     if path.startswith("/") or path.partition("/")[0] in (".", ".."):
         raise UsageError(f"the doc {name} is no file inside the repository; upload its content")
-    return Doc(name, path=path)
+    return SubmittedDocument(name, path=path)
 
 
 def _content(path: str, name: str) -> bytes:
@@ -84,7 +90,7 @@ def _content(path: str, name: str) -> bytes:
         raise UsageError(f"cannot read the doc {name}: {error.strerror}") from None
 
 
-async def _from_the_web(url: str, remote: bool) -> Doc:
+async def _from_the_web(url: str, remote: bool) -> SubmittedDocument:
     """A person's own URL is fetched here, so that no worker ever needs to reach an intranet."""
     from patchmesh_agents.knowledge.cache import Cache
     from patchmesh_agents.knowledge.pages import name_of, read_page
@@ -98,8 +104,10 @@ async def _from_the_web(url: str, remote: bool) -> Doc:
     if remote:
         if has_login:
             raise UsageError(f"the doc {name} needs a login, so it is not public; upload it")
-        return Doc(name, url=url)
+        return SubmittedDocument(name, url=url)
     try:
-        return Doc(name, await read_page(url, os.environ, Cache(find_home()), chosen=True))
+        return SubmittedDocument(
+            name, await read_page(url, os.environ, Cache(find_home()), chosen=True)
+        )
     except Unreachable as error:
-        return Doc(name, problem=str(error))
+        return SubmittedDocument(name, problem=str(error))

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from patchmesh.submission.repo_location import Place, as_bad_input
+from patchmesh.submission.repo_location import RepoLocation, as_bad_input
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.forge import GitHubWish, Thread, without_closing_keywords
-from patchmesh_domain.task.request import Request, require_text
+from patchmesh_domain.task.forge import ForgeOptions, Thread, without_closing_keywords
+from patchmesh_domain.task.request import TaskRequest, require_text
 from patchmesh_domain.text import clip, headline
-from patchmesh_forges.github.hosts import API_URL, GitHubError, Host, Link, link_in, same
+from patchmesh_forges.github.hosts import API_URL, GitHubError, GitHubHost, IssueLink, link_in, same
 from patchmesh_forges.github.markup import is_ours, quoted, visible
 from patchmesh_forges.github.records import Comment, Issue
 from patchmesh_forges.github.remotes import destination_of, remotes_of, require_destination
@@ -28,7 +28,7 @@ _COMMENTS = 60  # half from each end
 _COMMENT_LENGTH = 3000
 
 
-def own_link(text: str, host: Host) -> Link | None:
+def own_link(text: str, host: GitHubHost) -> IssueLink | None:
     """A link to another server is plain text, unless it is all there is."""
     link = link_in(text)
     if link is None or host.serves(link.host):
@@ -40,7 +40,7 @@ def own_link(text: str, host: Host) -> Link | None:
 
 async def repository_for(submission: Submission, secrets: Mapping[str, str]) -> str:
     """A link's own repository, if none is given and this folder is no clone of it."""
-    host = Host.of(secrets)
+    host = GitHubHost.of(secrets)
     if submission.repo != "." or not (link := own_link(submission.review or submission.text, host)):
         return submission.repo
     with suppress(UsageError):
@@ -57,14 +57,14 @@ async def repository_for(submission: Submission, secrets: Mapping[str, str]) -> 
 
 
 async def with_github(
-    request: Request, submission: Submission, place: Place, *, confined: bool
-) -> Request:
+    request: TaskRequest, submission: Submission, place: RepoLocation, *, confined: bool
+) -> TaskRequest:
     """A `confined` caller borrows our token, so can name only the repository's own issues."""
     ci = submission.ci or submission.merge
-    wish = GitHubWish(submission.pr or ci, ci, submission.merge)
+    wish = ForgeOptions(submission.pr or ci, ci, submission.merge)
     if wish.pr and request.dirty:
         raise UsageError("a pull request would publish your uncommitted work; commit and push it")
-    host = Host.of(place.secrets)
+    host = GitHubHost.of(place.secrets)
     if (link := own_link(request.text, host)) is None:
         return replace(request, github=wish)
     with as_bad_input():
@@ -79,10 +79,10 @@ async def with_github(
     return replace(request, text=text, github=replace(wish, issue=link.thread, last_comment=last))
 
 
-async def require_github_access(request: Request, place: Place) -> None:
+async def require_github_access(request: TaskRequest, place: RepoLocation) -> None:
     """On a local mesh, where the executor has what this process has."""
     if request.github.reviewed:
-        Host.of(place.secrets).require_token("post a review")
+        GitHubHost.of(place.secrets).require_token("post a review")
     elif request.github.pr:
         await require_destination(place.source, place.secrets, request.github)
 

@@ -19,8 +19,8 @@ from redis.exceptions import LockError
 
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.nats.journal import DAY_SECONDS
-from patchmesh_domain.events import ACTIVE, Summary
-from patchmesh_domain.settings.callers import Caller, Refused, TryLater, Unanswered
+from patchmesh_domain.events import ACTIVE, TaskSummary
+from patchmesh_domain.settings.callers import Caller, Forbidden, OrchestratorTimeout, TryLater
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 from patchmesh_domain.spend.amounts import NANO, Amount, Quota
@@ -30,7 +30,7 @@ _LOCK_SECONDS = 60
 _LEAST = NANO // 100
 
 
-class Wish(NamedTuple):
+class QuotaRequest(NamedTuple):
     """What an order asks for."""
 
     task: str
@@ -45,12 +45,12 @@ class _Claim(msgspec.Struct):
     at: float
 
 
-class _Books(NamedTuple):
-    rows: dict[str, Summary]
+class _Usage(NamedTuple):
+    rows: dict[str, TaskSummary]
     claims: list[_Claim]
 
 
-class Allowance:
+class Quotas:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._do = bus.store.do
@@ -58,7 +58,7 @@ class Allowance:
 
     @asynccontextmanager
     async def claim(
-        self, caller: Caller, wish: Wish, operator: OperatorSettings
+        self, caller: Caller, wish: QuotaRequest, operator: OperatorSettings
     ) -> AsyncIterator[Quota]:
         """Hold the room while the order is sent."""
         tasks, claims, name = *_keys(caller), os.urandom(8).hex()
@@ -69,7 +69,7 @@ class Allowance:
             await self._together(("SADD", tasks, wish.task), ("HSET", claims, name, claim))
         try:
             yield quota
-        except (Unanswered, asyncio.CancelledError):
+        except (OrchestratorTimeout, asyncio.CancelledError):
             raise  # it may yet be logged, so the claim stays
         except Exception:
             await self._do(lambda r: r.hdel(claims, name))
@@ -80,7 +80,7 @@ class Allowance:
         """Dollars that count against today's budget."""
         async with self._turn(caller):
             rows = (await self._books(caller)).rows.values()
-        usual = _Usual.of(operator)
+        usual = _DefaultCaps.of(operator)
         return sum([await self._used(row, usual) for row in rows]) / NANO
 
     @asynccontextmanager
@@ -95,7 +95,7 @@ class Allowance:
                 with suppress(LockError):  # Redis was emptied
                     await lock.release()
 
-    async def _weigh(self, caller: Caller, wish: Wish, operator: OperatorSettings) -> Quota:
+    async def _weigh(self, caller: Caller, wish: QuotaRequest, operator: OperatorSettings) -> Quota:
         limits, (tasks, _) = operator.api, _keys(caller)
         known, whole = await self._together(("SCARD", tasks), ("SISMEMBER", tasks, _WHOLE))
         has_room = await self._bus.tasks.count_active() < limits.max_active
@@ -112,9 +112,11 @@ class Allowance:
                 raise TryLater(f"you have {len(active):,} tasks queued or running; try later")
         if caller.budget is None:
             return Quota()
-        return await self._afford(caller.budget, wish, books, _Usual.of(operator))
+        return await self._afford(caller.budget, wish, books, _DefaultCaps.of(operator))
 
-    async def _afford(self, budget: float, wish: Wish, books: _Books, usual: "_Usual") -> Quota:
+    async def _afford(
+        self, budget: float, wish: QuotaRequest, books: _Usage, usual: "_DefaultCaps"
+    ) -> Quota:
         own = books.rows.pop(wish.task, None)
         used = {row.id: await self._used(row, usual) for row in books.rows.values()}
         held = {row.id: usual.cap(row) for row in books.rows.values() if row.status in ACTIVE}
@@ -129,10 +131,10 @@ class Allowance:
         if own and own.status in ACTIVE:
             had = usual.cap(own)
             if wish.budget and cap < had:  # a call in flight may have reserved up to the old one
-                raise Refused("a running task's budget cannot be lowered; cancel it first")
+                raise Forbidden("a running task's budget cannot be lowered; cancel it first")
             cap = cap if wish.budget else had
         if cap > left or (not wish.budget and cap < min(wanted, _LEAST)):
-            raise Refused(
+            raise Forbidden(
                 f"your budget of ${budget:g} a day has ${max(left, 0) / NANO:.2f} left for this "
                 "task; it starts anew at 00:00 UTC"
             )
@@ -143,10 +145,10 @@ class Allowance:
             )
         tokens = max(1, cap * usual.tokens // usual.nano_usd)
         if wish.token_cap and wish.token_cap > tokens:
-            raise Refused(f"a budget of ${cap / NANO:g} allows a token cap of {tokens:,} at most")
+            raise Forbidden(f"a budget of ${cap / NANO:g} allows a token cap of {tokens:,} at most")
         return Quota(cap / NANO, usual.nano_usd / usual.tokens)
 
-    async def _used(self, row: Summary, usual: "_Usual") -> int:
+    async def _used(self, row: TaskSummary, usual: "_DefaultCaps") -> int:
         amount = row.spend.charged
         for step in () if row.status in ACTIVE else row.unsettled:
             journal = self._bus.journal(row.id, step)
@@ -154,7 +156,7 @@ class Allowance:
             amount += journal.spend.charged + journal.in_flight
         return usual.worth(amount)
 
-    async def _books(self, caller: Caller) -> _Books:
+    async def _books(self, caller: Caller) -> _Usage:
         """Claims are read first: one that is gone by then is in the task list."""
         (tasks, claims), now = _keys(caller), time.time()
         stored, members = await self._together(("HGETALL", claims), ("SMEMBERS", tasks))
@@ -174,7 +176,7 @@ class Allowance:
             ("HDEL", claims, *(found.keys() - live.keys())),
         ]
         await self._together(*(change for change in changes if change[2:]))
-        return _Books(counted, list(live.values()))
+        return _Usage(counted, list(live.values()))
 
     async def _together(self, *commands: tuple[str | bytes, ...]) -> list[Any]:
         async def run(redis: Redis) -> list[Any]:
@@ -186,18 +188,18 @@ class Allowance:
         return await self._do(run)
 
 
-class _Usual(NamedTuple):
+class _DefaultCaps(NamedTuple):
     """A task's default caps. Their ratio says what the tokens of a model with no price count as."""
 
     nano_usd: int
     tokens: int
 
     @classmethod
-    def of(cls, operator: OperatorSettings) -> "_Usual":
+    def of(cls, operator: OperatorSettings) -> "_DefaultCaps":
         cap = resolve(ProjectSettings(), ProjectSettings(), operator).cap()
         return cls(max(1, cap.nano_usd), cap.unpriced_tokens)
 
-    def cap(self, row: Summary | None) -> int:
+    def cap(self, row: TaskSummary | None) -> int:
         return round(row.budget * NANO) if row and row.budget else self.nano_usd
 
     def worth(self, amount: Amount) -> int:

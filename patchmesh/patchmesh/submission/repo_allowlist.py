@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.callers import ANY_REPO, Refused
+from patchmesh_domain.settings.callers import ANY_REPO, Forbidden
 from patchmesh_workspace.git.urls import parse_url
 
 _FILE = "file://"
@@ -23,7 +23,7 @@ def admit(repo: str, patterns: Sequence[str]) -> str:
         raise UsageError("leave the login out of the repository's URL; the mesh uses its own")
     if (found := _match(repo, patterns)) is None:
         allowed = ", ".join(patterns) or "none, until the operator allows some"
-        raise Refused(f"you may not use that repository; yours are {allowed}")
+        raise Forbidden(f"you may not use that repository; yours are {allowed}")
     return found
 
 

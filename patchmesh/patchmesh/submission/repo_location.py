@@ -16,7 +16,7 @@ from patchmesh_workspace.git.repository import Repository, Source
 from patchmesh_workspace.git.urls import is_url, parse_url
 
 
-class Place(NamedTuple):
+class RepoLocation(NamedTuple):
     repo: str  # as the mesh is told it
     source: Source  # where this machine looks up refs
     secrets: Mapping[str, str]  # the environment, with the login that the URL had
@@ -39,19 +39,21 @@ class Place(NamedTuple):
             return printable(await self.source.name_of(ref))
 
 
-async def locate(repo: str | Path, secrets: Mapping[str, str], elsewhere: bool = False) -> Place:
+async def locate(
+    repo: str | Path, secrets: Mapping[str, str], elsewhere: bool = False
+) -> RepoLocation:
     if "\0" in str(repo):
         raise UsageError("`repo` has a NUL character in it")
     if isinstance(repo, str) and is_url(repo):
         remote = await reach(repo, secrets)
-        return Place(remote.url, remote, remote.secrets, elsewhere)
+        return RepoLocation(remote.url, remote, remote.secrets, elsewhere)
     try:
         repository = await Repository.containing(Path(os.path.expanduser(repo)))
     except OSError as error:
         raise UsageError(f"cannot open {printable(str(repo)[:200])}: {error.strerror}") from None
     require_text(str(repository.root), "repository's path")
     if not elsewhere:
-        return Place(str(repository.root), repository, secrets, elsewhere)
+        return RepoLocation(str(repository.root), repository, secrets, elsewhere)
     origin = await repository.origin()
     if not origin or not is_url(origin):
         raise UsageError(
@@ -59,7 +61,7 @@ async def locate(repo: str | Path, secrets: Mapping[str, str], elsewhere: bool =
             "for it to use; give --repo URL"
         )
     remote = await reach(origin, secrets)
-    return Place(remote.url, repository, remote.secrets, elsewhere)
+    return RepoLocation(remote.url, repository, remote.secrets, elsewhere)
 
 
 async def reach(given: str, secrets: Mapping[str, str]) -> Remote:

@@ -9,22 +9,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchmesh.submission.forge_options import with_github
-from patchmesh.submission.repo_location import Place
+from patchmesh.submission.repo_location import RepoLocation
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import TASK_ROLES, TEAM_ROLES, ProjectSettings, Settings
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.request import Request, Terminal, require_text
+from patchmesh_domain.task.request import LocalTerminal, TaskRequest, require_text
 from patchmesh_domain.text import printable
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_workspace.ecosystems.toolchains import toolchain_variables
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.system.user_files import operator_settings
 
 
 async def prepare_request(
-    submission: Submission, place: Place, home: Path, *, remote: bool = False
-) -> Request:
+    submission: Submission, place: RepoLocation, home: Path, *, remote: bool = False
+) -> TaskRequest:
     """A `remote` caller is not at this machine, and gets nothing from its files."""
     if submission.review is None:
         request = await make_request(submission, place)
@@ -43,9 +43,9 @@ async def prepare_request(
     return replace(request, terminal=None) if remote else request
 
 
-async def make_request(submission: Submission, place: Place) -> Request:
+async def make_request(submission: Submission, place: RepoLocation) -> TaskRequest:
     require_text(submission.text, "task")
-    request = Request(
+    request = TaskRequest(
         submission.text,
         place.repo,
         flags=submission.flags(),
@@ -69,7 +69,7 @@ async def make_request(submission: Submission, place: Place) -> Request:
     return replace(request, base=commit, base_name=name)
 
 
-async def _first_commit(request: Request, place: Place) -> str | None:
+async def _first_commit(request: TaskRequest, place: RepoLocation) -> str | None:
     """A team can start in a repository that has no commit yet."""
     source = place.source
     if request.flags.flow == "team" and isinstance(source, Repository) and not place.elsewhere:
@@ -77,18 +77,18 @@ async def _first_commit(request: Request, place: Place) -> str | None:
     return None
 
 
-def this_terminal() -> Terminal:
-    return Terminal(toolchain_variables(os.environ))
+def this_terminal() -> LocalTerminal:
+    return LocalTerminal(toolchain_variables(os.environ))
 
 
-def local_settings(request: Request, home: Path) -> Settings:
+def local_settings(request: TaskRequest, home: Path) -> Settings:
     """What the executor will resolve, as far as this machine can tell."""
     project = Repository(Path(request.repo)).working_settings() if request.at_working_tree else None
     return resolve(request.flags, project or ProjectSettings(), operator_settings(home))
 
 
 def require_models(settings: Settings, variables: Mapping[str, str], review: bool = False) -> None:
-    access = Access.from_env(variables)
+    access = ProviderCredentials.from_env(variables)
     few = {"solo": ["coder"], "quick": ["coder", "reviewer"], "retro": ["retrospective"]}
     few["team"] = [role for role in TEAM_ROLES if role not in few["retro"]]
     needed = ["reviewer"] if review else few.get(settings.flow, list(TASK_ROLES))

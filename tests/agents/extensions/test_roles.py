@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from patchmesh_agents.extensions.claude_folder import MAX_ROLES, read_roles, read_skills
-from patchmesh_agents.extensions.frontmatter import Document
+from patchmesh_agents.extensions.frontmatter import MarkdownFile
 from patchmesh_agents.extensions.roles import read_role
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_agents.roles.model_choice import model_for
 from patchmesh_agents.tools.command_patterns import require_allowed
 from patchmesh_agents.tools.tool import ToolError
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from tests.support import DONE, FIX, HAPPY, PASS, Call, bash, write
 
 MIGRATOR = (
@@ -28,7 +28,7 @@ def agent(name, more="", prompt="Work."):
 
 def role_with(more):
     ((path, text),) = agent("own", more).items()
-    return read_role(path, Document.parse(text.encode())).role
+    return read_role(path, MarkdownFile.parse(text.encode())).role
 
 
 async def read(reader, workspace, repo):
@@ -207,4 +207,4 @@ def test_bash_is_held_to_its_patterns(command, allowed):
 )
 def test_a_model_is_mapped_to_a_provider_that_has_a_key(asked, key, model):
     role = replace(built_in_role("coder"), model=asked)
-    assert model_for(role, Access.from_env({f"{key}_API_KEY": "key"})) == model
+    assert model_for(role, ProviderCredentials.from_env({f"{key}_API_KEY": "key"})) == model

@@ -10,7 +10,7 @@ from patchmesh_agents.knowledge.formats import MAX_BYTES, text_of
 from patchmesh_agents.knowledge.pages import read_page
 from patchmesh_agents.knowledge.passages import cite, rank, split, terms_of
 from patchmesh_agents.knowledge.queries import only_words
-from patchmesh_domain.agent.knowledge import Doc, Package, Upload, packages_named
+from patchmesh_domain.agent.knowledge import Package, SubmittedDocument, Upload, packages_named
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import parse
 from patchmesh_domain.settings.schema import OperatorSettings
@@ -83,7 +83,10 @@ async def test_a_remote_caller_never_gets_a_file_of_the_server(tmp_path, monkeyp
     (tmp_path / "mine.md").write_text("private")
     monkeypatch.chdir(tmp_path)
     given = await read_docs(["./mine.md", intranet.url], remote=True)
-    assert given == (Doc("./mine.md", path="mine.md"), Doc(intranet.url, url=intranet.url))
+    assert given == (
+        SubmittedDocument("./mine.md", path="mine.md"),
+        SubmittedDocument(intranet.url, url=intranet.url),
+    )
     login = intranet.url.replace("//", "//ada:pw@")
     for doc in (f"{tmp_path}/mine.md", "a/../../mine.md", f"file://{tmp_path}/mine.md", login):
         with pytest.raises(UsageError):
@@ -111,7 +114,10 @@ async def test_a_persons_own_url_may_be_private_and_its_secrets_stay_here(intran
     internet.pages["/"] = page("Theirs")
     login = intranet.url.replace("//", "//ada:pw@")
     docs = await read_docs([f"{login}/wiki?token=t", f"{login}/out"], remote=False)
-    assert docs == (Doc(f"{intranet.url}/wiki", "Ours"), Doc(f"{intranet.url}/out", "Theirs"))
+    assert docs == (
+        SubmittedDocument(f"{intranet.url}/wiki", "Ours"),
+        SubmittedDocument(f"{intranet.url}/out", "Theirs"),
+    )
     assert intranet.seen[1].headers["Authorization"] == "Basic YWRhOnB3"
     assert "Authorization" not in internet.seen[0].headers
     with pytest.raises(Unreachable, match="private"):

@@ -14,7 +14,7 @@ from patchmesh_agents.tools.toolbox import offer
 from patchmesh_domain.agent.knowledge import KnowledgeSettings, Upload
 from patchmesh_domain.events import Submitted
 from patchmesh_domain.settings.schema import ModelFacts, OperatorSettings, ProjectSettings
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_models.conversation import Conversation
 from patchmesh_models.scripted import Fail, Say
 from tests.agents.knowledge.web import ELICIT_KEY, OPENALEX_KEY, Paper, page, pdf, redirect
@@ -132,7 +132,7 @@ async def test_a_remote_callers_docs(team, internet, intranet):
     async def run(task_id, *given):
         flags = ProjectSettings(flow="solo", checks=(QUICK_CHECK,))
         docs = await read_docs(given, remote=True)
-        request = Request(TASK, str(team.repo.path), flags=flags, docs=docs)
+        request = TaskRequest(TASK, str(team.repo.path), flags=flags, docs=docs)
         await team.bus.signal(task_id, Submitted(await store_docs(request, team.bus.blobs)))
         await until(lambda: team.bus.log.load(task_id))
         return await (await team.mesh.task(task_id)).result()

@@ -14,7 +14,7 @@ from patchmesh import UsageError
 from patchmesh.submission.forge_options import repository_for
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_forges.github import records
-from patchmesh_forges.github.hosts import GitHubError, Host, link_in
+from patchmesh_forges.github.hosts import GitHubError, GitHubHost, link_in
 from patchmesh_forges.github.markup import as_text, visible
 from patchmesh_workspace.git.remote import LoginRefused, Remote
 from tests.forges.github.standin import NAME, WRITE, Refusal
@@ -71,7 +71,7 @@ def test_ordinary_text_reads_as_it_was_written():
     ],
 )
 def test_a_remote_is_on_the_github_that_the_api_belongs_to(api, url, name):
-    assert Host.of({"GITHUB_API_URL": api}).repository_at(url) == name
+    assert GitHubHost.of({"GITHUB_API_URL": api}).repository_at(url) == name
 
 
 def test_a_link_may_have_a_fragment_and_words_after_it():
@@ -99,7 +99,7 @@ async def test_rate_limits_errors_and_a_page_elsewhere(github):
             await api.all(f"/repos/{NAME}/pulls", records.PullRequest)
         return str(raised.value)
 
-    async with Host.of(os.environ).open(longest_wait=30) as api:
+    async with GitHubHost.of(os.environ).open(longest_wait=30) as api:
         github.before["GET"] = Refusal(503, "Unavailable")
         assert (await api.repository(NAME)).default_branch == "main"
         spent = ["x-ratelimit-remaining: 0", "x-ratelimit-reset: 9999999999"]
@@ -110,7 +110,7 @@ async def test_rate_limits_errors_and_a_page_elsewhere(github):
         assert "the next page" in await refusal(elsewhere)
     for token, said in {"wrong": "Bad credentials", f"{WRITE}\nx": "has a character"}.items():
         with pytest.raises((GitHubError, UsageError), match=said) as raised:
-            async with Host.of(github.env(token)).open() as api:
+            async with GitHubHost.of(github.env(token)).open() as api:
                 await api.repository(NAME)
         assert WRITE not in str(raised.value)
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from patchmesh_forges.github.ci import read_ci, state_of
-from patchmesh_forges.github.hosts import Host
+from patchmesh_forges.github.hosts import GitHubHost
 from tests.forges.github.standin import FINE_GRAINED, NAME, WRITE
 from tests.forges.github.test_merging import (
     configure,
@@ -52,7 +52,7 @@ def fine_grained(github, monkeypatch):
 
 @pytest.mark.parametrize("token", [WRITE, FINE_GRAINED])
 async def test_the_state_of_a_commits_workflow_runs(github, token):
-    async with Host.of(github.env(token)).open() as api:
+    async with GitHubHost.of(github.env(token)).open() as api:
         for number, (state, runs) in enumerate(RUNS):
             for each in runs:
                 github.run_workflow(f"{number:040}", **each)

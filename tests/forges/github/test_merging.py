@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from patchmesh_domain.task.forge import GitHubSettings
-from patchmesh_domain.task.pull_requests import Looked
+from patchmesh_domain.task.pull_requests import PullRequestStatus
 from tests.support import DONE, FIX, HAPPY, SLUG, Call, write
 
 LOG = "2027-01-01T00:00:00.1Z \x1b[31mNEWS is missing\x1b[0m\n##[error]exit code 1\nCleaning up\n"
@@ -18,7 +18,7 @@ def configure(team, **settings):
 
 
 async def looks(team):
-    return [look.detail for look in (await team.task.state()).results(Looked)]
+    return [look.detail for look in (await team.task.state()).results(PullRequestStatus)]
 
 
 @pytest.fixture

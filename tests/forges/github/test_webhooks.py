@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from starlette.applications import Starlette
 
 from patchmesh.server import webhooks
-from patchmesh.server.gateway import Reception
+from patchmesh.server.gateway import ApiGateway
 from patchmesh.server.http.webhook_route import github_route
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.forge import GitHubSettings
-from patchmesh_domain.task.pull_requests import Looked
+from patchmesh_domain.task.pull_requests import PullRequestStatus
 from tests.forges.github.standin import NAME, READ, user
 from tests.support import DONE, QUICK_CHECK, ROOT, TASK, Call, until, write
 
@@ -42,8 +42,8 @@ def ci_ended(branch):
 
 
 class Hook:
-    def __init__(self, client, github, team, reception):
-        self.client, self.github, self.team, self.reception = client, github, team, reception
+    def __init__(self, client, github, team, gateway):
+        self.client, self.github, self.team, self.gateway = client, github, team, gateway
 
     def configure(self, **settings):
         github = GitHubSettings((NAME,), **settings)
@@ -80,11 +80,11 @@ async def hook(github, team, home, monkeypatch):
     team.keys = team.model.env(team.provider) | github.env()
     monkeypatch.setenv("GITHUB_TOKEN", READ)
     monkeypatch.setenv(webhooks.SECRET, SECRET)
-    reception = Reception(team.bus, home, lambda: team.operator)
-    async with github_route(reception) as route:
+    gateway = ApiGateway(team.bus, home, lambda: team.operator)
+    async with github_route(gateway) as route:
         transport = httpx.ASGITransport(Starlette(routes=[route]))
         async with httpx.AsyncClient(transport=transport, base_url="http://server") as client:
-            hook = Hook(client, github, team, reception)
+            hook = Hook(client, github, team, gateway)
             hook.configure()
             yield hook
 
@@ -108,8 +108,8 @@ async def test_only_a_signed_event_from_a_writer_in_an_allowed_repository_counts
     caller = Caller("bot", (github.clone_url,))
     foreign = Submission(f"{github.web}/acme/secret/issues/1", github.clone_url)
     with pytest.raises(UsageError, match="is not an issue of"):
-        await hook.reception.submit(caller, foreign)
-    merging = await hook.reception.submit(caller, Submission(TASK, github.clone_url, merge=True))
+        await hook.gateway.submit(caller, foreign)
+    merging = await hook.gateway.submit(caller, Submission(TASK, github.clone_url, merge=True))
     assert "on_request" in (await (await team.mesh.task(merging)).result()).detail
 
 
@@ -162,7 +162,7 @@ async def test_a_conversation_on_an_issue_ends_in_a_merge(github, hook, team, mo
     assert "`/patchmesh approve`" in github.comments[-1]["body"]
 
     async def has_looked(times):
-        return len(list((await task.state()).results(Looked))) >= times
+        return len(list((await task.state()).results(PullRequestStatus))) >= times
 
     await hook.say(1, "maya", "/patchmesh approve")
     await until(lambda: has_looked(1))

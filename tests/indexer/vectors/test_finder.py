@@ -10,15 +10,15 @@ from patchmesh_domain.agent.search import Embedded
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
-from patchmesh_domain.spend.amounts import NANO, Amount, Tab
+from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_indexer.index import Index
 from patchmesh_indexer.sources import Folder
 from patchmesh_indexer.vectors.billing import Payer, from_tab
 from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.origins import origin_of
-from patchmesh_indexer.vectors.semantic_search import Finder, Subject
+from patchmesh_indexer.vectors.semantic_search import SearchTarget, SemanticSearch
 from patchmesh_indexer.view import Hit
-from patchmesh_models.retries import Patience
+from patchmesh_models.retries import RetryPolicy
 from patchmesh_models.scripted import Fail, Say
 from tests.indexer.vectors.shop import FILES, MODEL, SYNONYMS, needs_chroma
 from tests.indexer.vectors.test_stores import free_port
@@ -36,10 +36,10 @@ class Shop:
         self.service.synonyms = SYNONYMS
 
     def subject(self, allowance=PLENTY, repo=None, **settings):
-        self.tab, path = Tab(allowance), repo or self.repo.path
+        self.tab, path = BudgetReservation(allowance), repo or self.repo.path
         operator = convert({"search": self.search_settings | settings}, OperatorSettings, "test")
         payer = Payer(self.env, from_tab(self.tab))
-        return Subject(self.index.view(Folder(path)), str(path), operator, payer)
+        return SearchTarget(self.index.view(Folder(path)), str(path), operator, payer)
 
     async def embed(self, **terms):
         self.service.texts.clear()
@@ -52,7 +52,7 @@ class Shop:
 
 @pytest.fixture
 async def shop(home, model, tmp_path):
-    async with Finder(home, patience=Patience(first_wait=0.001)) as finder:
+    async with SemanticSearch(home, retry_policy=RetryPolicy(first_wait=0.001)) as finder:
         yield Shop(finder, model, tmp_path)
 
 

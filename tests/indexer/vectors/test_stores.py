@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from patchmesh_indexer.vectors.store import Address
-from patchmesh_indexer.vectors.store_client import Link, StoreError
+from patchmesh_indexer.vectors.store import StoreAddress
+from patchmesh_indexer.vectors.store_client import StoreClient, StoreError
 from tests.indexer.vectors.shop import needs_chroma
 from tests.support import until
 
@@ -40,7 +40,7 @@ async def address(request, tmp_path):
     kind, _, served = request.param.partition(" ")
     folder = str(tmp_path / "vectors" / kind)
     if not served:
-        yield Address(kind, folder)
+        yield StoreAddress(kind, folder)
         return
     (program, *args), port = SERVERS[kind], free_port()
     argv = [Path(sys.executable).with_name(program), *args, tmp_path / "served"]
@@ -48,7 +48,7 @@ async def address(request, tmp_path):
     with subprocess.Popen([*argv, *where], cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
         try:
             await until(lambda: listens(port))
-            yield Address(kind, folder, f"http://127.0.0.1:{port}", "a-store-token")
+            yield StoreAddress(kind, folder, f"http://127.0.0.1:{port}", "a-store-token")
         finally:
             server.kill()
 
@@ -59,9 +59,11 @@ async def test_a_store_keeps_and_finds_vectors_for_all_who_share_it(address, tmp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MIGRATIONS", "true")
     async with AsyncExitStack() as stack:
-        one = await stack.enter_async_context(aclosing(Link(address)))
+        one = await stack.enter_async_context(aclosing(StoreClient(address)))
         # A server is shared by nature. An embedded store has to change hands.
-        other = one if address.url else await stack.enter_async_context(aclosing(Link(address)))
+        other = (
+            one if address.url else await stack.enter_async_context(aclosing(StoreClient(address)))
+        )
         assert await asyncio.gather(one.has("shop"), other.has("shop")) == [False, False]
         assert await one.nearest("shop", EAST, 5) == []
         assert await one.lacking("shop", ["east"]) == ["east"]

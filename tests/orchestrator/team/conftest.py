@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from patchmesh_agents.team.documents import read_papers
-from patchmesh_domain.team.documents import Record
+from patchmesh_agents.team.documents import read_team_documents
+from patchmesh_domain.team.documents import TeamRecord
 from tests.support import Repo
 
 MODULES = {"store": "", "api": "store", "page": ""}
@@ -30,9 +30,11 @@ async def specified(tmp_path, workspace):
 
     async def record(done=()):
         mirror = await workspace.mirror(str(repo.path), repo.head)
-        papers = await read_papers(mirror, repo.head, "docs/prd.md")
-        built = {name: papers.digests[name] for name in done}
-        stored = Record(1, True, papers.requirements, papers.digests, built, built)
+        team_documents = await read_team_documents(mirror, repo.head, "docs/prd.md")
+        built = {name: team_documents.digests[name] for name in done}
+        stored = TeamRecord(
+            1, True, team_documents.requirements, team_documents.digests, built, built
+        )
         repo.commit({"docs/team/record.json": msgspec.json.encode(stored)})
 
     repo.record = record

@@ -1,13 +1,15 @@
 import pytest
 
-from patchmesh_agents.team.documents import read_papers
+from patchmesh_agents.team.documents import read_team_documents
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.team.documents import delta, integrity
 
 
 async def papers_of(workspace, repo, files):
     commit = repo.commit(files)
-    return await read_papers(await workspace.mirror(str(repo.path), commit), commit, "docs/prd.md")
+    return await read_team_documents(
+        await workspace.mirror(str(repo.path), commit), commit, "docs/prd.md"
+    )
 
 
 async def test_requirements_are_found_as_people_write_them(workspace, repo):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from patchmesh.cli.summary import summarize
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh_domain.errors import UsageError
 from tests.orchestrator.team import notes
 from tests.support import Cli, Repo, Team
@@ -35,14 +35,14 @@ async def test_a_team_builds_a_notes_app(tmp_path, home):
     repo.path.mkdir()
     repo.git("init", "-q", "-b", "main")
     (tmp_path / "servers").mkdir()
-    servers = Servers(tmp_path / "servers")
+    servers = LocalServers(tmp_path / "servers")
     try:
         await servers.ready()
         async with Team(servers, home, repo) as team:
             task = await team.submit(notes.script, notes.REQUEST, flow="team", check=None)
             await up_to_the_manual_test(team, task)
         await servers.stop()
-        servers = Servers(tmp_path / "servers")
+        servers = LocalServers(tmp_path / "servers")
         await servers.ready()
         async with Team(servers, home, repo) as team:
             team.play(notes.script)

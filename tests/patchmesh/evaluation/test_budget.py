@@ -5,8 +5,8 @@ import pytest
 from patchmesh import UsageError
 from patchmesh.evaluation.budget import Budget
 from patchmesh.evaluation.instances import Instance
-from patchmesh.evaluation.limits import Wishes, new_terms, renewed_terms
-from patchmesh.evaluation.output_folder import Record
+from patchmesh.evaluation.limits import RequestedLimits, new_terms, renewed_terms
+from patchmesh.evaluation.output_folder import OutputFolder
 from patchmesh_domain.spend.amounts import NANO, Amount, Spend
 
 
@@ -15,13 +15,13 @@ def trials(record):
 
 
 async def test_a_cap_stays_set_aside_when_the_process_dies(tmp_path):
-    terms, record = new_terms(Wishes(10, 6), (), True, 3, 5), Record(tmp_path)
+    terms, record = new_terms(RequestedLimits(10, 6), (), True, 3, 5), OutputFolder(tmp_path)
     record.agree(terms)
     assert await Budget(record, terms).hold(trials(record)[0])
 
-    record = Record(tmp_path)
+    record = OutputFolder(tmp_path)
     with pytest.raises(UsageError, match="promised to tasks under way"):
-        Budget(record, renewed_terms(record.terms, Wishes(5), (), True))
+        Budget(record, renewed_terms(record.terms, RequestedLimits(5), (), True))
     budget, (a, b, c) = Budget(record, record.terms), trials(record)
     assert await budget.hold(a)
     waiting = asyncio.create_task(budget.hold(b))
@@ -31,4 +31,4 @@ async def test_a_cap_stays_set_aside_when_the_process_dies(tmp_path):
     assert await waiting
     budget.settle(b, Spend(billed=Amount(1)))
     assert not await budget.hold(c)
-    assert Budget(Record(tmp_path), terms).committed == Amount(4 * NANO + 1)
+    assert Budget(OutputFolder(tmp_path), terms).committed == Amount(4 * NANO + 1)

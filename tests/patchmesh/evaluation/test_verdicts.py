@@ -7,7 +7,7 @@ from patchmesh_workspace.checks.results import CheckRun
 STATUSES = {"+": "passed", "-": "failed", "~": "skipped"}
 SILENT_GREEN, SILENT_RED = CheckRun(0, 0, "", None), CheckRun(1, 0, "", None)
 UNLOADED = CheckRun(1, 0, "", {"t.py": "failed"}, groups=("t.py",))
-STARVED = CheckRun(1, 0, "", {"t.py": "failed"}, groups=("t.py",), starved=("t.py",))
+STARVED = CheckRun(1, 0, "", {"t.py": "failed"}, groups=("t.py",), missing_dependency=("t.py",))
 GAVE_UP = CheckRun(1, 0, "", {"t.py::other": "failed"}, stopped_early=True)
 
 
@@ -82,9 +82,19 @@ def test_tests_are_found_by_swe_benchs_names(ours, theirs):
     ("plain", "is_broken"),
     [
         (run("+old"), False),
-        (CheckRun(1, 0, "", {"a.py::old": "passed", "b.py": "failed"}, starved=("b.py",)), False),
-        (CheckRun(1, 0, "", {"b.py": "failed"}, starved=("b.py",)), True),
-        (CheckRun(1, 0, "", {"a.py::old": "passed", "t.py": "failed"}, starved=("t.py",)), True),
+        (
+            CheckRun(
+                1, 0, "", {"a.py::old": "passed", "b.py": "failed"}, missing_dependency=("b.py",)
+            ),
+            False,
+        ),
+        (CheckRun(1, 0, "", {"b.py": "failed"}, missing_dependency=("b.py",)), True),
+        (
+            CheckRun(
+                1, 0, "", {"a.py::old": "passed", "t.py": "failed"}, missing_dependency=("t.py",)
+            ),
+            True,
+        ),
     ],
 )
 def test_a_module_that_only_hidden_tests_miss_is_the_tasks_to_write(plain, is_broken):

@@ -12,7 +12,7 @@ import pytest
 
 from patchmesh.local.credentials import for_continuing, with_same_endpoints
 from patchmesh_domain.errors import UsageError
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.scripted import ScriptedModel, by_role
 from patchmesh_network.settings import NetworkSettings
 from tests.support import DONE, FIX, HAPPY, QUICK_CHECK, TASK, Gate, ended
@@ -103,7 +103,7 @@ async def test_each_task_uses_its_own_proxy_and_the_mesh_keeps_no_key(cli, model
 
 
 def test_only_an_explicit_base_url_moves_a_private_task():
-    endpoints = Access.from_env(PRIVATE).endpoints
+    endpoints = ProviderCredentials.from_env(PRIVATE).endpoints
     assert "internal" not in str(endpoints)
     both = PRIVATE | {"ANTHROPIC_API_KEY": "hosted", "HOME": "/home/me"}
     assert for_continuing(both, endpoints) == PRIVATE | {"HOME": "/home/me"}

@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.health import check_inbox
 from patchmesh_bus.nats.streams import INBOX, JOURNAL, LOG
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.events import Signal, Submitted
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_orchestrator.engine.service import Orchestrator
 from tests.bus.test_log_and_journal import logged, submitted
 from tests.bus.test_queues import emptied
@@ -30,7 +30,7 @@ DAMAGE = {
 @asynccontextmanager
 async def mesh_in(folder):
     folder.mkdir(exist_ok=True)
-    servers = Servers(folder)
+    servers = LocalServers(folder)
     try:
         await servers.ready()
         async with open_bus(servers.nats_url, servers.redis_url) as bus:
@@ -50,7 +50,7 @@ async def orchestrating(bus):
 
 async def submit(bus, *tasks):
     for task in tasks:
-        await bus.signal(task, Submitted(Request("Do it", "/repo")), "me")
+        await bus.signal(task, Submitted(TaskRequest("Do it", "/repo")), "me")
 
 
 async def require_started(bus, *tasks):

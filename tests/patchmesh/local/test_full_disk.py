@@ -10,7 +10,7 @@ import nats.errors
 import pytest
 
 from patchmesh.local import nats_server
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.health import storage_fault
 from patchmesh_models.scripted import by_role
@@ -75,7 +75,7 @@ async def test_a_check_that_fails_on_a_full_disk_is_not_held_against_the_code(di
 async def test_a_server_that_a_briefly_full_disk_has_broken_is_restarted(disk, monkeypatch):
     monkeypatch.setattr(nats_server, "shortage", lambda folder: "")  # too brief to be seen
     monkeypatch.setattr(nats_server, "PROBE_SECONDS", 0.2)
-    servers = Servers(disk)
+    servers = LocalServers(disk)
     try:
         await servers.ready()
         async with open_bus(servers.nats_url, servers.redis_url) as bus:
@@ -112,7 +112,7 @@ async def test_a_server_is_stopped_even_if_its_probe_drops_a_cancellation(tmp_pa
 
     monkeypatch.setattr("patchmesh_bus.health.storage_fault", probe)
     monkeypatch.setattr(nats_server, "PROBE_SECONDS", 0.01)
-    servers = Servers(tmp_path)
+    servers = LocalServers(tmp_path)
     await probing.wait()
     async with asyncio.timeout(30):
         await servers.stop()

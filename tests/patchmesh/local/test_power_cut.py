@@ -17,7 +17,7 @@ import pytest
 
 from patchmesh import connect
 from patchmesh.local import nats_server, syncing
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.nats.queues import SHORT
 from patchmesh_domain.errors import EnvironmentProblem
@@ -54,7 +54,7 @@ class Disk:
     @asynccontextmanager
     async def mesh_until_power_cut(self):
         (self.path / "mesh").mkdir()
-        self.servers = Servers(self.path / "mesh")
+        self.servers = LocalServers(self.path / "mesh")
         try:
             await self.servers.ready()
             async with open_bus(self.servers.nats_url, self.servers.redis_url) as bus:

@@ -15,7 +15,7 @@ from patchmesh.local.child_process import _die_with_parent
 from patchmesh.runtime import service_process as hosting
 from patchmesh.runtime.signals import run_until_signal
 from patchmesh_domain.settings.mesh import MeshSettings
-from patchmesh_domain.task.journal import Answered
+from patchmesh_domain.task.journal import ModelReplied
 
 BEFORE, AFTER = "before", "after"
 
@@ -25,7 +25,7 @@ def always(*_, **__):
 
 
 def has_reply(_, *entries, **__):
-    return any(isinstance(entry, Answered) for entry in entries)
+    return any(isinstance(entry, ModelReplied) for entry in entries)
 
 
 def is_pack(_, data):

@@ -6,12 +6,12 @@ from argparse import Namespace
 import pytest
 
 from patchmesh.cli.commands import admin as commands
-from patchmesh.local.servers import Servers
+from patchmesh.local.servers import LocalServers
 from patchmesh_bus.backups import check
 from patchmesh_bus.nats.queues import SHORT
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import Submitted
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.request import TaskRequest
 from tests.support import DONE, FIX, HAPPY, Gate, Team, bash, stop
 
 
@@ -32,7 +32,7 @@ async def test_ended_waiting_and_running_tasks_survive(team, servers, tmp_path, 
     await (await js.create_key_value(bucket="patchmesh-later")).put("key", b"value")
     await js.add_stream(name="FOREIGN", subjects=["foreign"])
     await stop(team.orchestrating)
-    request = Request("Go no further than `prepare`", str(tmp_path / "nowhere"))
+    request = TaskRequest("Go no further than `prepare`", str(tmp_path / "nowhere"))
     for number in range(SHORT + 1):
         await team.bus.signal(f"{number:012}", Submitted(request), "me")
     file = tmp_path / "mesh.backup"
@@ -45,7 +45,7 @@ async def test_ended_waiting_and_running_tasks_survive(team, servers, tmp_path, 
     await stop(team.worker)
 
     (tmp_path / "new").mkdir()
-    new = Servers(tmp_path / "new")
+    new = LocalServers(tmp_path / "new")
     try:
         await new.ready()
         await command("restore", new, file, monkeypatch)

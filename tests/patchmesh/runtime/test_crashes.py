@@ -8,8 +8,8 @@ from benchmarks.rig import MODEL, Rig
 from patchmesh_bus.nats.queues import SHORT
 from patchmesh_domain.events import Submitted
 from patchmesh_domain.settings.schema import ProjectSettings
-from patchmesh_domain.task.journal import Acted, Answered
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.journal import ModelReplied, ToolsRan
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_models.scripted import ScriptedModel, by_role
 from tests.patchmesh.runtime.crashing import POINTS
 from tests.support import DONE, FIX, PASS, QUICK_CHECK, ROOT, TASK, Cli, Repo, bash
@@ -20,7 +20,7 @@ async def test_a_crash_at_each_point_loses_nothing_and_repeats_one_call(tmp_path
     repo.git("clone", "-q", "--bare", "-c", "core.logAllRefUpdates=true", ".", "../remote.git")
     remote = Repo(tmp_path / "remote.git")
     url = f"file://{remote.path}"
-    request = Request(TASK, url, flags=ProjectSettings(flow="quick", checks=(QUICK_CHECK,)))
+    request = TaskRequest(TASK, url, flags=ProjectSettings(flow="quick", checks=(QUICK_CHECK,)))
     script = by_role({"coder": [[FIX, bash("echo 1 >>count.txt")], DONE], "reviewer": [PASS]})
     async with ScriptedModel(script, key=None) as model, Rig(tmp_path, model) as rig:
         for _ in range(SHORT + 1):  # so that one is held
@@ -39,8 +39,10 @@ async def test_a_crash_at_each_point_loses_nothing_and_repeats_one_call(tmp_path
         assert remote.show(report.branch, "count.txt") == b"1\n"
         calls = [(request.role, request.turn) for request in model.requests]
         assert calls == [("coder", 0), ("coder", 0), ("coder", 1), ("reviewer", 0)]
-        turns = [type(e) for e in await task.journal("coder-1") if isinstance(e, Answered | Acted)]
-        assert turns == [Answered, Acted] * 2
+        turns = [
+            type(e) for e in await task.journal("coder-1") if isinstance(e, ModelReplied | ToolsRan)
+        ]
+        assert turns == [ModelReplied, ToolsRan] * 2
         assert len(await rig.bus.memory.lessons(url)) == 1
 
         options = {"check": QUICK_CHECK, "model": MODEL}

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from patchmesh_bus.nats.append_log import Overtaken
-from patchmesh_bus.nats.blobs import Unreadable
+from patchmesh_bus.nats.append_log import WriteConflict
+from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_bus.nats.journal import DAY_SECONDS
 from patchmesh_bus.nats.messages import count_by_subject
 from patchmesh_bus.nats.streams import BLOBS, JOURNAL, LOG
@@ -61,14 +61,14 @@ async def test_a_finished_task_leaves_a_tombstone_and_a_waiting_one_can_go_on(te
     assert (await stored(team, LOG))[f"patchmesh.log.{old.id}"] == 1
     assert not await stored(team, JOURNAL, f"patchmesh.journal.{old.id}.>")
     assert len(await stored(team, BLOBS, "$O.*.C.*")) <= blobs - 2
-    with pytest.raises(Unreadable, match="missing"):
+    with pytest.raises(UnreadableData, match="missing"):
         await team.bus.blobs.get(pack)
     assert len(await team.bus.blobs.expand(kept)) > 800_000
     for _ in ("as it is", "rebuilt"):
         assert [row.id for row in await team.mesh.tasks()] == [waiting.id]
         await team.bus.store.client.flushall()
     for seq in (0, before.seq):
-        with pytest.raises(Overtaken):
+        with pytest.raises(WriteConflict):
             await team.bus.log.append(last, seq)
     with pytest.raises(UsageError, match="was deleted"):
         await team.submit(key="old")

@@ -11,9 +11,9 @@ import httpx2
 import pytest
 
 from patchmesh import connect
-from patchmesh.runtime.health_endpoints import Probes
+from patchmesh.runtime.health_endpoints import HealthEndpoints
 from patchmesh_bus.bus import open_bus
-from patchmesh_bus.nats.append_log import Overtaken
+from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_bus.nats.journal import Journal
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.spend.amounts import Amount
@@ -136,19 +136,19 @@ async def test_workers_with_no_common_folder_hand_over_and_pass(tmp_path, repo, 
 
 
 async def test_without_a_server_a_process_is_alive_but_not_ready(bus, servers, monkeypatch):
-    async with Probes(bus, Metrics()).listening("0") as url:
+    async with HealthEndpoints(bus, Metrics()).listening("0") as url:
         assert (await get(url, "readyz")).text == "ok\n"
         assert 'patchmesh_queue_depth{role="indexer"} 0.0' in (await get(url)).text
         assert (await get(url, "elsewhere")).status_code == 404
         for address in ("eighty", "70000", url.split("/")[2]):
             with pytest.raises(UsageError, match="cannot listen on"):
-                await Probes(bus, Metrics()).listening(address).__aenter__()
+                await HealthEndpoints(bus, Metrics()).listening(address).__aenter__()
         for server, name in zip(reversed(servers.children), ("Redis", "NATS"), strict=True):
             await server.stop()
             await until(lambda name=name: name == "Redis" or not bus.client.is_connected)
             answer = await get(url, "readyz")
             assert (answer.status_code, answer.text) == (503, f"{name} does not answer\n")
-        monkeypatch.setattr("patchmesh.probes._ANSWER_SECONDS", 0.05)
+        monkeypatch.setattr("patchmesh.runtime.health_endpoints._ANSWER_SECONDS", 0.05)
         assert (await get(url, "healthz")).status_code == 200
         assert "patchmesh_queue_depth{" not in (await get(url)).text
 
@@ -201,5 +201,5 @@ async def test_a_paused_worker_that_wakes_and_writes_first_does_not_fence_off_it
     assert report.status == "passed"
     await (journal := team.bus.journal(task.id, "coder-1")).skip_to_end()
     assert journal.spend.unconfirmed == Amount(70)
-    with pytest.raises(Overtaken):
+    with pytest.raises(WriteConflict):
         await paused.write(Released())

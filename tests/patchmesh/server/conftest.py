@@ -5,9 +5,9 @@ import httpx2
 import pytest
 
 from patchmesh import connect
-from patchmesh.server.gateway import Reception
+from patchmesh.server.gateway import ApiGateway
 from patchmesh.server.http.server import listen, serve_api
-from patchmesh.server.tokens import Tokens
+from patchmesh.server.tokens import TokenStore
 from patchmesh_domain.settings.callers import Caller
 from tests.support import QUICK_CHECK, TASK
 
@@ -17,7 +17,7 @@ class Api:
 
     def __init__(self, team, stack):
         self.team = team
-        self.tokens = Tokens(team.home, {})
+        self.tokens = TokenStore(team.home, {})
         self.secrets = {}
         self.port = 0
         self._stack = stack
@@ -27,8 +27,8 @@ class Api:
         listener = listen("127.0.0.1", self.port)
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        self.reception = Reception(self.team.bus, self.team.home, lambda: self.team.operator)
-        self.serving = self.team.start(serve_api(listener, self.reception, self.tokens))
+        self.gateway = ApiGateway(self.team.bus, self.team.home, lambda: self.team.operator)
+        self.serving = self.team.start(serve_api(listener, self.gateway, self.tokens))
 
     async def user(self, name="ann", repos=None, **more):
         caller = Caller(name, tuple(map(str, repos or [self.team.repo.path])), **more)

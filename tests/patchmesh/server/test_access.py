@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from patchmesh.server.tokens import Tokens
+from patchmesh.server.tokens import TokenStore
 from patchmesh.submission.repo_allowlist import admit
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
@@ -68,11 +68,11 @@ async def test_tokens_are_created_listed_carried_to_a_container_and_revoked(home
     assert secret not in stored
     caller = Caller("ci", (f"{tmp_path}/repos/*",), 50)
     for env in ({"PATCHMESH_TOKENS": stored}, {"PATCHMESH_TOKENS_FILE": str(home / "tokens.json")}):
-        elsewhere = Tokens(tmp_path / "container", env)
+        elsewhere = TokenStore(tmp_path / "container", env)
         assert (elsewhere.holder(secret), elsewhere.holder(secret[:-1])) == (caller, None)
     assert [token["name"] for token in await cli.json("token", "list")] == ["ci"]
 
-    tokens = Tokens(home, {"PATCHMESH_TOKEN": "an operator's own token"})
+    tokens = TokenStore(home, {"PATCHMESH_TOKEN": "an operator's own token"})
     assert tokens.holder("an operator's own token").operator
     for name in ("ci", "nats", "nats:ci", "github", "CI"):
         with pytest.raises(UsageError, match="name"):
@@ -80,4 +80,4 @@ async def test_tokens_are_created_listed_carried_to_a_container_and_revoked(home
     await tokens.revoke("ci")
     assert tokens.holder(secret) is None
     with pytest.raises(UsageError, match="upgrade"):
-        Tokens(home, {"PATCHMESH_TOKENS": json.dumps({"format": 2})})
+        TokenStore(home, {"PATCHMESH_TOKENS": json.dumps({"format": 2})})

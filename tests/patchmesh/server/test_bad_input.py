@@ -130,6 +130,6 @@ async def test_slow_connections_are_closed_and_an_event_stream_is_not(idle, monk
 @pytest.mark.parametrize("drip", [b"", b"x"])
 async def test_the_probe_server_closes_slow_connections(team, monkeypatch, drip):
     monkeypatch.setattr(probes, "_REQUEST_SECONDS", 0.2)
-    async with probes.Probes(team.bus, Metrics()).listening("0") as url:
+    async with probes.HealthEndpoints(team.bus, Metrics()).listening("0") as url:
         port = int(url.rpartition(":")[2].partition("/")[0])
         assert await until_closed(port, drip=drip) == b""

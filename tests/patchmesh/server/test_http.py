@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from patchmesh import UsageError
-from patchmesh_domain.settings.callers import Refused
+from patchmesh_domain.settings.callers import Forbidden
 from patchmesh_domain.settings.schema import Grants, OperatorSettings
 from tests.support import DONE, FIX, QUICK_CHECK, TASK, Cli, Gate, Repo, bash, stop, write
 
@@ -221,5 +221,5 @@ async def test_nothing_of_the_servers_environment_reaches_a_caller(api, repo, mo
         assert "operator-setting" not in shown
         assert '"PATH"' not in shown
     await api.user(report.owner, grants=True)
-    with pytest.raises(Refused, match="reaches more"):
+    with pytest.raises(Forbidden, match="reaches more"):
         await (await (await api.mesh(report.owner)).task(local.id)).reply("Unconfined")

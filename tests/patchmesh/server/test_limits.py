@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from patchmesh.server.gateway import Reception
+from patchmesh.server.gateway import ApiGateway
 from patchmesh.server.nats_intake import serve_submissions
 from patchmesh_domain.settings.callers import ApiSettings, Caller, TryLater
 from patchmesh_domain.settings.schema import ModelFacts, OperatorSettings
@@ -30,7 +30,7 @@ async def test_a_full_queue_says_try_later_and_one_caller_cannot_fill_it(idle):
 async def test_running_tasks_hold_their_budgets_across_servers_and_an_empty_redis(idle):
     team, ann = idle.team, await idle.user(budget=3)
     caller = Caller("ann", (ann.repo,), 3)
-    servers = [idle.reception, Reception(team.bus, team.home)] * 3
+    servers = [idle.gateway, ApiGateway(team.bus, team.home)] * 3
     asked = Submission(TASK, ann.repo, budget=1)
     answers = await asyncio.gather(
         *(server.submit(caller, asked) for server in servers), return_exceptions=True

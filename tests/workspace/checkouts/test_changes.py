@@ -5,7 +5,7 @@ import random
 import pytest
 
 from patchmesh_domain.task.project import FileChange, Omission
-from patchmesh_workspace.system.files import MAX_FILE_BYTES, Refused
+from patchmesh_workspace.system.files import MAX_FILE_BYTES, FileAccessError
 from tests.support import DONE, FIX, Repo, bash, write
 
 KEY = "-----BEGIN RSA PRIVATE KEY-----\n" + "A" * 64 + "\n-----END RSA PRIVATE KEY-----\n"
@@ -250,5 +250,5 @@ async def test_no_caller_can_commit_what_git_would_store_wrongly(workspace, repo
     rules = "[attr]secret filter=crypt\nvault/* secret\n*.ps1 working-tree-encoding=UTF-16LE\n"
     repo.commit({".gitattributes": rules})
     mirror = await workspace.mirror(str(repo.path), repo.head)
-    with pytest.raises(Refused, match=f"{path} cannot be committed"):
+    with pytest.raises(FileAccessError, match=f"{path} cannot be committed"):
         await mirror.write_tree(repo.head, [FileChange(path.encode(), "file", b"abc\n")])

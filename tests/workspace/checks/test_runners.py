@@ -86,7 +86,7 @@ async def test_pytest_and_unittest_give_the_same_results(run, sandbox):
     for done in await run(PYTHON, "python3 -m pytest -x", "python3 -m unittest", sandbox=sandbox):
         assert (done.tests, done.unnamed_passed) == (PYTHON_RESULTS, 0)
         assert done.groups == ("test_gone.py",)
-        assert done.starved == ("test_slug.py::Cart::test_needs_a_module",)
+        assert done.missing_dependency == ("test_slug.py::Cart::test_needs_a_module",)
 
 
 async def test_unittest_behind_a_script_names_its_failures_and_counts_the_rest(run):
@@ -118,7 +118,7 @@ async def test_node_gives_the_same_results_as_tap_and_as_spec(run):
             "math::later": "skipped",
             "b.test.js": "failed",
         }
-        assert done.starved == ("b.test.js",)
+        assert done.missing_dependency == ("b.test.js",)
 
 
 @needs("node")

@@ -76,7 +76,9 @@ def recorded(name):
 def test_each_test_has_a_name_and_a_result(name, tests):
     run = recorded(name)
     assert (run.tests, run.unnamed_passed, run.unexplained) == (tests, 0, False)
-    assert list(run.starved) == [test for test in tests if test.endswith("needs a server")]
+    assert list(run.missing_dependency) == [
+        test for test in tests if test.endswith("needs a server")
+    ]
 
 
 @pytest.mark.parametrize("name", ["ava", "ava-tap"])
@@ -84,7 +86,7 @@ def test_ava_names_hold_no_file_time_or_error(name):
     run = recorded(name)
     assert run.tests.items() >= (AVA | {"later": "skipped", "some day": "skipped"}).items()
     assert run.having("failed") - set(run.groups) == {"fails", "throws"}
-    assert set(run.starved) - set(run.groups) == {"throws"}
+    assert set(run.missing_dependency) - set(run.groups) == {"throws"}
 
 
 def test_go_names_start_with_the_package():

@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES
-from patchmesh_workspace.system.files import Refused
+from patchmesh_workspace.system.files import FileAccessError
 from tests.support import processes_with, until
 
 
@@ -98,5 +98,5 @@ async def test_a_sandbox_killed_from_outside_is_started_again(workspace, repo):
 
 async def test_a_command_that_cannot_be_passed_on_is_refused(checkout):
     for command in ("a\0b", "x" * 200_000):
-        with pytest.raises(Refused):
+        with pytest.raises(FileAccessError):
             await checkout.run(command, 10)

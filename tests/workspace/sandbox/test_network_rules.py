@@ -10,7 +10,7 @@ from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
 from patchmesh_workspace.sandbox.network.gateway import _prepare
 from patchmesh_workspace.sandbox.network.registries import Registry, authorization_for
-from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
@@ -180,7 +180,9 @@ def test_a_broken_setting_is_named_but_not_quoted(read, settings, named):
 
 def test_no_proxy_takes_domains_ports_and_ranges():
     exceptions = ".corp.example.com, example.org:8443,10.0.0.0/8"
-    upstream = Upstream(Survey({"HTTPS_PROXY": "proxy:3128", "NO_PROXY": exceptions}, Path()))
+    upstream = Upstream(
+        RegistrySettings({"HTTPS_PROXY": "proxy:3128", "NO_PROXY": exceptions}, Path())
+    )
     direct = ["a.corp.example.com", "corp.example.com", "example.org:8443", "10.1.1.1", "localhost"]
     hosts = [*direct, "notcorp.example.com", "example.org", "203.0.113.7"]
     assert [h for h in hosts if not upstream.proxy_for(parse_url(f"https://{h}").origin)] == direct

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_workspace.checkouts.moves import COARSE_NANOSECONDS, Moves
-from patchmesh_workspace.git.commit_filter import ROUTINE, Admission
+from patchmesh_workspace.git.commit_filter import ROUTINE, CommitFilter
 from patchmesh_workspace.git.tree import Tree
-from patchmesh_workspace.system.files import MAX_FILE_BYTES, Files, Refused
+from patchmesh_workspace.system.files import MAX_FILE_BYTES, FileAccessError, Files
 
 MAX_CHANGED_BYTES = 200 * 1024 * 1024
 MAX_CHANGED_FILES = 20_000
@@ -49,7 +49,7 @@ class Changes:
         self._files = files
         self._tree = tree
         self._foreign = {".git", *foreign}
-        self._admission = Admission(
+        self._admission = CommitFilter(
             tree, self._read_rules, self._foreign, lambda path: files().exists(path)
         )
         self._moves = Moves(watched, files, tree, self._admission)
@@ -65,7 +65,7 @@ class Changes:
         self._marks = self._scan(_QUICK_ENTRIES) or await asyncio.to_thread(self._full_scan)
         self._first_marks = self._marks
         for path in self._recent(self._marks):
-            with suppress(Refused):
+            with suppress(FileAccessError):
                 self._reported[path] = _digest(self._files().entry(path))
                 self._unsure.add(path)
 
@@ -114,7 +114,7 @@ class Changes:
         return {path: self._excluded[path] for path in moved if self._admission.is_tracked(path)}
 
     async def collect(self) -> list[FileChange]:
-        """The changes since the last call. If it raises `Refused`, the next call has them too."""
+        """The changes since the last call. If this raises, the next call has them too."""
         if not self._unsure and self._scan(_QUICK_ENTRIES) == self._marks:
             return []
         return await asyncio.to_thread(self._collect)
@@ -155,7 +155,7 @@ class Changes:
             found[path] = change
             size += len(change.content)
             if size > MAX_CHANGED_BYTES or len(found) > MAX_CHANGED_FILES:
-                raise Refused(
+                raise FileAccessError(
                     f"over {MAX_CHANGED_FILES:,} files or {MAX_CHANGED_BYTES >> 20} MB changed at "
                     f"once, such as {path}"
                 )
@@ -174,7 +174,7 @@ class Changes:
             return gone, None  # the mark has the reason
         try:
             change = self._files().entry(path)
-        except Refused:
+        except FileAccessError:
             reason = f"it is larger than {MAX_FILE_BYTES >> 20} MB"
         except OSError as error:
             reason = f"it cannot be read: {error.strerror}"
@@ -248,7 +248,7 @@ class Changes:
         return {p for p, mark in marks.items() if mark.changed_at > since and not mark.excluded}
 
     def _read_rules(self, path: str) -> bytes:
-        with suppress(OSError, Refused):
+        with suppress(OSError, FileAccessError):
             if (entry := self._files().entry(path)).kind != "link":
                 return entry.content
         return b""

@@ -20,7 +20,7 @@ from patchmesh_workspace.system.scratch import Scratch
 
 
 @dataclass(frozen=True)
-class Site:
+class CheckoutFactory:
     project: Project
     mirror: Mirror
     scratch: Scratch

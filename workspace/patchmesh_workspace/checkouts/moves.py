@@ -10,9 +10,9 @@ from pathlib import Path
 from posixpath import basename
 
 from patchmesh_domain.task.project import FileChange
-from patchmesh_workspace.git.commit_filter import Admission
+from patchmesh_workspace.git.commit_filter import CommitFilter
 from patchmesh_workspace.git.tree import Tree
-from patchmesh_workspace.system.files import Files, Refused
+from patchmesh_workspace.system.files import FileAccessError, Files
 
 # A file's times are coarse, so one that was just written can change again without showing it.
 COARSE_NANOSECONDS = 20_000_000
@@ -23,7 +23,7 @@ class Moves:
     """Recognizes a move by the file's name or by its content, and has the new path admitted."""
 
     def __init__(
-        self, watched: Path, files: Callable[[], Files], tree: Tree, admission: Admission
+        self, watched: Path, files: Callable[[], Files], tree: Tree, admission: CommitFilter
     ) -> None:
         self._watched = watched
         self._files = files
@@ -136,6 +136,6 @@ class Moves:
                     todo += [(f"{path}/{n}", was_moved) for n in os.listdir(self._watched / path)]
 
     def _content(self, path: str) -> bytes:
-        with suppress(OSError, Refused):
+        with suppress(OSError, FileAccessError):
             return self._files().entry(path).content
         return b""

@@ -33,8 +33,12 @@ def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
     lost = bool(fewer or missing & base.having("passed"))
     # A run that broke may not have got to the rest.
     complete = not (broken or now.unexplained)
-    starved = still_failing.intersection(base.starved + now.starved)
-    starved |= {check.command}.intersection(base.starved, now.starved)
+    missing_dependency = still_failing.intersection(
+        base.missing_dependency + now.missing_dependency
+    )
+    missing_dependency |= {check.command}.intersection(
+        base.missing_dependency, now.missing_dependency
+    )
     return CheckReport(
         check,
         now.exit_code,
@@ -46,7 +50,7 @@ def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
         missing=_listed(missing) if complete else (),
         fewer=fewer if complete else 0,
         still_failing=_listed(still_failing),
-        starved=_listed(starved),
+        missing_dependency=_listed(missing_dependency),
         fixed=() if now.unexplained else _listed(fixed),
         unexplained=now.unexplained,
         worse=now.unexplained and (lost or 0 < base.unnamed_failed < now.unnamed_failed),

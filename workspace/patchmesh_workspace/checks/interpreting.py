@@ -20,7 +20,7 @@ _NO_RUNNER = re.compile(
     r"|^error Command \"[\w:-]++\" not found|^error: (no such command|rustup could not choose)",
     re.M,
 )
-_STARVED = re.compile(
+_MISSING_DEPENDENCY = re.compile(
     r"No module named '\w++'|Cannot find (module|package) '[^./]|[Cc]onnection ?[Rr]efused"
     r"|ECONNREFUSED|[Nn]etwork is unreachable|ENETUNREACH|EAI_AGAIN|ENOTFOUND|name resolution"
     r"|command not found|sh: \d++: \S{1,99}: not found|Name or service not known|no such host"
@@ -52,16 +52,20 @@ def interpret(
     excused = none_ran and done.exit_code != 0 and any(r.found_nothing for r in readings)
     red = done.exit_code != 0 and not excused
     output = _output(text, failures)
-    starved = [name for name, case in failures.items() if _STARVED.search("\n".join(case.reason))]
-    if (failed or (red and not failures)) and _STARVED.search(output):
-        starved.append(check.command)
+    missing_dependency = [
+        name
+        for name, case in failures.items()
+        if _MISSING_DEPENDENCY.search("\n".join(case.reason))
+    ]
+    if (failed or (red and not failures)) and _MISSING_DEPENDENCY.search(output):
+        missing_dependency.append(check.command)
     no_runner = done.exit_code in (126, 127) or bool(_NO_RUNNER.search(output))
     return CheckRun(
         done.exit_code if red else 0,
         seconds,
         output,
         {name: case.status for name, case in cases.items()} if readings else None,
-        starved=tuple(starved),
+        missing_dependency=tuple(missing_dependency),
         could_not_start=red and none_ran and no_runner,
         groups=tuple(name for name, case in cases.items() if case.group),
         unnamed_passed=passed,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 TestStatus = Literal["passed", "failed", "skipped"]
 
@@ -13,7 +13,7 @@ class CheckRun(Struct, frozen=True):
     output: str
     tests: dict[str, TestStatus] | None  # None: the runner gives neither results nor totals
     # What failed for want of a module, tool or server: tests, or else the command itself.
-    starved: tuple[str, ...] = ()
+    missing_dependency: tuple[str, ...] = field(default=(), name="starved")
     could_not_start: bool = False
     # Entries of `tests` that stand for tests that were never reached, as in a file that won't load.
     groups: tuple[str, ...] = ()

@@ -16,8 +16,8 @@ from patchmesh_workspace.checks import asking
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.system.disk_space import shortage
-from patchmesh_workspace.system.files import Files, Refused
-from patchmesh_workspace.system.output_pipe import Inlet
+from patchmesh_workspace.system.files import FileAccessError, Files
+from patchmesh_workspace.system.output_pipe import OutputPipe
 
 _MAX_REPORT_BYTES = 128 * 1024 * 1024
 _OPTIONS_REFUSED = b"unrecognized arguments: --junitxml"
@@ -43,7 +43,7 @@ async def _run(
     )
     pipe = checkout.tmp / asking.JUNIT
     pipe.unlink(missing_ok=True)
-    with closing(Inlet(pipe, _MAX_REPORT_BYTES)) as inlet:
+    with closing(OutputPipe(pipe, _MAX_REPORT_BYTES)) as inlet:
         started = time.monotonic()
         done = await checkout.run(asked if check.kind == "test" else check.command, timeout)
         junit = inlet.take()
@@ -66,7 +66,7 @@ def _reports(checkout: Checkout, folder: str) -> list[bytes]:
     """A file for each runner, since several may write at once. The sandbox could put links here."""
     reports: list[bytes] = []
     room = _MAX_REPORT_BYTES
-    with suppress(OSError, Refused), Files(checkout.tmp) as files:
+    with suppress(OSError, FileAccessError), Files(checkout.tmp) as files:
         for name in os.listdir(checkout.tmp / files.resolve(folder)):
             reports.append(files.read(f"{folder}/{name}"))
             if (room := room - len(reports[-1])) < 0:

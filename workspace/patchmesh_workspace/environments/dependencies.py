@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from patchmesh_domain.task.project import FileChange
 from patchmesh_workspace.git.tree import Tree
-from patchmesh_workspace.system.files import Files, Refused
+from patchmesh_workspace.system.files import FileAccessError, Files
 
 
 class Dependencies(Struct, frozen=True):
@@ -43,7 +43,7 @@ async def copy_files(lender: str, paths: Iterable[str], into: Files) -> None:
         found = []
         with Files(Path(lender)) as files:
             for path in paths:
-                with suppress(Refused, OSError):
+                with suppress(FileAccessError, OSError):
                     found.append(files.entry(path))
         return [entry for entry in found if entry.kind != "gone"]
 

@@ -13,7 +13,7 @@ from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checkouts.factory import Site
+from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.ecosystems.catalog import Commands, combine, recognize
 from patchmesh_workspace.ecosystems.manifests import LOCK_FILES, Manifests, manifests_among
 from patchmesh_workspace.environments.dependencies import Dependencies
@@ -31,7 +31,7 @@ class InstallFailed(EnvironmentProblem):
 
 
 class Installs:
-    def __init__(self, site: Site, secrets: Mapping[str, str]) -> None:
+    def __init__(self, site: CheckoutFactory, secrets: Mapping[str, str]) -> None:
         self._site = site
         self._secrets = secrets
         self._root = site.mirror.home / "installs"

@@ -28,7 +28,7 @@ def why_git_refuses(path: str, is_link: bool = False) -> str | None:
     return None
 
 
-class Admission:
+class CommitFilter:
     """A tracked file always belongs, wherever it is moved. The rules are for new files."""
 
     def __init__(

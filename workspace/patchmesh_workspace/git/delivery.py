@@ -25,7 +25,7 @@ async def add_branch(
     next free name is taken. `bases` are the commits that it builds on, nearest first.
     """
     if isinstance(source, Repository):
-        await hand_over(source, mirror, commit, bases)
+        await copy_objects(source, mirror, commit, bases)
         done = await source.branches_with(commit, f"refs/heads/{wanted}*")
     else:
         await source.push_large_files(mirror.path, await mirror.large_files_added(bases[0], commit))
@@ -43,7 +43,7 @@ async def add_branch(
     raise AssertionError("unreachable")
 
 
-async def hand_over(
+async def copy_objects(
     repository: Repository, mirror: Mirror, commit: str, bases: Sequence[str]
 ) -> None:
     """Give a repository the commit's objects, and no ref."""

@@ -19,7 +19,7 @@ class _Whole(Repository):
         return self  # a mirror has its submodules' commits too
 
 
-class View(Mirror):
+class FilteredMirror(Mirror):
     def __init__(
         self, whole: Mirror, reads: Callable[[str], bool], home: Path, scratch: Scratch
     ) -> None:

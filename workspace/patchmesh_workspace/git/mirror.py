@@ -29,7 +29,7 @@ from patchmesh_workspace.git.mirror_check import is_sound
 from patchmesh_workspace.git.repository import Source, open_source
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.durable_files import replacing
-from patchmesh_workspace.system.files import Files, Refused
+from patchmesh_workspace.system.files import FileAccessError, Files
 from patchmesh_workspace.system.integrity import Schedule, set_aside
 from patchmesh_workspace.system.locks import locked
 from patchmesh_workspace.system.scratch import Scratch
@@ -288,13 +288,13 @@ class Mirror:
     async def write_tree(self, start: str, changes: Sequence[FileChange]) -> str:
         """The tree of `start` with the changes made. Their contents are as a checkout has them.
 
-        Raises `Refused` if a change cannot be stored as the git attributes require.
+        Raises `FileAccessError` if a change cannot be stored as the git attributes require.
 
         Git sees only plain copies of the changed files. In a checkout it would also obey the
         hooks, filters and nested repositories that an agent had put there.
         """
         for path, reason in (await self.refusals(start, changes)).items():
-            raise Refused(f"{printable(path)} cannot be committed: {reason}")
+            raise FileAccessError(f"{printable(path)} cannot be committed: {reason}")
         changes = [change for change in changes if not change.left_out]
         written = [change for change in changes if change.kind != "gone"]
         with self._scratch.folder() as folder:

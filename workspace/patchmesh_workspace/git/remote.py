@@ -8,7 +8,7 @@ from posixpath import dirname, normpath
 from urllib.parse import unquote, urlsplit
 
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
-from patchmesh_forges.github.hosts import TOKEN, Host
+from patchmesh_forges.github.hosts import TOKEN, GitHubHost
 from patchmesh_workspace.git import submodules
 from patchmesh_workspace.git.commands import (
     QUIET_FETCH,
@@ -44,7 +44,7 @@ class Remote:
         self.variables = unattended(secrets) | {"GIT_ALLOW_PROTOCOL": ":".join(schemes)}
         self._config = [*_CONFIG]
         self._tokens: list[str] = []
-        if (github := Host.of(secrets)).token:
+        if (github := GitHubHost.of(secrets)).token:
             self._log_in(github.web, "x-access-token", github.token)
         login = urlsplit(secrets.get(LOGIN, ""))
         if login.username is not None:

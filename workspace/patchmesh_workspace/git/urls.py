@@ -11,7 +11,7 @@ SCHEMES = ("https", "http", "ssh", "git", "file")
 _SCP = re.compile(r"(?:\w[^/:@]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\]):(?![-:])[^@]+")
 
 
-class Url(NamedTuple):
+class RepositoryUrl(NamedTuple):
     address: str  # safe to show and to store
     scheme: str
     host: str
@@ -24,16 +24,16 @@ def is_url(given: str) -> bool:
     return ":" in given.partition("/")[0] and not os.path.isdir(given)
 
 
-def parse_url(given: str) -> Url:
+def parse_url(given: str) -> RepositoryUrl:
     if not given.isprintable():
         raise UsageError("the repository's URL has a control character in it")
     if "://" not in given and (found := _SCP.fullmatch(given)):
-        return Url(given, "ssh", found[1])
+        return RepositoryUrl(given, "ssh", found[1])
     scheme = given.partition("://")[0]
     if scheme not in SCHEMES:
         raise UsageError("a repository's URL is https://, ssh://, file:// or USER@HOST:PATH")
     if scheme == "file":
-        return Url(given, scheme, "")
+        return RepositoryUrl(given, scheme, "")
     try:
         parts = urlsplit(given)
         sound = parts.port != 0 and not (parts.query or parts.fragment)
@@ -44,7 +44,9 @@ def parse_url(given: str) -> Url:
     user, _, place = parts.netloc.rpartition("@")
     if scheme in ("http", "https"):
         login = user and f"{scheme}://{user}@{place}"
-        return Url(f"{scheme}://{place}{parts.path}", scheme, parts.hostname, login, ":" in user)
+        return RepositoryUrl(
+            f"{scheme}://{place}{parts.path}", scheme, parts.hostname, login, ":" in user
+        )
     if parts.password is not None:
         raise UsageError(f"a {scheme}:// URL cannot carry a password; use an agent, or https://")
-    return Url(given, scheme, parts.hostname)
+    return RepositoryUrl(given, scheme, parts.hostname)

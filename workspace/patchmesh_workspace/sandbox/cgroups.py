@@ -25,14 +25,14 @@ _COUNTERS = {
 }
 
 
-class Place(NamedTuple):
+class CgroupParent(NamedTuple):
     """A group's folder in the hierarchy of one controller."""
 
     path: Path
     version: int
 
 
-def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, Place]:
+def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, CgroupParent]:
     """The groups that this process is in."""
     try:
         rows = [row.split(":", 2) for row in (proc / "cgroup").read_text().splitlines()]
@@ -40,7 +40,7 @@ def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, Place]:
     except OSError:
         return {}
     inside = {name: Path(path) for _, names, path in rows for name in names.split(",")}
-    found: dict[Controller, Place] = {}
+    found: dict[Controller, CgroupParent] = {}
     for mount in mounts:
         fields = mount.split(" ")
         root, at, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
@@ -50,11 +50,11 @@ def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, Place]:
             path = inside.get(name if version == 1 else "")
             if fits and path and path.is_relative_to(root):
                 path = path.parent if path.name == _OWN_LEAF else path
-                found[name] = Place(at / path.relative_to(root), version)
+                found[name] = CgroupParent(at / path.relative_to(root), version)
     return found
 
 
-def memory_ceiling(groups: dict[Controller, Place]) -> int:
+def memory_ceiling(groups: dict[Controller, CgroupParent]) -> int:
     """The bytes of memory that this machine has, or this container if that is less."""
     ceilings = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     if own := groups.get("memory"):
@@ -65,7 +65,7 @@ def memory_ceiling(groups: dict[Controller, Place]) -> int:
     return min(ceilings)
 
 
-def usable_parents(groups: dict[Controller, Place]) -> dict[Controller, Place]:
+def usable_parents(groups: dict[Controller, CgroupParent]) -> dict[Controller, CgroupParent]:
     """Those of our own groups in which a sandbox's group can be made."""
     usable = {}
     for name, own in groups.items():
@@ -108,9 +108,11 @@ def _move(pids: Iterable[int | str], group: Path) -> None:
 class Cgroup:
     """One sandbox's group in each usable hierarchy."""
 
-    def __init__(self, parents: dict[Controller, Place], memory: int, processes: int) -> None:
+    def __init__(
+        self, parents: dict[Controller, CgroupParent], memory: int, processes: int
+    ) -> None:
         name = _PREFIX + os.urandom(6).hex()
-        self._places = {c: Place(at.path / name, at.version) for c, at in parents.items()}
+        self._places = {c: CgroupParent(at.path / name, at.version) for c, at in parents.items()}
         self._locks: dict[Path, int | None] = {}
         self._counts: dict[Controller, int] = {}
         try:

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from patchmesh_domain.settings.mesh import SandboxSettings
 from patchmesh_domain.settings.schema import OPERATOR_FILE
 from patchmesh_workspace.sandbox import usage
-from patchmesh_workspace.sandbox.cgroups import Cgroup, Controller, Place
+from patchmesh_workspace.sandbox.cgroups import Cgroup, CgroupParent, Controller
 
 Resource = Literal["memory", "disk", "processes"]
 
@@ -37,11 +37,11 @@ class Limits(NamedTuple):
     memory: int  # bytes
     disk: int  # bytes
     processes: int
-    cgroups: dict[Controller, Place]  # the parents for a sandbox's cgroup
+    cgroups: dict[Controller, CgroupParent]  # the parents for a sandbox's cgroup
 
     @classmethod
     def of(
-        cls, settings: SandboxSettings, machine_memory: int, cgroups: dict[Controller, Place]
+        cls, settings: SandboxSettings, machine_memory: int, cgroups: dict[Controller, CgroupParent]
     ) -> "Limits":
         """By default half of the machine's memory, or up to three quarters of a small one's."""
         default = max(machine_memory // 2, min(4 * _GB, machine_memory * 3 // 4))

@@ -17,8 +17,8 @@ from typing import Literal, NamedTuple
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.sandbox.limits import DiskMeter, Exceeded, Limits, Watcher
 from patchmesh_workspace.sandbox.renames import RenameSupervisor
-from patchmesh_workspace.system.files import Refused
-from patchmesh_workspace.system.output_pipe import Inlet
+from patchmesh_workspace.system.files import FileAccessError
+from patchmesh_workspace.system.output_pipe import OutputPipe
 from patchmesh_workspace.system.processes import in_own_thread
 
 MAX_COMMAND_BYTES = 100_000
@@ -63,7 +63,7 @@ class Shell:
         self._commanding = False
         self._exceeded: Exceeded | None = None  # by the running command
         self.ended_for: Exceeded | None = None  # why the whole sandbox was ended
-        self._inlets: list[Inlet] = []
+        self._inlets: list[OutputPipe] = []
         self._socket, theirs = socket.socketpair()
         # Bubblewrap says the runner's pid on this. Otherwise, it is the runner's lifeline.
         self._side, their_side = socket.socketpair()
@@ -115,7 +115,7 @@ class Shell:
     async def run(self, command: str, timeout: float) -> Completed:
         script = os.fsencode(command)
         if b"\0" in script or len(script) > MAX_COMMAND_BYTES:
-            raise Refused(f"a command has no NUL, and at most {MAX_COMMAND_BYTES:,} bytes")
+            raise FileAccessError(f"a command has no NUL, and at most {MAX_COMMAND_BYTES:,} bytes")
         assert self._watcher
         self._commanding, self._exceeded = True, None
         self._watcher.command_started()
@@ -140,7 +140,7 @@ class Shell:
     async def _run(self, script: bytes, timeout: float) -> Completed:
         assert self._writer
         pipe = self._launch.pipes / os.urandom(6).hex()
-        inlet = Inlet(pipe, MAX_OUTPUT_BYTES, on_flood=self._interrupt)
+        inlet = OutputPipe(pipe, MAX_OUTPUT_BYTES, on_flood=self._interrupt)
         self._inlets = [*(old for old in self._inlets if not old.closed), inlet]
         try:
             self._writer.write(b"%s\0%s\0" % (pipe.name.encode(), script))

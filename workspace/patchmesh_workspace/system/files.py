@@ -21,7 +21,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_NOFOLLOW | os.O_NONBLOCK  # a named pipe must not hang the worker
 
 
-class Refused(PatchmeshError):
+class FileAccessError(PatchmeshError):
     pass
 
 
@@ -47,22 +47,22 @@ class Files:
     def resolve(self, path: str) -> str:
         """The path from the root, free of links and `..`. It need not exist."""
         if "\0" in path or len(path) > 4096:
-            raise Refused("that is not a valid path")
+            raise FileAccessError("that is not a valid path")
         done: list[str] = []
         todo = self._parts(path, path)
         links = 0
         while todo:
             name = todo.pop()
             if name.lower() == ".git":
-                raise Refused(f"{path} is inside .git, which is off limits")
+                raise FileAccessError(f"{path} is inside .git, which is off limits")
             if name == "..":
                 if not done:
-                    raise Refused(f"{path} is outside the repository")
+                    raise FileAccessError(f"{path} is outside the repository")
                 done.pop()
             elif (target := self._link("/".join([*done, name]))) is None:
                 done.append(name)
             elif (links := links + 1) > _MAX_LINKS:
-                raise Refused(f"{path} is a loop of symbolic links")
+                raise FileAccessError(f"{path} is a loop of symbolic links")
             else:
                 todo += self._parts(target, path)
                 done = [] if target.startswith("/") else done
@@ -105,7 +105,7 @@ class Files:
         for change in changes:
             path = os.fsdecode(change.path)
             if not is_plain_path(path):
-                raise Refused(f"{path} is not a path inside the repository")
+                raise FileAccessError(f"{path} is not a path inside the repository")
             with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (at, name):
                 if not stat.S_ISDIR(os.stat(name, dir_fd=at, follow_symlinks=False).st_mode):
                     os.unlink(name, dir_fd=at)
@@ -121,7 +121,9 @@ class Files:
     def _parts(self, path: str, asked: str) -> list[str]:
         if path.startswith("/"):
             if not f"{path}/".startswith(self._prefix):
-                raise Refused(f"{asked} is outside the repository; use a path from its root")
+                raise FileAccessError(
+                    f"{asked} is outside the repository; use a path from its root"
+                )
             path = path[len(self._prefix) :]
         return [part for part in reversed(path.split("/")) if part not in ("", ".")]
 
@@ -166,9 +168,11 @@ def _read(folder: int, name: str, path: str) -> tuple[bytes, int]:
     try:
         about = os.fstat(fd)
         if not stat.S_ISREG(about.st_mode):
-            raise Refused(f"{path} is {'a folder' if stat.S_ISDIR(about.st_mode) else 'no file'}")
+            raise FileAccessError(
+                f"{path} is {'a folder' if stat.S_ISDIR(about.st_mode) else 'no file'}"
+            )
         if about.st_size > MAX_FILE_BYTES:
-            raise Refused(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
+            raise FileAccessError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
         with open(fd, "rb", closefd=False) as file:
             return file.read(about.st_size), about.st_mode
     finally:

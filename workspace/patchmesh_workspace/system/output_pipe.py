@@ -8,7 +8,7 @@ from pathlib import Path
 _CHUNK = 64 * 1024
 
 
-class Inlet:
+class OutputPipe:
     def __init__(self, path: Path, limit: int, on_flood: Callable[[], None] = lambda: None) -> None:
         os.mkfifo(path, 0o600)
         self._reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from patchmesh_workspace.git.attributes import require_filters
 from patchmesh_workspace.git.commands import git, line, listed, names, signed_by
-from patchmesh_workspace.git.commit_filter import ENVIRONMENT_MARKERS, Admission
+from patchmesh_workspace.git.commit_filter import ENVIRONMENT_MARKERS, CommitFilter
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.user_files import read_start
@@ -132,7 +132,7 @@ async def snapshot(repository: Repository, at: float) -> Snapshot:
 
 def _admitted(root: Path, tracked: Tree, untracked: list[str]) -> list[str]:
     # Git has applied the ignore rules.
-    admission = Admission(tracked, lambda _: b"", (), lambda path: os.path.lexists(root / path))
+    admission = CommitFilter(tracked, lambda _: b"", (), lambda path: os.path.lexists(root / path))
     files = [path for path in untracked if not path.endswith("/")]  # not nested repositories
     for path in files:
         if set(path.split("/")).isdisjoint(ENVIRONMENT_MARKERS):

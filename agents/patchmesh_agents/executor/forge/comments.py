@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from patchmesh_agents.executor.forge.connection import open_github, task_of
 from patchmesh_agents.executor.forge.descriptions import Describer
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.task.pull_requests import Posted, PostReview, Tell
+from patchmesh_domain.task.pull_requests import Posted, PostReview, PostStatusComment
 from patchmesh_domain.task.results import Finding, Review
 from patchmesh_forges.github.hosts import GitHubError
 from patchmesh_forges.github.markup import marker
@@ -22,10 +22,10 @@ _HUNK = re.compile(r"(?m)^@@ -[\d,]+ \+(\d+)(?:,(\d+))? @@")
 _MAX_INLINE = 50
 
 
-async def post_review(lease: Lease, job: PostReview) -> Posted:
+async def post_review(context: StepContext, job: PostReview) -> Posted:
     """Always as a comment: to approve or to block is for a person."""
-    task, path = await task_of(lease), job.pull.path("pulls")
-    words, review = Describer(task, lease.secrets), task.report(Review)
+    task, path = await task_of(context), job.pull.path("pulls")
+    words, review = Describer(task, context.secrets), task.report(Review)
     findings = review.findings if review else ()
 
     async def post(github: "GitHub", inline: list[Finding]) -> Posted:
@@ -35,9 +35,9 @@ async def post_review(lease: Lease, job: PostReview) -> Posted:
         ]
         text = words.review(job, [finding for finding in findings if finding not in inline])
         more = {"commit_id": job.commit, "event": "COMMENT", "comments": comments}
-        return await _post_once(lease, github, f"{path}/reviews", text, more)
+        return await _post_once(context, github, f"{path}/reviews", text, more)
 
-    async with open_github(lease) as github:
+    async with open_github(context) as github:
         files = await github.all(f"{path}/files", ChangedFile)
         # The list is of the head as it is now, and says nothing of an earlier commit's lines.
         is_current = (await github.pull(job.pull)).head.sha == job.commit
@@ -51,21 +51,21 @@ async def post_review(lease: Lease, job: PostReview) -> Posted:
             return await post(github, [])  # the diff has changed since
 
 
-async def tell(lease: Lease, job: Tell) -> Posted:
-    text = Describer(await task_of(lease), lease.secrets).stop(job)
+async def tell(context: StepContext, job: PostStatusComment) -> Posted:
+    text = Describer(await task_of(context), context.secrets).stop(job)
     try:
-        async with open_github(lease, longest_wait=60) as github:
+        async with open_github(context, longest_wait=60) as github:
             return await _post_once(
-                lease, github, f"{job.thread.path('issues')}/comments", text, {}
+                context, github, f"{job.thread.path('issues')}/comments", text, {}
             )
     except PatchmeshError as error:  # it must not hide why the task has stopped
         return Posted("", str(error))
 
 
 async def _post_once(
-    lease: Lease, github: "GitHub", path: str, text: str, more: Mapping[str, object]
+    context: StepContext, github: "GitHub", path: str, text: str, more: Mapping[str, object]
 ) -> Posted:
-    mark = marker(f"{lease.step.task} {lease.step.name}")
+    mark = marker(f"{context.step.task} {context.step.name}")
 
     async def find() -> Comment | None:
         posted = await github.all(path, Comment)

@@ -4,10 +4,10 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import ProviderLimits
 from patchmesh_domain.task.state import Task
-from patchmesh_forges.github.hosts import Host
+from patchmesh_forges.github.hosts import GitHubHost
 
 if TYPE_CHECKING:
     from patchmesh_forges.github.api import GitHub
@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 _WRITES = ProviderLimits(concurrency=1, requests_per_minute=60)
 
 
-def open_github(lease: Lease, longest_wait: float = 3600) -> AbstractAsyncContextManager["GitHub"]:
-    on_wait = partial(lease.tell, "waiting for its turn at GitHub")
-    pace = partial(lease.bus.throttle.turn, "github", _WRITES, on_wait)
-    return Host.of(lease.secrets).open(longest_wait, pace)
+def open_github(
+    context: StepContext, longest_wait: float = 3600
+) -> AbstractAsyncContextManager["GitHub"]:
+    on_wait = partial(context.tell, "waiting for its turn at GitHub")
+    pace = partial(context.bus.throttle.turn, "github", _WRITES, on_wait)
+    return GitHubHost.of(context.secrets).open(longest_wait, pace)
 
 
-async def task_of(lease: Lease) -> Task:
-    task = await lease.bus.log.load(lease.step.task)
+async def task_of(context: StepContext) -> Task:
+    task = await context.bus.log.load(context.step.task)
     assert task
     return task

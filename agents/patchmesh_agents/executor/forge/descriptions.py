@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from patchmesh_domain.task.evidence import describe
 from patchmesh_domain.task.forge import COMMAND
-from patchmesh_domain.task.pull_requests import PostReview, Tell
+from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment
 from patchmesh_domain.task.results import Delivered, Finding
 from patchmesh_domain.task.state import Task
 from patchmesh_forges.github.hosts import same
@@ -60,7 +60,7 @@ class Describer:
         verdict = f"**{_VERDICTS[job.reason or job.status]}**"
         return _joined(verdict, listed, self._checks(), self._cost())
 
-    def stop(self, job: Tell) -> str:
+    def stop(self, job: PostStatusComment) -> str:
         state = f"**{job.status}**" + (f" ({job.reason})" if job.reason else "")
         detail = self.text(job.detail) if job.reason in _PUBLIC else ""
         ways = f"`{COMMAND} approve`, or " * (job.reason == "approval") + f"`{COMMAND} TEXT`"

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 from patchmesh_agents.executor.forge.connection import open_github, task_of
 from patchmesh_agents.executor.forge.descriptions import Describer, with_description
-from patchmesh_agents.worker.step_context import Lease
+from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.forge import GitHubSettings
-from patchmesh_domain.task.pull_requests import Publish, Published, Pull
-from patchmesh_domain.task.request import Request
+from patchmesh_domain.task.pull_requests import Publish, Published, PullRequestRef
+from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.state import Task
 from patchmesh_domain.text import headline
 from patchmesh_forges.github.ci import read_ci
-from patchmesh_forges.github.hosts import Host
+from patchmesh_forges.github.hosts import GitHubHost
 from patchmesh_forges.github.markup import as_title
 from patchmesh_forges.github.records import PullRequest, Repo
 from patchmesh_forges.github.remotes import bring, destination_of, require_destination
@@ -29,24 +29,24 @@ if TYPE_CHECKING:
 
 
 async def require_way_out(
-    lease: Lease, request: Request, base: str, settings: GitHubSettings
+    context: StepContext, request: TaskRequest, base: str, settings: GitHubSettings
 ) -> None:
     """Find out now, before any model is paid, what would stop the result from being published."""
-    source = open_source(request.repo, lease.secrets)
+    source = open_source(request.repo, context.secrets)
     if pull := request.github.reviewed:
-        Host.of(lease.secrets).require_token("post a review")
-        async with open_github(lease) as github:
+        GitHubHost.of(context.secrets).require_token("post a review")
+        async with open_github(context) as github:
             await github.pull(pull)
         return
     if request.github.merge and request.terminal is None and settings.merge == "never":
         raise UsageError('a task from elsewhere is merged only with [github] merge = "on_request"')
-    remote, name = await require_destination(source, lease.secrets, request.github)
-    mirror = await lease.workspace.mirror(request.repo, base, lease.secrets)
-    await remote.push(mirror.path, f"patchmesh/{lease.step.task}", base, "--dry-run")
+    remote, name = await require_destination(source, context.secrets, request.github)
+    mirror = await context.workspace.mirror(request.repo, base, context.secrets)
+    await remote.push(mirror.path, f"patchmesh/{context.step.task}", base, "--dry-run")
     if name is None:
         return
-    published = (await task_of(lease)).latest(Published)
-    async with open_github(lease) as github:
+    published = (await task_of(context)).latest(Published)
+    async with open_github(context) as github:
         if published and published.pull:
             if (found := await github.pull(published.pull)).state != "open":
                 what = "merged; start a new task" if found.merged_at else "closed; reopen it"
@@ -56,37 +56,42 @@ async def require_way_out(
         target, tip = await _target(remote, await github.repository(name), request.base_name)
         await _require_readable_ci(github, request, name, tip)
     await bring(source, remote, tip)
-    if not published and await mirror.merge_base(request.base, tip, lease.secrets) != request.base:
+    if (
+        not published
+        and await mirror.merge_base(request.base, tip, context.secrets) != request.base
+    ):
         raise UsageError(
             f"{request.base_name} has commits that {target} of {name} lacks, and the pull request "
             "would publish them; push it first, or start again with another --base"
         )
 
 
-async def _require_readable_ci(github: GitHub, request: Request, name: str, commit: str) -> None:
+async def _require_readable_ci(
+    github: GitHub, request: TaskRequest, name: str, commit: str
+) -> None:
     if request.github.ci:
         await read_ci(github, name, commit)
 
 
-async def follow_up_base(lease: Lease, request: Request, own: str) -> str:
+async def follow_up_base(context: StepContext, request: TaskRequest, own: str) -> str:
     """The pull request's head, unless the task's `own` branch has all of that and more."""
-    if (published := (await task_of(lease)).latest(Published)) is None:
+    if (published := (await task_of(context)).latest(Published)) is None:
         return own
-    source = open_source(request.repo, lease.secrets)
-    remote, _ = await destination_of(source, lease.secrets)
+    source = open_source(request.repo, context.secrets)
+    remote, _ = await destination_of(source, context.secrets)
     tip = await remote.find(f"refs/heads/{published.branch}") or own
     await bring(source, remote, tip)
-    mirror = await lease.workspace.mirror(request.repo, own, lease.secrets)
-    return own if await mirror.merge_base(own, tip, lease.secrets) == tip else tip
+    mirror = await context.workspace.mirror(request.repo, own, context.secrets)
+    return own if await mirror.merge_base(own, tip, context.secrets) == tip else tip
 
 
-async def publish(lease: Lease, job: Publish) -> Published:
-    task, project, commit = await task_of(lease), job.project, job.commit.sha
+async def publish(context: StepContext, job: Publish) -> Published:
+    task, project, commit = await task_of(context), job.project, job.commit.sha
     earlier, delivered = task.latest(Published), task.latest(Delivered)
     assert delivered
-    source = open_source(project.repo, lease.secrets)
-    remote, name = await destination_of(source, lease.secrets)
-    mirror = await lease.mirror(project, job.commit)
+    source = open_source(project.repo, context.secrets)
+    remote, name = await destination_of(source, context.secrets)
+    mirror = await context.mirror(project, job.commit)
     if task.request.is_local:
         branch = (earlier or delivered).branch
         await bring(source, remote, *(await remote.refs(f"refs/heads/{branch}*")).values())
@@ -99,17 +104,23 @@ async def publish(lease: Lease, job: Publish) -> Published:
         tip = await remote.resolve(f"refs/heads/{earlier.branch}")
         await bring(source, remote, tip)
         return Published(name, earlier.branch, commit, job.start, earlier.pull, behind=tip)
-    async with open_github(lease) as github:
-        pull = await _keep_pull(lease, github, remote, name, branch, task, job)
+    async with open_github(context) as github:
+        pull = await _keep_pull(context, github, remote, name, branch, task, job)
     return Published(pull.repository, branch, commit, job.start, pull)
 
 
 async def _keep_pull(
-    lease: Lease, github: GitHub, remote: Remote, name: str, branch: str, task: Task, job: Publish
-) -> Pull:
+    context: StepContext,
+    github: GitHub,
+    remote: Remote,
+    name: str,
+    branch: str,
+    task: Task,
+    job: Publish,
+) -> PullRequestRef:
     repo, draft = await github.repository(name), bool(job.doubt)
     path = f"/repos/{repo.full_name}/pulls"
-    description = Describer(task, lease.secrets).pull_request(repo.full_name, job.doubt)
+    description = Describer(task, context.secrets).pull_request(repo.full_name, job.doubt)
 
     async def create() -> PullRequest:
         target, _ = await _target(remote, repo, task.request.base_name)
@@ -125,7 +136,7 @@ async def _keep_pull(
         await github.set_draft(found, draft)
     if (body := with_description(found.body or "", description)) != found.body:
         await github.send("PATCH", f"{path}/{found.number}", {"body": body}, PullRequest)
-    return Pull(repo.full_name, found.number, found.html_url, draft)
+    return PullRequestRef(repo.full_name, found.number, found.html_url, draft)
 
 
 async def _pull_of(github: GitHub, repo: Repo, branch: str) -> PullRequest | None:

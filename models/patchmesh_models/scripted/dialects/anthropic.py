@@ -6,7 +6,7 @@ from typing import Any
 
 from patchmesh_domain.agent.messages import ToolCall
 from patchmesh_models.dialects.portable import call_input, is_blank
-from patchmesh_models.scripted.dialects.api import Reply, halves, text_of
+from patchmesh_models.scripted.dialects.api import ScriptedReply, halves, text_of
 from patchmesh_models.scripted.history import THOUGHT, Invalid, require, require_only
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request, Role
@@ -77,7 +77,7 @@ class MessagesApi:
             if block.kind == "call" and not _ID.fullmatch(block.id):
                 raise Invalid(f"tool_use.id: String should match pattern {_ID.pattern}")
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ScriptedReply) -> Json:
         say, tokens = reply.say, reply.tokens
         return {
             "id": f"msg_{reply.id}",
@@ -95,7 +95,7 @@ class MessagesApi:
             },
         }
 
-    def events(self, reply: Reply, request: Request) -> Iterator[Json]:
+    def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json]:
         message = self.whole(reply)
         start: Json = {"content": [], "stop_reason": None}
         usage = message["usage"] | {"output_tokens": min(1, reply.tokens.output)}
@@ -144,7 +144,7 @@ def _block(role: Role, part: Json) -> Block:
             return Block(role, "text", part["text"], breakpoint=marked)
 
 
-def _content(reply: Reply) -> Iterator[tuple[Json, list[Json]]]:
+def _content(reply: ScriptedReply) -> Iterator[tuple[Json, list[Json]]]:
     """Each block, with the deltas that stream it."""
     yield (
         {"type": "thinking", "thinking": THOUGHT, "signature": reply.signature},

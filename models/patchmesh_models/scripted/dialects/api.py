@@ -10,7 +10,7 @@ from patchmesh_models.scripted.script import Say
 from patchmesh_models.wire import Json
 
 
-class Reply(NamedTuple):
+class ScriptedReply(NamedTuple):
     model: str
     say: Say
     tokens: Tokens
@@ -28,9 +28,9 @@ class Api(Protocol):
     def check(self, request: Request) -> None:
         """Raise `Invalid` for what only this API refuses."""
 
-    def whole(self, reply: Reply) -> Json: ...
+    def whole(self, reply: ScriptedReply) -> Json: ...
 
-    def events(self, reply: Reply, request: Request) -> Iterator[Json | bytes]: ...
+    def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json | bytes]: ...
 
     def error(self, kind: str, detail: str) -> tuple[int, Json]: ...
 

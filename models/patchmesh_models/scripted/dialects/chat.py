@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from patchmesh_models.scripted.dialects import openai
-from patchmesh_models.scripted.dialects.api import Reply, halves, text_of
+from patchmesh_models.scripted.dialects.api import ScriptedReply, halves, text_of
 from patchmesh_models.scripted.history import Invalid, require
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request
@@ -45,7 +45,7 @@ class ChatApi(openai.OpenAIErrors):
         except ValueError:
             raise Invalid("Failed to parse tool call arguments as JSON.") from None
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ScriptedReply) -> Json:
         say = reply.say
         message: Json = {"role": "assistant", "content": say.text or None}
         if say.calls:
@@ -63,7 +63,7 @@ class ChatApi(openai.OpenAIErrors):
             "usage": openai.usage(reply.tokens, "prompt_tokens", "completion_tokens"),
         }
 
-    def events(self, reply: Reply, request: Request) -> Iterator[Json | bytes]:
+    def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json | bytes]:
         whole = self.whole(reply)
         choice = whole["choices"][0]
         chunk = _envelope(reply, "chat.completion.chunk")
@@ -79,7 +79,7 @@ class ChatApi(openai.OpenAIErrors):
         return self.error("overloaded", "")[1]
 
 
-def _envelope(reply: Reply, kind: str) -> Json:
+def _envelope(reply: ScriptedReply, kind: str) -> Json:
     return {"id": f"chatcmpl-{reply.id}", "object": kind, "created": 0, "model": reply.model}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from patchmesh_models.scripted.dialects import openai
-from patchmesh_models.scripted.dialects.api import Reply, halves, text_of
+from patchmesh_models.scripted.dialects.api import ScriptedReply, halves, text_of
 from patchmesh_models.scripted.history import THOUGHT, require
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request
@@ -37,7 +37,7 @@ class ResponsesApi(openai.OpenAIErrors):
         openai.check_parameters(request, _PARAMETERS)
         require(request.body.get("max_output_tokens", 16) >= 16, "'max_output_tokens' is below 16.")
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: ScriptedReply) -> Json:
         reason = _INCOMPLETE.get(reply.say.stop)
         return {
             "id": f"resp_{reply.id}",
@@ -51,7 +51,7 @@ class ResponsesApi(openai.OpenAIErrors):
             "usage": openai.usage(reply.tokens, "input_tokens", "output_tokens"),
         }
 
-    def events(self, reply: Reply, request: Request) -> Iterator[Json]:
+    def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json]:
         for number, event in enumerate(_events(self.whole(reply))):
             yield event | {"sequence_number": number}
 
@@ -72,7 +72,7 @@ def _block(item: Json) -> Block:
             return Block(openai.ROLES[item["role"]], "text", text_of(item["content"]))
 
 
-def _output(reply: Reply) -> Iterator[Json]:
+def _output(reply: ScriptedReply) -> Iterator[Json]:
     yield {
         "type": "reasoning",
         "id": f"rs_{reply.id}",

@@ -8,15 +8,15 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.schema import EXECUTOR
-from patchmesh_domain.task.evidence import Baseline, Evidence, Ruling, describe, judge, some
+from patchmesh_domain.task.evidence import Baseline, Evidence, GateDecision, describe, judge, some
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Section
-from patchmesh_domain.team.documents import Record
-from patchmesh_domain.team.reports import Duty, ModuleReport, QaReport
+from patchmesh_domain.team.documents import TeamRecord
+from patchmesh_domain.team.reports import ModuleReport, QaReport, TeamAssignment
 from patchmesh_domain.team.scopes import REPORTS, RUNBOOK, report_of_qa, specification_of
 from patchmesh_domain.text import clip
-from patchmesh_orchestrator.flows.team.state import Studio
+from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.stages.brief import report_of
 from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
 
@@ -28,110 +28,118 @@ _DECLARED = "Tests that were removed or rewritten (a bug, unless the specificati
 
 class _Built(NamedTuple):
     done: Finished | None = None
-    ruling: Ruling | None = None  # None: the checks did not run
+    ruling: GateDecision | None = None  # None: the checks did not run
     evidence: Sequence[str] = ()
 
 
-def engineers(studio: Studio, modules: Sequence[str]) -> None:
-    studio.foundation = studio.foundation or studio.head
-    built = _side_by_side(studio, modules, partial(_build, studio))
-    record, lines, stuck = studio.record, [], False
+def engineers(state: TeamState, modules: Sequence[str]) -> None:
+    state.foundation = state.foundation or state.head
+    built = _side_by_side(state, modules, partial(_build, state))
+    record, lines, stuck = state.record, [], False
     for name, (done, ruling, evidence) in zip(modules, built, strict=True):
         if done is None:
             continue
         report = report_of(done, ModuleReport)
-        studio.mail.pop(name, None)
-        studio.changed_tests += report.changed_tests
-        studio.failures_unrelated |= report.failures_unrelated
-        studio.record = _at(studio.record, name, "", "")
+        state.mail.pop(name, None)
+        state.changed_tests += report.changed_tests
+        state.failures_unrelated |= report.failures_unrelated
+        state.record = _at(state.record, name, "", "")
         sound = ruling is not None and ruling.gate != "shut"
-        record = _at(record, name, studio.papers.digests[name] * sound, "")
-        lines += [studio.hand_off(f"engineer-{name}", done, report.summary, record), *evidence]
+        record = _at(record, name, state.team_documents.digests[name] * sound, "")
+        lines += [state.hand_off(f"engineer-{name}", done, report.summary, record), *evidence]
         if report.spec_problem:
             problem = report.spec_problem
-            studio.send("pm", f"The engineer of {name} cannot build its specification", problem)
+            state.send("pm", f"The engineer of {name} cannot build its specification", problem)
             lines.append(f"For the PM: {problem}")
-            stuck |= studio.is_overdone(name)
+            stuck |= state.is_overdone(name)
         elif ruling and ruling.gate == "shut":
-            studio.send(name, _FROM_THE_CHECKS, ruling.why)
+            state.send(name, _FROM_THE_CHECKS, ruling.why)
             lines.append(f"Not accepted after {MAX_REVISIONS} revisions: {clip(ruling.why, 3000)}")
             stuck = True
         elif ruling and ruling.declared:
-            studio.send(f"qa {name}", _DECLARED, some(ruling.declared, 200))
-    if lines and _approves(studio, lines, "revision_limit" if stuck else "approval"):
-        studio.record = record
+            state.send(f"qa {name}", _DECLARED, some(ruling.declared, 200))
+    if lines and _approves(state, lines, "revision_limit" if stuck else "approval"):
+        state.record = record
 
 
-def qa(studio: Studio, modules: Sequence[str]) -> None:
+def qa(state: TeamState, modules: Sequence[str]) -> None:
     def test(name: str) -> list[Finished]:
-        project, told = studio.project_for("qa", name), studio.mail.get(f"qa {name}", [])
-        duty = Duty((*_specifications(project), RUNBOOK, report_of_qa(name)))
-        work = partial(studio.assign, f"qa-{name}", project, f"Test the module {name}.", told, duty)
-        return [done] if (done := studio.unless_mended(work)) else []
+        project, told = state.project_for("qa", name), state.mail.get(f"qa {name}", [])
+        team_assignment = TeamAssignment((*_specifications(project), RUNBOOK, report_of_qa(name)))
+        work = partial(
+            state.assign, f"qa-{name}", project, f"Test the module {name}.", told, team_assignment
+        )
+        return [done] if (done := state.unless_environment_fixed(work)) else []
 
     lines, reports = list[str](), dict[str, QaReport]()
-    for name, results in zip(modules, _side_by_side(studio, modules, test), strict=True):
+    for name, results in zip(modules, _side_by_side(state, modules, test), strict=True):
         for done in results:
             report = reports[name] = report_of(done, QaReport)
             manual = report.verdict == "manual_test"
             script = {f"{REPORTS}/{name}.manual.md": f"{report.script}\n"} if manual else {}
             summary = f"{report.verdict}. {report.summary}"
-            lines.append(studio.hand_off(f"qa-{name}", done, summary, studio.record, **script))
+            lines.append(state.hand_off(f"qa-{name}", done, summary, state.record, **script))
             lines += [f"Your test, also in {path}:\n{report.script}" for path in script]
     faulty = [name for name, each in reports.items() if each.verdict in ("bug", "spec_problem")]
-    reason = "revision_limit" if list(filter(studio.is_overdone, faulty)) else "approval"
+    reason = "revision_limit" if list(filter(state.is_overdone, faulty)) else "approval"
     if any(report.verdict == "manual_test" for report in reports.values()):
         reason = "manual_test"
-    approved = bool(lines) and _approves(studio, lines, reason)
+    approved = bool(lines) and _approves(state, lines, reason)
     for name, report in reports.items():
         if report.verdict == "bug":
-            studio.send(name, "To fix now, from QA", report.summary)
+            state.send(name, "To fix now, from QA", report.summary)
         elif report.verdict == "spec_problem":
-            studio.send("pm", f"QA finds a problem in the specification of {name}", report.summary)
+            state.send("pm", f"QA finds a problem in the specification of {name}", report.summary)
         elif approved:
-            digest = studio.papers.digests[name]
-            studio.record = _at(studio.record, name, digest, digest)
-            studio.mail.pop(f"qa {name}", None)
-            studio.send("pm", f"{name} has passed QA. Check in with the person", report.summary)
+            digest = state.team_documents.digests[name]
+            state.record = _at(state.record, name, digest, digest)
+            state.mail.pop(f"qa {name}", None)
+            state.send("pm", f"{name} has passed QA. Check in with the person", report.summary)
 
 
 def check(
-    studio: Studio, project: Project, commit: Commit, label: str, report: ModuleReport
-) -> tuple[Ruling, list[str]]:
-    name = f"{studio.move}-checks-{label}"
-    job = CheckChange(project, commit, _baseline(studio, project, label))
-    evidence = studio.run.step(f"{name}-{commit.sha[:10]}", EXECUTOR, job, Evidence)
+    state: TeamState, project: Project, commit: Commit, label: str, report: ModuleReport
+) -> tuple[GateDecision, list[str]]:
+    name = f"{state.move}-checks-{label}"
+    job = CheckChange(project, commit, _baseline(state, project, label))
+    evidence = state.run.step(f"{name}-{commit.sha[:10]}", EXECUTOR, job, Evidence)
     ruling = judge(evidence, "", report.changed_tests, report.failures_unrelated)
     lines = [line for found in evidence.reports for line in describe(found)]
     return ruling, lines + [ruling.why] * (ruling.gate == "unverified")
 
 
-def _build(studio: Studio, name: str) -> _Built:
-    project, built = studio.project_for("engineer", name), _Built()
+def _build(state: TeamState, name: str) -> _Built:
+    project, built = state.project_for("engineer", name), _Built()
     for number in range(1, MAX_REVISIONS + 2):
-        if not (done := studio.unless_mended(partial(_code, studio, project, name, number, built))):
+        if not (
+            done := state.unless_environment_fixed(
+                partial(_code, state, project, name, number, built)
+            )
+        ):
             return _Built(built.done)
         done = _together(built.done, done)
         if (report := report_of(done, ModuleReport)).spec_problem:
             return _Built(done)
         commit = done.commit or Commit(project.base, "")
-        checked = studio.unless_mended(partial(check, studio, project, commit, name, report))
+        checked = state.unless_environment_fixed(
+            partial(check, state, project, commit, name, report)
+        )
         built = _Built(done, *checked or ())
         if built.ruling is None or built.ruling.gate != "shut":
             break
     return built
 
 
-def _code(studio: Studio, project: Project, name: str, number: int, last: _Built) -> Finished:
-    step, told = f"engineer-{name}" + f":{number}" * (number > 1), studio.mail.get(name, [])
+def _code(state: TeamState, project: Project, name: str, number: int, last: _Built) -> Finished:
+    step, told = f"engineer-{name}" + f":{number}" * (number > 1), state.mail.get(name, [])
     told = told + ([Section(_FROM_THE_CHECKS, last.ruling.why)] if last.ruling else [])
-    studio.run.beside(partial(_baseline, studio, project, name), needed=False)
-    return studio.assign(
+    state.run.beside(partial(_baseline, state, project, name), needed=False)
+    return state.assign(
         step,
         project,
         f"Build the module {name}.",
         told,
-        Duty((*_specifications(project), RUNBOOK)),
+        TeamAssignment((*_specifications(project), RUNBOOK)),
         start=last.done and last.done.commit,
         revision=bool(told),
         stronger=number > 2,
@@ -150,17 +158,17 @@ def _together(earlier: Finished | None, done: Finished) -> Finished:
     return replace(done, report=report, paths=tuple(sorted({*earlier.paths, *done.paths})))
 
 
-def _baseline(studio: Studio, project: Project, label: str) -> Baseline:
-    name = f"{studio.move}-checks-{label}-base"
-    return studio.run.step(name, EXECUTOR, CheckBase(project), Baseline)
+def _baseline(state: TeamState, project: Project, label: str) -> Baseline:
+    name = f"{state.move}-checks-{label}-base"
+    return state.run.step(name, EXECUTOR, CheckBase(project), Baseline)
 
 
-def _side_by_side(studio: Studio, modules: Sequence[str], part: Callable[[str], R]) -> list[R]:
-    run, branches = studio.run, []
+def _side_by_side(state: TeamState, modules: Sequence[str], part: Callable[[str], R]) -> list[R]:
+    run, branches = state.run, []
     for name in modules:
-        branch, holder = run.look(partial(part, name)), f"{studio.move}-{name}"
+        branch, holder = run.look(partial(part, name)), f"{state.move}-{name}"
         if branch.result is None:
-            run.locks[holder] = studio.papers.modules[name].paths
+            run.locks[holder] = state.team_documents.modules[name].paths
         due = {step: each._replace(lock=holder) for step, each in branch.due.items()}
         branches.append(with_changes(branch, due=due))
     if any(branch.result is None for branch in branches):
@@ -173,14 +181,14 @@ def _specifications(project: Project) -> tuple[str, ...]:
     return tuple(map(specification_of, (project.scope.module, *project.scope.needs)))
 
 
-def _at(record: Record, module: str, built: str, verified: str) -> Record:
+def _at(record: TeamRecord, module: str, built: str, verified: str) -> TeamRecord:
     def put(digests: dict[str, str], digest: str) -> dict[str, str]:
         return {name: value for name, value in (digests | {module: digest}).items() if value}
 
     return replace(record, built=put(record.built, built), verified=put(record.verified, verified))
 
 
-def _approves(studio: Studio, lines: list[str], reason: str) -> bool:
-    if reason == "approval" and studio.project.settings.approve == "plan":
+def _approves(state: TeamState, lines: list[str], reason: str) -> bool:
+    if reason == "approval" and state.project.settings.approve == "plan":
         return True
-    return studio.approves("\n".join(lines), reason)
+    return state.approves("\n".join(lines), reason)

@@ -12,93 +12,96 @@ from patchmesh_domain.team.reports import ModuleReport
 from patchmesh_domain.text import clip
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.flows.team.builders import check, engineers, qa
-from patchmesh_orchestrator.flows.team.state import Studio
+from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.flows.team.writers import doc_sync, pm, tech_lead, unverified
 from patchmesh_orchestrator.stages.brief import Brief
-from patchmesh_orchestrator.stages.candidate import Accepted, Work
+from patchmesh_orchestrator.stages.candidate import Accepted, Candidate
 from patchmesh_orchestrator.stages.pull_requests import deliver
 
 
 def team(run: Run, brief: Brief) -> Outcome:
-    studio = Studio(run, brief)
+    state = TeamState(run, brief)
     if run.task.round == 1:
-        studio.send("pm", "The task is new", "Find out what the person wants, and write it down.")
+        state.send("pm", "The task is new", "Find out what the person wants, and write it down.")
     while True:
-        studio.begin_move()
-        _notice_edits(studio)
-        if studio.mail.get("pm"):
-            pm(studio)
-        elif studio.mail.get("tech-lead") or not studio.record.reviewed:
-            tech_lead(studio)
-        elif studio.mail.get("doc-sync") or _is_out_of_sync(studio):
-            doc_sync(studio)
-        elif modules := _ready(studio, built=True):
-            qa(studio, modules)
-        elif modules := _ready(studio, built=False):
-            engineers(studio, modules)
-        elif accepted := _check_whole(studio):
-            return deliver(run, studio.project, accepted)
+        state.begin_move()
+        _notice_edits(state)
+        if state.mail.get("pm"):
+            pm(state)
+        elif state.mail.get("tech-lead") or not state.record.reviewed:
+            tech_lead(state)
+        elif state.mail.get("doc-sync") or _is_out_of_sync(state):
+            doc_sync(state)
+        elif modules := _ready(state, built=True):
+            qa(state, modules)
+        elif modules := _ready(state, built=False):
+            engineers(state, modules)
+        elif accepted := _check_whole(state):
+            return deliver(run, state.project, accepted)
 
 
-def _notice_edits(studio: Studio) -> None:
-    papers = studio.papers
-    studio.seen = papers.requirements if studio.seen is None else studio.seen
-    if changes := delta(studio.seen, papers.requirements):
-        studio.send("pm", "Requirements that you have yet to hand on", describe_delta(changes))
-    if papers.prd_faults and (papers.requirements or not studio.mail.get("pm")):
-        studio.send("pm", "To mend", "\n".join(papers.prd_faults))
+def _notice_edits(state: TeamState) -> None:
+    team_documents = state.team_documents
+    state.seen = team_documents.requirements if state.seen is None else state.seen
+    if changes := delta(state.seen, team_documents.requirements):
+        state.send("pm", "Requirements that you have yet to hand on", describe_delta(changes))
+    if team_documents.prd_faults and (team_documents.requirements or not state.mail.get("pm")):
+        state.send("pm", "To mend", "\n".join(team_documents.prd_faults))
 
 
-def _is_out_of_sync(studio: Studio) -> bool:
-    papers, record = studio.papers, studio.record
-    moved = (record.requirements, record.specified) != (papers.requirements, papers.digests)
-    return moved or bool(papers.questions or integrity(papers))
+def _is_out_of_sync(state: TeamState) -> bool:
+    team_documents, record = state.team_documents, state.record
+    moved = (record.requirements, record.specified) != (
+        team_documents.requirements,
+        team_documents.digests,
+    )
+    return moved or bool(team_documents.questions or integrity(team_documents))
 
 
-def _ready(studio: Studio, *, built: bool) -> list[str]:
+def _ready(state: TeamState, *, built: bool) -> list[str]:
     """The open modules whose needs are done: those for QA, or those for an engineer."""
-    papers, record = studio.papers, studio.record
-    told = [name for name in papers.modules if studio.mail.get(name)]
-    left = {*unverified(papers, record), *told}
+    team_documents, record = state.team_documents, state.record
+    told = [name for name in team_documents.modules if state.mail.get(name)]
+    left = {*unverified(team_documents, record), *told}
     ready = [
         name
-        for name, module in papers.modules.items()
+        for name, module in team_documents.modules.items()
         if name in left
         and left.isdisjoint(module.needs)
         and built == (record.built.get(name) == module.digest and name not in told)
     ]
-    return ready if studio.project.settings.parallel else ready[:1]
+    return ready if state.project.settings.parallel else ready[:1]
 
 
-def _check_whole(studio: Studio) -> Accepted | None:
+def _check_whole(state: TeamState) -> Accepted | None:
     """So far each module was checked with only what its engineer sees."""
-    head, doubts = Commit(studio.head, ""), []
-    declared = ModuleReport("", False, tuple(studio.changed_tests), studio.failures_unrelated)
-    for label, project in _yardsticks(studio).items():
-        checked = studio.unless_mended(
-            partial(check, studio, studio.best(project), head, label, declared)
+    head, doubts = Commit(state.head, ""), []
+    declared = ModuleReport("", False, tuple(state.changed_tests), state.failures_unrelated)
+    for label, project in _yardsticks(state).items():
+        checked = state.unless_environment_fixed(
+            partial(check, state, state.best(project), head, label, declared)
         )
         if checked is None:
             return None
         ruling = checked[0]
         if ruling.gate == "shut":
             why = clip(ruling.why, 6000)
-            studio.send("pm", "The whole project fails its checks. Say who must mend it", why)
-            if studio.is_overdone("checks"):
-                studio.approves(
-                    f"The whole project still fails its checks: {why}", "revision_limit"
-                )
+            state.send("pm", "The whole project fails its checks. Say who must mend it", why)
+            if state.is_overdone("checks"):
+                state.approves(f"The whole project still fails its checks: {why}", "revision_limit")
             return None
         doubts += [ruling.why] if ruling.why else []
-    summary = f"Built {', '.join(studio.papers.modules)} from {studio.papers.prd}."
-    return Accepted(Work(CodeReport(summary), head, studio.heard), "; ".join(doubts))
+    summary = f"Built {', '.join(state.team_documents.modules)} from {state.team_documents.prd}."
+    return Accepted(Candidate(CodeReport(summary), head, state.replies_seen), "; ".join(doubts))
 
 
-def _yardsticks(studio: Studio) -> dict[str, Project]:
+def _yardsticks(state: TeamState) -> dict[str, Project]:
     """A scaffold can add checks. Those that the project came with count whatever it says."""
-    first, now = next(studio.run.task.results(Project)), studio.project
-    had = replace(studio.brief.project, base=first.base, checks=first.checks, papers=now.papers)
+    first, now = next(state.run.task.results(Project)), state.project
+    had = replace(
+        state.brief.project, base=first.base, checks=first.checks, team_documents=now.team_documents
+    )
     found = {"original": had} if first.checks else {}
     if not (first.checks and set(now.checks) <= set(first.checks)):
-        found["whole"] = replace(now, base=studio.foundation or studio.brief.project.base)
+        found["whole"] = replace(now, base=state.foundation or state.brief.project.base)
     return found

@@ -12,9 +12,16 @@ from patchmesh_domain.settings.schema import EXECUTOR, Grants
 from patchmesh_domain.task.evidence import Baseline, some
 from patchmesh_domain.task.project import Commit, Environment, Project
 from patchmesh_domain.task.results import Delivered, Finished, Stopped
-from patchmesh_domain.task.steps import Assignment, Branches, Deliver, HandOff, ReadPapers, Section
-from patchmesh_domain.team.documents import Papers, Record
-from patchmesh_domain.team.reports import Duty
+from patchmesh_domain.task.steps import (
+    Assignment,
+    Branches,
+    Deliver,
+    HandOff,
+    ReadTeamDocuments,
+    Section,
+)
+from patchmesh_domain.team.documents import TeamDocuments, TeamRecord
+from patchmesh_domain.team.reports import TeamAssignment
 from patchmesh_domain.team.scopes import RECORD
 from patchmesh_domain.text import clip, headline
 from patchmesh_orchestrator.engine.run import Run
@@ -25,17 +32,17 @@ from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
 R = TypeVar("R")
 
 
-class Studio:
+class TeamState:
     project: Project  # as the last move read it
-    papers: Papers
-    record: Record
+    team_documents: TeamDocuments
+    record: TeamRecord
 
     def __init__(self, run: Run, brief: Brief) -> None:
         self.run = run
         self.brief = brief
         self.move = 0
         self.head = brief.project.base
-        self.heard = run.task.heard_before.get(run.task.round, 0)
+        self.replies_seen = run.task.replies_seen_before.get(run.task.round, 0)
         self.mail: defaultdict[str, list[Section]] = defaultdict(list)  # by role or module
         self.conversation: list[str] = []
         self.seen: dict[str, str] | None = None  # the requirements, as the PM last had them
@@ -49,14 +56,19 @@ class Studio:
         """Read the branch again, since the person may have committed, and take their words."""
         self.move += 1
         run, name = self.run, f"{self.move}-read"
-        job = ReadPapers(run.task.request, self.head, self.brief.project.trusted, self._branches())
+        job = ReadTeamDocuments(
+            run.task.request, self.head, self.brief.project.trusted, self._branches()
+        )
         self.project = run.step(name, EXECUTOR, job, Project)
-        assert self.project.papers
-        self.papers, self.head = self.project.papers, self.project.base
+        assert self.project.team_documents
+        self.team_documents, self.head = self.project.team_documents, self.project.base
         if self.move == 1:
-            self.record, self.seen = self.papers.record, self.papers.record.requirements
-        if said := run.task.replies[self.heard : run.replies_by(name)]:
-            self.heard += len(said)
+            self.record, self.seen = (
+                self.team_documents.record,
+                self.team_documents.record.requirements,
+            )
+        if said := run.task.replies[self.replies_seen : run.replies_by(name)]:
+            self.replies_seen += len(said)
             words = "\n\n".join(said)
             self.conversation += [f"They were shown: {clip(self._shown, 3000)}"] * bool(self._shown)
             self.conversation.append(f"They said: {words}")
@@ -73,9 +85,11 @@ class Studio:
         return self._returns[subject] % (MAX_REVISIONS + 1) == 0
 
     def project_for(self, role: str, module: str = "") -> Project:
-        scope = self.papers.scope(role, module)
+        scope = self.team_documents.scope(role, module)
         project = replace(
-            self.project, scope=scope, papers=replace(self.papers, record=self.record)
+            self.project,
+            scope=scope,
+            team_documents=replace(self.team_documents, record=self.record),
         )
         if not module:
             return without_environment(project)
@@ -87,17 +101,30 @@ class Studio:
         return project.with_installed_dependencies() if installed else project
 
     def assign(
-        self, name: str, project: Project, text: str, told: list[Section], duty: Duty, **more: Any
+        self,
+        name: str,
+        project: Project,
+        text: str,
+        told: list[Section],
+        team_assignment: TeamAssignment,
+        **more: Any,
     ) -> Finished:
         task = self.run.task
         assert project.scope
         cap = task.cap(project.settings)
         job = Assignment(
-            project, text, (), cap, artifacts=tuple(told), title=name, duty=duty, **more
+            project,
+            text,
+            (),
+            cap,
+            artifacts=tuple(told),
+            title=name,
+            team_assignment=team_assignment,
+            **more,
         )
         return self.run.step(f"{self.move}-{name}", project.scope.role, job, Finished)
 
-    def unless_mended(self, part: Callable[[], R]) -> R | None:
+    def unless_environment_fixed(self, part: Callable[[], R]) -> R | None:
         """None once the person has answered a wait for the environment: it must be read anew."""
         branch = self.run.look(part)
         stops = (step.result for step in branch.steps if step.retry)
@@ -107,7 +134,9 @@ class Studio:
             self.run.wait_for([branch])
         return branch.result
 
-    def hand_off(self, who: str, done: Finished, summary: str, record: Record, **files: str) -> str:
+    def hand_off(
+        self, who: str, done: Finished, summary: str, record: TeamRecord, **files: str
+    ) -> str:
         """Deliver the work as one commit. Returns what to tell the person of it."""
         name = f"{self.move}-handoff-{who}"
         files[RECORD] = msgspec.json.format(msgspec.json.encode(record)).decode() + "\n"
@@ -129,9 +158,9 @@ class Studio:
         if reason == "approval" and self.project.settings.approve == "none":
             return True
         outcome = Outcome("waiting", reason, detail, asks_budget=budget)
-        if run.look(lambda: run.ask(name, outcome, self.heard)).stop:
+        if run.look(lambda: run.ask(name, outcome, self.replies_seen)).stop:
             self._leave_rewound_branch()
-        return not run.ask(name, outcome, self.heard)
+        return not run.ask(name, outcome, self.replies_seen)
 
     def _leave_rewound_branch(self) -> None:
         """After a rewind, the person must find the branch as it stands now."""

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from patchmesh.cli.output import money, note, say, say_json, table
 from patchmesh.client.mesh import connect
 from patchmesh.home import find_home
-from patchmesh.server.tokens import Tokens
+from patchmesh.server.tokens import TokenStore
 from patchmesh.submission.repo_allowlist import spell_out
 from patchmesh_bus import backups
 from patchmesh_domain.errors import UsageError
@@ -42,7 +42,7 @@ _DAILY_USD = 50
 
 
 async def token(args: Namespace) -> int:
-    tokens = Tokens(find_home())
+    tokens = TokenStore(find_home())
     if args.action == "list":
         _list(tokens, args.json)
     elif not args.name:
@@ -70,7 +70,7 @@ def _caller(args: Namespace) -> Caller:
     return convert(raw, Caller, "options")
 
 
-def _list(tokens: Tokens, as_json: bool) -> None:
+def _list(tokens: TokenStore, as_json: bool) -> None:
     if as_json:
         say_json([asdict(each.caller) | {"created": each.created} for each in tokens.stored()])
     elif callers := [each.caller for each in tokens.stored()]:

@@ -24,7 +24,7 @@ from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.project import Check, Project
 from patchmesh_domain.text import counted
-from patchmesh_models.access import Access
+from patchmesh_models.access import ProviderCredentials
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.sandbox.limits import size
@@ -32,7 +32,7 @@ from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace, confinement
 
 
-class Finding(Struct):
+class DoctorFinding(Struct):
     name: str
     ok: bool
     detail: str
@@ -51,9 +51,9 @@ async def doctor(args: Namespace) -> int:
     findings = []
     for name, examine in examinations.items():
         try:
-            finding = Finding(name, True, await examine())
+            finding = DoctorFinding(name, True, await examine())
         except (PatchmeshError, OSError) as error:
-            finding = Finding(name, False, str(error))
+            finding = DoctorFinding(name, False, str(error))
         findings.append(finding)
         if not args.json:
             detail = finding.detail.replace("\n", "\n" + " " * 22)
@@ -111,7 +111,7 @@ async def _model() -> str:
     settings = resolve(flags, ProjectSettings(), operator_settings(find_home()))
     if configured_servers():
         return "the mesh's workers hold the keys"
-    model = Access.from_env(os.environ).choose(settings.roles["coder"].model, "strong")
+    model = ProviderCredentials.from_env(os.environ).choose(settings.roles["coder"].model, "strong")
     return f"{model} (no call was made)"
 
 
@@ -159,7 +159,7 @@ def _explain(check: Check, run: CheckRun) -> str:
         trouble = "is not installed" if run.could_not_start else "fails on this commit"
         return f"{name} {trouble}, so it will not hold a task back"
     advice = "A task can still pass, if it makes some test pass and breaks none."
-    if run.starved or not failed:
+    if run.missing_dependency or not failed:
         advice = (
             "The sandbox has no network, and none of your variables or ignored files. If the "
             "tests need some, see `setup`, `services`, `env` and `grants` in patchmesh.toml."

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from patchmesh.cli.output import money, note, say, say_json, spending, table
 from patchmesh.client.mesh import Mesh, connect
 from patchmesh.evaluation.instances import read_instances, select
-from patchmesh.evaluation.limits import Terms, Wishes, new_terms, renewed_terms
-from patchmesh.evaluation.output_folder import Record, Trial, open_record
+from patchmesh.evaluation.limits import EvaluationLimits, RequestedLimits, new_terms, renewed_terms
+from patchmesh.evaluation.output_folder import OutputFolder, Trial, open_record
 from patchmesh.evaluation.repositories import require_out_of_sight
 from patchmesh.evaluation.running import Evaluation
 from patchmesh.evaluation.scores import Scores, score
@@ -39,7 +39,9 @@ _MAX_CAUSES = 5
 async def evaluate(args: Namespace) -> int:
     file = Path(args.file).expanduser()
     wishes = convert(
-        {name: vars(args)[name] for name in Wishes.__struct_fields__}, Wishes, "options"
+        {name: vars(args)[name] for name in RequestedLimits.__struct_fields__},
+        RequestedLimits,
+        "options",
     )
     given = Path(args.settings).expanduser() if args.settings else None
     instances = select(read_instances(file, args.repos, args.test, given), args.instance or ())
@@ -96,7 +98,9 @@ async def _require_this_machine(mesh: Mesh) -> None:
         )
 
 
-def _announce(record: Record, terms: Terms, instances: int, flows: list[str]) -> None:
+def _announce(
+    record: OutputFolder, terms: EvaluationLimits, instances: int, flows: list[str]
+) -> None:
     cap = terms.task_cap
     note(f"{counted(instances, 'instance')} with {', '.join(flows)}, into {record.folder}")
     note(

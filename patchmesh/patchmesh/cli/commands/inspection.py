@@ -16,7 +16,13 @@ from patchmesh.client.task_handle import TaskHandle
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.schema import require_known
 from patchmesh_domain.spend.amounts import Spend
-from patchmesh_domain.task.journal import Acted, Answered, Claimed, JournalEntry, Opened
+from patchmesh_domain.task.journal import (
+    Claimed,
+    ConversationStarted,
+    JournalEntry,
+    ModelReplied,
+    ToolsRan,
+)
 from patchmesh_domain.task.results import Failed, Stopped
 from patchmesh_domain.text import clip, headline
 
@@ -74,23 +80,23 @@ async def log(args: Namespace) -> int:
         clock = time.strftime("%H:%M:%S", time.localtime(entry.at))
         say(*(f"{clock} {_event(event)}" for event in entry.events))
     for name, journal in journals.items():
-        if any(isinstance(entry, Opened) for entry in journal):
+        if any(isinstance(entry, ConversationStarted) for entry in journal):
             say("", f"== {name}", *_turns(journal, whole=bool(args.step)))
     return 0
 
 
-async def _entries(task: TaskHandle, count: int) -> list[ev.Entry]:
+async def _entries(task: TaskHandle, count: int) -> list[ev.LogEntry]:
     async with aclosing(task.events()) as entries:
         return [await anext(entries) for _ in range(count)]
 
 
-def _row(task: ev.Summary) -> tuple[str, ...]:
+def _row(task: ev.TaskSummary) -> tuple[str, ...]:
     status = f"{task.status} ({task.reason})" if task.status == "waiting" else task.status
     created = time.strftime("%Y-%m-%d %H:%M", time.localtime(task.created))
     return task.id, status, money(task.spend.cost_usd), created, task.title
 
 
-def _row_json(task: ev.Summary) -> dict[str, object]:
+def _row_json(task: ev.TaskSummary) -> dict[str, object]:
     fields = msgspec.structs.asdict(task)
     del fields["spend"], fields["unsettled"]
     return fields | {"cost_usd": task.spend.cost_usd, "tokens": task.spend.tokens}
@@ -123,17 +129,17 @@ def _turns(journal: list[JournalEntry], whole: bool) -> Iterator[str]:
         match entry:
             case Claimed() if index:
                 yield f"-- taken up by {entry.worker}"
-            case Opened():
+            case ConversationStarted():
                 yield from block("system:", entry.system if whole else "")
                 for section in entry.sections:
                     yield from block(f"[{section.title}]", section.text)
-            case Answered(reply=reply):
+            case ModelReplied(reply=reply):
                 cost = Spend(billed=entry.charge).cost_usd
                 yield f"-- {reply.model}: {spending(cost, reply.tokens)}"
                 yield from block("says:", reply.text)
                 for call in reply.calls:
                     yield from block(f"> {call.name}", call.arguments)
-            case Acted(message=message):
+            case ToolsRan(message=message):
                 for result in message.results:
                     yield from block("!" if result.is_error else "<", result.text)
                 yield from block("told:", message.text)

@@ -12,7 +12,7 @@ from patchmesh.home import configured_servers, find_home
 from patchmesh.local import protocol
 from patchmesh.local.protocol import ORCHESTRATOR, LocalProcess
 from patchmesh.local.servers import is_listening
-from patchmesh.local.supervisor_client import Link
+from patchmesh.local.supervisor_client import SupervisorClient
 from patchmesh.server.page.login import login_link
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.credentials import without_login
@@ -38,9 +38,9 @@ async def up(args: Namespace) -> int:
         raise UsageError("PATCHMESH_NATS_URL is set, and `up` runs a local mesh; unset it")
     home = find_home()
     operator_settings(home)
-    link = await Link.open(home)
+    link = await SupervisorClient.open(home)
     try:
-        await link.ask(protocol.Lend("", protocol.sendable(os.environ)))
+        await link.ask(protocol.SetCredentials("", protocol.sendable(os.environ)))
         processes |= {name: roles for name, roles in shared.items() if roles}
         token = os.environ.get("PATCHMESH_TOKEN", "")
         await link.ask(protocol.Scale(processes, args.detach, token))
@@ -55,7 +55,7 @@ async def up(args: Namespace) -> int:
 
 
 async def down(args: Namespace) -> int:
-    if link := await Link.find(find_home()):
+    if link := await SupervisorClient.find(find_home()):
         await link.leave(stop=True)
     if args.json:
         say_json({"stopped": link is not None})
@@ -66,16 +66,16 @@ async def down(args: Namespace) -> int:
 
 async def status(args: Namespace) -> int:
     if servers := configured_servers():
-        shown = protocol.Answer(without_login(servers[0]), without_login(servers[1]))
+        shown = protocol.SupervisorResponse(without_login(servers[0]), without_login(servers[1]))
         await _print_status(shown, args.json, servers)
-    elif link := await Link.find(find_home()):
+    elif link := await SupervisorClient.find(find_home()):
         try:
             mesh = await link.working()
             await _print_status(mesh, args.json, log_in=sys.stdout.isatty() and not args.json)
         finally:
             await link.leave()
     elif args.json:
-        say_json(_status_json(protocol.Answer(), (), {}, (), ()))
+        say_json(_status_json(protocol.SupervisorResponse(), (), {}, (), ()))
     else:
         say("No mesh is running. `patchmesh run` starts one; `patchmesh up` keeps one running.")
     return 0
@@ -97,7 +97,7 @@ async def _host(roles: list[str], args: Namespace, allow_unsandboxed: bool, slot
     home = find_home()
     operator_settings(home)
     if private := (servers := configured_servers()) is None:
-        if (link := await Link.find(home)) is None:
+        if (link := await SupervisorClient.find(home)) is None:
             raise UsageError(
                 "there is no mesh to join; set PATCHMESH_NATS_URL and PATCHMESH_REDIS_URL, "
                 "or run `patchmesh up`"
@@ -126,7 +126,7 @@ def _scale(given: str) -> tuple[str, int]:
     return role, int(count)
 
 
-async def _until_serving(link: Link, home: Path) -> None:
+async def _until_serving(link: SupervisorClient, home: Path) -> None:
     answer = await link.working()
     async with open_bus(answer.nats_url, answer.redis_url) as bus:
         for _ in range(_START_SECONDS * 20):
@@ -139,7 +139,7 @@ async def _until_serving(link: Link, home: Path) -> None:
 
 
 async def _print_status(
-    mesh: protocol.Answer,
+    mesh: protocol.SupervisorResponse,
     as_json: bool,
     servers: tuple[str, str] | None = None,
     *,
@@ -178,7 +178,7 @@ async def _print_status(
 
 
 def _status_json(
-    mesh: protocol.Answer,
+    mesh: protocol.SupervisorResponse,
     processes: Sequence[LocalProcess],
     queues: dict[str, int],
     unserved: Sequence[str],

@@ -11,16 +11,16 @@ from patchmesh_domain.agent.search import Embedded
 from patchmesh_domain.settings.parsing import convert, from_environment
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
-from patchmesh_domain.spend.amounts import Spend, Tab
+from patchmesh_domain.spend.amounts import BudgetReservation, Spend
 from patchmesh_domain.text import counted
 from patchmesh_indexer.index import Hit, View
 from patchmesh_indexer.vectors.billing import Payer, from_tab
-from patchmesh_indexer.vectors.semantic_search import Finder, Subject
+from patchmesh_indexer.vectors.semantic_search import SearchTarget, SemanticSearch
 
 _THREADS = min(8, os.cpu_count() or 1)
 
 
-class Outcome(NamedTuple):
+class ModelUsage(NamedTuple):
     embedded: Embedded
     spend: Spend
 
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 async def search(
     args: Namespace, home: Path, operator: OperatorSettings, view: View, query: str
 ) -> list[Hit]:
-    async with Finder(home, _THREADS) as finder:
+    async with SemanticSearch(home, _THREADS) as finder:
         subject = _subject(args, operator, view, _tab(args, operator))
         hits, notes = await finder.search(subject, query, args.k)
     for text in notes:
@@ -58,23 +58,25 @@ async def embed(
     operator: OperatorSettings,
     view: View,
     progress: Callable[[int, int], None],
-) -> Outcome:
+) -> ModelUsage:
     async def report(done: int, total: int) -> None:
         progress(done, total)
 
     tab = _tab(args, operator)
-    async with Finder(home, _THREADS) as finder:
+    async with SemanticSearch(home, _THREADS) as finder:
         embedded = await finder.embed(_subject(args, operator, view, tab), report)
     if embedded.left:
         note(f"{counted(embedded.left, 'passage')} not embedded: {embedded.why}")
-    return Outcome(embedded, tab.spend)
+    return ModelUsage(embedded, tab.spend)
 
 
-def _tab(args: Namespace, operator: OperatorSettings) -> Tab:
+def _tab(args: Namespace, operator: OperatorSettings) -> BudgetReservation:
     asked = from_environment(os.environ) | ({"budget": args.budget} if args.budget else {})
     flags = convert(asked, ProjectSettings, "--budget")
-    return Tab(resolve(flags, ProjectSettings(), operator).cap())
+    return BudgetReservation(resolve(flags, ProjectSettings(), operator).cap())
 
 
-def _subject(args: Namespace, operator: OperatorSettings, view: View, tab: Tab) -> Subject:
-    return Subject(view, args.repo, operator, Payer(os.environ, from_tab(tab)))
+def _subject(
+    args: Namespace, operator: OperatorSettings, view: View, tab: BudgetReservation
+) -> SearchTarget:
+    return SearchTarget(view, args.repo, operator, Payer(os.environ, from_tab(tab)))

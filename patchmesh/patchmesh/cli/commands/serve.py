@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from patchmesh.cli.commands.tasks import see_through
 from patchmesh.cli.output import note, say, say_json, table
-from patchmesh.client.direct_transport import Direct
+from patchmesh.client.direct_transport import DirectTransport
 from patchmesh.client.mesh import connect
 from patchmesh.home import configured_servers, find_home
 from patchmesh.server.forge_events import act
@@ -42,35 +42,37 @@ async def status(args: Namespace) -> int:
 
 async def serve(args: Namespace) -> int:
     from patchmesh.local import protocol
-    from patchmesh.local.supervisor_client import Link
-    from patchmesh.server.gateway import Reception
+    from patchmesh.local.supervisor_client import SupervisorClient
+    from patchmesh.server.gateway import ApiGateway
     from patchmesh.server.http.server import listen, serve_api
     from patchmesh.server.http.webhook_route import github_route
-    from patchmesh.server.tokens import Tokens
+    from patchmesh.server.tokens import TokenStore
     from patchmesh_bus.bus import open_bus
     from patchmesh_observability.telemetry.logs import start_logging
     from patchmesh_workspace.system.user_files import operator_settings
 
     start_logging()
     operator_settings(home := find_home())
-    if not (tokens := Tokens(home)).all():
+    if not (tokens := TokenStore(home)).all():
         note("There is no token yet, so every request is refused: patchmesh token create --help")
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(args.host, args.port))
         link = None
         if (servers := configured_servers()) is None:
-            link = await Link.open(home)
+            link = await SupervisorClient.open(home)
             stack.push_async_callback(link.leave)
-            await link.ask(protocol.Lend("", protocol.sendable(os.environ), replace=False))
-            answer = await link.ask(protocol.Need(protocol.EVERYTHING))
+            await link.ask(
+                protocol.SetCredentials("", protocol.sendable(os.environ), replace=False)
+            )
+            answer = await link.ask(protocol.StartProcesses(protocol.EVERYTHING))
             servers = answer.nats_url, answer.redis_url
         bus = await stack.enter_async_context(open_bus(*servers))
         await bus.store.require_reachable()
-        reception = Reception(bus, home)
-        more = [await stack.enter_async_context(github_route(reception))]
+        gateway = ApiGateway(bus, home)
+        more = [await stack.enter_async_context(github_route(gateway))]
         host, port = listener.getsockname()[:2]
         note(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}")
-        serving = asyncio.create_task(serve_api(listener, reception, tokens, more))
+        serving = asyncio.create_task(serve_api(listener, gateway, tokens, more))
         if link:
             link.closed.add_done_callback(lambda _: serving.cancel())
         with suppress(asyncio.CancelledError):  # being told to stop is how a service ends
@@ -84,7 +86,7 @@ async def event(args: Namespace) -> int:
         raise UsageError(f"this command is for GitHub Actions, which sets {missing[0]}")
     kind, path, repository = (os.environ[name] for name in names)
     async with connect() as mesh:
-        if not isinstance(direct := mesh.transport, Direct):
+        if not isinstance(direct := mesh.transport, DirectTransport):
             raise UsageError("PATCHMESH_URL is set; send that mesh webhooks instead")
         direct.owner = OWNER
         settings = replace(operator_settings(mesh.home).github, repositories=(repository,))

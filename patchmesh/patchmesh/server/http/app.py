@@ -15,15 +15,15 @@ from starlette.routing import BaseRoute, Route
 from patchmesh.client.api_schemas import STATUSES, Problem
 from patchmesh.client.mesh import Mesh
 from patchmesh.client.task_handle import TaskHandle
-from patchmesh.server.gateway import Reception
-from patchmesh.server.http.endpoints import ENDPOINTS, JSON, Call, Endpoint
+from patchmesh.server.gateway import ApiGateway
+from patchmesh.server.http.endpoints import ENDPOINTS, JSON, ApiCall, Endpoint
 from patchmesh.server.http.openapi import openapi
 from patchmesh.server.page.endpoints import PAGE_ENDPOINTS
 from patchmesh.server.page.files import file_routes
 from patchmesh.server.page.login import redeem
-from patchmesh.server.tokens import Tokens
+from patchmesh.server.tokens import TokenStore
 from patchmesh_domain.errors import PatchmeshError, UsageError
-from patchmesh_domain.settings.callers import Caller, TryLater, Unanswered
+from patchmesh_domain.settings.callers import Caller, OrchestratorTimeout, TryLater
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.submission import Submission, from_json, require_plain_strings
 from patchmesh_domain.settings.values import Name
@@ -46,7 +46,7 @@ class _Login(msgspec.Struct):
 
 
 def make_app(
-    reception: Reception, tokens: Tokens, stopping: asyncio.Event, more: Sequence[BaseRoute] = ()
+    gateway: ApiGateway, tokens: TokenStore, stopping: asyncio.Event, more: Sequence[BaseRoute] = ()
 ) -> Starlette:
     """`more` are routes that need no token, or that check something else in its place."""
     document = cache(openapi)
@@ -67,14 +67,14 @@ def make_app(
         endpoint = endpoints[request.method.replace("HEAD", "GET")]
         given, guest, path = (
             await _given(endpoint, request),
-            reception.guest(caller),
+            gateway.guest(caller),
             request.path_params,
         )
         task_id = await guest.find(path["id"][:100]) if "id" in path else ""
-        call = Call(
-            reception,
+        call = ApiCall(
+            gateway,
             guest,
-            TaskHandle(Mesh(guest, reception.home), task_id),
+            TaskHandle(Mesh(guest, gateway.home), task_id),
             path,
             request.headers.get("last-event-id"),
             lambda: not stopping.is_set() and holder(request) == caller,
@@ -93,16 +93,16 @@ def make_app(
     async def ready(request: Request) -> Response:
         try:
             async with asyncio.timeout(_READY_SECONDS):
-                await reception.bus.store.require_reachable()
+                await gateway.bus.store.require_reachable()
         except (UsageError, TimeoutError):
             raise PatchmeshError("Redis does not answer") from None
-        if not reception.bus.client.is_connected:
+        if not gateway.bus.client.is_connected:
             raise PatchmeshError("NATS does not answer")
         return await alive(request)
 
     async def log_in(request: Request) -> Response:
         code = from_json(await read_body(request, MB), _Login).code
-        return as_json({"token": await redeem(reception.bus.store, code)})
+        return as_json({"token": await redeem(gateway.bus.store, code)})
 
     by_path: dict[str, dict[str, Endpoint]] = {}
     for each in (*ENDPOINTS, *PAGE_ENDPOINTS):
@@ -166,6 +166,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     if not isinstance(error, PatchmeshError):
         return as_json(Problem("the server failed; its log says how"), 500)
     status = next((code for code, kind in STATUSES.items() if isinstance(error, kind)), 503)
-    status = 504 if isinstance(error, Unanswered) else status  # it is stored: do not send it again
+    status = (
+        504 if isinstance(error, OrchestratorTimeout) else status
+    )  # it is stored: do not send it again
     later = {"retry-after": str(TryLater.seconds)} if status in (429, 503) else {}
     return as_json(Problem(printable(redact(str(error)))), status, later)

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from patchmesh.client import api_schemas as shapes
 from patchmesh.client.task_handle import TaskHandle
 from patchmesh.local.protocol import ORCHESTRATOR
-from patchmesh.server.gateway import Guest, Reception
+from patchmesh.server.gateway import ApiGateway, AuthorizedTransport
 from patchmesh.server.http.event_stream import EventStream
 from patchmesh_domain.memory import Lesson
 from patchmesh_domain.settings.parsing import convert
@@ -22,9 +22,9 @@ from patchmesh_observability.reports.task_report import TaskReport
 JSON, EVENTS = "application/json", "text/event-stream"
 
 
-class Call(NamedTuple):
-    reception: Reception
-    guest: Guest
+class ApiCall(NamedTuple):
+    gateway: ApiGateway
+    guest: AuthorizedTransport
     task: TaskHandle  # where the path names one
     path: dict[str, str]
     last_event: str | None
@@ -34,33 +34,33 @@ class Call(NamedTuple):
 class Endpoint(NamedTuple):
     method: str
     path: str
-    answer: Callable[[Call, Any], Awaitable[object]]  # its docstring describes the endpoint
+    answer: Callable[[ApiCall, Any], Awaitable[object]]  # its docstring describes the endpoint
     takes: type[Any]  # the body of a POST, or else the query
     gives: Any
     media: str = JSON
     status: int = 200
 
 
-async def submit(call: Call, submission: Submission) -> TaskReport:
+async def submit(call: ApiCall, submission: Submission) -> TaskReport:
     """Submit a task, or a review."""
     return await call.guest.report(await call.guest.submit(submission))
 
 
-async def list_tasks(call: Call, listing: Listing) -> list[shapes.Row]:
+async def list_tasks(call: ApiCall, listing: Listing) -> list[shapes.TaskRow]:
     """List tasks, newest first."""
     capped = replace(listing, limit=min(listing.limit, shapes.MOST_ROWS))
     return [
-        shapes.Row(**asdict(row), cost_usd=row.spend.cost_usd, tokens=row.spend.tokens)
+        shapes.TaskRow(**asdict(row), cost_usd=row.spend.cost_usd, tokens=row.spend.tokens)
         for row in await call.guest.tasks(capped)
     ]
 
 
-async def show(call: Call, _: shapes.Nothing) -> TaskReport:
+async def show(call: ApiCall, _: shapes.Nothing) -> TaskReport:
     """Show a task."""
     return await call.task.report()
 
 
-async def events(call: Call, following: shapes.Following) -> EventStream:
+async def events(call: ApiCall, following: shapes.Following) -> EventStream:
     """Follow a task: each `entry` of its log, and its steps' `progress`."""
     if call.last_event:
         raw = {"after": call.last_event, "forever": following.forever}
@@ -68,7 +68,7 @@ async def events(call: Call, following: shapes.Following) -> EventStream:
     return EventStream(call.task, await call.task.state(), following, call.is_welcome)
 
 
-async def log(call: Call, _: shapes.Nothing) -> list[shapes.Logged]:
+async def log(call: ApiCall, _: shapes.Nothing) -> list[shapes.Logged]:
     """Read a task's log so far."""
     last, logged = (await call.task.state()).seq, []
     async with aclosing(call.guest.follow(call.task.id)) as entries:
@@ -79,78 +79,78 @@ async def log(call: Call, _: shapes.Nothing) -> list[shapes.Logged]:
     return logged
 
 
-async def journal(call: Call, turns: shapes.Turns) -> shapes.JournalPage:
+async def journal(call: ApiCall, turns: shapes.Turns) -> shapes.JournalPage:
     """Read a step's journal: its context, and each turn with its tokens and cost."""
     entries = await call.task.journal(turns.step)
     return shapes.JournalPage(len(entries), entries[turns.start :][: turns.limit])
 
 
-async def diff(call: Call, _: shapes.Nothing) -> bytes:
+async def diff(call: ApiCall, _: shapes.Nothing) -> bytes:
     """Get the work so far as a patch."""
     return await call.task.diff()
 
 
-async def pack(call: Call, _: shapes.Nothing) -> bytes:
+async def pack(call: ApiCall, _: shapes.Nothing) -> bytes:
     """Get the git objects of a commit that the log names."""
     return await call.guest.pack(call.task.id, call.path["name"])
 
 
-async def reply(call: Call, given: shapes.Reply) -> TaskReport:
+async def reply(call: ApiCall, given: shapes.Reply) -> TaskReport:
     """Answer a waiting task, give a running one a hint, or follow up on a complete one."""
     await call.task.reply(given.text, pause=given.pause)
     return await call.task.report()
 
 
-async def approve(call: Call, given: shapes.Approve) -> TaskReport:
+async def approve(call: ApiCall, given: shapes.Approve) -> TaskReport:
     """Let a task that waits for approval go on."""
     await call.task.approve(given.pause, given.budget)
     return await call.task.report()
 
 
-async def resume(call: Call, given: shapes.Resume) -> TaskReport:
+async def resume(call: ApiCall, given: shapes.Resume) -> TaskReport:
     """Go on after a stop."""
     await call.task.resume(given.budget, given.token_cap)
     return await call.task.report()
 
 
-async def rewind(call: Call, given: shapes.Rewind) -> TaskReport:
+async def rewind(call: ApiCall, given: shapes.Rewind) -> TaskReport:
     """Go back to just after a step."""
     await call.task.rewind(given.step)
     return await call.task.report()
 
 
-async def cancel(call: Call, _: shapes.Nothing) -> TaskReport:
+async def cancel(call: ApiCall, _: shapes.Nothing) -> TaskReport:
     """Stop a task, keeping its work."""
     await call.task.cancel()
     return await call.task.report()
 
 
-async def memory(call: Call, given: shapes.OfRepo) -> list[Lesson]:
+async def memory(call: ApiCall, given: shapes.OfRepo) -> list[Lesson]:
     """List what a repository's tasks have taught."""
     return await call.guest.memory(given.repo)
 
 
-async def forget(call: Call, given: shapes.Forget) -> shapes.Forgotten:
+async def forget(call: ApiCall, given: shapes.Forget) -> shapes.Forgotten:
     """Delete the lessons of your own tasks."""
     return shapes.Forgotten(await call.guest.forget(given.task, given.repo))
 
 
-async def stats(call: Call, query: StatsQuery) -> Stats:
+async def stats(call: ApiCall, query: StatsQuery) -> Stats:
     """Sum up the cost and success of your repositories' tasks."""
     return await call.guest.stats(query)
 
 
-async def me(call: Call, _: shapes.Nothing) -> shapes.You:
+async def me(call: ApiCall, _: shapes.Nothing) -> shapes.CallerInfo:
     """Say whose the token is, and what it may do."""
-    caller, reception, spent = call.guest.caller, call.reception, None
+    caller, gateway, spent = call.guest.caller, call.gateway, None
     if caller.budget:
-        spent = await reception.allowance.spent(caller, reception.settings())
-    return shapes.You(caller, spent, shapes.this_machine())
+        spent = await gateway.allowance.spent(caller, gateway.settings())
+    return shapes.CallerInfo(caller, spent, shapes.this_machine())
 
 
-async def status(call: Call, _: shapes.Nothing) -> shapes.MeshStatus:
+async def status(call: ApiCall, _: shapes.Nothing) -> shapes.MeshStatus:
     """Show the mesh's queues and processes."""
-    bus = call.reception.bus
+    bus = call.gateway.bus
     queues = {ORCHESTRATOR: bus.inbox} | {role: bus.work(role) for role in ROLES}
     depths = await asyncio.gather(*(queue.depth() for queue in queues.values()))
     present = await bus.presence.processes()
@@ -165,7 +165,7 @@ async def status(call: Call, _: shapes.Nothing) -> shapes.MeshStatus:
 _TASK = "/api/tasks/{id}"
 ENDPOINTS = (
     Endpoint("POST", "/api/tasks", submit, Submission, TaskReport, status=201),
-    Endpoint("GET", "/api/tasks", list_tasks, Listing, list[shapes.Row]),
+    Endpoint("GET", "/api/tasks", list_tasks, Listing, list[shapes.TaskRow]),
     Endpoint("GET", _TASK, show, shapes.Nothing, TaskReport),
     Endpoint("GET", f"{_TASK}/events", events, shapes.Following, str, EVENTS),
     Endpoint("GET", f"{_TASK}/log", log, shapes.Nothing, list[shapes.Logged]),
@@ -180,6 +180,6 @@ ENDPOINTS = (
     Endpoint("GET", "/api/memory", memory, shapes.OfRepo, list[Lesson]),
     Endpoint("DELETE", "/api/memory", forget, shapes.Forget, shapes.Forgotten),
     Endpoint("GET", "/api/stats", stats, StatsQuery, Stats),
-    Endpoint("GET", "/api/me", me, shapes.Nothing, shapes.You),
+    Endpoint("GET", "/api/me", me, shapes.Nothing, shapes.CallerInfo),
     Endpoint("GET", "/api/status", status, shapes.Nothing, shapes.MeshStatus),
 )

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 import uvicorn
 from starlette.routing import BaseRoute
 
-from patchmesh.server.gateway import Reception
+from patchmesh.server.gateway import ApiGateway
 from patchmesh.server.http.app import make_app
 from patchmesh.server.http.connections import KEEP_ALIVE_SECONDS, TimedConnection, timed
-from patchmesh.server.tokens import Tokens
+from patchmesh.server.tokens import TokenStore
 from patchmesh_domain.errors import UsageError
 
 _GRACE_SECONDS = 5
@@ -30,11 +30,11 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 async def serve_api(
-    listener: socket.socket, reception: Reception, tokens: Tokens, more: Sequence[BaseRoute] = ()
+    listener: socket.socket, gateway: ApiGateway, tokens: TokenStore, more: Sequence[BaseRoute] = ()
 ) -> None:
     stopping = asyncio.Event()
     config = uvicorn.Config(
-        timed(make_app(reception, tokens, stopping, more)),
+        timed(make_app(gateway, tokens, stopping, more)),
         http=TimedConnection,
         ws="none",
         lifespan="off",

@@ -7,14 +7,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from patchmesh.server.gateway import Reception
+from patchmesh.server.gateway import ApiGateway
 from patchmesh.server.http.app import MB, as_json, read_body
 from patchmesh.server.webhooks import Webhooks
 
 
 @asynccontextmanager
-async def github_route(reception: Reception) -> AsyncIterator[Route]:
-    async with Webhooks(reception) as hooks:
+async def github_route(gateway: ApiGateway) -> AsyncIterator[Route]:
+    async with Webhooks(gateway) as hooks:
 
         async def receive(request: Request) -> Response:
             status, said = await hooks.receive(request.headers, await read_body(request, 25 * MB))

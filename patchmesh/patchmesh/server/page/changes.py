@@ -8,7 +8,7 @@ _FILE = re.compile(rb"^diff --git ", re.M)
 _FACT = re.compile(rb"^(new file|deleted file|rename from|rename to|new mode) (.*)", re.M)
 
 
-class ChangedFile(Struct):
+class FileDiff(Struct):
     path: str
     note: str
     added: int
@@ -16,11 +16,11 @@ class ChangedFile(Struct):
     hunks: str
 
 
-def changed_files(patch: bytes) -> list[ChangedFile]:
+def changed_files(patch: bytes) -> list[FileDiff]:
     return [_file(part) for part in _FILE.split(patch)[1:]]
 
 
-def _file(part: bytes) -> ChangedFile:
+def _file(part: bytes) -> FileDiff:
     part, binary, _ = part.partition(b"\nGIT binary patch\n")
     head, start, rest = part.partition(b"\n@@ ")
     facts = {name.decode(): _unquoted(value) for name, value in _FACT.findall(head)}
@@ -33,7 +33,7 @@ def _file(part: bytes) -> ChangedFile:
         f"mode {facts.get('new mode')}": "new mode" in facts,
         "binary": binary,
     }
-    return ChangedFile(
+    return FileDiff(
         facts.get("rename to") or _unquoted(names[: len(names) // 2]).removeprefix("a/"),
         ", ".join(note for note, holds in notes.items() if holds),
         rest.count(b"\n+"),

@@ -6,13 +6,13 @@ from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
 
-from patchmesh.client.api_schemas import Nothing, Position, Row
-from patchmesh.server.http.endpoints import Call, Endpoint, list_tasks
-from patchmesh.server.page.changes import ChangedFile, changed_files
+from patchmesh.client.api_schemas import Nothing, Position, TaskRow
+from patchmesh.server.http.endpoints import ApiCall, Endpoint, list_tasks
+from patchmesh.server.page.changes import FileDiff, changed_files
 from patchmesh.server.page.overview import Overview, overview
 from patchmesh.server.page.trajectory import Trajectory, trajectory
 from patchmesh_bus.transcript import transcript
-from patchmesh_domain.events import Status, Summary
+from patchmesh_domain.events import Status, TaskSummary
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.schema import APPROVALS, FLOWS
 from patchmesh_domain.settings.submission import Listing
@@ -25,7 +25,7 @@ class Choices(Struct):
     statuses: tuple[str, ...] = get_args(Status)
 
 
-class Search(Listing, frozen=True):
+class TaskSearch(Listing, frozen=True):
     words: Annotated[str, Meta(max_length=10_000)] = ""
 
 
@@ -34,39 +34,39 @@ class Stretch(Struct):
     start: Position = 0
 
 
-async def choices(call: Call, _: Nothing) -> Choices:
+async def choices(call: ApiCall, _: Nothing) -> Choices:
     return Choices(call.guest.caller)
 
 
-async def search(call: Call, given: Search) -> list[Row]:
+async def search(call: ApiCall, given: TaskSearch) -> list[TaskRow]:
     words = set(given.words.casefold().split())
 
-    def matches(task: Summary) -> bool:
+    def matches(task: TaskSummary) -> bool:
         text = f"{task.id} {task.title} {task.owner} {task.repo}".casefold()
         return all(word in text for word in words)
 
     return await list_tasks(call._replace(guest=call.guest.seeing_only(matches)), given)
 
 
-async def show(call: Call, _: Nothing) -> Overview:
+async def show(call: ApiCall, _: Nothing) -> Overview:
     # In this order, the pause that an approval names is never later than the text that was read.
     task = await call.task.state()
     return overview(task, await call.task.report(), call.guest.caller, time.time())
 
 
-async def changes(call: Call, _: Nothing) -> list[ChangedFile]:
+async def changes(call: ApiCall, _: Nothing) -> list[FileDiff]:
     return await asyncio.to_thread(changed_files, await call.task.diff())
 
 
-async def turns(call: Call, given: Stretch) -> Trajectory:
-    journal = await transcript(call.reception.bus, call.task.id, given.step)
+async def turns(call: ApiCall, given: Stretch) -> Trajectory:
+    journal = await transcript(call.gateway.bus, call.task.id, given.step)
     return trajectory(journal)[given.start :]
 
 
 PAGE_ENDPOINTS = (
     Endpoint("GET", "/page/choices", choices, Nothing, Choices),
-    Endpoint("GET", "/page/tasks", search, Search, list[Row]),
+    Endpoint("GET", "/page/tasks", search, TaskSearch, list[TaskRow]),
     Endpoint("GET", "/page/tasks/{id}", show, Nothing, Overview),
-    Endpoint("GET", "/page/tasks/{id}/changes", changes, Nothing, list[ChangedFile]),
+    Endpoint("GET", "/page/tasks/{id}/changes", changes, Nothing, list[FileDiff]),
     Endpoint("GET", "/page/tasks/{id}/turns", turns, Stretch, Trajectory),
 )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from patchmesh_domain.task.plans import Plan, PlanStep
 from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.state import StepState, Task
-from patchmesh_domain.team.documents import Papers
+from patchmesh_domain.team.documents import TeamDocuments
 from patchmesh_domain.team.reports import QaReport
 
 
@@ -60,11 +60,11 @@ def _planned(task: Task) -> list[Node]:
 
 def _modules(task: Task) -> list[Node]:
     read = (getattr(step.result, "papers", None) for step in reversed(task.standing()))
-    papers: Papers | None = next(filter(None, read), None)
-    if papers is None:
+    team_documents: TeamDocuments | None = next(filter(None, read), None)
+    if team_documents is None:
         return []
     steps, nodes = task.standing(), []
-    for module, about in papers.modules.items():
+    for module, about in team_documents.modules.items():
         name = re.compile(rf"(r\d+-)?\d+-(engineer|qa)-{re.escape(module)}([:~]\d+)*")
         own = [step for step in steps if name.fullmatch(step.name)]
         role = own[-1].role if own else "module"
@@ -74,7 +74,9 @@ def _modules(task: Task) -> list[Node]:
                 node.status = "done" if verdict == "pass" else verdict
             case Finished():
                 node.status = "built"
-        if papers.record.verified.get(module) == about.digest and not any(s.open for s in own):
+        if team_documents.record.verified.get(module) == about.digest and not any(
+            s.open for s in own
+        ):
             node.status = "done"
         nodes.append(node)
     return nodes

@@ -2,20 +2,20 @@
 
 import secrets
 
-from patchmesh_bus.connections import Store
-from patchmesh_domain.settings.callers import Refused
+from patchmesh_bus.connections import RedisStore
+from patchmesh_domain.settings.callers import Forbidden
 
 _KEY = "patchmesh:login:"
 _SECONDS = 24 * 3600
 
 
-async def login_link(store: Store, url: str, token: str) -> str:
+async def login_link(store: RedisStore, url: str, token: str) -> str:
     code = secrets.token_hex(16)
     await store.do(lambda r: r.set(_KEY + code, token, ex=_SECONDS))
     return f"{url}/#/login/{code}"
 
 
-async def redeem(store: Store, code: str) -> str:
+async def redeem(store: RedisStore, code: str) -> str:
     if not isinstance(token := await store.do(lambda r: r.getdel(_KEY + code)), bytes):
-        raise Refused("this link is used up or has expired; `patchmesh status` prints a new one")
+        raise Forbidden("this link is used up or has expired; `patchmesh status` prints a new one")
     return token.decode()

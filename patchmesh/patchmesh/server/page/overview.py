@@ -47,17 +47,17 @@ class Opinion(Struct):
     current: bool  # its lines are those of the work as it stands
 
 
-class Checked(Struct):
+class CheckView(Struct):
     report: CheckReport
     green: bool
     lines: list[str]
 
 
-class CheckRun(Struct):
+class CheckRunView(Struct):
     step: str
     commit: str
     current: bool
-    checks: list[Checked]
+    checks: list[CheckView]
 
 
 class Overview(Struct):
@@ -71,7 +71,7 @@ class Overview(Struct):
     graph: list[Node]
     timeline: list[Bar]
     opinions: list[Opinion]
-    check_runs: list[CheckRun]
+    check_runs: list[CheckRunView]
 
 
 def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Overview:
@@ -100,7 +100,7 @@ def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Over
 
 def _orders(task: Task) -> list[str]:
     status = task.outcome.status
-    orders: dict[str, ev.Order] = {"reply": ev.Replied("")}
+    orders: dict[str, ev.Command] = {"reply": ev.Replied("")}
     orders["approve"] = ev.Approved(task.outcome.pause or "")
     if status not in (*ev.ACTIVE, *ev.COMPLETE) and task.outcome.reason not in ev.APPROVABLE:
         orders["resume"] = ev.Resumed()
@@ -111,7 +111,7 @@ def _orders(task: Task) -> list[str]:
     return [name for name, order in orders.items() if _is_possible(task, order)]
 
 
-def _is_possible(task: Task, order: ev.Order) -> bool:
+def _is_possible(task: Task, order: ev.Command) -> bool:
     try:
         task.require_possible(order)
     except UsageError:
@@ -130,13 +130,13 @@ def _opinions(task: Task, report: TaskReport) -> list[Opinion]:
     return opinions
 
 
-def _check_runs(task: Task, report: TaskReport) -> list[CheckRun]:
+def _check_runs(task: Task, report: TaskReport) -> list[CheckRunView]:
     return [
-        CheckRun(
+        CheckRunView(
             step.name,
             evidence.commit,
             evidence.reports == report.checks,
-            [Checked(each, each.green, describe(each)) for each in evidence.reports],
+            [CheckView(each, each.green, describe(each)) for each in evidence.reports],
         )
         for step in reversed(task.standing())
         if isinstance(evidence := step.result, Evidence)

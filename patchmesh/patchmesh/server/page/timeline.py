@@ -6,7 +6,7 @@ from typing import NamedTuple
 from patchmesh_domain.task.state import StepState
 
 
-class Span(NamedTuple):
+class StepSpan(NamedTuple):
     """In seconds since the first step was queued."""
 
     queued: float
@@ -14,7 +14,7 @@ class Span(NamedTuple):
     ended: float
 
 
-def spans(steps: Iterable[StepState], now: float) -> dict[str, Span]:
+def spans(steps: Iterable[StepState], now: float) -> dict[str, StepSpan]:
     found, idle, busy_until = {}, 0.0, 0.0
     for step in sorted(steps, key=lambda step: step.queued_at):
         # The times come from several machines' clocks.
@@ -22,5 +22,5 @@ def spans(steps: Iterable[StepState], now: float) -> dict[str, Span]:
         started = min(max(step.started_at or ended, step.queued_at), ended)
         idle += max(0, step.queued_at - busy_until)
         busy_until = max(busy_until, ended)
-        found[step.name] = Span(step.queued_at - idle, started - idle, ended - idle)
+        found[step.name] = StepSpan(step.queued_at - idle, started - idle, ended - idle)
     return found

@@ -8,7 +8,13 @@ from msgspec import Struct
 
 from patchmesh_domain.agent.messages import ToolCall
 from patchmesh_domain.spend.amounts import Charge, Spend, Tokens
-from patchmesh_domain.task.journal import Acted, Answered, Claimed, JournalEntry, Opened
+from patchmesh_domain.task.journal import (
+    Claimed,
+    ConversationStarted,
+    JournalEntry,
+    ModelReplied,
+    ToolsRan,
+)
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import headline
 
@@ -41,7 +47,7 @@ class Action(Struct):
     failed: bool = False
 
 
-class Turn(Struct, tag="turn"):
+class TurnView(Struct, tag="turn"):
     number: int
     model: str
     tokens: Tokens
@@ -56,7 +62,7 @@ class Takeover(Struct, tag="takeover"):
     worker: str
 
 
-Trajectory = list[Context | Turn | Takeover]
+Trajectory = list[Context | TurnView | Takeover]
 
 
 def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
@@ -66,26 +72,26 @@ def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
         match entry:
             case Claimed() if items:
                 items.append(Takeover(entry.worker))
-            case Opened():
+            case ConversationStarted():
                 items.append(_context(entry))
-            case Answered(reply=reply):
+            case ModelReplied(reply=reply):
                 turns += 1
                 cost, actions = Spend(billed=entry.charge).cost_usd, [*map(_action, reply.calls)]
                 note = "compaction" if entry.compaction else reply.stop * (reply.stop != "done")
-                last = Turn(turns, reply.model, reply.tokens, cost, reply.text, actions, note)
+                last = TurnView(turns, reply.model, reply.tokens, cost, reply.text, actions, note)
                 items.append(last)
-            case Acted(message=message) if last:
+            case ToolsRan(message=message) if last:
                 last.told = message.text
                 for action, result in zip(last.actions, message.results, strict=False):
                     action.result, action.failed = result.text, result.is_error
             case Charge():
                 turns += 1
                 cost = Spend(billed=entry.amount).cost_usd
-                items.append(Turn(turns, entry.model, entry.tokens, cost, note="side call"))
+                items.append(TurnView(turns, entry.model, entry.tokens, cost, note="side call"))
     return items
 
 
-def _context(opened: Opened) -> Context:
+def _context(opened: ConversationStarted) -> Context:
     tools = "\n".join(f"{tool.name}: {tool.description}" for tool in opened.tools)
     layers = {name: Layer(name, 0, []) for name in _LAYERS}
     for section in (

@@ -4,7 +4,7 @@ from patchmesh.server.page.trajectory import trajectory
 from patchmesh_bus.transcript import transcript
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, UserMessage
 from patchmesh_domain.spend.amounts import Amount, Tokens
-from patchmesh_domain.task.journal import Acted, Answered, Released
+from patchmesh_domain.task.journal import ModelReplied, Released, ToolsRan
 from patchmesh_domain.task.state import StepState
 
 
@@ -42,13 +42,13 @@ def test_a_call_with_broken_arguments_is_shown_as_the_model_wrote_it():
     broken = ['{"file_path": "a', "[1]", '{"a": "\\ud800"}', '{"a":' + "[" * 100_000]
     calls = tuple(ToolCall("1", "Read", arguments) for arguments in broken)
     reply = ModelReply("local:model", "", calls, "cut_off", Tokens(5, 5))
-    (turn,) = trajectory([Answered(reply, Amount(unpriced_tokens=10))])
+    (turn,) = trajectory([ModelReplied(reply, Amount(unpriced_tokens=10))])
     assert [action.arguments for action in turn.actions] == [{"arguments": a} for a in broken]
     assert (turn.note, turn.cost_usd) == ("cut_off", None)
 
 
 async def test_a_long_journal_is_read_whole_and_in_order(bus):
-    entries = [Acted(UserMessage(text=str(n) * (400_000 if n == 77 else 1))) for n in range(150)]
+    entries = [ToolsRan(UserMessage(text=str(n) * (400_000 if n == 77 else 1))) for n in range(150)]
     journal, other = bus.journal("task", "step-a.b"), bus.journal("task", "other")
     for count, entry in enumerate(entries, 1):
         await journal.write(entry)

@@ -3,7 +3,7 @@
 import re
 
 from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, Reading, Transcript
+from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults
 
 _TOTALS = re.compile(r"  \d++ (tests? (passed|failed|skipped)|uncaught exceptions?)")
 _NOTHING = re.compile(r"  [✘✖] Couldn.t find any files to test")
@@ -21,16 +21,20 @@ _MARKS: dict[str, TestStatus] = {
 }
 
 
-def read(transcript: Transcript) -> Reading | None:
+def read(transcript: RunnerOutput) -> RunnerResults | None:
     if not any(map(_TOTALS.fullmatch, transcript.lines)):
-        return Reading(found_nothing=True) if any(map(_NOTHING.match, transcript.lines)) else None
+        return (
+            RunnerResults(found_nothing=True)
+            if any(map(_NOTHING.match, transcript.lines))
+            else None
+        )
     cases = []
     for line in transcript.lines:
         if mark := next(filter(line.startswith, _MARKS), None):
             cases.append(Case(_TIME.sub("", line.removeprefix(mark)), _MARKS[mark]))
     _explain(cases, transcript.lines)
     stopped = any("`--fail-fast` is on" in line for line in transcript.lines)
-    return Reading(without_files(cases), stopped_early=stopped)
+    return RunnerResults(without_files(cases), stopped_early=stopped)
 
 
 def _explain(cases: list[Case], lines: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from patchmesh_workspace.checks.runners.reading import Case, Reading, Transcript, counts
+from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults, counts
 
 _TARGET = re.compile(r" ++(?:Running (?:unittests )?(\S++) \((.*)\)|Doc-tests (\S++))")
 _TEST = re.compile(r"test (.+?) \.\.\.(?: (.*))?")
@@ -12,8 +12,8 @@ _OUTPUT = re.compile(r"---- (.+) stdout ----")
 _RAN_ALL = re.compile(r"error: \d++ targets? failed")
 
 
-def read(transcript: Transcript) -> Reading | None:
-    reading, seen = Reading(), False
+def read(transcript: RunnerOutput) -> RunnerResults | None:
+    reading, seen = RunnerResults(), False
     target: list[str] = []
     lines: list[str] = []
     for line in transcript.lines:
@@ -35,7 +35,7 @@ def read(transcript: Transcript) -> Reading | None:
     return reading if seen else None
 
 
-def _add_target(reading: Reading, target: list[str], lines: list[str], summary: str) -> None:
+def _add_target(reading: RunnerResults, target: list[str], lines: list[str], summary: str) -> None:
     tests: dict[str, Case] = {}
     failing: Case | None = None
     listing = False
@@ -54,7 +54,7 @@ def _add_target(reading: Reading, target: list[str], lines: list[str], summary: 
             failing.note(line)
         elif listing and line[:4] == "    " and line[4:] in tests:
             tests[line[4:]].status = "failed"
-    own = Reading(sorted(tests.values(), key=_place))
+    own = RunnerResults(sorted(tests.values(), key=_place))
     for case in own.cases:
         case.name = "::".join([*target, *_LINE.sub("", case.name).removesuffix(" -").split(" - ")])
     total = counts(summary)

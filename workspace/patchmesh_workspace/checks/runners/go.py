@@ -3,7 +3,7 @@
 import re
 
 from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, Reading, Transcript
+from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults
 
 _PACKAGE = re.compile(r"(ok  |FAIL|\?   )\t(\S++)(?:\t| \[)|()\t(\S++)\t\tcoverage: ")
 # Not anchored, because a test's own output may end without a newline.
@@ -13,8 +13,8 @@ _NOTHING = ("no packages to test", 'go: warning: "./..." matched no packages')
 _STATUS: dict[str, TestStatus] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 
 
-def read(transcript: Transcript) -> Reading | None:
-    reading = Reading(found_nothing=any(line in _NOTHING for line in transcript.lines))
+def read(transcript: RunnerOutput) -> RunnerResults | None:
+    reading = RunnerResults(found_nothing=any(line in _NOTHING for line in transcript.lines))
     seen = reading.found_nothing
     tests: dict[str, Case] = {}
     unfinished: set[str] = set()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, Reading, Transcript, counts
+from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults, counts
 
 _TOTALS = re.compile(
     r"Tests: ++\d.* total| ++Tests  \d.*\(\d++\)| ++Errors  \d++ errors?"
@@ -40,7 +40,7 @@ class _Report(Struct, rename="camel"):
     was_interrupted: bool = False
 
 
-def read(transcript: Transcript) -> Reading | None:
+def read(transcript: RunnerOutput) -> RunnerResults | None:
     reports = []
     for content in transcript.reports:
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -50,7 +50,7 @@ def read(transcript: Transcript) -> Reading | None:
     if not (reports or totals or nothing):
         return None
     files = sorted((f for report in reports for f in report.test_results), key=lambda f: f.name)
-    reading = Reading([case for file in files for case in _cases(file, transcript.root)])
+    reading = RunnerResults([case for file in files for case in _cases(file, transcript.root)])
     reading.found_nothing = nothing
     reading.stopped_early = any(report.was_interrupted for report in reports)
     total = sum(totals, Counter[str]())

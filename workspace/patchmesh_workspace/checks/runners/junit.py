@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from patchmesh_workspace.checks.runners.reading import Case, Reading, Transcript, counts
+from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults, counts
 
 _COUNT = r"\d++ (?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun|subtests \w++)"
 _TOTALS = re.compile(
@@ -13,7 +13,7 @@ _TOTALS = re.compile(
 _STOPPED = re.compile(r"!++ (stopping after|Interrupted|KeyboardInterrupt|_pytest\.outcomes\.Exit)")
 
 
-def read(transcript: Transcript) -> Reading | None:
+def read(transcript: RunnerOutput) -> RunnerResults | None:
     try:
         documents = transcript.junit.split(b"<?xml")[1:]
         roots = [ElementTree.fromstring(b"<?xml" + document) for document in documents]
@@ -22,7 +22,7 @@ def read(transcript: Transcript) -> Reading | None:
     totals = [counts(found[1]) for found in map(_TOTALS.fullmatch, transcript.lines) if found]
     if not (roots or totals):
         return None
-    reading = Reading([case for root in roots for case in _cases(root)])
+    reading = RunnerResults([case for root in roots for case in _cases(root)])
     reading.stopped_early = any(map(_STOPPED.match, transcript.lines))
     reading.found_nothing = not all(totals) or any(r.find(".//testcase") is None for r in roots)
     if roots:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict, deque
 
 from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, Outline, Reading, Transcript
+from patchmesh_workspace.checks.runners.reading import Case, Outline, RunnerOutput, RunnerResults
 
 _TOTALS = re.compile(r"\u2139 tests \d++")
 _MARKED = re.compile(r"( *+)([▶✔✖﹣⚠]) (.*)")
@@ -12,7 +12,7 @@ _ENDING = re.compile(r" \([\d.]++ms\)( # .*)?$|( # (?:SKIP|TODO))$")
 _STATUS: dict[str, TestStatus] = {"✔": "passed", "▶": "passed", "✖": "failed"}
 
 
-def read(transcript: Transcript) -> Reading | None:
+def read(transcript: RunnerOutput) -> RunnerResults | None:
     if not any(map(_TOTALS.fullmatch, transcript.lines)):
         return None
     outline = Outline()
@@ -43,4 +43,4 @@ def read(transcript: Transcript) -> Reading | None:
                 case.reason = said.reason if case.group else []
                 failures[title].append(case)
             said = latest = Case("", "failed")
-    return Reading(outline.cases)
+    return RunnerResults(outline.cases)

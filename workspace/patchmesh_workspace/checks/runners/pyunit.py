@@ -2,7 +2,7 @@
 
 import re
 
-from patchmesh_workspace.checks.runners.reading import Case, Reading, Transcript
+from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults
 
 _TEST = r"([\w.]++) \(([\w.]*+)\)"
 # Django's own messages, which are buffered, may leave a line unfinished before the first test.
@@ -15,8 +15,8 @@ _UNCOUNTED = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
 _FIXTURES = ("setUpClass", "tearDownClass", "setUpModule", "tearDownModule")
 
 
-def read(transcript: Transcript) -> Reading | None:
-    reading, seen = Reading(), False
+def read(transcript: RunnerOutput) -> RunnerResults | None:
+    reading, seen = RunnerResults(), False
     cases: dict[str, Case] = {}
     running = failing = None
     ran: int | None = None
@@ -40,7 +40,7 @@ def read(transcript: Transcript) -> Reading | None:
     return reading if seen else None
 
 
-def _add_run(reading: Reading, cases: list[Case], ran: int, verdict: str) -> None:
+def _add_run(reading: RunnerResults, cases: list[Case], ran: int, verdict: str) -> None:
     reading.cases += cases
     reading.found_nothing |= verdict == "NO TESTS RAN"
     failed = [case for case in cases if case.status == "failed"]

@@ -18,7 +18,7 @@ _COUNT = re.compile(r"(?<!\d)(\d{1,9}) ([a-z]++)")
 _SCRIPT_FILE = re.compile(r"\S+\.[cm]?[jt]sx?")
 
 
-class Transcript(NamedTuple):
+class RunnerOutput(NamedTuple):
     lines: list[str]
     junit: bytes
     reports: Sequence[bytes]  # what report.cjs had the runners write
@@ -39,14 +39,14 @@ class Case:
 
 
 @dataclass
-class Reading:
+class RunnerResults:
     cases: list[Case] = field(default_factory=list)
     unnamed_passed: int = 0
     unnamed_failed: int = 0
     stopped_early: bool = False
     found_nothing: bool = False  # said so, in a runner for which that is an error
 
-    def with_totals(self, passed: int, failed: int) -> "Reading":
+    def with_totals(self, passed: int, failed: int) -> "RunnerResults":
         """Account for the tests that the runner counted and did not name."""
         named = Counter(case.status for case in self.cases if not case.group)
         groups = sum(case.group and case.status == "failed" for case in self.cases)
@@ -81,7 +81,7 @@ class Outline:
         return self.cases[-1]
 
 
-def transcribe(text: str, junit: bytes, reports: Sequence[bytes], root: str) -> Transcript:
+def transcribe(text: str, junit: bytes, reports: Sequence[bytes], root: str) -> RunnerOutput:
     """Lines without colour or the checkout's path, with each package's kept together."""
     packages: dict[str, list[str]] = {}
     for line in _COLOUR.sub("", text).replace(f"{root}/", "").split("\n"):
@@ -89,7 +89,7 @@ def transcribe(text: str, junit: bytes, reports: Sequence[bytes], root: str) -> 
         kept = line[len(prefix) : len(prefix) + _LINE_CHARACTERS].rstrip()
         packages.setdefault(prefix.rstrip(), []).append(kept)
     lines = [line for package in sorted(packages) for line in packages[package]]
-    return Transcript(lines, junit, reports, root)
+    return RunnerOutput(lines, junit, reports, root)
 
 
 def counts(line: str) -> Counter[str]:

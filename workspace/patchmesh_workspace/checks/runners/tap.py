@@ -4,7 +4,7 @@ import re
 
 from patchmesh_workspace.checks.results import TestStatus
 from patchmesh_workspace.checks.runners import ava
-from patchmesh_workspace.checks.runners.reading import Case, Outline, Reading, Transcript
+from patchmesh_workspace.checks.runners.reading import Case, Outline, RunnerOutput, RunnerResults
 
 _VERSION = re.compile(r"TAP version \d++")
 _PLAN = re.compile(r"1\.\.\d++( #.*)?")
@@ -12,7 +12,7 @@ _RESULT = re.compile(r"(not )?ok \d++( -)?(?: |$)")
 _DIRECTIVE = re.compile(r"(?:^| )# (skip|todo|time=)", re.I)
 
 
-def read(transcript: Transcript) -> Reading | None:
+def read(transcript: RunnerOutput) -> RunnerResults | None:
     if not (lines := _documents(transcript.lines)):
         return None
     outline, bailed = Outline(), False
@@ -48,7 +48,7 @@ def read(transcript: Transcript) -> Reading | None:
     cases = outline.cases
     for case in cases:
         case.name = case.name.replace("\\#", "#")
-    return Reading(ava.without_files(cases), stopped_early=bailed)
+    return RunnerResults(ava.without_files(cases), stopped_early=bailed)
 
 
 def _documents(lines: list[str]) -> list[str]:

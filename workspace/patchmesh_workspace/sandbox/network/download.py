@@ -11,8 +11,8 @@ import h11
 
 from patchmesh_domain.errors import EnvironmentProblem, PatchmeshError
 from patchmesh_workspace.sandbox.network.messages import Peer
-from patchmesh_workspace.sandbox.network.routes import Forbidden, Routes
-from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.routes import AddressRefused, Routes
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import Origin, parse_url
@@ -61,7 +61,7 @@ async def download(
                 if response.status not in _REDIRECTS or not target or body is not None:
                     return response
                 url = urljoin(url, target)
-    except Forbidden:
+    except AddressRefused:
         raise Unreachable(f"{routes.refused[-1]} is a local or private address") from None
     except TimeoutError:
         raise Unreachable("it did not answer in time") from None
@@ -77,7 +77,7 @@ async def download(
 
 
 def _routes(environment: Mapping[str, str], chosen: Iterable[Origin]) -> Routes:
-    survey = Survey(environment)
+    survey = RegistrySettings(environment)
     return Routes(chosen, Upstream(survey), verifying_context(trusted_certificates(survey)))
 
 

@@ -13,7 +13,7 @@ from patchmesh_workspace.sandbox.network.proxy import Proxy
 from patchmesh_workspace.sandbox.network.readers import cargo, go, netrc, node, python
 from patchmesh_workspace.sandbox.network.routes import Routes
 from patchmesh_workspace.sandbox.network.streams import serving
-from patchmesh_workspace.sandbox.network.survey import Survey, understanding
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings, understanding
 from patchmesh_workspace.sandbox.network.trust import (
     CA_VARIABLES,
     trusted_certificates,
@@ -74,7 +74,7 @@ async def open_gateway(
 def _prepare(
     secrets: Mapping[str, str], folder: Path, folder_inside: Path, password: str | None
 ) -> tuple[Proxy, dict[str, str]]:
-    survey = Survey(secrets, folder_inside)
+    survey = RegistrySettings(secrets, folder_inside)
     for tool, read in _READERS.items():
         with understanding(f"a registry setting of {tool}"):
             read(survey)

@@ -17,7 +17,7 @@ from patchmesh_workspace.sandbox.network.messages import (
     response_headers,
 )
 from patchmesh_workspace.sandbox.network.registries import Registry, authorization_for
-from patchmesh_workspace.sandbox.network.routes import Forbidden, Routes
+from patchmesh_workspace.sandbox.network.routes import AddressRefused, Routes
 from patchmesh_workspace.sandbox.network.streams import Stream, splice
 from patchmesh_workspace.sandbox.network.urls import Origin, parse_url
 
@@ -49,7 +49,7 @@ class _Conversation:
                 await self._answer(request)
                 if not client.reuse():
                     break
-        except Forbidden as error:
+        except AddressRefused as error:
             await client.decline(HTTPStatus.FORBIDDEN, str(error))
         except OSError as error:
             if client.http.our_state is not h11.IDLE:
@@ -111,7 +111,7 @@ class _Conversation:
         headers = [(b"Host", origin.host_header.encode()), *request_headers(request, authorization)]
         if relay := self._proxy.routes.relay_for(origin):
             if method == "TRACE":  # its answer would show the proxy's password
-                raise Forbidden("TRACE is not relayed")
+                raise AddressRefused("TRACE is not relayed")
             target = f"http://{origin.host_header}{target}"
             if relay.authorization:
                 headers.append((b"Proxy-Authorization", relay.authorization.encode()))

@@ -9,14 +9,14 @@ from ipaddress import ip_address
 from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
 from patchmesh_workspace.sandbox.network.streams import Stream, connect
 from patchmesh_workspace.sandbox.network.upstream import Upstream
-from patchmesh_workspace.sandbox.network.urls import Origin, Url
+from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl
 
 MAX_REFUSED = 20
 _CONNECT_SECONDS = 60
 _LOCAL_NAMES = (".localhost", ".local", ".internal", ".home.arpa")
 
 
-class Forbidden(Exception):
+class AddressRefused(Exception):
     """The destination is local or private, and no registry of the user's."""
 
 
@@ -27,7 +27,7 @@ class Routes:
         self._tls = tls
         self.refused: list[str] = []
 
-    def relay_for(self, origin: Origin) -> Url | None:
+    def relay_for(self, origin: Origin) -> WebUrl | None:
         """The proxy that takes plain requests whole, as few allow a tunnel to port 80."""
         return self._upstream.proxy_for(origin) if origin.scheme == "http" else None
 
@@ -70,7 +70,9 @@ class Routes:
             return public
         if origin.endpoint not in self.refused and len(self.refused) < MAX_REFUSED:
             self.refused.append(origin.endpoint)
-        raise Forbidden(f"{origin.endpoint} is local or private, and not a configured registry")
+        raise AddressRefused(
+            f"{origin.endpoint} is local or private, and not a configured registry"
+        )
 
     async def _secure(self, stream: Stream, origin: Origin) -> None:
         if origin.scheme == "https":
@@ -83,7 +85,7 @@ async def _resolve(origin: Origin) -> list[str]:
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
-async def _ask_for_tunnel(stream: Stream, proxy: Url, origin: Origin) -> None:
+async def _ask_for_tunnel(stream: Stream, proxy: WebUrl, origin: Origin) -> None:
     lines = [f"CONNECT {origin.endpoint} HTTP/1.1", f"Host: {origin.endpoint}"]
     if proxy.authorization:
         lines.append(f"Proxy-Authorization: {proxy.authorization}")

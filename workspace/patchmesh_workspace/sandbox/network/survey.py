@@ -14,7 +14,7 @@ from patchmesh_workspace.sandbox.network.urls import parse_url
 T = TypeVar("T")
 
 
-class Survey:
+class RegistrySettings:
     def __init__(self, environment: Mapping[str, str], folder_inside: Path = Path()) -> None:
         self._given = environment
         self.environment = {name: value for name, value in environment.items() if value}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 
 CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -29,7 +29,7 @@ _SYSTEM = (
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 
-def trusted_certificates(survey: Survey) -> list[str]:
+def trusted_certificates(survey: RegistrySettings) -> list[str]:
     paths = [*map(Path, _SYSTEM), *survey.ca_files]
     paths += [survey.path(name, Path()) for name in CA_VARIABLES]
     for folder in filter(None, survey.environment.get("SSL_CERT_DIR", "").split(":")):

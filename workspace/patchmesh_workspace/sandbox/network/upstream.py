@@ -2,8 +2,8 @@
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_network.settings import NetworkSettings
-from patchmesh_workspace.sandbox.network.survey import Survey
-from patchmesh_workspace.sandbox.network.urls import Origin, Url, parse_url
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl, parse_url
 
 _ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"
 
@@ -11,7 +11,7 @@ _ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"
 class Upstream:
     """Chooses the proxy that the environment or a package manager's settings name."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: RegistrySettings) -> None:
         given = NetworkSettings.from_env(survey.environment)
         self._settings = given._replace(
             http_proxy=given.http_proxy or survey.proxies.get("http", ""),
@@ -26,6 +26,6 @@ class Upstream:
                     f"cannot use your proxy: set {scheme}_proxy to an http:// or https:// URL"
                 ) from None
 
-    def proxy_for(self, origin: Origin) -> Url | None:
+    def proxy_for(self, origin: Origin) -> WebUrl | None:
         url = self._settings.proxy_for(origin.scheme, origin.host, origin.port)
         return parse_url(url) if url else None

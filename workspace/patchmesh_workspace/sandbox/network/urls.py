@@ -22,14 +22,14 @@ class Origin(NamedTuple):
         return self.endpoint.removesuffix(f":{_PORTS[self.scheme]}")
 
 
-class Url(NamedTuple):
+class WebUrl(NamedTuple):
     origin: Origin
     path: str
     authorization: str | None
     public: str  # as it was written, but for the user and password
 
 
-def parse_url(text: str) -> Url:
+def parse_url(text: str) -> WebUrl:
     """Raises ValueError, whose message may hold a part of the password."""
     parts = urlsplit(text)
     host = (parts.hostname or "").removesuffix(".").encode("idna").decode()
@@ -37,7 +37,7 @@ def parse_url(text: str) -> Url:
         raise ValueError("not a web address")
     login, _, place = parts.netloc.rpartition("@")
     user, _, password = login.partition(":")
-    return Url(
+    return WebUrl(
         Origin(parts.scheme, host, parts.port or _PORTS[parts.scheme]),
         parts.path,
         basic(unquote(user), unquote(password)) if login else None,

@@ -2,10 +2,10 @@
 
 import re
 
-from patchmesh_workspace.sandbox.network.survey import Survey, variable_name
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings, variable_name
 
 
-def read_cargo(survey: Survey) -> None:
+def read_cargo(survey: RegistrySettings) -> None:
     home = survey.path("CARGO_HOME", survey.home / ".cargo")
     settings: dict[str, str] = {}
     for file in ("config.toml", "config", "credentials.toml", "credentials"):

@@ -2,13 +2,13 @@
 
 import re
 
-from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 
 _HARMLESS = ("GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOINSECURE")
 _LOOPBACK = re.compile(r"(?<=[/@])(localhost|127\.0\.0\.1|\[::1\])(?=[:/]|$)")
 
 
-def read_go(survey: Survey) -> None:
+def read_go(survey: RegistrySettings) -> None:
     settings: dict[str, str] = {}
     for path in (
         survey.home / "Library/Application Support/go/env",
@@ -26,7 +26,7 @@ def read_go(survey: Survey) -> None:
         survey.export(name, [settings.get(name)])
 
 
-def _proxy(survey: Survey, entry: str) -> str | None:
+def _proxy(survey: RegistrySettings, entry: str) -> str | None:
     if entry in ("direct", "off"):
         return entry
     url = entry if "://" in entry else f"https://{entry}"

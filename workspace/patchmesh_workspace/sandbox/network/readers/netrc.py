@@ -2,11 +2,11 @@
 
 from netrc import NetrcParseError, netrc
 
-from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic
 
 
-def read_netrc(survey: Survey) -> None:
+def read_netrc(survey: RegistrySettings) -> None:
     path = survey.path("NETRC", survey.home / ".netrc")
     try:
         logins = netrc(path).hosts if path.is_absolute() else {}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from patchmesh_workspace.sandbox.network.survey import Survey
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
 _HARMLESS = re.compile(
@@ -15,7 +15,7 @@ _HARMLESS = re.compile(
 )
 
 
-def read_npm(survey: Survey) -> None:
+def read_npm(survey: RegistrySettings) -> None:
     from_environment = {
         _key(name[len("npm_config_") :]): value
         for name, value in survey.environment.items()
@@ -50,7 +50,7 @@ def read_npm(survey: Survey) -> None:
             survey.proxies[scheme] = settings[key]
 
 
-def _global_npmrc(survey: Survey) -> str:
+def _global_npmrc(survey: RegistrySettings) -> str:
     node = shutil.which("node", path=survey.environment.get("PATH", ""))
     return str(Path(node).resolve().parent.parent / "etc/npmrc") if node else ""
 
@@ -59,7 +59,7 @@ def _key(name: str) -> str:
     return name if name.startswith("//") else re.sub("(?<=.)_", "-", name).lower()
 
 
-def _npmrc(survey: Survey, path: Path) -> dict[str, str]:
+def _npmrc(survey: RegistrySettings, path: Path) -> dict[str, str]:
     settings = {}
     for line in survey.read(path).splitlines():
         if found := re.match(r"""\s*([^#;=\s]+)\s*=\s*(?:"(.*)"|'(.*)'|([^#;]*))""", line):
@@ -68,7 +68,7 @@ def _npmrc(survey: Survey, path: Path) -> dict[str, str]:
     return settings
 
 
-def _substitute(survey: Survey, text: str) -> str:
+def _substitute(survey: RegistrySettings, text: str) -> str:
     return re.sub(
         r"\$\{(\w+)(?:\?|:?-([^}]*))?\}",
         lambda found: survey.environment.get(found[1], found[2] or ""),
@@ -76,7 +76,7 @@ def _substitute(survey: Survey, text: str) -> str:
     )
 
 
-def _register_logins(survey: Survey, settings: Mapping[str, str]) -> None:
+def _register_logins(survey: RegistrySettings, settings: Mapping[str, str]) -> None:
     """A login counts with no `registry` line too: that line is often the repository's."""
     in_the_clear = {
         parse_url(value).origin
@@ -100,7 +100,7 @@ def _login(settings: Mapping[str, str], prefix: str) -> str | None:
     return None
 
 
-def read_yarn(survey: Survey) -> None:
+def read_yarn(survey: RegistrySettings) -> None:
     settings = survey.parse(survey.home / ".yarnrc.yml", _yaml)
     for key, variable in (
         ("npmRegistryServer", "YARN_NPM_REGISTRY_SERVER"),
@@ -125,7 +125,7 @@ def _yaml(text: str) -> dict[str, Any]:
     return dict(yaml.safe_load(text) or {})
 
 
-def _yarn_register(survey: Survey, table: Mapping[str, Any]) -> str | None:
+def _yarn_register(survey: RegistrySettings, table: Mapping[str, Any]) -> str | None:
     url, token, ident = (
         _substitute(survey, str(table.get(key) or ""))
         for key in ("npmRegistryServer", "npmAuthToken", "npmAuthIdent")
@@ -134,7 +134,7 @@ def _yarn_register(survey: Survey, table: Mapping[str, Any]) -> str | None:
     return survey.register(url, f"Bearer {token}" if token else login or None)
 
 
-def read_corepack(survey: Survey) -> None:
+def read_corepack(survey: RegistrySettings) -> None:
     url, token, user, password = (
         survey.environment.get(f"COREPACK_NPM_{name}", "")
         for name in ("REGISTRY", "TOKEN", "USERNAME", "PASSWORD")

@@ -8,7 +8,7 @@ from configparser import RawConfigParser
 from pathlib import Path
 from typing import Any
 
-from patchmesh_workspace.sandbox.network.survey import Survey, variable_name
+from patchmesh_workspace.sandbox.network.survey import RegistrySettings, variable_name
 from patchmesh_workspace.sandbox.network.urls import basic
 
 _INDEX = r"\+?simple"
@@ -25,7 +25,7 @@ _UV_HARMLESS = ("index-strategy", "allow-insecure-host", "exclude-newer")
 _UV_INDEX_HARMLESS = ("name", "default", "explicit", "format")
 
 
-def read_pip(survey: Survey) -> None:
+def read_pip(survey: RegistrySettings) -> None:
     parsers = [survey.parse(path, _ini) for path in _pip_files(survey)]
     settings = {
         f"PIP_{variable_name(key)}": value
@@ -45,7 +45,7 @@ def read_pip(survey: Survey) -> None:
         survey.proxies |= {"http": proxy, "https": proxy}
 
 
-def _pip_files(survey: Survey) -> list[Path]:
+def _pip_files(survey: RegistrySettings) -> list[Path]:
     chosen = survey.path("PIP_CONFIG_FILE", Path())
     if chosen == Path(os.devnull):
         return []
@@ -62,7 +62,7 @@ def _ini(text: str) -> RawConfigParser:
     return parser
 
 
-def read_uv(survey: Survey) -> None:
+def read_uv(survey: RegistrySettings) -> None:
     for variable, separator in _UV_URLS.items():
         entries = survey.environment.get(variable, "").split(separator)
         survey.export(variable, [_uv_entry(survey, entry) for entry in entries], separator)
@@ -83,18 +83,18 @@ def read_uv(survey: Survey) -> None:
         survey.variables["XDG_CONFIG_DIRS"] = str(survey.folder_inside)
 
 
-def _uv_entry(survey: Survey, entry: str) -> str | None:
+def _uv_entry(survey: RegistrySettings, entry: str) -> str | None:
     if named := re.fullmatch(r"([\w.-]+)=(.*)", entry):
         url = _uv_register(survey, named[1], named[2])
         return url and f"{named[1]}={url}"
     return _uv_register(survey, "", entry.strip())
 
 
-def _uv_register(survey: Survey, name: str, url: str) -> str | None:
+def _uv_register(survey: RegistrySettings, name: str, url: str) -> str | None:
     return survey.register(url, _login(survey, f"UV_INDEX_{variable_name(name)}"), _INDEX)
 
 
-def _uv_options(survey: Survey, table: Mapping[str, Any]) -> list[str]:
+def _uv_options(survey: RegistrySettings, table: Mapping[str, Any]) -> list[str]:
     options = {key: table.get(key) for key in _UV_HARMLESS}
     options["index-url"] = _uv_register(survey, "", table.get("index-url", ""))
     for key in ("extra-index-url", "find-links"):
@@ -106,14 +106,14 @@ def _toml_lines(table: Mapping[str, object]) -> list[str]:
     return [f"{key} = {json.dumps(value, default=str)}" for key, value in table.items() if value]
 
 
-def read_poetry(survey: Survey) -> None:
+def read_poetry(survey: RegistrySettings) -> None:
     for variable, url in survey.environment.items():
         if named := re.fullmatch(r"POETRY_REPOSITORIES_(\w+)_URL", variable):
             login = _login(survey, f"POETRY_HTTP_BASIC_{named[1]}")
             survey.export(variable, [survey.register(url, login, _INDEX)])
 
 
-def _login(survey: Survey, prefix: str) -> str | None:
+def _login(survey: RegistrySettings, prefix: str) -> str | None:
     user = survey.environment.get(f"{prefix}_USERNAME", "")
     password = survey.environment.get(f"{prefix}_PASSWORD", "")
     return basic(user, password) if user or password else None
