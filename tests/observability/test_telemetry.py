@@ -71,8 +71,8 @@ async def test_a_process_ends_though_its_collector_never_answers():
     program = """
 import sys
 import patchmesh.runtime.service_process
-from patchmesh_observability.telemetry import open_telemetry
-from patchmesh_observability.trace import Span, new_trace
+from patchmesh_observability.telemetry.outputs import open_telemetry
+from patchmesh_observability.telemetry.trace import Span, new_trace
 
 with open_telemetry(["coder"], scraped=False) as telemetry:
     print([name for name in ("opentelemetry", "prometheus_client") if name in sys.modules])

@@ -11,6 +11,7 @@ from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.sandbox import renames
 from patchmesh_workspace.workspace import Workspace
 from tests.support import DONE, FIX, Repo, bash, until
+from tests.workspace.sandbox.overlays import needs_overlays
 
 FILES = {"one/a.txt": "a", "one/deep/er/b.txt": "b", "other.txt": "c", ".gitignore": "node_modules"}
 MOVED = {
@@ -46,6 +47,7 @@ async def changes(checkout):
         "touch one/deep/new; rm one/deep/new; git mv one three; git mv three two",
     ],
 )  # fmt: skip
+@needs_overlays
 async def test_a_folder_moves_and_the_move_is_found(workspace, tree, command):
     assert await workspace.require_isolation(sandboxed=True)
     async with workspace.checkout(tree.project(), tree.head) as checkout:
@@ -91,6 +93,7 @@ async def test_a_rename_that_is_wrong_fails_as_usual_and_changes_nothing(workspa
             assert content.decode() == FILES[path.decode()]
 
 
+@needs_overlays
 async def test_a_copy_that_fails_half_way_is_undone(workspace, tree, monkeypatch):
     move = renames._move
 
@@ -106,6 +109,7 @@ async def test_a_copy_that_fails_half_way_is_undone(workspace, tree, monkeypatch
         assert (await checkout.run("git status -s; find -name '.patchmesh-*'", 30)).text == ""
 
 
+@needs_overlays
 async def test_a_check_can_rename_inside_a_borrowed_folder(workspace, tree):
     tree.write({"node_modules/.vite/deps/react.js": "cached"})
     rename = python("os.rename('node_modules/.vite/deps', 'node_modules/.vite/old')")
@@ -125,6 +129,7 @@ async def test_a_borrowed_folder_moves_with_the_folder_around_it(workspace, tree
         assert await changes(checkout) == MOVED
 
 
+@needs_overlays
 async def test_without_seccomp_the_files_are_a_copy_and_dependencies_stay_writable(
     home, tree, monkeypatch
 ):
@@ -140,6 +145,7 @@ async def test_without_seccomp_the_files_are_a_copy_and_dependencies_stay_writab
             assert await changes(c) == MOVED
 
 
+@needs_overlays
 async def test_a_closed_workspace_keeps_no_listener(home):
     def listeners():
         paths = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]

@@ -17,6 +17,7 @@ from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.sandbox import cgroups, limits
 from patchmesh_workspace.sandbox.limits import Limits
 from tests.support import DONE, FIX, bash, until
+from tests.workspace.sandbox.overlays import needs_overlays
 
 GB = 1 << 30
 SMALL = "[sandbox]\nmemory_gb = 0.125\ndisk_gb = 0.03125\nprocesses = 40\n"
@@ -96,6 +97,7 @@ async def test_it_is_ended_too_while_another_command_runs(checkout, background, 
 
 
 @pytest.mark.parametrize("folder", [".", "/tmp", "~", "/dev/shm", "node_modules"])
+@needs_overlays
 async def test_a_command_that_fills_a_folder_is_ended_and_can_clean_up(checkout, folder):
     done = await checkout.run(f"head -c 48M /dev/zero >{folder}/big; sleep 60", 30)
     assert DISK in done.text

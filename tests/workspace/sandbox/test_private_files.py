@@ -9,6 +9,7 @@ import pytest
 from patchmesh_workspace.sandbox.seatbelt import seatbelt
 from patchmesh_workspace.workspace import Workspace
 from tests.support import DONE, FIX, Repo, bash
+from tests.workspace.sandbox.overlays import needs_overlays
 from tests.workspace.sandbox.test_sandbox import fake_bubblewrap
 
 KEY = "sk-added-by-the-user"
@@ -84,6 +85,7 @@ async def test_condas_scripts_and_variables_are_emptied(workspace, repo, tmp_pat
     assert done.text == "other\nconda\n"
 
 
+@needs_overlays
 async def test_secret_files_are_emptied_at_any_depth_and_stay_so_when_moved(workspace, repo):
     modules = repo.path / "node_modules"
     append(modules, [".npmrc", ".env.local", "@me/lib/.env", "@me/lib/node_modules/x/.npmrc"])

@@ -14,6 +14,7 @@ from patchmesh_workspace.environments.borrowing import find_borrowable
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.workspace import Workspace
 from tests.support import DONE, FIX, Repo, bash
+from tests.workspace.sandbox.overlays import needs_overlays
 
 
 @pytest.fixture
@@ -109,6 +110,7 @@ async def test_the_sandbox_outlives_the_threads_of_its_worker(checkout):
     assert (await checkout.run("kill -0 $(cat /tmp/pid)", 10)).exit_code == 0
 
 
+@needs_overlays
 async def test_an_editable_install_imports_the_checkouts_code(workspace, tmp_path):
     ignored = ".venv/\nnode_modules/\n_version.py\nlocal_settings.py\n"
     files = {
