@@ -34,7 +34,7 @@ from patchmesh_bus.nats.messages import count_by_subject
 from patchmesh_bus.nats.queues import LEASE_SECONDS
 from patchmesh_bus.nats.replay import whole_stream
 from patchmesh_bus.nats.streams import INBOX, JOURNAL, LOG, WORK, stored_streams
-from patchmesh_domain.settings.schema import AGENT_ROLES
+from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.task.journal import Claimed, Ended, JournalRecord, ModelReplied
 from patchmesh_domain.task.results import Delivered, Stopped

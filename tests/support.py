@@ -14,8 +14,9 @@ from patchmesh_agents.loop.agent import Agent
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_agents.worker.service import Worker
 from patchmesh_bus.bus import open_bus
+from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import AGENT_ROLES, OperatorSettings, ProjectSettings
+from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 from patchmesh_domain.task.project import Environment, Project
 from patchmesh_indexer.service import Indexer
 from patchmesh_models.client import Models

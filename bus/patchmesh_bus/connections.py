@@ -17,7 +17,6 @@ from nats.aio.client import Client
 
 from patchmesh_bus.credentials import nats_options, redis_options, without_login
 from patchmesh_domain.errors import PatchmeshError, UsageError
-from patchmesh_domain.loading import defer, load_without
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -118,11 +117,6 @@ def _unreachable(server: str, url: str, error: Exception) -> UsageError:
     return UsageError(f"cannot reach {server} at {without_login(url)}: {reason}")
 
 
-def _load_redis() -> None:
-    defer("redis", "asyncio")
-    load_without("redis.asyncio.client", "opentelemetry")
-
-
 class RedisStore:
     """Redis. Its client is slow to import, and submitting a task does not need it."""
 
@@ -131,7 +125,6 @@ class RedisStore:
 
     @cached_property
     def client(self) -> Redis:
-        _load_redis()
         from redis.asyncio.client import Redis
         from redis.asyncio.connection import BlockingConnectionPool
 
@@ -140,7 +133,6 @@ class RedisStore:
 
     @cached_property
     def _outages(self) -> tuple[type[Exception], ...]:
-        _load_redis()
         from redis import exceptions
 
         return (exceptions.ConnectionError, exceptions.TimeoutError)
@@ -149,7 +141,6 @@ class RedisStore:
         return await retry_during_outage(lambda: call(self.client), self._outages)
 
     async def require_reachable(self) -> None:
-        _load_redis()
         from redis.exceptions import RedisError
 
         try:

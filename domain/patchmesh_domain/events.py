@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from patchmesh_domain.spend.amounts import Charge, Quota, Spend
 from patchmesh_domain.spend.digest import Digest
 from patchmesh_domain.task.request import LocalTerminal, TaskRequest
-from patchmesh_domain.task.results import Result
+from patchmesh_domain.task.results import BudgetLimit, Result
 
 FORMAT = 1
 
@@ -98,6 +98,7 @@ class Outcome(Struct, frozen=True, tag="status"):
         default=0, name="heard"
     )  # how many of the person's replies a complete task's result has taken in
     asks_budget: bool = False  # the approval is the time to set one
+    limit: BudgetLimit | None = None  # the one that was reached, when the reason is "budget"
 
 
 class FollowUpStarted(Struct, frozen=True, tag="follow_up_started"):

@@ -20,13 +20,14 @@ from patchmesh_bus.nats.journal import Journal
 from patchmesh_bus.redis.ledger import spend_within_budget
 from patchmesh_domain.agent.search import CodePassage, Embed, Embedded, SearchQuery, SearchResult
 from patchmesh_domain.errors import PatchmeshError, UsageError
-from patchmesh_domain.settings.schema import INDEXER, OperatorSettings, ProviderLimits
+from patchmesh_domain.redaction import redact
+from patchmesh_domain.settings.flows import INDEXER
+from patchmesh_domain.settings.schema import OperatorSettings, ProviderLimits
 from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Cap
 from patchmesh_domain.task.steps import Step
 from patchmesh_domain.text import headline
 from patchmesh_indexer.index import Hit, Index, View
 from patchmesh_indexer.sources import Commit
-from patchmesh_observability.redaction import redact
 from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace
 

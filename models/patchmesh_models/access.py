@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.schema import require_model
 from patchmesh_models.providers import PROVIDERS, Tier, provider_of
-from patchmesh_models.sdks import SDKS, parse_headers
+from patchmesh_models.sdks import SDKS
 from patchmesh_network.settings import NETWORK_VARIABLES
 
 ACCESS_VARIABLES: tuple[str, ...] = tuple(name for sdk in SDKS for name in sdk.variables)
 
 _VARIABLES = (*ACCESS_VARIABLES, *NETWORK_VARIABLES)
 
-# Shorter values are placeholders such as "none", and hiding them would garble ordinary words.
-_SHORTEST_SECRET = 8
-_URL_PASSWORD = re.compile(r"//[^/:]*:([^/]+)@")
 _LOCAL = "OPENAI_BASE_URL=http://127.0.0.1:8080/v1 and pass --model openai-chat:NAME"
 
 
@@ -86,24 +83,8 @@ class ProviderCredentials:
         if not self._has((*sdk.credentials, sdk.url)):
             raise UsageError(f"{model} needs {sdk.keys[0]}; for a local model, set {_LOCAL}")
 
-    def redact(self, text: str) -> str:
-        for secret in sorted(self._secrets(), key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[redacted]")
-        return text
-
     def _has(self, names: Iterable[str]) -> bool:
         return not self.variables.keys().isdisjoint(names)
-
-    def _secrets(self) -> Iterator[str]:
-        variables = self.variables
-        for name in NETWORK_VARIABLES:
-            yield from _URL_PASSWORD.findall(variables.get(name, ""))
-        for sdk in SDKS:
-            yield from (variables.get(name, "") for name in sdk.keys)
-            yield from _URL_PASSWORD.findall(variables.get(sdk.url, ""))
-            for value in parse_headers(variables.get(sdk.headers, "")).values():
-                yield value.removeprefix("Bearer ").removeprefix("Basic ")
 
 
 def _hash_of_address(url: str) -> str:

@@ -10,6 +10,7 @@ import httpx2
 from msgspec.structs import replace
 
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolSpec
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.text import headline
 from patchmesh_models.access import ProviderCredentials
@@ -159,7 +160,7 @@ def _cache_key(headers: Mapping[str, str]) -> str:
 def _provider_error(
     access: ProviderCredentials, model: str, diagnosis: Diagnosis, tokens: Tokens | None
 ) -> ProviderError:
-    reason = " ".join(access.redact(diagnosis.reason).split())
+    reason = " ".join(redact(diagnosis.reason, access.variables).split())
     return ProviderError(
         headline(f"{model}: {reason}", 500),
         diagnosis.kind,

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from patchmesh_domain.loading import defer, load_without
-
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
     from httpx2 import AsyncClient, Timeout
@@ -19,8 +17,6 @@ if TYPE_CHECKING:
 NO_KEY = "no-key"
 HOSTED_SILENCE = 600
 LOCAL_SILENCE = 1800
-_ANTHROPIC_TYPES: tuple[str, ...] = ("types", "types.shared", "types.organization", "types.beta")
-_ANTHROPIC_TYPES += ("types.beta.sessions", "types.beta.organization")
 
 
 class Sdk(NamedTuple):
@@ -52,9 +48,7 @@ def _timeout(url: str | None) -> Timeout:
 
 
 def _open_anthropic(env: Mapping[str, str], http: AsyncClient) -> AsyncAnthropic:
-    defer("anthropic", *_ANTHROPIC_TYPES)
-    load_without("anthropic._client", "aiohttp")
-    from anthropic._client import AsyncAnthropic
+    from anthropic import AsyncAnthropic
     from anthropic.lib.credentials import CredentialsFile
 
     url = env.get(ANTHROPIC.url)
@@ -78,8 +72,7 @@ def _open_anthropic(env: Mapping[str, str], http: AsyncClient) -> AsyncAnthropic
 
 
 def _open_openai(env: Mapping[str, str], http: AsyncClient) -> AsyncOpenAI:
-    defer("openai", "types", "types.shared", "types.responses", "types.chat")
-    from openai._client import AsyncOpenAI
+    from openai import AsyncOpenAI
 
     url = env.get(OPENAI.url)
     client = AsyncOpenAI(

@@ -220,7 +220,7 @@ async def test_a_key_that_lies_in_a_borrowed_file_is_not_passed_on(team):
     key = team.model.env()["ANTHROPIC_API_KEY"]
     team.repo.write({".venv/pyvenv.cfg": "", ".venv/lib/settings.sh": f"export K={key}"})
     await team.run({"coder": [bash("cat .venv/lib/settings.sh"), FIX, DONE]})
-    assert team.results()[0].text == "export K=$ANTHROPIC_API_KEY"
+    assert team.results()[0].text == "export K=${ANTHROPIC_API_KEY}"
 
 
 @pytest.mark.parametrize("sandbox", [True, False])

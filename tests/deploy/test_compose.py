@@ -12,7 +12,7 @@ import yaml
 
 from patchmesh import connect
 from patchmesh.local.protocol import ORCHESTRATOR
-from patchmesh_domain.settings.schema import AGENT_ROLES, ROLES
+from patchmesh_domain.settings.flows import AGENT_ROLES, ROLES
 from patchmesh_models.scripted import Call, by_role
 from tests.deploy.files import DEPLOY, ROOT, roles_of, run
 from tests.deploy.plain import Plain

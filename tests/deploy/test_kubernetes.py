@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from patchmesh.local.protocol import ORCHESTRATOR
-from patchmesh_domain.settings.schema import AGENT_ROLES, ROLES
+from patchmesh_domain.settings.flows import AGENT_ROLES, ROLES
 from tests.deploy.files import DEPLOY, program, roles_of, run
 
 KEDA = """\

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings import schema as settings
 from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.providers import PROVIDERS
@@ -47,8 +48,8 @@ def test_secrets_are_hidden_and_other_variables_left_behind():
     }
     access = ProviderCredentials.from_env(env | {"HOME": "/home/me"})
     assert access.variables == env
-    assert "secret" not in repr(access) + access.redact(str(env))
-    assert "gateway.example" in access.redact(str(env))
+    assert "secret" not in repr(access) + redact(str(env), access.variables)
+    assert "gateway.example" in redact(str(env), access.variables)
 
 
 def test_every_provider_that_settings_accept_has_a_row():

@@ -53,7 +53,7 @@ async def test_repeats_lost_races_and_a_handover_count_nothing_twice(team, monke
     ids = [span.id for span in spans if span.id]
     assert len(ids) == len(set(ids)) == len(report.steps) + 1
     (used,) = (span.attributes for span in spans if span.name == "execute_tool Bash")
-    assert "$ANTHROPIC_API_KEY zebra" in used["gen_ai.tool.call.result"]
+    assert "${ANTHROPIC_API_KEY} zebra" in used["gen_ai.tool.call.result"]
     assert "scripted-key" not in repr(spans)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from patchmesh_agents.extensions.frontmatter import InvalidFrontMatter, MarkdownFile, one_line, slug
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_domain.agent.roles import EVERY_SERVER, SKILL, Role
-from patchmesh_domain.settings.schema import EXECUTOR, INDEXER, TASK_ROLES
+from patchmesh_domain.settings.flows import EXECUTOR, INDEXER, TASK_ROLES
 
 ALIASES = {"code-reviewer": "reviewer"}
 _RESERVED = (EXECUTOR, INDEXER, "orchestrator")

@@ -19,10 +19,10 @@ from patchmesh_agents.worker.budget import StepBudget
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.results import Failed
 from patchmesh_domain.task.steps import Assignment
 from patchmesh_domain.text import counted, headline
-from patchmesh_observability.redaction import redact
 from patchmesh_workspace.sandbox.network.download import Unreachable
 
 MAX_KEPT = 5

@@ -79,7 +79,7 @@ class Agent:
             async with McpServers(context, job.project, role) as servers:
                 return await _Loop(context, job, role, servers, caller, mirror).run()
         except OverBudget as error:
-            return Stopped("budget", str(error))
+            return Stopped("budget", str(error), error.limit)
         except ProviderError as error:
             return Stopped("provider", str(error))
 

@@ -1,28 +1,19 @@
 """The person's variables that a server's entry names: put into it, and kept out of its answers."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_domain.agent.extensions import FOLDER_VARIABLES, REFERENCE, McpServer
-
-_SHORTEST_SECRET = 6  # hiding "1" or "true" would garble ordinary text
+from patchmesh_domain.redaction import Redactor
 
 
 class Variables:
     def __init__(self, server: McpServer, secrets: Mapping[str, str]) -> None:
         self._values = {name: secrets[name] for name in server.variables if name in secrets}
-        forms = {
-            form: f"${{{name}}}"
-            for name, value in self._values.items()
-            if len(value.strip()) >= _SHORTEST_SECRET
-            for form in (value.strip(), quote(value, errors="replace"), json.dumps(value)[1:-1])
-        }
-        self._hidden = sorted(forms.items(), key=lambda pair: -len(pair[0]))
+        self.hide = Redactor(self._values.items()).hide
 
     def expand(self, text: str, folder: Path) -> str:
         values = self._values | dict.fromkeys(FOLDER_VARIABLES, str(folder))
@@ -34,11 +25,6 @@ class Variables:
             return values.get(name) or default or ""
 
         return REFERENCE.sub(value, text)
-
-    def hide(self, text: str) -> str:
-        for secret, reference in self._hidden:
-            text = text.replace(secret, reference)
-        return text
 
     def hide_within(self, data: Any) -> Any:
         if isinstance(data, dict):

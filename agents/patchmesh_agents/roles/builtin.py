@@ -7,7 +7,7 @@ import msgspec
 import yaml
 
 from patchmesh_domain.agent.roles import Role
-from patchmesh_domain.settings.schema import AGENT_ROLES
+from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_domain.task.project import Project
 
 

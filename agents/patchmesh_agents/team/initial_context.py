@@ -3,7 +3,7 @@
 from patchmesh_agents.extensions.frontmatter import read_body
 from patchmesh_agents.extensions.project_notes import read_memory
 from patchmesh_agents.roles.builtin import built_in_role
-from patchmesh_domain.settings.schema import TASK_ROLES, TEAM_ROLES
+from patchmesh_domain.settings.flows import TASK_ROLES, TEAM_ROLES
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.team.reports import TeamAssignment
 from patchmesh_domain.team.scopes import MODULE_ROLES, Scope, role_file

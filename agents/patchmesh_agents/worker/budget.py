@@ -8,13 +8,18 @@ from msgspec.structs import replace
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_bus.redis.ledger import DailyBudgetExceeded, spend_within_budget
 from patchmesh_domain.events import ContinueCommand
-from patchmesh_domain.settings.schema import DAY_SPENT, OPERATOR_FILE, OperatorSettings
+from patchmesh_domain.settings.schema import OPERATOR_FILE, OperatorSettings
 from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation, Cap
+from patchmesh_domain.task.results import BudgetLimit
 from patchmesh_workspace.system.user_files import operator_settings
 
 
 class OverBudget(Exception):
-    """The next call does not fit. The message says which limit it would pass."""
+    """The next call does not fit. `limit` is the one that it would pass."""
+
+    def __init__(self, limit: BudgetLimit, message: str) -> None:
+        super().__init__(message)
+        self.limit = limit
 
 
 class StepBudget:
@@ -36,13 +41,14 @@ class StepBudget:
             granted = await ledger.reserve(journal, most, least, self._cap, self.operator.day_cap)
         except DailyBudgetExceeded:
             raise OverBudget(
-                f"{DAY_SPENT} of ${self.operator.daily_budget:g}, which all tasks share, has no "
-                f"room for a call that could cost ${least.nano_usd / NANO:.4f}. This task's own "
+                "daily_budget",
+                f"The day's budget of ${self.operator.daily_budget:g}, which all tasks share, has "
+                f"no room for a call that could cost ${least.nano_usd / NANO:.4f}. This task's own "
                 "budget has. Resume after 00:00 UTC, or once the operator has raised daily_budget "
-                f"in {OPERATOR_FILE}."
+                f"in {OPERATOR_FILE}.",
             ) from None
         if granted is None:
-            raise OverBudget(self._shortfall(model, least))
+            raise self._shortfall(model, least)
         return granted
 
     async def spend_within_budget(
@@ -67,16 +73,19 @@ class StepBudget:
             return cap
         return replace(cap, nano_usd=min(cap.nano_usd, round(budgets[-1] * NANO)))
 
-    def _shortfall(self, model: str, least: Amount) -> str:
+    def _shortfall(self, model: str, least: Amount) -> OverBudget:
         cap = self._cap
-        budget = f"the budget of ${cap.nano_usd / NANO:g}. Resume with a higher --budget."
         if not least.unpriced_tokens:
-            return (
-                f"The next call could cost ${least.nano_usd / NANO:.4f}, which would pass {budget}"
+            cause = f"The next call could cost ${least.nano_usd / NANO:.4f}, which would"
+        elif cap.unpriced_tokens * cap.nano_per_token >= cap.nano_usd:
+            cause = f"{model} has no known price, and what its tokens count as could"
+        else:
+            return OverBudget(
+                "token_cap",
+                f"{model} has no known price, and its next call could pass the cap of "
+                f"{cap.unpriced_tokens:,} tokens. Resume with a higher --token-cap.",
             )
-        if cap.unpriced_tokens * cap.nano_per_token >= cap.nano_usd:
-            return f"{model} has no known price, and what its tokens count as could pass {budget}"
-        return (
-            f"{model} has no known price, and its next call could pass the cap of "
-            f"{cap.unpriced_tokens:,} tokens. Resume with a higher --token-cap."
+        advice = "Resume with a higher --budget."
+        return OverBudget(
+            "budget", f"{cause} pass the budget of ${cap.nano_usd / NANO:g}. {advice}"
         )

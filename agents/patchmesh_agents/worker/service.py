@@ -26,11 +26,11 @@ from patchmesh_domain.errors import (
     UsageError,
 )
 from patchmesh_domain.events import StepCancelled, StepEnded, StepStarted
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import Spend
 from patchmesh_domain.task.journal import Claimed, Ended, JournalEntry, Released
 from patchmesh_domain.task.results import Failed, Result, Stopped
 from patchmesh_domain.task.steps import Assignment, Step
-from patchmesh_observability.redaction import redact
 from patchmesh_observability.telemetry.meter import Meter
 from patchmesh_observability.telemetry.outputs import SILENT, Telemetry
 from patchmesh_workspace.workspace import Workspace

@@ -8,11 +8,11 @@ from patchmesh_bus.bus import Bus
 from patchmesh_bus.nats.journal import Journal
 from patchmesh_bus.nats.queues import ShuttingDown
 from patchmesh_domain.events import Event, Progress
+from patchmesh_domain.redaction import Redactor
 from patchmesh_domain.settings.schema import KEY_PREFIXES
 from patchmesh_domain.task.journal import JournalEntry, Released
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.steps import Step
-from patchmesh_observability.redaction import secrets_in
 from patchmesh_observability.telemetry.meter import Meter
 from patchmesh_workspace.git.mirror import Mirror, MirrorEmptied
 from patchmesh_workspace.workspace import Workspace
@@ -33,14 +33,13 @@ class StepContext:
     _generations: dict[Mirror, object] = field(default_factory=dict, init=False, repr=False)
 
     def without_keys(self, text: str) -> str:
-        for name, value in self._keys.items():
-            text = text.replace(value, f"${name}")
-        return text
+        """Return the text without the model, git and mesh keys. Granted variables stay."""
+        return self._redactor.hide(text)
 
     @cached_property
-    def _keys(self) -> dict[str, str]:
+    def _redactor(self) -> Redactor:
         ours = {k: v for k, v in self.secrets.items() if k.startswith(KEY_PREFIXES)}
-        return secrets_in(ours)
+        return Redactor.for_environment(ours)
 
     async def between_turns(self) -> None:
         """No call is in flight, and no tool is running."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from patchmesh_domain.events import COMPLETE
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.task.evidence import Evidence, some
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import CodeReport, Failed, Finished, Result, Review, Stopped
@@ -28,7 +29,7 @@ def setbacks(task: Task) -> Iterator[tuple[str, str]]:
 def incidents(task: Task) -> dict[str, str]:
     """By ids that say where each is recorded: the task, and a step or a reply."""
     project, text = task.latest(Project), task.request.text
-    if project and project.settings.flow == "retro":
+    if project and traits_of(project.settings.flow).is_advisory:
         described = clip(f"The person describes this: {text}", 10 * _MAX_CHARACTERS)
         return {} if text == UNDESCRIBED else {f"{task.id[:8]}/described": described}
     found: dict[str, list[str]] = {}

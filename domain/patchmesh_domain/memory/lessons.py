@@ -10,6 +10,7 @@ from patchmesh_domain.events import ACTIVE
 from patchmesh_domain.memory import MAX_LESSON_BYTES, Lesson
 from patchmesh_domain.memory.incidents import setbacks
 from patchmesh_domain.memory.relevance import keywords, topic
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.plans import Plan, PlanStep
 from patchmesh_domain.task.project import Project
@@ -26,7 +27,7 @@ def lesson_of(task: Task) -> Lesson | None:
     if task.outcome.status in (*ACTIVE, "waiting") or task.request.review:
         return None
     project, done = task.latest(Project), list(task.results(Finished))
-    if project is None or not done or project.settings.flow == "retro":
+    if project is None or not done or traits_of(project.settings.flow).is_advisory:
         return None
     reports = [finished.report for finished in reversed(done)]
     plans = [report for report in reports if isinstance(report, Plan)]

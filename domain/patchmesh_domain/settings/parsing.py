@@ -8,10 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.flows import AGENT_ROLES, FLOWS
 from patchmesh_domain.settings.schema import (
-    AGENT_ROLES,
     APPROVALS,
-    FLOWS,
     KEY_PREFIXES,
     PROVIDERS,
     SERVICES,

@@ -6,8 +6,8 @@ from typing import TypeVar
 import msgspec
 
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.flows import AGENT_ROLES, traits_of
 from patchmesh_domain.settings.schema import (
-    AGENT_ROLES,
     APPROVALS,
     DEFAULT_BUDGET,
     DEFAULT_TOKEN_CAP,
@@ -34,9 +34,9 @@ def resolve(
     token_cap = operator.token_cap or DEFAULT_TOKEN_CAP
     token_cap = min(token_cap, project.token_cap or token_cap)
     flow = _first(source.flow for source in sources) or "auto"
-    if flags.approve == "plan" and flow in ("solo", "quick"):
+    if flags.approve == "plan" and not traits_of(flow).has_plan:
         raise UsageError(f"the {flow} flow makes no plan to approve; use --approve all")
-    if (flags.attempts or 1) > 1 and flow in ("team", "retro"):
+    if (flags.attempts or 1) > 1 and not traits_of(flow).is_coding_task:
         raise UsageError(f"the {flow} flow makes one attempt at each step; leave out --attempts")
     return Settings(
         flow=flow,
@@ -56,7 +56,7 @@ def resolve(
             **(_first(source.service for source in sources) or {}),
         },
         grants=_first((flags.grants, project.grants)) or Grants(),
-        approve=flags.approve or _approval(project, operator, "all" if flow == "team" else "none"),
+        approve=flags.approve or _approval(project, operator, traits_of(flow).default_approval),
         attempts=_first(source.attempts for source in sources) or 1,
         embeds=operator.search.embedding_model is not None,
         reranks=operator.search.rerank_model is not None,

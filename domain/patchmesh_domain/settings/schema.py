@@ -23,23 +23,14 @@ from patchmesh_domain.settings.values import (
 )
 from patchmesh_domain.spend.amounts import NANO, Amount
 from patchmesh_domain.task.forge import GitHubSettings
-from patchmesh_domain.team.scopes import DEFAULT_PRD, MATRIX
+from patchmesh_domain.team.scopes import DEFAULT_PRD
 
 PROVIDERS = ("anthropic", "openai", "openai-chat")
-FLOWS = ("auto", "solo", "quick", "standard", "team", "retro")
 APPROVALS = ("none", "plan", "all")
-SPECIALISTS = ("backend-architect", "frontend-specialist", "devops-engineer", "tester", "debugger")
-TASK_ROLES = ("translator", "researcher", "planner", "coder", *SPECIALISTS, "verifier", "reviewer")
-TEAM_ROLES = tuple(MATRIX)
-AGENT_ROLES = (*TASK_ROLES, *TEAM_ROLES)
 SERVICES = ("postgres", "redis")
-EXECUTOR = "executor"
-INDEXER = "indexer"
-ROLES = (*AGENT_ROLES, EXECUTOR, INDEXER)
 
 PROJECT_FILE = "patchmesh.toml"
 OPERATOR_FILE = "config.toml"
-DAY_SPENT = "The day's budget"  # how a wait for it starts, to tell it from one for the task's
 DEFAULT_BUDGET = 5.0
 DEFAULT_TOKEN_CAP = 10_000_000
 KEY_PREFIXES: tuple[str, ...] = (

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from patchmesh_domain.agent.knowledge import Upload
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import Status
+from patchmesh_domain.settings.flows import FLOWS
 from patchmesh_domain.settings.parsing import convert, from_environment
-from patchmesh_domain.settings.schema import APPROVALS, FLOWS, ProjectSettings
+from patchmesh_domain.settings.schema import APPROVALS, ProjectSettings
 from patchmesh_domain.settings.values import Count, Dollars, Location, Name, Timestamp
 from patchmesh_domain.text import read_text
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from patchmesh_domain import events as ev
-from patchmesh_domain.settings.schema import EXECUTOR, INDEXER
+from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
 from patchmesh_domain.spend.amounts import Charge
 from patchmesh_domain.spend.digest import UNKNOWN
 from patchmesh_domain.task.evidence import Evidence

@@ -25,6 +25,7 @@ from patchmesh_domain.team.reports import (
 WaitReason = Literal[
     "approval", "question", "budget", "revision_limit", "manual_test", "provider", "environment"
 ]
+BudgetLimit = Literal["budget", "token_cap", "daily_budget"]
 CONFIDENT = 0.8
 _Terms = Annotated[
     tuple[str, ...], Meta(description="Names of functions, classes and tests that a coder must see")
@@ -155,6 +156,7 @@ class Stopped(Struct, frozen=True, tag="stopped"):
 
     reason: WaitReason
     detail: str
+    limit: BudgetLimit | None = None  # set when the reason is "budget"
 
 
 class Failed(Struct, frozen=True, tag="failed"):

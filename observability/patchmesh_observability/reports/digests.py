@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from patchmesh_domain.events import TaskSummary
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.spend.amounts import Charge, Spend
 from patchmesh_domain.spend.digest import UNKNOWN, Counts, Digest
 from patchmesh_domain.task.project import Project

@@ -12,6 +12,7 @@ from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import FileStat, Omission, Project, with_folders
 from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus
 from patchmesh_domain.task.results import (
+    BudgetLimit,
     CodeReport,
     Delivered,
     Finding,
@@ -71,6 +72,7 @@ class TaskReport(Struct, frozen=True):
     asks_budget: bool  # the approval that it waits for is the time to set one
     left_out: tuple[Omission, ...] = ()  # what was made or attempted, and is not on the branch
     pause: str | None = None  # the name of the stop, for a reply or an approval to cite
+    limit: BudgetLimit | None = None  # the one that was reached, when the reason is "budget"
 
 
 def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
@@ -137,6 +139,7 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         asks_budget=task.outcome.asks_budget,
         left_out=_left_out(task),
         pause=task.pause,
+        limit=task.outcome.limit,
     )
 
 

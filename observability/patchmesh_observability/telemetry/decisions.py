@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from patchmesh_domain import events as ev
-from patchmesh_domain.settings.schema import AGENT_ROLES, ROLES
+from patchmesh_domain.settings.flows import AGENT_ROLES, ROLES
 from patchmesh_domain.task.evidence import Evidence
 from patchmesh_domain.task.handoffs import CHECKS, MERGE, PERSON
 from patchmesh_domain.task.plans import Plan, overlap

@@ -2,8 +2,8 @@
 
 import logging
 
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.text import printable
-from patchmesh_observability.redaction import redact
 
 
 class _Formatter(logging.Formatter):

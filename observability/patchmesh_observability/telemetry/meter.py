@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import NANO, Charge
 from patchmesh_domain.task.charges import charge_of
 from patchmesh_domain.task.journal import Claimed, JournalEntry, ModelReplied, Released
@@ -11,7 +12,6 @@ from patchmesh_domain.task.project import Check
 from patchmesh_domain.task.pull_requests import PollPullRequest
 from patchmesh_domain.task.steps import Step
 from patchmesh_domain.text import clip
-from patchmesh_observability.redaction import redact
 from patchmesh_observability.telemetry.outputs import Telemetry
 from patchmesh_observability.telemetry.trace import Attributes, Span, span_id
 

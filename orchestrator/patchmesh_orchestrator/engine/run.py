@@ -72,7 +72,7 @@ class Run:
         elif state.retry or state.status == "cancelled":
             attempt = state.attempt + 1
         elif isinstance(result := state.result, Stopped):
-            raise Suspended(Outcome("waiting", result.reason, result.detail))
+            raise Suspended(Outcome("waiting", result.reason, result.detail, limit=result.limit))
         elif isinstance(result, Failed):
             raise Suspended(Outcome("failed", result.reason, result.detail))
         else:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from patchmesh_domain.events import Outcome
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.flows.retro import retro
 from patchmesh_orchestrator.flows.review import review_change
@@ -62,7 +63,7 @@ def _run_round(run: Run) -> Outcome:
     project = prepare(run)
     if run.task.request.review:
         return review_change(run, gather(run, Brief(project)), run.task.request.review)
-    if project.settings.flow not in ("team", "retro"):
+    if traits_of(project.settings.flow).is_coding_task:
         run.beside(partial(check_base, run, project))
         embed_meanwhile(run, project)
     return FLOWS[project.settings.flow](run, gather(run, start_brief(run, project)))

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.results import CodeReport
 from patchmesh_domain.task.steps import FindIncidents, Section
 from patchmesh_domain.team.reports import Incidents, Proposals, TeamAssignment

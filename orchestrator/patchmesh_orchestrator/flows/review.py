@@ -1,7 +1,7 @@
 """The flow that judges a person's change. It changes no branch."""
 
 from patchmesh_domain.events import Outcome
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import judge
 from patchmesh_domain.task.project import Commit
 from patchmesh_domain.task.pull_requests import Posted, PostReview

@@ -3,7 +3,7 @@
 from functools import partial
 
 from patchmesh_domain.agent.search import Embed, Embedded
-from patchmesh_domain.settings.schema import INDEXER
+from patchmesh_domain.settings.flows import INDEXER
 from patchmesh_domain.task.project import Project
 from patchmesh_orchestrator.engine.run import Run
 

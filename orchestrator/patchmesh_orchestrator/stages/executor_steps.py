@@ -6,7 +6,7 @@ import unicodedata
 from msgspec.structs import replace
 
 from patchmesh_domain.events import COMPLETE, Outcome
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import Baseline, Evidence
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import Published, PullRequestStatus

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.plans import PlanStep, describe_step, within
 from patchmesh_domain.task.project import Commit

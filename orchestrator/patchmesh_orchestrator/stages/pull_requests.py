@@ -7,7 +7,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import judge, some
 from patchmesh_domain.task.forge import FROM_GITHUB, OWNER
 from patchmesh_domain.task.project import Commit, Project

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.results import Finding, Merged, Review
 from patchmesh_domain.task.steps import ApplySuggestions, Section

@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 
 from patchmesh_domain.errors import PatchmeshError, UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.text import printable
-from patchmesh_observability.redaction import redact
 
 
 def say(*lines: str) -> None:

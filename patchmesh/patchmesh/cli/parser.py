@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> "NoReturn":
-        from patchmesh_observability.redaction import redact
+        from patchmesh_domain.redaction import redact
 
         self.exit(2, f"{self.prog}: {redact(message)} (see `{self.prog} --help`)\n")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from patchmesh.cli.output import duration, money, spending, table
 from patchmesh_domain.events import APPROVABLE
-from patchmesh_domain.settings.schema import DAY_SPENT
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.task.evidence import describe, some
 from patchmesh_domain.task.project import FileStat, Omission
 from patchmesh_domain.team.scopes import PROPOSALS
@@ -127,7 +127,7 @@ def _evidence(task: TaskReport) -> list[str]:
 
 def _is_between_moves(task: TaskReport) -> bool:
     """Its detail has the files and the evidence of just this handoff."""
-    return task.flow == "team" and task.status == "waiting"
+    return traits_of(task.flow).hands_off and task.status == "waiting"
 
 
 def _is_judged(task: TaskReport) -> bool:
@@ -169,7 +169,7 @@ def _ways_to_approve(task: TaskReport, reply: str) -> list[tuple[str, str]]:
         commands = [(budget, "build it, for this much in all"), (reply, "or say what to change")]
     else:
         commands = [(approve, "go on"), (reply, "or say what to change")]
-    if task.flow == "team":
+    if traits_of(task.flow).hands_off:
         commands.append((f"patchmesh checkout {task.id[:8]} DIR", "read, run or edit it first"))
     return commands
 
@@ -179,7 +179,7 @@ def _advice(task: TaskReport) -> list[str]:
     diff, reply = f"patchmesh diff {name}", f'patchmesh reply {name} "..."'
     if task.status in ("queued", "running"):
         commands = [(f"patchmesh watch {name}", "follow it")]
-    elif task.flow == "retro" and task.status == "unverified":
+    elif traits_of(task.flow).is_advisory and task.status == "unverified":
         commands = _ways_to_apply_proposals(task)
     elif task.status in ("passed", "unverified"):
         commands = [(diff, "read the change"), *_ways_to_take(task), (reply, "ask for more")]
@@ -189,12 +189,12 @@ def _advice(task: TaskReport) -> list[str]:
         commands = _ways_to_approve(task, reply)
     elif task.reason == "question":
         commands = [(reply, "answer"), (f"patchmesh resume {name}", "or let it guess")]
-    elif task.reason == "budget" and task.detail.startswith(DAY_SPENT):
+    elif task.limit == "daily_budget":
         when = "go on, after 00:00 UTC or once the day's budget is raised"
         commands = [(f"patchmesh resume {name}", when), (diff, "see the work so far")]
     elif task.reason == "budget":
         more = f"--budget {2 * (task.budget_usd or 5):g}"
-        more = "--token-cap N" if "--token-cap" in task.detail else more
+        more = "--token-cap N" if task.limit == "token_cap" else more
         commands = [(f"patchmesh resume {name} {more}", "go on"), (diff, "see the work so far")]
     elif task.reason in ("provider", "environment"):
         commands = [(f"patchmesh resume {name}", "go on, once that is fixed")]

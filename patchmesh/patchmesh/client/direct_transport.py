@@ -17,7 +17,7 @@ from patchmesh.local import protocol
 from patchmesh.local.supervisor_client import MeshStopped, SupervisorClient
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_workspace.git.urls import is_url, parse_url
 

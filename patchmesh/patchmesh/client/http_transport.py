@@ -18,12 +18,12 @@ from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.memory import Lesson
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import NotFound
-from patchmesh_domain.settings.schema import ROLES
+from patchmesh_domain.settings.flows import ROLES
 from patchmesh_domain.settings.submission import Listing, Submission
 from patchmesh_domain.task.journal import JournalEntry
 from patchmesh_domain.task.state import Task, fold
-from patchmesh_observability.redaction import redact
 from patchmesh_observability.reports.stats import Stats, StatsQuery
 from patchmesh_observability.reports.task_report import TaskReport
 from patchmesh_workspace.git.urls import is_url, parse_url

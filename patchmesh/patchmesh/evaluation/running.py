@@ -17,10 +17,10 @@ from patchmesh.evaluation.repositories import Copies, InstanceOrigin
 from patchmesh.evaluation.unattended import attend, is_interrupted, patch_of, spending
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import InvalidState, NotFound, OrchestratorTimeout
 from patchmesh_domain.spend.amounts import NANO, Spend
 from patchmesh_forges.github.hosts import link_in
-from patchmesh_observability.redaction import redact
 from patchmesh_workspace.workspace import Workspace
 
 _MAX_REFUSALS = 3

@@ -7,7 +7,6 @@ from patchmesh.client.task_commits import open_task_commits
 from patchmesh.client.task_handle import TaskHandle
 from patchmesh_bus.bus import Bus
 from patchmesh_domain.events import ACTIVE, APPROVABLE, Outcome
-from patchmesh_domain.settings.schema import DAY_SPENT
 from patchmesh_domain.spend.amounts import Amount, Spend
 from patchmesh_domain.task.journal import Ended, Released
 from patchmesh_domain.task.state import Task
@@ -19,7 +18,7 @@ _QUIET_SECONDS = 20  # a dead worker's step comes round again in 8
 
 def is_interrupted(outcome: Outcome) -> bool:
     """Whether it stopped for a cause that says nothing of its flow."""
-    is_day_spent = outcome.reason == "budget" and outcome.detail.startswith(DAY_SPENT)
+    is_day_spent = outcome.limit == "daily_budget"
     return outcome.reason in ("provider", "environment", "crashes", "cancelled") or is_day_spent
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from patchmesh_domain.settings.schema import AGENT_ROLES, EXECUTOR, INDEXER
+from patchmesh_domain.settings.flows import AGENT_ROLES, EXECUTOR, INDEXER
 
 ORCHESTRATOR = "orchestrator"
 METRICS_LISTEN = "PATCHMESH_METRICS_LISTEN"

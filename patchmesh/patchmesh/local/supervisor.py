@@ -18,7 +18,7 @@ from patchmesh.local.credentials import CredentialStore
 from patchmesh.local.protocol import LocalProcess, SupervisorResponse
 from patchmesh.local.servers import LocalServers, claim_port
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.schema import AGENT_ROLES
+from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_observability.telemetry.logs import start_logging
 
 _HTTP = "serve"

@@ -12,7 +12,7 @@ from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.connections import ServerUnavailable
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.schema import ROLES
+from patchmesh_domain.settings.flows import ROLES
 from patchmesh_observability.telemetry.metrics import CONTENT_TYPE, Metrics
 
 _ANSWER_SECONDS = 3

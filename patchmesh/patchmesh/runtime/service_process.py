@@ -13,7 +13,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-import patchmesh_bus  # noqa: F401  # first, since it loads the NATS client more quickly
 from patchmesh.home import configured_servers, find_home
 from patchmesh.local.protocol import METRICS_LISTEN, ORCHESTRATOR, PRELOAD
 from patchmesh.runtime.maintenance import expire_tasks, now_and_then
@@ -22,9 +21,9 @@ from patchmesh_agents.executor.executor import Executor
 from patchmesh_agents.worker.service import DEFAULT_SLOTS, Performer, Worker
 from patchmesh_bus.bus import Bus, open_bus
 from patchmesh_bus.redis.presence import Process
+from patchmesh_domain.settings.flows import AGENT_ROLES, EXECUTOR, INDEXER
 from patchmesh_domain.settings.mesh import MeshSettings
 from patchmesh_domain.settings.parsing import convert
-from patchmesh_domain.settings.schema import AGENT_ROLES, EXECUTOR, INDEXER
 from patchmesh_observability.telemetry.logs import start_logging
 from patchmesh_observability.telemetry.outputs import open_telemetry
 from patchmesh_orchestrator.engine.service import Orchestrator

@@ -12,6 +12,7 @@ from msgspec import Struct
 from patchmesh.client.bus_transport import BusTransport
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import Forbidden, InvalidState
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.forge import COMMAND, FROM_GITHUB, GitHubSettings, Thread
@@ -21,7 +22,6 @@ from patchmesh_forges.github import ci, feedback
 from patchmesh_forges.github.hosts import GitHubHost, same
 from patchmesh_forges.github.markup import visible
 from patchmesh_forges.github.records import Comment, Issue, PullRequest, Repo, User
-from patchmesh_observability.redaction import redact
 from patchmesh_orchestrator.decide import open_steps, to_step
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from nats.aio.msg import Msg
 from patchmesh.home import find_home
 from patchmesh_bus.bus import Bus
 from patchmesh_domain.errors import PatchmeshError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import ANY_REPO, NATS_OWNER, Caller, TryLater, require_name
 from patchmesh_domain.settings.submission import Submission, from_json
-from patchmesh_observability.redaction import redact
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

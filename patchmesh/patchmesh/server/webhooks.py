@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 from patchmesh.server.forge_events import act
 from patchmesh.server.gateway import ApiGateway, AuthorizedTransport
 from patchmesh_domain.errors import PatchmeshError, UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import Caller, TryLater
 from patchmesh_domain.task.forge import OWNER
-from patchmesh_observability.redaction import redact
 
 log = logging.getLogger("patchmesh.webhooks")
 

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from patchmesh.submission.forge_options import with_github
 from patchmesh.submission.repo_location import RepoLocation
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import TASK_ROLES, TEAM_ROLES, ProjectSettings, Settings
+from patchmesh_domain.settings.schema import ProjectSettings, Settings
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.request import LocalTerminal, TaskRequest, require_text
 from patchmesh_domain.text import printable
@@ -72,7 +73,11 @@ async def make_request(submission: Submission, place: RepoLocation) -> TaskReque
 async def _first_commit(request: TaskRequest, place: RepoLocation) -> str | None:
     """A team can start in a repository that has no commit yet."""
     source = place.source
-    if request.flags.flow == "team" and isinstance(source, Repository) and not place.elsewhere:
+    if (
+        traits_of(request.flags.flow).hands_off
+        and isinstance(source, Repository)
+        and not place.elsewhere
+    ):
         return None if await source.find("HEAD") else await source.empty_commit(time.time())
     return None
 
@@ -89,9 +94,7 @@ def local_settings(request: TaskRequest, home: Path) -> Settings:
 
 def require_models(settings: Settings, variables: Mapping[str, str], review: bool = False) -> None:
     access = ProviderCredentials.from_env(variables)
-    few = {"solo": ["coder"], "quick": ["coder", "reviewer"], "retro": ["retrospective"]}
-    few["team"] = [role for role in TEAM_ROLES if role not in few["retro"]]
-    needed = ["reviewer"] if review else few.get(settings.flow, list(TASK_ROLES))
+    needed = ("reviewer",) if review else traits_of(settings.flow).roles
     for role, chosen in settings.roles.items():
         if role in needed:
             access.choose(chosen.model, "strong")

@@ -8,6 +8,7 @@ from posixpath import dirname, normpath
 from urllib.parse import unquote, urlsplit
 
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
+from patchmesh_domain.redaction import Redactor
 from patchmesh_forges.github.hosts import TOKEN, GitHubHost
 from patchmesh_workspace.git import submodules
 from patchmesh_workspace.git.commands import (
@@ -159,9 +160,7 @@ class Remote:
                 f"{self.url} wants a valid login; give --repo https://USER:TOKEN@HOST/PATH, "
                 f"or set {LOGIN} or, for GitHub, {TOKEN}"
             )
-        said = done.errors
-        for token in filter(None, self._tokens):
-            said = said.replace(token, "***")
+        said = Redactor(("TOKEN", token) for token in self._tokens).hide(done.errors)
         raise GitError(f"git {command} failed for {self.url}: {said[:600]}")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.evidence import describe
 from patchmesh_domain.task.forge import COMMAND
 from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment
@@ -9,7 +10,6 @@ from patchmesh_domain.task.results import Delivered, Finding
 from patchmesh_domain.task.state import Task
 from patchmesh_forges.github.hosts import same
 from patchmesh_forges.github.markup import as_text, marker
-from patchmesh_observability.redaction import redact
 from patchmesh_observability.reports.task_report import report
 
 _START, _END = marker("description"), marker("end")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from patchmesh_agents.executor.forge.connection import open_github, task_of
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import Replied
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.forge import OWNER, GitHubSettings
 from patchmesh_domain.task.pull_requests import PollPullRequest, PullRequestStatus
@@ -18,7 +19,6 @@ from patchmesh_forges.github import ci, feedback
 from patchmesh_forges.github.hosts import TOKEN, GitHubError
 from patchmesh_forges.github.records import GitCommit, MergeResult, PullRequest, PullReview
 from patchmesh_forges.github.remotes import bring, destination_of
-from patchmesh_observability.redaction import redact
 from patchmesh_workspace.git.repository import open_source
 
 if TYPE_CHECKING:

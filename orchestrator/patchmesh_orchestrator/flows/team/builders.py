@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from patchmesh_domain.settings.schema import EXECUTOR
+from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import Baseline, Evidence, GateDecision, describe, judge, some
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import Finished

@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
-from patchmesh_domain.settings.schema import EXECUTOR, Grants
+from patchmesh_domain.settings.flows import EXECUTOR
+from patchmesh_domain.settings.schema import Grants
 from patchmesh_domain.task.evidence import Baseline, some
 from patchmesh_domain.task.project import Commit, Environment, Project
 from patchmesh_domain.task.results import Delivered, Finished, Stopped

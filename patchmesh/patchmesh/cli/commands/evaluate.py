@@ -19,14 +19,10 @@ from patchmesh.evaluation.scores import Scores, score
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh.home import configured_servers, find_home
 from patchmesh_domain.errors import UsageError
+from patchmesh_domain.settings.flows import EXECUTOR, traits_of
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import (
-    EXECUTOR,
-    ProjectSettings,
-    Settings,
-    require_within_limit,
-)
+from patchmesh_domain.settings.schema import ProjectSettings, Settings, require_within_limit
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.spend.amounts import NANO
 from patchmesh_domain.text import counted, headline
@@ -48,7 +44,7 @@ async def evaluate(args: Namespace) -> int:
     asked = {flow: _submission(args, flow) for flow in args.flow or [None]}
     settings = [_settings(submission) for submission in asked.values()]
     flows, models = [each.flow for each in settings], next(iter(asked.values())).model
-    if "retro" in flows:
+    if any(traits_of(flow).is_advisory for flow in flows):
         raise UsageError("the retro flow resolves no issue; choose another --flow")
     folder = Path(args.out or f"{file}.eval").expanduser().resolve()
     if sandbox := not args.no_sandbox:

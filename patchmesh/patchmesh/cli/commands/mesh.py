@@ -17,7 +17,8 @@ from patchmesh.server.page.login import login_link
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.credentials import without_login
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.schema import ROLES, SPECIALISTS, TEAM_ROLES, require_known
+from patchmesh_domain.settings.flows import ROLES, SPECIALISTS, TEAM_ROLES
+from patchmesh_domain.settings.schema import require_known
 from patchmesh_workspace.system.user_files import operator_settings
 
 MAX_SCALE = 64

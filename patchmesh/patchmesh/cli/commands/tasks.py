@@ -13,7 +13,7 @@ from patchmesh.client.mesh import Mesh, connect
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
 from patchmesh_domain.memory.incidents import UNDESCRIBED
-from patchmesh_domain.settings.schema import DAY_SPENT
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.request import MAX_TEXT_BYTES
@@ -122,7 +122,7 @@ async def see_through(task: "TaskHandle", as_json: bool) -> int:
 async def _name_uncommitted_work(task: "TaskHandle", report: "TaskReport") -> None:
     from patchmesh.client.manual_edits import commit_command, uncommitted
 
-    found = await uncommitted(await task.state()) if report.flow == "team" else {}
+    found = await uncommitted(await task.state()) if traits_of(report.flow).hands_off else {}
     for folder, paths in found.items():
         note(f"Uncommitted in {folder}, and so unknown to the team: {some(paths)}")
         note(f"  {commit_command(folder)}")
@@ -166,9 +166,9 @@ async def _text(given: str, what: str) -> str:
 
 async def _ask_person(task: "TaskHandle", report: "TaskReport") -> bool:
     """Returns whether the task goes on."""
-    if report.reason == "budget" and report.detail.startswith(DAY_SPENT):
+    if report.limit == "daily_budget":
         return False  # no answer of theirs can raise it
-    tokens = "--token-cap" in report.detail
+    tokens = report.limit == "token_cap"
     question = {
         "budget": "A higher token cap" if tokens else "A higher budget, in dollars",
         "approval": "Type y to approve, or say what to change",

@@ -23,12 +23,12 @@ from patchmesh.server.page.files import file_routes
 from patchmesh.server.page.login import redeem
 from patchmesh.server.tokens import TokenStore
 from patchmesh_domain.errors import PatchmeshError, UsageError
+from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import Caller, OrchestratorTimeout, TryLater
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.submission import Submission, from_json, require_plain_strings
 from patchmesh_domain.settings.values import Name
 from patchmesh_domain.text import printable
-from patchmesh_observability.redaction import redact
 
 log = logging.getLogger("patchmesh.web")
 

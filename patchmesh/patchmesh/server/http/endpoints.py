@@ -13,8 +13,8 @@ from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh.server.gateway import ApiGateway, AuthorizedTransport
 from patchmesh.server.http.event_stream import EventStream
 from patchmesh_domain.memory import Lesson
+from patchmesh_domain.settings.flows import ROLES
 from patchmesh_domain.settings.parsing import convert
-from patchmesh_domain.settings.schema import ROLES
 from patchmesh_domain.settings.submission import Listing, Submission
 from patchmesh_observability.reports.stats import Stats, StatsQuery
 from patchmesh_observability.reports.task_report import TaskReport

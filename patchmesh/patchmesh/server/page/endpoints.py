@@ -14,13 +14,14 @@ from patchmesh.server.page.trajectory import Trajectory, trajectory
 from patchmesh_bus.transcript import transcript
 from patchmesh_domain.events import Status, TaskSummary
 from patchmesh_domain.settings.callers import Caller
-from patchmesh_domain.settings.schema import APPROVALS, FLOWS
+from patchmesh_domain.settings.flows import FLOWS
+from patchmesh_domain.settings.schema import APPROVALS
 from patchmesh_domain.settings.submission import Listing
 
 
 class Choices(Struct):
     caller: Caller
-    flows: tuple[str, ...] = FLOWS
+    flows: tuple[str, ...] = tuple(FLOWS)
     approvals: tuple[str, ...] = APPROVALS
     statuses: tuple[str, ...] = get_args(Status)
 

@@ -7,7 +7,7 @@ from patchmesh.server.page.timeline import spans
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
-from patchmesh_domain.settings.schema import EXECUTOR, INDEXER
+from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
 from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence, describe
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import Project

@@ -1,0 +1,47 @@
+"""The names of the roles and flows, and what code outside the orchestrator must know of a flow."""
+
+from typing import NamedTuple
+
+from patchmesh_domain.team.scopes import MATRIX
+
+SPECIALISTS = ("backend-architect", "frontend-specialist", "devops-engineer", "tester", "debugger")
+TASK_ROLES = ("translator", "researcher", "planner", "coder", *SPECIALISTS, "verifier", "reviewer")
+TEAM_ROLES = tuple(MATRIX)
+AGENT_ROLES = (*TASK_ROLES, *TEAM_ROLES)
+EXECUTOR = "executor"
+INDEXER = "indexer"
+ROLES = (*AGENT_ROLES, EXECUTOR, INDEXER)
+
+
+class FlowTraits(NamedTuple):
+    """The properties of a flow that settings, reports and commands depend on."""
+
+    roles: tuple[str, ...] = TASK_ROLES  # those that need a model
+    has_plan: bool = True  # so `--approve plan` has something to stop at
+    default_approval: str = "none"
+    hands_off: bool = False  # it delivers a commit at each handoff, and can start with no commit
+    is_advisory: bool = False  # it proposes patches to roles, and changes no code
+
+    @property
+    def is_coding_task(self) -> bool:
+        """Whether coders make one change, which is checked against the base."""
+        return not (self.hands_off or self.is_advisory)
+
+
+FLOWS = {
+    "auto": FlowTraits(),
+    "solo": FlowTraits(("coder",), has_plan=False),
+    "quick": FlowTraits(("coder", "reviewer"), has_plan=False),
+    "standard": FlowTraits(),
+    "team": FlowTraits(
+        tuple(role for role in TEAM_ROLES if role != "retrospective"),
+        default_approval="all",
+        hands_off=True,
+    ),
+    "retro": FlowTraits(("retrospective",), is_advisory=True),
+}
+
+
+def traits_of(flow: str | None) -> FlowTraits:
+    """Return a flow's traits, or the default ones for a review or a flow that is not known yet."""
+    return FLOWS.get(flow or "", FlowTraits())
