@@ -1,1 +1,1 @@
-"""What a task is. No I/O."""
+"""The data model of patchmesh: tasks, events, steps, results and settings. It does no I/O."""

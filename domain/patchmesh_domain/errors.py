@@ -1,16 +1,16 @@
-"""Errors that a person reads: each says what happened and what to do next."""
+"""The errors that are shown to users. Each message says what happened and what to do next."""
 
 
 class PatchmeshError(Exception):
-    """Shown as its message, never as a traceback."""
+    """An expected failure, which is shown as its message and never as a traceback."""
 
 
 class UsageError(PatchmeshError):
-    """The input or the settings are wrong."""
+    """The input or the settings are invalid. Commands exit with code 2."""
 
 
 class EnvironmentProblem(PatchmeshError):
-    """The machine lacks something. The task waits until a person has fixed it."""
+    """The machine lacks something, such as a tool. The task waits until the user has fixed it."""
 
 
 class MissingCredentials(PatchmeshError):

@@ -1,4 +1,11 @@
-"""The events of a task. They are stored: a field may be added, with a default, and no more."""
+"""The events of a task, and the log entries that hold them.
+
+A task's state is computed from these alone (see `task.state`). They are stored and published, so a
+struct may gain a field with a default, but may change in no other way.
+
+The first seven events are commands, which come from a user. The step events come from the
+orchestrator and the workers.
+"""
 
 from typing import Literal
 
@@ -15,23 +22,29 @@ Status = Literal[
     "queued", "running", "waiting", "passed", "unverified", "unchanged", "failed", "cancelled"
 ]
 ACTIVE = ("queued", "running")
-APPROVABLE = ("approval", "manual_test")  # reasons to wait
+APPROVABLE = ("approval", "manual_test")  # the reasons for waiting that `approve` answers
 COMPLETE = ("passed", "unverified", "unchanged")
 
 
 class Submitted(Struct, frozen=True, tag="submitted"):
+    """The first event of every task."""
+
     request: TaskRequest
 
 
 class Replied(Struct, frozen=True, tag="replied"):
+    """The user has answered a question, given a hint, or asked for a follow-up."""
+
     text: str
-    budget: float | None = None  # here and below: the task's new total
-    quota: Quota | None = None  # here and below: None if the order has passed no budget check
+    budget: float | None = None  # the task's new total; the same in the other commands
+    quota: Quota | None = None  # set by the budget check; None if the command has not passed it
     # The pause that the user answered. Empty if they named none; None if no user typed this.
     pause: str | None = None
 
 
 class Resumed(Struct, frozen=True, tag="resumed"):
+    """The user has told a stopped task to continue, optionally with new limits."""
+
     budget: float | None = None
     token_cap: int | None = None
     terminal: LocalTerminal | None = None
@@ -45,17 +58,19 @@ class Relocated(Struct, frozen=True, tag="relocated"):
 
 
 class Cancelled(Struct, frozen=True, tag="cancelled"):
-    pass
+    """The user has stopped the task. Its work is kept, and it can be resumed."""
 
 
 class Approved(Struct, frozen=True, tag="approved"):
-    pause: str  # what the person saw, so that a late approval cannot pass a later gate
+    """The user has approved what the task was waiting with."""
+
+    pause: str  # the stop that was seen, so that a late approval cannot pass a later one
     budget: float | None = None
     quota: Quota | None = None
 
 
 class Rewound(Struct, frozen=True, tag="rewound"):
-    """Hides all that happened after this step ended."""
+    """The user has gone back to just after a step. All later results and replies are hidden."""
 
     step: str
     budget: float | None = None
@@ -63,19 +78,25 @@ class Rewound(Struct, frozen=True, tag="rewound"):
 
 
 class StepQueued(Struct, frozen=True, tag="step_queued"):
+    """The flow has asked for a step, which is about to be published to its role's queue."""
+
     step: str
     role: str
     attempt: int
-    revision: bool = False  # it is to mend work that was sent back
+    revision: bool = False  # it must fix work that was sent back
 
 
 class StepStarted(Struct, frozen=True, tag="step_started"):
+    """A worker has claimed the step."""
+
     step: str
     attempt: int
     worker: str
 
 
 class StepEnded(Struct, frozen=True, tag="step_ended"):
+    """A worker has finished the step, with a result, a reason to wait, or a failure."""
+
     step: str
     attempt: int
     result: Result
@@ -84,25 +105,30 @@ class StepEnded(Struct, frozen=True, tag="step_ended"):
 
 
 class StepCancelled(Struct, frozen=True, tag="step_cancelled"):
+    """The flow no longer asks for a step that was queued or running."""
+
     step: str
 
 
 class Outcome(Struct, frozen=True, tag="status"):
-    """Where the flow has got to."""
+    """The task's status, as the flow computed it. It is logged whenever it changes."""
 
     status: Status
     reason: str | None = None
     detail: str = ""
-    pause: str | None = None  # the place in the flow that a reply or a resume gets past
+    pause: str | None = None  # names this stop, so that an answer can be recorded for it
     replies_seen: int = field(
         default=0, name="heard"
-    )  # how many of the person's replies a complete task's result has taken in
-    asks_budget: bool = False  # the approval is the time to set one
+    )  # of a complete task: how many replies its result takes into account
+    asks_budget: bool = False  # the user should be asked for a budget with this approval
     limit: BudgetLimit | None = None  # the one that was reached, when the reason is "budget"
 
 
 class FollowUpStarted(Struct, frozen=True, tag="follow_up_started"):
-    replies_seen: int = field(default=0, name="heard")  # it is for the replies after these
+    """A complete task has new replies, so its flow starts again in a new round."""
+
+    # The earlier rounds handled this many replies.
+    replies_seen: int = field(default=0, name="heard")
     previous: Outcome | None = None  # how the round before it ended
 
 
@@ -112,7 +138,10 @@ Event = Command | StepQueued | StepStarted | StepEnded | StepCancelled | FollowU
 
 
 class Signal(Struct, frozen=True):
-    """A message in the orchestrator's inbox: an event that asks to be logged."""
+    """A message in the orchestrator's inbox, with an event that is to be logged.
+
+    The orchestrator handles each `id` once, so a signal can be sent or delivered again safely.
+    """
 
     id: str
     task: str
@@ -122,7 +151,7 @@ class Signal(Struct, frozen=True):
 
 
 class TaskSummary(Struct, frozen=True):
-    """A task as one row of a list."""
+    """A task as one row of a list. Every log entry carries the latest one."""
 
     id: str
     title: str
@@ -133,16 +162,20 @@ class TaskSummary(Struct, frozen=True):
     reason: str | None
     branch: str | None
     spend: Spend
-    # Steps whose spending is so far only in their journals, and so not in `spend`.
+    # The steps that have no result yet. Their cost is only in their journals, not in `spend`.
     unsettled: tuple[str, ...]
     updated: float = 0
-    budget: float | None = None  # None: the operator's default, at most
-    # Its agents have more of the machine than the repository's commits, and so may its record.
+    budget: float | None = None  # None: not known yet, and at most the operator's default
+    # It ran with grants, uncommitted work or no sandbox, so its log may hold private data.
     privileged: bool = False
 
 
 class LogEntry(Struct, frozen=True):
-    """One decision of the orchestrator, with everything that followed from it."""
+    """One record of the task log: a signal's event, and all the events that followed from it.
+
+    If the signal was a command that could not be carried out, `refusal` says why and there are no
+    events.
+    """
 
     at: float
     cause: str  # the signal's id
@@ -156,7 +189,7 @@ class LogEntry(Struct, frozen=True):
 
 
 class Progress(Struct, frozen=True):
-    """What a step is doing just now. It is not stored."""
+    """What a step is doing at the moment. It is sent to listeners, and not stored."""
 
     step: str
     activity: str

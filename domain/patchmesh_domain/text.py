@@ -1,4 +1,4 @@
-"""Text on its way in from a file, or out to a model or a terminal."""
+"""Functions for text that comes from a user's file, or goes to a model or a terminal."""
 
 import json
 import re
@@ -9,7 +9,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def read_text(data: bytes, name: str, *, strict: bool = True) -> str:
-    """The text of a file that a person saved."""
+    """Decode a file that a user saved as UTF-8 or UTF-16, and normalise its line endings."""
     try:
         text = data.decode(json.detect_encoding(data), "strict" if strict else "replace")
         return re.sub("\r\n?", "\n", text)
@@ -19,7 +19,10 @@ def read_text(data: bytes, name: str, *, strict: bool = True) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """Cut out the middle: the start says what ran, and the end says how it went."""
+    """Shorten text to about `limit` characters by removing its middle.
+
+    In a command's output, the start says what ran and the end says how it went.
+    """
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -27,14 +30,16 @@ def clip(text: str, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor, recolour it or reverse its direction."""
+    """Replace the characters that could move a terminal's cursor, recolour it or reverse text."""
     return _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
 def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    """Return a number with its noun, such as "1 test" or "2 tests"."""
+    return f"1 {thing}" if number == 1 else f"{number:,} {thing}s"
 
 
 def headline(text: str, limit: int = 72) -> str:
+    """Return the first line of the text, printable and at most `limit` characters long."""
     line = " ".join(printable(text.lstrip()[: limit * 8].partition("\n")[0]).split())
     return line if len(line) <= limit else line[: limit - 3].rstrip() + "..."

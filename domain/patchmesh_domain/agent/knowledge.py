@@ -1,4 +1,4 @@
-"""Knowledge from outside the repository."""
+"""Documents from outside the repository: the user's own, dependencies' docs, and papers."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Library = Literal["arxiv", "elicit", "openalex"]
-# A task's settings are logged, so there is no room in it for a login or a query.
+# A task's settings are logged, so the URL may have neither a login nor a query.
 _ServiceUrl = Annotated[str, Meta(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?\Z", max_length=500)]
 
 _MAX_PACKAGES = 5
@@ -15,63 +15,72 @@ _AFFIXES = re.compile(r"^@[^/]+/(?=.+-)|^(python-|node-|py(?=.{4}))|-(py|python|
 
 
 class KnowledgeSettings(Struct, frozen=True):
+    """The operator's `[knowledge]` table."""
+
     sources: tuple[Library, ...] = ()
     urls: dict[Library, _ServiceUrl] = {}
     dependencies: bool = True
 
 
 class Upload(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A document's content, in one of two forms."""
+    """A document that a remote caller sends with a task, as text or as base64."""
 
     name: str = "document"
     content: str = ""
     base64: bytes = b""
-    problem: str = ""  # in place of either: why the client could not fetch it
+    problem: str = ""  # set instead of the content if the client could not fetch it
 
 
 class SubmittedDocument(Struct, frozen=True):
-    """A document that the person gave with a task. It has one of the fields after its name."""
+    """A document that the user gave with a task. Exactly one field after `name` is set."""
 
     name: str
-    text: str = ""  # only until the task is stored
-    blob: str = ""  # of its text
-    url: str = ""  # a public one, which a worker fetches
-    path: str = ""  # in the repository, at the task's base
+    text: str = ""  # replaced by `blob` when the task is stored
+    blob: str = ""  # the blob with its text
+    url: str = ""  # a public URL, which a worker fetches
+    path: str = ""  # a file of the task's base commit
     problem: str = ""  # why the client could not fetch it
 
 
 class Package(Struct, frozen=True):
-    """A dependency that a manifest declares."""
+    """A dependency that one of the project's manifests declares."""
 
     ecosystem: str
     name: str
-    folder: str = ""  # the manifest's
+    folder: str = ""  # the folder of that manifest
 
 
 class ReadingList(Struct, frozen=True):
+    """The sources that a task's `knowledge` step should read."""
+
     docs: tuple[SubmittedDocument, ...]
     packages: tuple[Package, ...]
     libraries: tuple[Library, ...]
 
 
 class Document(Struct, frozen=True):
-    """One that was kept for a task."""
+    """A document that was kept for the task's agents."""
 
     title: str
     origin: str
-    blob: str  # of its text
+    blob: str  # the blob with its text
     form: Literal["whole", "synthesis", "excerpts"]
-    digest: str  # what agents start with
+    digest: str  # the text that agents start with, in that form
 
 
 class GatheredDocuments(Struct, frozen=True, tag="gathered"):
+    """The result of a task's `knowledge` step."""
+
     documents: tuple[Document, ...]
-    notes: tuple[str, ...]  # for the person: what could not be had, and why
-    missing: tuple[str, ...] = ()  # the names of the person's own documents among that
+    notes: tuple[str, ...]  # for the user: what could not be read, and why
+    missing: tuple[str, ...] = ()  # the names of the user's own documents that could not be read
 
 
 def packages_named(text: str, packages: Iterable[Package]) -> tuple[Package, ...]:
-    """Those that the text names: `PyYAML` also as `yaml`, and `zod` also in `zod.object`."""
+    """Return the packages that a text mentions.
+
+    `PyYAML` is also matched by `yaml`, and `zod` by `zod.object`.
+    """
     words = set(re.findall(r"[\w@/.-]+", _canonical(text)))
     for separator in "/.":
         words |= {part for word in words for part in word.split(separator)}

@@ -1,4 +1,4 @@
-"""A conversation with a model, in no provider's dialect."""
+"""The messages of a conversation with a model, in a form that is the same for every provider."""
 
 from typing import Any, Literal
 
@@ -17,38 +17,46 @@ Stop = Literal[
 
 
 class ToolSpec(Struct, frozen=True):
+    """A tool as it is offered to the model."""
+
     name: str
     description: str
     schema: dict[str, Any]
 
 
 class ToolCall(Struct, frozen=True):
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: str  # as the model wrote them, so not always valid JSON
 
 
 class ToolResult(Struct, frozen=True):
+    """What the model is told about one of its tool calls."""
+
     call_id: str
     text: str
     is_error: bool = False
 
 
 class UserMessage(Struct, frozen=True, tag="user"):
-    """One result for each call of the reply before it, then any text."""
+    """A message to the model: a result for each call of its last reply, followed by any text."""
 
     results: tuple[ToolResult, ...] = ()
     text: str = ""
 
 
 class ModelReply(Struct, frozen=True, tag="model"):
+    """One complete reply of a model."""
+
     model: str  # PROVIDER:NAME
     text: str
     calls: tuple[ToolCall, ...]
     stop: Stop
     tokens: Tokens
-    # The provider's own JSON for this reply. Only it can be sent back to the same model,
-    # because it holds the signed or encrypted reasoning.
+    # The reply as the provider's own JSON. This is what is sent back to the same model, because it
+    # holds the signed or encrypted reasoning.
     native: str = ""
 
 

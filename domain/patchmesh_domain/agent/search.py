@@ -1,4 +1,4 @@
-"""Code search, as agents and the indexer speak of it."""
+"""The requests and results that agents and the indexer exchange."""
 
 from msgspec import Struct
 
@@ -8,18 +8,22 @@ from patchmesh_domain.team.scopes import Scope
 
 
 class SearchQuery(Struct, frozen=True):
+    """A code search over an agent's files: a commit, plus the agent's own changes."""
+
     task: str
     repo: str
     base: str
     start: Commit | None
-    changes: tuple[FileChange, ...]  # what the agent has done to it since
+    changes: tuple[FileChange, ...]  # the agent's changes on top of `start`
     text: str
     limit: int
-    allowance: Amount = Amount()  # for embedding the text, and for reranking
+    allowance: Amount = Amount()  # the most that embedding the text and reranking may cost
     scope: Scope | None = None
 
 
 class CodePassage(Struct, frozen=True):
+    """One hit of a code search: a definition, or a section of a file."""
+
     path: str
     symbol: str
     start_line: int
@@ -29,17 +33,23 @@ class CodePassage(Struct, frozen=True):
 
 
 class SearchResult(Struct, frozen=True):
+    """The indexer's response, with what the search cost."""
+
     passages: tuple[CodePassage, ...]
     tab: BudgetReservation
-    problem: str = ""  # why there is no answer
+    problem: str = ""  # why the search could not be made
 
 
 class Embed(Struct, frozen=True, tag="embed"):
+    """The indexer's job of embedding the project's base commit, within a share of the budget."""
+
     project: Project
     cap: Cap
 
 
 class Embedded(Struct, frozen=True, tag="embedded"):
-    done: int  # passages
+    """The result of an `Embed` job."""
+
+    done: int  # the number of passages that were embedded
     left: int
-    why: str = ""  # some are left
+    why: str = ""  # why some are left

@@ -1,4 +1,7 @@
-"""What is kept of a repository's tasks. It is stored: a field may be added, with a default."""
+"""Long-term memory: a lesson from each of a repository's tasks, for the researchers of later ones.
+
+It is stored, so a struct may gain a field with a default, but may change in no other way.
+"""
 
 from collections.abc import Collection
 
@@ -15,27 +18,37 @@ MAX_FORGOTTEN = 1000
 
 
 class Lesson(Struct, frozen=True):
-    id: str  # the task's
+    """What is remembered of one task that has ended."""
+
+    id: str  # the task's id
     title: str
     flow: str
     outcome: Status
     ended: float
-    log_seq: int  # the position in the task's log that it reflects
+    log_seq: int  # the task's id
     tokens: Tokens = Tokens()
     plan: tuple[str, ...] = ()
     revisions: tuple[str, ...] = ()  # the findings and failed checks that sent work back
     files: tuple[str, ...] = ()
-    words: tuple[str, ...] = ()  # what it is found by
+    words: tuple[str, ...] = ()  # the keywords that it is matched by
 
 
 class Memory(Struct, frozen=True):
+    """All the lessons of one repository, and a record of those that the user deleted.
+
+    Deletions are remembered so that a redelivered signal or a follow-up cannot store a lesson
+    again.
+    """
+
     lessons: tuple[Lesson, ...] = ()  # newest first
-    forgotten: tuple[tuple[str, float], ...] = ()  # each task's id and end, in order of deletion
-    forgotten_up_to: float = 0  # the latest end among the deletions that no longer fit
+    # Each deleted lesson's task id and end time, oldest deletion first.
+    forgotten: tuple[tuple[str, float], ...] = ()
+    # The latest end time among the deletions that were dropped from that list.
+    forgotten_up_to: float = 0
     format: int = FORMAT
 
     def learn(self, lesson: Lesson) -> "Memory":
-        """A repeat, a late copy and a forgotten task all change nothing."""
+        """Return the memory with the lesson added, unless it is outdated or was deleted."""
         others = [known for known in self.lessons if known.id != lesson.id]
         if (
             lesson.id in dict(self.forgotten)
@@ -47,6 +60,7 @@ class Memory(Struct, frozen=True):
         return replace(self, lessons=tuple(lessons[:MAX_LESSONS]))
 
     def forget(self, tasks: Collection[str]) -> "Memory":
+        """Return the memory without these tasks' lessons."""
         gone = [*self.forgotten, *((k.id, k.ended) for k in self.lessons if k.id in tasks)]
         passed = [ended for _, ended in gone[:-MAX_FORGOTTEN]]
         return Memory(

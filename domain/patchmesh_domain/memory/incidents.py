@@ -1,4 +1,4 @@
-"""What went wrong in a task, read from its steps."""
+"""Finds what went wrong in a task, for lessons and retrospectives."""
 
 from collections.abc import Iterator
 
@@ -11,26 +11,28 @@ from patchmesh_domain.task.state import StepState, Task
 from patchmesh_domain.team.reports import ModuleReport, QaReport
 from patchmesh_domain.text import clip, headline
 
-UNDESCRIBED = "Look back on this repository's tasks"  # a retrospective's text, if it is given none
+# The text of a `retro` task that the user gave none.
+UNDESCRIBED = "Look back on this repository's tasks"
 _MAX_CHARACTERS = 1000
 
 
 def setbacks(task: Task) -> Iterator[tuple[str, str]]:
-    """Each time that work was sent back: the step that did it, and why."""
+    """Yield the step's name and the reason for each time that work was sent back."""
     steps = task.standing()
     last_edit = {step.round: step.place for step in steps if _is_edit(step)}
     for step in steps:
-        # Failures that nobody was asked to mend, in a task that was accepted, were old ones.
+        # In an accepted task, check failures after the last edit were old ones and sent nothing
+        # back.
         held_up = step.place < last_edit.get(step.round, 0) or task.outcome.status not in COMPLETE
         if held_up or not isinstance(step.result, Evidence):
             yield from ((step.name, text) for text in _objections(step.role, step.result))
 
 
 def incidents(task: Task) -> dict[str, str]:
-    """By ids that say where each is recorded: the task, and a step or a reply."""
+    """Return a description of each incident, by an id that names its task and its step or reply."""
     project, text = task.latest(Project), task.request.text
     if project and traits_of(project.settings.flow).is_advisory:
-        described = clip(f"The person describes this: {text}", 10 * _MAX_CHARACTERS)
+        described = clip(f"The user describes this: {text}", 10 * _MAX_CHARACTERS)
         return {} if text == UNDESCRIBED else {f"{task.id[:8]}/described": described}
     found: dict[str, list[str]] = {}
     for name, why in setbacks(task):
@@ -39,9 +41,9 @@ def incidents(task: Task) -> dict[str, str]:
         if isinstance(step.result, Failed | Stopped):
             found[step.name] = [f"the {step.role} stopped: {step.result.detail}"]
     if rewound := [step.name for step in task.steps.values() if step.hidden]:
-        found["rewind"] = [f"the person threw away {some(rewound)}"]
+        found["rewind"] = [f"the user rewound {some(rewound)}"]
     for number, reply in enumerate(task.replies, 1):
-        found[f"reply-{number}"] = [f"the person answered or added: {reply}"]
+        found[f"reply-{number}"] = [f"the user answered or added: {reply}"]
     about = f"In {headline(text)!r} ({task.outcome.status}),"
     return {
         f"{task.id[:8]}/{place}": clip(" ".join([about, *texts]), _MAX_CHARACTERS)

@@ -1,4 +1,4 @@
-"""What an ended task teaches, read from its steps."""
+"""Builds a task's lesson from its steps, with no model call."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -23,7 +23,10 @@ _MAX_LINE = 240
 
 
 def lesson_of(task: Task) -> Lesson | None:
-    """None for a task that has not ended, for a review, and where no agent finished anything."""
+    """Return the lesson of a task that has ended, or None if it has nothing to teach.
+
+    Reviews, retrospectives and tasks in which no agent finished a step have none.
+    """
     if task.outcome.status in (*ACTIVE, "waiting") or task.request.review:
         return None
     project, done = task.latest(Project), list(task.results(Finished))
@@ -62,6 +65,7 @@ def _lines(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def _within_size(lesson: Lesson) -> Lesson:
+    """Drop items from the lesson's longest lists until it fits in `MAX_LESSON_BYTES`."""
     while len(msgspec.json.encode(lesson)) > MAX_LESSON_BYTES:
         lists = {name: getattr(lesson, name) for name in ("plan", "revisions", "files", "words")}
         longest = max(lists, key=lambda name: len(msgspec.json.encode(lists[name])))

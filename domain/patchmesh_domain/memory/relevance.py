@@ -1,4 +1,4 @@
-"""Which lessons bear on a task, going by the words and files that they share with it."""
+"""Chooses the lessons that are relevant to a task, by the keywords and files that they share."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from patchmesh_domain.task.results import Specification
 MAX_RECALLED = 3
 _THRESHOLD = 0.15
 _MAX_WORDS = 40
-_MAX_TEXT = 10_000  # of each part
+_MAX_TEXT = 10_000  # characters of each part of a topic
 _WORD = re.compile(r"[^\W\d_]{3,30}")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _COMMON = """
@@ -22,6 +22,7 @@ _COMMON = """
 
 
 def topic(text: str, replies: Iterable[str], specification: Specification | None) -> str:
+    """Return the text that describes a task, for matching it with lessons."""
     parts = [text, *replies]
     if found := specification:
         # The search terms go first, where a long request cannot crowd them out.
@@ -30,13 +31,14 @@ def topic(text: str, replies: Iterable[str], specification: Specification | None
 
 
 def keywords(text: str) -> tuple[str, ...]:
+    """Return the stems of the text's first distinct words, without the most common ones."""
     common = set(map(_stem, _COMMON.split()))
     stems = dict.fromkeys(map(_stem, _WORD.findall(_HUMP.sub(" ", text).lower())))
     return tuple(stem for stem in stems if stem not in common)[:_MAX_WORDS]
 
 
 def relevant(lessons: Iterable[Lesson], text: str) -> list[Lesson]:
-    """The best first. Of equals, the one that was given first."""
+    """Return the most relevant lessons, best first. Ties keep their order."""
     words = set(keywords(text))
     names = {name.rstrip(".").removeprefix("./") for name in re.findall(r"[\w./-]+", text)}
 

@@ -1,4 +1,4 @@
-"""Who may send tasks from elsewhere, and what they may ask for."""
+"""Remote callers, the limits on what they may ask for, and the errors that refuse a request."""
 
 import re
 
@@ -13,25 +13,28 @@ OPERATOR = "operator"
 
 
 class Forbidden(UsageError):
-    """The caller may not do this."""
+    """The caller is not allowed to do this (HTTP 403)."""
 
 
 class NotFound(UsageError):
-    """There is no such thing, as far as the caller may know."""
+    """The thing does not exist, or the caller is not allowed to see it (HTTP 404)."""
 
 
 class InvalidState(UsageError):
-    """The task is in no state for this."""
+    """The task's state does not allow this command (HTTP 409)."""
 
 
 class TryLater(PatchmeshError):
-    """There is no room just now. Nothing was stored."""
+    """A queue or a budget is full for the moment (HTTP 429). Nothing was stored."""
 
     seconds = 10
 
 
 def require_name(name: str) -> str:
-    """With no colon, so that it cannot be taken for `nats:NAME` or `github:LOGIN`."""
+    """Validate and return a caller's name.
+
+    It has no colon, so that it cannot be mistaken for `nats:NAME` or `github:LOGIN`.
+    """
     if not re.fullmatch("[a-z0-9][a-z0-9._-]{0,63}", name):
         raise UsageError(f"the name {name[:80]!r} is not 1 to 64 of a-z, 0-9, `.`, `_` and `-`")
     return name
@@ -44,6 +47,8 @@ def _require_patterns(patterns: tuple[str, ...]) -> None:
 
 
 class Caller(Struct, frozen=True):
+    """Whoever sends a request over HTTP or NATS, and what they may do."""
+
     name: str  # the owner of its tasks
     repos: tuple[str, ...] = ()
     budget: Dollars | None = None  # for all its tasks together, each UTC day
@@ -55,13 +60,14 @@ class Caller(Struct, frozen=True):
 
     @classmethod
     def operating(cls, name: str = OPERATOR) -> "Caller":
+        """Return a caller with an operator's rights."""
         return cls(name, (ANY_REPO,), operator=True, grants=True)
 
 
 class NatsSettings(Struct, frozen=True):
-    """For each caller over NATS."""
+    """The operator's limits for each caller over NATS."""
 
-    repos: tuple[str, ...] | None = None  # None: any on a local mesh, and else none
+    repos: tuple[str, ...] | None = None  # None means any on a local mesh, and none on any other
     budget: Dollars | None = None
     grants: bool = False
 
@@ -70,6 +76,8 @@ class NatsSettings(Struct, frozen=True):
 
 
 class ApiSettings(Struct, frozen=True):
+    """The operator's `[api]` table."""
+
     max_active: Count = 20_000
     max_active_per_owner: Count = 2_000
     nats: NatsSettings = NatsSettings()
@@ -83,4 +91,4 @@ class ApiSettings(Struct, frozen=True):
 
 
 class OrchestratorTimeout(UsageError):
-    """An order is stored, and no orchestrator has logged it yet."""
+    """A command was stored, but no orchestrator has logged it yet (HTTP 504)."""

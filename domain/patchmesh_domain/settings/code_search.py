@@ -1,4 +1,4 @@
-"""What the operator can set for code search. A repository has no say in it."""
+"""The operator's settings for code search. A repository cannot change them."""
 
 import re
 from typing import Annotated, Literal
@@ -14,13 +14,18 @@ _MODEL = re.compile(r"openai:\S+|local:([/~].+|\w[\w.-]*/\w[\w.-]*(/\S+\.onnx)?)
 
 
 class SearchSettings(Struct, frozen=True):
+    """The operator's `[search]` table."""
+
     embedding_model: str | None = None
-    embedding_url: str | None = None  # of a server that speaks OpenAI's API
-    embedding_key_variable: Variable = "PATCHMESH_EMBEDDING_KEY"  # for that server
-    embedding_share: Annotated[float, Meta(ge=0, le=1)] = 0.1  # of a task's budget
-    embedding_weight: Annotated[float, Meta(ge=0, le=100)] = 0  # the lexical ranking has 1
+    embedding_url: str | None = None  # the base URL of a server with OpenAI's API
+    # The variable that has that server's key.
+    embedding_key_variable: Variable = "PATCHMESH_EMBEDDING_KEY"
+    # The share of a task's budget that embedding may use.
+    embedding_share: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    # Relative to the lexical ranking's weight of 1.
+    embedding_weight: Annotated[float, Meta(ge=0, le=100)] = 0
     store: Literal["chroma", "milvus"] = "chroma"
-    store_url: str | None = None  # None: embedded, in the home folder
+    store_url: str | None = None  # None means a store in PATCHMESH_HOME
     rerank_model: str | None = None
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What the operator can set for the mesh itself."""
+"""The operator's settings for the mesh's processes and sandboxes."""
 
 from typing import Annotated
 
@@ -9,10 +9,13 @@ Gigabytes = Annotated[float, Meta(ge=0.01, le=1_000_000)]
 
 
 class MeshSettings(Struct, frozen=True):
-    replicas: Annotated[int, Meta(ge=1, le=5)] | None = None  # None: as the streams have it
+    """The operator's `[mesh]` table."""
+
+    # None leaves existing streams as they are.
+    replicas: Annotated[int, Meta(ge=1, le=5)] | None = None
     lease_seconds: Annotated[float, Meta(ge=1, le=600)] = 8
     grace_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 120
-    keep_tasks_days: Days | None = None  # None: for ever
+    keep_tasks_days: Days | None = None  # None keeps tasks for ever
     keep_caches_days: Days = 14
 
 
@@ -24,4 +27,5 @@ class SandboxSettings(Struct, frozen=True):
     processes: Annotated[int, Meta(ge=16, le=4_000_000)] = 4096
 
 
+# The name of a local mesh's NATS server, by which clients recognise it.
 LOCAL_SERVER_NAME = "patchmesh-local"

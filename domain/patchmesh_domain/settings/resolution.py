@@ -26,9 +26,12 @@ T = TypeVar("T")
 def resolve(
     flags: ProjectSettings, project: ProjectSettings, operator: OperatorSettings
 ) -> Settings:
+    """Return a task's settings. Flags win over the repository's file, which wins over the
+    operator's.
+    """
     sources = (flags, project, operator)
     require_within_limit(flags.budget, operator.max_budget)
-    # A repository is untrusted input: it can lower these two, and never raise them.
+    # A repository is untrusted input: it may lower the budget and token cap, but not raise them.
     budget = operator.budget or DEFAULT_BUDGET
     budget = min(budget, project.budget or budget, operator.max_budget or budget)
     token_cap = operator.token_cap or DEFAULT_TOKEN_CAP
@@ -47,7 +50,7 @@ def resolve(
         check_timeout=_first(source.check_timeout for source in sources) or 1800,
         roles={role: _resolve_role(role, sources) for role in AGENT_ROLES},
         models=operator.models,
-        # A person who names the checks on the command line means those and no others.
+        # A user who names the checks on the command line means those and no others.
         lint=() if flags.checks else _first(source.lint for source in sources),
         setup=_first(source.setup for source in sources),
         env=_first(source.env for source in sources) or {},
@@ -67,11 +70,12 @@ def resolve(
 
 
 def _approval(project: ProjectSettings, operator: OperatorSettings, default: str) -> str:
-    """A repository can ask for more approvals than the operator does, and never for fewer."""
+    """Return the stricter approval mode: a repository may ask for more approvals, not fewer."""
     return max(project.approve or "none", operator.approve or default, key=APPROVALS.index)
 
 
 def _resolve_role(role: str, sources: Iterable[ProjectSettings]) -> RoleSettings:
+    """Return a role's settings. In each source, the role's own table wins over the general keys."""
     layers = []
     for source in sources:
         layers.append(source.roles.get(role, RoleSettings()))

@@ -1,4 +1,4 @@
-"""The kinds of value that settings and requests have, each with its limits."""
+"""Types for the values of settings and options, annotated with their limits."""
 
 from typing import Annotated
 

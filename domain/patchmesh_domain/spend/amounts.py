@@ -1,4 +1,4 @@
-"""Tokens and money. Money is whole nanodollars, so that every sum of it agrees exactly."""
+"""Token counts and amounts of money. Money is in whole nanodollars, so sums are exact."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ NANO = 10**9
 
 
 class Tokens(Struct, frozen=True):
-    """Four separate counts: `input` leaves out what was read from or written to the cache."""
+    """The tokens of one or more calls. `input` excludes those read from or written to the cache."""
 
     input: int = 0
     output: int = 0
@@ -29,7 +29,7 @@ class Tokens(Struct, frozen=True):
 
 
 class Amount(Struct, frozen=True):
-    """What counts against a budget: money, and the tokens of models with no known price."""
+    """What counts against a budget: money, and the tokens of models that have no known price."""
 
     nano_usd: int = 0
     unpriced_tokens: int = 0
@@ -49,13 +49,15 @@ class Cap(Amount, frozen=True):
 
 
 class Quota(Struct, frozen=True):
-    """The outcome of the budget check that an order passes: what the daily budgets leave a task."""
+    """What the owner's daily budget leaves for a task, according to the budget check."""
 
     limit_usd: float | None = None  # for the whole task; None if no daily budget applies
     nano_per_token: float = 0  # what a token of a model with no known price counts as
 
 
 class Spend(Struct, frozen=True):
+    """The tokens and cost of a step or a task."""
+
     tokens: Tokens = Tokens()
     billed: Amount = Amount()
     # Calls whose reply never arrived. The provider may have billed them, so they count
@@ -71,16 +73,17 @@ class Spend(Struct, frozen=True):
 
     @property
     def charged(self) -> Amount:
+        """Everything that counts against the budget: the billed and the unconfirmed."""
         return self.billed + self.unconfirmed
 
     @property
     def cost_usd(self) -> float | None:
-        """None when a model with no known price took part."""
+        """The billed cost in dollars, or None if a model with no known price was used."""
         return None if self.billed.unpriced_tokens else self.billed.nano_usd / NANO
 
 
 class Charge(Struct, frozen=True, tag="charge"):
-    """A call that is no turn of an agent's history, such as an embedding."""
+    """A paid call that is not a turn of an agent's conversation, such as an embedding."""
 
     model: str
     tokens: Tokens
@@ -88,7 +91,7 @@ class Charge(Struct, frozen=True, tag="charge"):
 
 
 class BudgetReservation(Struct):
-    """A share of a budget that is reserved already, and the calls that were paid from it."""
+    """An amount that is reserved in the ledger, and the calls that were paid from it."""
 
     allowance: Amount = Amount()
     charges: list[Charge] = field(default_factory=list)
@@ -100,6 +103,7 @@ class BudgetReservation(Struct):
         return sum(billed, Spend(unconfirmed=self.unconfirmed))
 
     def has_room(self, worst_case: Amount) -> bool:
+        """Whether a call with this worst-case cost fits in what is left of the reservation."""
         after = self.spend.charged + worst_case
         return (
             after.nano_usd <= self.allowance.nano_usd

@@ -1,4 +1,4 @@
-"""A task's figures. They are stored: a field may be added, with a default, and no more."""
+"""A task's totals for `stats`. They are stored with each log entry, so fields may only be added."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -10,7 +10,7 @@ UNKNOWN = "unknown"
 
 
 class Counts(Struct, frozen=True, gc=False, array_like=True):
-    """A plain row of numbers, since a report sums a hundred thousand."""
+    """The totals for one role or model. Stored as an array: a report may sum 100,000 of them."""
 
     input: int = 0
     output: int = 0
@@ -29,9 +29,11 @@ class Counts(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Digest(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The totals of one task, by role and by model."""
+
     flow: str = UNKNOWN
     seconds_to_ship: float | None = None
     roles: dict[str, Counts] = {}
     models: dict[str, Counts] = {}
-    # The name and role of each step whose spending is only in its journal, and not counted here.
+    # The name and role of each step with no result yet. Its cost is only in its journal.
     unsettled: tuple[tuple[str, str], ...] = ()

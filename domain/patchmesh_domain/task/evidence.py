@@ -1,4 +1,8 @@
-"""What the project's checks showed, and whether that opens the gate."""
+"""The results of a project's checks, and the decision whether they let a change through.
+
+The executor produces the `Evidence`. `judge` then decides, as a pure function, so the decision can
+be recomputed from the log.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,69 +24,93 @@ _ALL_TESTS = re.compile(
 
 
 class Baseline(Struct, frozen=True, tag="baseline"):
-    """The checks on the commit that the task starts from."""
+    """The results of the checks on the commit that the task starts from."""
 
     red: tuple[str, ...]  # the commands that failed
     runs: str  # the blob with each test's result
-    installed: bool = False  # the borrowed dependencies fell short, and installed ones did better
+    # The user's own dependency folders were not enough, so they were installed.
+    installed: bool = False
 
 
 class CheckReport(Struct, frozen=True):
-    """One check on the change, compared with the base."""
+    """The result of one check on the change, compared test by test with its result on the base."""
 
     check: Check
     exit_code: int
     base_exit_code: int
     seconds: float
     output: str
-    tests_run: int | None = None  # None: the runner gives no result per test
-    broken: tuple[str, ...] = ()  # fail, and did not fail on the base
-    missing: tuple[str, ...] = ()  # ran on the base; gone or skipped now
-    altered: tuple[str, ...] = ()  # fail with the base's tests and test settings
+    tests_run: int | None = None  # None if the runner reports neither tests nor totals
+    broken: tuple[str, ...] = ()  # tests that fail now, and did not on the base
+    missing: tuple[str, ...] = ()  # tests that ran on the base, and are gone or skipped now
+    # Tests that pass only because tests or their settings were edited.
+    altered: tuple[str, ...] = ()
     still_failing: tuple[str, ...] = ()
     missing_dependency: tuple[str, ...] = field(
         default=(), name="starved"
-    )  # of those, the ones that lack a module, tool or server
-    flaky: tuple[str, ...] = ()  # failed, then passed on the same commit
+    )  # those of `still_failing` that lack a module, tool or server
+    flaky: tuple[str, ...] = ()  # tests that failed once, then passed on the same commit
     fixed: tuple[str, ...] = ()
     new_failing_on_base: tuple[str, ...] = ()
     new_passing_on_base: tuple[str, ...] = ()
-    unexplained: bool = False  # it failed, and no test's result says why
-    worse: bool = False  # unexplained, and fewer tests pass than on the base
-    fewer: int = 0  # tests that are gone, where the runner gives only totals
-    inconclusive: bool = False  # the old failures may hide new ones
-    excused: bool = False  # its failure was put down to its having found no test
+    unexplained: bool = False  # the command failed, and no failing test accounts for that
+    worse: bool = False  # it is unexplained, and fewer tests pass than on the base
+    fewer: int = 0  # how many tests are gone, if the runner reports only totals
+    inconclusive: bool = False  # old failures ended the run early, and so may hide new ones
+    excused: bool = False  # it exited with an error only because it found no test
 
     @property
     def changed_tests(self) -> tuple[str, ...]:
-        """What has to be declared, and agreed to by a reviewer."""
+        """The removed or weakened tests, which the coder must declare and a reviewer accept."""
         return self.missing + self.altered + _uncounted(self)
 
     @property
     def regressed(self) -> bool:
+        """Whether the change made this check worse than it was on the base."""
         return bool(self.broken) or (self.unexplained and (self.worse or not self.base_exit_code))
 
     @property
     def green(self) -> bool:
+        """Whether the check passes, with no old or new failure."""
         return not (self.unexplained or self.broken or self.still_failing)
 
 
 class Evidence(Struct, frozen=True, tag="evidence"):
+    """The reports of all checks on one commit."""
+
     commit: str
     reports: tuple[CheckReport, ...]
 
 
 class GateDecision(Struct, frozen=True):
+    """Whether the checks let a change through.
+
+    "open" means that they vouch for it, and "shut" that it goes back to the coder. "unverified"
+    means that it can be delivered, but that they do not show that it works. `why` explains the last
+    two.
+    """
+
     gate: Literal["open", "shut", "unverified"]
     why: str = ""
-    # Tests that the coder removed or rewrote on purpose. They need a reviewer's consent.
+    # Tests that the coder removed or rewrote on purpose. A reviewer must agree to that.
     declared: tuple[str, ...] = ()
 
 
 def judge(
     evidence: Evidence, task_text: str, changed_tests: Sequence[str], failures_unrelated: bool
 ) -> GateDecision:
-    # A linter that the base already fails says nothing about the change.
+    """Decide whether the evidence lets the change through.
+
+    `changed_tests` and `failures_unrelated` are the coder's declarations. The gate is shut by:
+
+    - a test that was removed or weakened, and not declared;
+    - a regression;
+    - an old failure that the task may be about (it names the test, or nothing shows any progress),
+      unless the coder declares the failure unrelated. The result is then unverified.
+
+    It is also unverified if no test ran, or if tests cannot run for lack of a dependency.
+    """
+    # A linter that already fails on the base says nothing about the change.
     reports = [r for r in evidence.reports if r.check.kind == "test" or r.base_exit_code == 0]
     progress = any(r.fixed or r.new_failing_on_base for r in reports)
     objections: list[str] = []
@@ -103,26 +131,26 @@ def judge(
             objections.append(_failure(report))
         elif not report.green:
             named = _ALL_TESTS.search(task_text) or _names_any(task_text, report.still_failing)
-            only_starved = report.missing_dependency and set(report.still_failing) <= set(
+            only_dependencies = report.missing_dependency and set(report.still_failing) <= set(
                 report.missing_dependency
             )
             unsettled = report.unexplained or report.inconclusive or named or not progress
-            if unsettled and not failures_unrelated and (named or not only_starved):
+            if unsettled and not failures_unrelated and (named or not only_dependencies):
                 objections.append(_old_failure(report, may_remain=not named))
             elif report.missing_dependency:
-                doubts.append(_hunger(report))
+                doubts.append(_missing_dependencies(report))
             elif unsettled:
                 doubts.append(
                     f"`{command}` fails on the base too, so it cannot vouch for the change"
                 )
     if objections:
         return GateDecision("shut", "\n\n".join(objections))
-    doubts += _idleness([r for r in reports if r.check.kind == "test"])
+    doubts += _no_test_ran([r for r in reports if r.check.kind == "test"])
     return GateDecision("unverified" if doubts else "open", "; ".join(doubts), tuple(declared))
 
 
 def describe(report: CheckReport) -> list[str]:
-    """The evidence in a few lines, for a reviewer or a person."""
+    """Return a check's report as a few lines of text, for a reviewer or the user."""
     count = "" if report.tests_run is None else f", {counted(report.tests_run, 'test')}"
     outcome = "passed" if report.green else f"failed (exit {report.exit_code})"
     base = "; it failed before the change" if report.base_exit_code else ""
@@ -144,6 +172,7 @@ def describe(report: CheckReport) -> list[str]:
 
 
 def some(names: Sequence[str], limit: int = 10) -> str:
+    """Join names with commas, and give only a count for those beyond `limit`."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(clip(name, 300) for name in names[:limit]) + more
 
@@ -154,7 +183,7 @@ def _failure(report: CheckReport) -> str:
     return f"`{report.check.command}` failed{which}\n{report.output}"
 
 
-def _hunger(report: CheckReport) -> str:
+def _missing_dependencies(report: CheckReport) -> str:
     return f"the environment lacks a module, tool or server for {some(report.missing_dependency)}"
 
 
@@ -167,8 +196,12 @@ def _old_failure(report: CheckReport, may_remain: bool) -> str:
     )
 
 
-def _idleness(tests: Sequence[CheckReport]) -> list[str]:
-    """A command that counts no tests may be a linter, so it cannot vouch for one that ran none."""
+def _no_test_ran(tests: Sequence[CheckReport]) -> list[str]:
+    """Return the reasons why no test vouches for the change, if none ran.
+
+    A command that reports no count may be a linter, so it does not make up for one that ran no
+    test.
+    """
     if not tests:
         return ["no check was given or found; use --check"]
     some_ran = any(report.tests_run for report in tests)
@@ -181,13 +214,17 @@ def _uncounted(report: CheckReport) -> tuple[str, ...]:
 
 
 def enclosing(test: str) -> list[str]:
-    """The file and the suites that hold `file::suite::name`."""
+    """Return the names of the file and suites that contain `file::suite::name`."""
     parts = test.split("::", _MAX_NESTING)
     return ["::".join(parts[:end]) for end in range(1, len(parts))]
 
 
 def _declared(report: CheckReport, changed_tests: Sequence[str]) -> set[str]:
-    """Matched loosely, since each runner spells names its own way and a reviewer sees the list."""
+    """Return the changed tests that the coder's declaration covers.
+
+    Names are matched loosely, since each runner spells them differently and a reviewer sees the
+    list.
+    """
     said = [words for words in map(_words, changed_tests) if words.strip()]
     if not said:
         return set()
@@ -196,7 +233,8 @@ def _declared(report: CheckReport, changed_tests: Sequence[str]) -> set[str]:
         for test in report.missing + report.altered
         if (own := _words(test)).strip() and any(words in own or own in words for words in said)
     }
-    # A file stops loading with the base's tests when what one of them imports has gone.
+    # The base's copy of a test file fails to load if it imports something that was removed, so
+    # declaring a test covers its file too.
     agreed.update([group for test in agreed for group in enclosing(test)])
     return {*agreed, report.check.command, *_uncounted(report), *changed_tests}
 
@@ -210,7 +248,7 @@ def _names_any(text: str, tests: Iterable[str]) -> bool:
 
 
 def _names(test: str) -> list[str]:
-    """How people refer to `tests/test_a.py::Suite::test_b[1]`: by any part."""
+    """Return the ways in which a user may refer to a test such as `test_a.py::Suite::test_b[1]`."""
     parts = (test.partition("[")[0] or test).split("::")
     file = parts[0].rpartition("/")[2]
     return [*parts, file, file.removesuffix(".py"), "::".join(parts[-2:])]
@@ -221,7 +259,7 @@ def _mentions(text: str, name: str) -> bool:
         return False
     quoted = re.escape(name)
     if name.isdigit() or (name.isalpha() and name.islower()):
-        # An everyday word names a test only if the task marks it as a name.
+        # An ordinary word counts as a test's name only if it is quoted, or next to the word "test".
         pattern = rf"[`'\"]{quoted}[`'\"]|\btests? {quoted}\b|\b{quoted} (test|suite|fails)"
     else:
         pattern = rf"(?<!\w){quoted}(?!\w)"

@@ -1,7 +1,14 @@
-"""What counts as a handoff and as a revision, read from a task's events.
+"""Counts the handoffs and revisions of a task, for metrics and `stats`.
 
-An agent's result is on offer until another agent has used or mended it. Meanwhile code goes to the
-checks and the judges, anything else to the next agent, and both to a person who must approve.
+The flows do not record these, so they are inferred from the order of the events:
+
+- A handoff is an agent's result reaching a receiver: another role, the checks or the user. It is
+  accepted unless the receiver sends it back. Code goes to the checks and the reviewers, and any
+  other result to the next agent.
+- A revision is a step that was queued because work was sent back.
+
+A result stays "offered", that is available to receivers, until another agent has used or revised
+it.
 """
 
 import re
@@ -18,27 +25,29 @@ from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.results import CodeReport, Finished, Merged, Review
 from patchmesh_domain.team.reports import FAULTLESS, ModuleReport, QaReport, SyncReport
 
-CHECKS, MERGE, PERSON = "checks", "merge", "person"
+CHECKS, MERGE, USER = "checks", "merge", "person"
 
 
 class Revision(NamedTuple):
     """A step that was queued because work was sent back."""
 
-    role: str  # that does it again
-    cause: str  # who sent it back: a role, the checks, a merge or the person
-    model: str  # that had made the work
+    role: str  # the role that does the work again
+    cause: str  # who sent it back: a role, the checks, a merge or the user
+    model: str  # the model that made the work that was sent back
 
 
 class Handoff(NamedTuple):
-    """An agent's result, and what its receiver did with it."""
+    """An agent's result, and whether its receiver accepted it."""
 
     from_role: str
-    to_role: str  # a role, the checks or the person
+    to_role: str  # a role, the checks or the user
     accepted: bool
-    model: str  # that had made the result
+    model: str  # the model that made the result
 
 
 class _Work(NamedTuple):
+    """One agent's result."""
+
     step: str
     role: str
     model: str
@@ -48,22 +57,28 @@ class _Work(NamedTuple):
 
     @property
     def job(self) -> str:
-        """Its step's name, without the numbers of the move, the attempt and the rewind."""
+        """The step's name without the numbers that mark its move, attempt and rewind."""
         return re.sub(r"^(r?\d+-)+|[:~]\d+", "", self.step)
 
     def rivals(self, other: "_Work") -> bool:
+        """Whether both are attempts at the same job, of which only one will be kept."""
         is_alike = (self.job, self.start) == (other.job, other.start)
         return is_alike and self.is_code and self != other
 
 
 class _Receipt(NamedTuple):
+    """A receiver's response to some results."""
+
     receiver: str
     work: tuple[_Work, ...]
-    objects: bool | None  # None: only what the flow does next can tell
+    objects: bool | None  # None if only the flow's next move shows whether it objects
 
 
 class HandoffTracker(Struct):
-    """Both lists only grow, so whatever is new in them can be added to a counter."""
+    """Follows a task's events, and collects its handoffs and revisions.
+
+    Both lists only grow, so a metric can be increased by whatever an entry has added to them.
+    """
 
     handoffs: list[Handoff] = field(default_factory=list)
     revisions: list[Revision] = field(default_factory=list)
@@ -74,14 +89,16 @@ class HandoffTracker(Struct):
 
     _outcome: ev.Outcome | None = None
     _offered: tuple[_Work, ...] = ()
-    _plan: _Work | None = None  # or the modules' specifications: what code is written from
-    _authors: dict[str, _Work] = field(default_factory=dict)  # each role's latest
-    _shown: set[_Work] = field(default_factory=set)  # to the person
-    _suggested: str = ""  # a commit with a reviewer's suggestions, which is no agent's work
-    _objections: list[_Receipt] = field(default_factory=list)  # that no step has answered
-    _last: _Receipt | None = None  # until the next agent's step is queued
-    _undecided: bool = False  # its handoffs are not counted yet
-    _red: dict[str | None, bool | None] = field(default_factory=dict)  # by commit
+    _plan: _Work | None = None  # the plan or the specifications that code is written from
+    _authors: dict[str, _Work] = field(default_factory=dict)  # each role's latest result
+    _shown: set[_Work] = field(default_factory=set)  # the results that the user has been shown
+    _suggested: str = ""  # a commit made of a reviewer's suggestions, which is no agent's work
+    # Those that no revision has answered yet.
+    _objections: list[_Receipt] = field(default_factory=list)
+    _last: _Receipt | None = None  # the latest receipt, until the next agent's step is queued
+    _undecided: bool = False  # the handoffs of `_last` are not counted yet
+    # By commit: whether its checks objected.
+    _red: dict[str | None, bool | None] = field(default_factory=dict)
     # By step:
     _roles: dict[str, str] = field(default_factory=dict)
     _given: dict[str, tuple[_Work, ...]] = field(default_factory=dict)
@@ -89,7 +106,7 @@ class HandoffTracker(Struct):
     _revising: set[str] = field(default_factory=set)
 
     def apply(self, event: ev.Event, at: float, outcome: ev.Outcome) -> None:
-        """`outcome` is the task's, after the event."""
+        """Take note of one event. `outcome` is the task's outcome after that event."""
         asked = self._outcome is not None and self._outcome.reason in ev.APPROVABLE
         match event:
             case ev.StepQueued() if event.step not in self._roles:
@@ -97,9 +114,9 @@ class HandoffTracker(Struct):
             case ev.StepEnded():
                 self._end(event)
             case ev.Replied() if asked:
-                self._receive(_Receipt(PERSON, self._show() or self._offered[-1:], objects=True))
+                self._receive(_Receipt(USER, self._show() or self._offered[-1:], objects=True))
             case ev.Approved():
-                self._count(_Receipt(PERSON, self._show(), objects=False), accepted=True)
+                self._count(_Receipt(USER, self._show(), objects=False), accepted=True)
             case ev.Rewound():
                 self._start_from(self._offered_after[event.step])
             case ev.FollowUpStarted():
@@ -109,6 +126,7 @@ class HandoffTracker(Struct):
             self._move(outcome, at)
 
     def _move(self, outcome: ev.Outcome, at: float) -> None:
+        """Take note of a change of status, which also settles an undecided handoff."""
         active = outcome.status in ev.ACTIVE
         if self._outcome is None or active != (self._outcome.status in ev.ACTIVE):
             self.since = at
@@ -126,11 +144,13 @@ class HandoffTracker(Struct):
         self._offered, self._last, self._objections = offered, None, []
 
     def _show(self) -> tuple[_Work, ...]:
+        """Mark the offered results as shown to the user, and return those that are new to them."""
         unseen = tuple(work for work in self._offered if work not in self._shown)
         self._shown.update(unseen)
         return unseen
 
     def _queue(self, event: ev.StepQueued) -> None:
+        """Take note of a queued step, and count it as a revision if an objection caused it."""
         step, role = event.step, event.role
         self._roles[step], self._given[step] = role, self._offered
         if role in (EXECUTOR, INDEXER):
@@ -147,23 +167,27 @@ class HandoffTracker(Struct):
             self._given[step] = cause.work or self._offered
 
     def _blame(self, role: str) -> _Receipt:
-        """Why the flow wants a revision."""
+        """Return the objection that caused a step which the flow has marked as a revision."""
         last = self._last
         if last and last.objects is not False and last.receiver not in self._authors:
             return last
         if owed := self._owed_by(role):
             return owed
         if last and (author := self._authors.get(last.receiver)):
-            # One that has undone all the work, or one that gives instructions.
+            # The last agent either undid all the work, or gave this role instructions.
             return _Receipt(CHECKS if author.is_code else author.role, (), objects=True)
-        return _Receipt(PERSON, last.work if last else (), objects=True)  # by an early hint
+        # The user sent a hint while the work was under way.
+        return _Receipt(USER, last.work if last else (), objects=True)
 
     def _owed_by(self, role: str) -> _Receipt | None:
-        """Code goes back to the role that wrote it. The rest may go to one further up."""
+        """Return an open objection that this role has to answer, if there is one.
+
+        Objections to code go back to the role that wrote it. Others may go to an earlier role.
+        """
         own = self._authors.get(role)
         for objection in self._objections if own else ():
             to_its_author = any(work.role == role for work in objection.work)
-            on_code = objection.receiver != PERSON and any(w.is_code for w in objection.work)
+            on_code = objection.receiver != USER and any(w.is_code for w in objection.work)
             if to_its_author or (own and not own.is_code and not on_code):
                 return objection
         return None
@@ -189,10 +213,11 @@ class HandoffTracker(Struct):
         self._offered_after[step] = self._offered
 
     def _judge(self, step: str, judge: str, commit: str | None, objects: bool | None) -> None:
+        """Take note of a verdict on code, by the checks or by a reviewing role."""
         code = sorted((w for w in self._given[step] if w.is_code), key=lambda w: w.commit == commit)
         module = _module(step, judge).removesuffix(f"-{commit or '':.10}")
         code = [work for work in code if module and _module(work.step, work.role) == module] or code
-        judged = tuple({work.job: work for work in code}.values())  # of several attempts, one
+        judged = tuple({work.job: work for work in code}.values())  # keep one of several attempts
         self._receive(_Receipt(judge, judged, objects))
         if judge == CHECKS:
             self._red[commit] = objects
@@ -200,12 +225,14 @@ class HandoffTracker(Struct):
             return
         if objects:
             self._objections.pop()  # another attempt may be kept instead
-        # Attempts that tie are reviewed even when red, and what is mended first is the checks.
+        # Tied attempts are reviewed even if their checks fail. The next revision is then for the
+        # checks.
         red = self._red.get(commit, False)
         if judge != CHECKS and (red or (red is None and not objects)):
             self._last = _Receipt(CHECKS, judged, objects=True)
 
     def _build(self, step: str, done: Finished) -> None:
+        """Take note of a new result: it uses what its step was given, and is offered in turn."""
         role, given, report = self._roles[step], self._given[step], done.report
         is_code = isinstance(report, CodeReport | ModuleReport)
         received = tuple(w for w in given if not w.is_code and w.role != role)
@@ -234,6 +261,7 @@ class HandoffTracker(Struct):
             self._objections.append(receipt)
 
     def _decide(self, *, accepted: bool) -> None:
+        """Count the latest receipt's handoffs, if they have not been counted yet."""
         if self._last and self._undecided:
             self._count(self._last, accepted=accepted)
         self._undecided = False
@@ -245,14 +273,14 @@ class HandoffTracker(Struct):
 
 
 def _objects(evidence: Evidence) -> bool | None:
-    """Whether old failures and changed tests shut the gate depends on what was declared."""
+    """Whether the checks object, or None if that depends on what the coder declared."""
     if any(report.regressed and report.check.kind == "test" for report in evidence.reports):
         return True
     return False if all(r.green and not r.changed_tests for r in evidence.reports) else None
 
 
 def _finds_fault(done: Finished) -> bool:
-    """With what it was given to work from."""
+    """Whether an agent objects to the plan or specification that it was given."""
     match done.report:
         case CodeReport(plan_problem=problem) | ModuleReport(spec_problem=problem):
             return bool(problem)
@@ -262,5 +290,5 @@ def _finds_fault(done: Finished) -> bool:
 
 
 def _module(step: str, role: str) -> str:
-    """In a name such as `7-engineer-store:2`."""
+    """Return the module in a team step's name, such as "store" in `7-engineer-store:2`."""
     return re.split("[:~]", step.partition(f"{role}-")[2])[0]

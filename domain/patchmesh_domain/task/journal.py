@@ -1,4 +1,7 @@
-"""The entries of a step's journal. They are stored: a field may be added, with a default."""
+"""The entries of a step's journal, from which another worker can continue the step.
+
+They are stored, so a struct may gain a field with a default, but may change in no other way.
+"""
 
 from collections.abc import Iterable
 
@@ -13,16 +16,18 @@ from patchmesh_domain.task.steps import Section
 
 
 class Claimed(Struct, frozen=True, tag="claimed"):
+    """A worker has taken the step. From here on, any earlier worker's writes are refused."""
+
     attempt: int
     worker: str
 
 
 class Released(Struct, frozen=True, tag="released"):
-    """The worker let go in good order, so its claim does not count as a crash."""
+    """The worker gave the step up in an orderly way, so its claim does not count as a crash."""
 
 
 class ConversationStarted(Struct, frozen=True, tag="opened"):
-    """The start of a history: the first one, or the one after a compaction."""
+    """The start of a conversation with the model: the first, or a new one after compaction."""
 
     system: str
     tools: tuple[ToolSpec, ...]
@@ -32,24 +37,28 @@ class ConversationStarted(Struct, frozen=True, tag="opened"):
 
 
 class ModelReplied(Struct, frozen=True, tag="answered"):
+    """A model's reply and its cost. It is written before any of its tool calls run."""
+
     reply: ModelReply
     charge: Amount
     compaction: bool = False
 
 
 class ToolsRan(Struct, frozen=True, tag="acted"):
-    """What the agent was told after a reply, and what its tools did to the files."""
+    """The results of a reply's tool calls, and the file changes that they made."""
 
     message: UserMessage
     changes: tuple[FileChange, ...] = ()
-    outputs: tuple[str, ...] = ()  # blobs with the whole of each output that was cut
+    outputs: tuple[str, ...] = ()  # blobs with the full text of each output that was shortened
     replies_seen: int = field(default=0, name="heard")
     no_valid_call: bool = field(
         default=False, name="fumbled"
-    )  # the reply had nothing that could be carried out
+    )  # the reply had no tool call that could be run
 
 
 class Ended(Struct, frozen=True, tag="ended"):
+    """The step's result. It is written before it is reported, so it can be reported again."""
+
     attempt: int
     result: Result
 
@@ -58,16 +67,19 @@ JournalEntry = Claimed | Released | ConversationStarted | ModelReplied | ToolsRa
 
 
 class JournalRecord(Struct, frozen=True):
-    """One write. The last record alone tells what the step has spent."""
+    """One write to a journal. It carries the step's total cost so far.
+
+    The ledger can therefore be rebuilt from the last record of each journal.
+    """
 
     at: float
     entries: tuple[JournalEntry, ...]
     spend: Spend
-    in_flight: Amount  # the worst case of a call that has no reply yet
+    in_flight: Amount  # the worst-case cost of a call that has no reply yet
     format: int = FORMAT
 
 
 def net_changes(entries: Iterable[JournalEntry]) -> list[FileChange]:
-    """The last change to each path."""
+    """Return the last change that the entries made to each path."""
     acts = (entry for entry in entries if isinstance(entry, ToolsRan))
     return list({change.path: change for act in acts for change in act.changes}.values())

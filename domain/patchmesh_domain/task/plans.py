@@ -1,4 +1,4 @@
-"""A plan: a graph of steps, each with the paths that it may change."""
+"""The planner's plan, a graph of steps with the paths that each changes, and its validation."""
 
 import re
 from collections import Counter
@@ -15,6 +15,8 @@ _WILDCARD = re.compile(r"[*?{]")
 
 
 class PlanStep(Struct, frozen=True):
+    """One step of a plan. The field descriptions are shown to the planner."""
+
     id: str
     title: Annotated[str, Meta(description="What to do, in a few sentences")]
     role: str = "coder"
@@ -25,11 +27,13 @@ class PlanStep(Struct, frozen=True):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """What it locks. A step that names no file may touch any, and "" is the whole tree."""
+        """The paths that the step locks. If it names no file, that is "", the whole tree."""
         return tuple(sorted({_lockable(path) for path in self.files} or {""}))
 
 
 class Plan(Struct, frozen=True, tag="plan"):
+    """The planner's report."""
+
     steps: tuple[PlanStep, ...]
 
 
@@ -49,17 +53,22 @@ def describe_plan(plan: Plan) -> str:
 
 
 def within(path: str, folder: str) -> bool:
+    """Whether a path is the folder or lies under it, ignoring letter case. "" is the root."""
     return not folder or f"{path}/".lower().startswith(f"{folder}/".lower())
 
 
 def overlap(some: Iterable[str], others: Collection[str]) -> bool:
+    """Whether any path of one group is within a path of the other."""
     return any(within(a, b) or within(b, a) for a in some for b in others)
 
 
 def faults(
     plan: Plan, roles: Collection[str], requirements: Sequence[str], finished: Collection[str]
 ) -> list[str]:
-    """`finished` are the ids of an earlier plan's steps, whose work is in the files already."""
+    """Return the reasons why a plan is invalid, worded for the planner.
+
+    `finished` has the ids of an earlier plan's steps, which new steps may depend on.
+    """
     if len(plan.steps) > MAX_STEPS:
         return [f"a plan can have {MAX_STEPS} steps at most"]
     ids = Counter(step.id.lower() for step in plan.steps)
@@ -88,11 +97,15 @@ def faults(
 
 
 def labelled(requirements: Sequence[str]) -> list[str]:
+    """Return the requirements, numbered as R1, R2 and so on."""
     return [f"R{number}: {text}" for number, text in enumerate(requirements, 1)]
 
 
 def _uncovered(plan: Plan, requirements: Sequence[str]) -> list[str]:
-    """A plan that ties none of its steps to requirements is left for the verifier to judge."""
+    """Return the requirements that no step covers.
+
+    If the plan does not link its steps to requirements at all, this is left to the verifier.
+    """
     covered = [_covered_by(step, requirements) for step in plan.steps]
     if not all(covered) and not any(step.covers for step in plan.steps):
         return []
@@ -108,18 +121,19 @@ def _covered_by(step: PlanStep, requirements: Sequence[str]) -> set[int]:
 
 
 def _lockable(path: str) -> str:
-    """A pattern locks the folder that it starts in."""
+    """Return the path to lock for a file or pattern. For a pattern, that is its fixed prefix."""
     parts = [part for part in path.strip().split("/") if part not in ("", ".")]
     wild = next((at for at, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
     return "/".join(parts[:wild])
 
 
 def is_plain_path(path: str) -> bool:
-    """It goes straight down from a repository's root, and not into .git."""
+    """Whether a path is relative and normalised, and does not lead into `.git`."""
     return {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
 
 
 def is_inside(path: str) -> bool:
+    """Whether a path or pattern from the planner stays inside the repository."""
     parts = path.strip().lower().split("/")
     return (
         path.isprintable()

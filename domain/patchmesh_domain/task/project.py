@@ -16,22 +16,29 @@ from patchmesh_domain.team.scopes import Scope
 
 
 class Check(Struct, frozen=True):
+    """A shell command that tests or lints the project."""
+
     command: str
     kind: Literal["test", "lint"] = "test"
 
 
 class Environment(Struct, frozen=True):
-    """What the sandbox takes from the machine. Paths are relative to the repository's root."""
+    """What the sandbox uses from the machine. Paths are relative to the repository's root."""
 
     sandbox: bool = True
-    variables: dict[str, str] | None = None  # the person's PATH and its like; None: the worker's
+    # The user's PATH and toolchain variables; None means the worker's.
+    variables: dict[str, str] | None = None
     folders: tuple[str, ...] = ()  # ignored dependency folders, such as .venv
     files: tuple[str, ...] = ()  # ignored files that a build made, such as _version.py
-    installed: bool = False  # the project's set-up makes the dependencies; none is borrowed
-    installable: bool = False  # it has a set-up to fall back on
+    # Dependencies come from the set-up command, not from the user's folders.
+    installed: bool = False
+    # There is a set-up command to use if the user's folders are not enough.
+    installable: bool = False
 
 
 class Project(Struct, frozen=True, tag="project"):
+    """What the `prepare` step learned about the repository. Nearly every job carries it."""
+
     repo: str
     base: str
     settings: Settings
@@ -39,21 +46,24 @@ class Project(Struct, frozen=True, tag="project"):
     environment: Environment
     memory: str  # CLAUDE.md and AGENTS.md, with their imports
     author: tuple[str, str]
-    lacking: tuple[str, ...] = ()  # submodules and LFS contents that could not be had
-    under_review: "tuple[FileStat, ...]" = ()  # in a review: what the person changed
+    lacking: tuple[str, ...] = ()  # submodules and LFS objects that could not be fetched
+    # In a review: the files that the reviewed change touches.
+    under_review: "tuple[FileStat, ...]" = ()
     roles: dict[str, Role] = {}  # the repository's own, and the built-in ones that it replaces
     skills: dict[str, SkillFile] = {}
-    servers: tuple[McpServer, ...] = ()  # only those that the person trusts
-    notices: tuple[str, ...] = ()  # for the person: what of these three is not used, and why
+    servers: tuple[McpServer, ...] = ()  # only the MCP servers that the user has trusted
+    # For the user: which roles, skills and servers were skipped, and why.
+    notices: tuple[str, ...] = ()
 
-    first_base: str = ""  # in a follow-up: the task's own base, which no agent has changed
+    first_base: str = ""  # the base of the task's first round, which no agent has changed
     packages: tuple[Package, ...] = ()  # the dependencies that its manifests declare
-    team_documents: TeamDocuments | None = field(default=None, name="papers")  # in the team flow
-    scope: Scope | None = None  # of the role that a step is for
+    # Only in the `team` flow.
+    team_documents: TeamDocuments | None = field(default=None, name="papers")
+    scope: Scope | None = None  # what the step's role may read and write, in the `team` flow
 
     @property
     def trusted(self) -> str:
-        """The commit that settings, roles, skills and servers are read from."""
+        """The commit that settings, roles, skills and MCP servers are read from."""
         return self.first_base or self.base
 
     def with_installed_dependencies(self) -> "Project":
@@ -61,18 +71,24 @@ class Project(Struct, frozen=True, tag="project"):
 
 
 class Commit(Struct, frozen=True):
+    """A commit that a step made, in a form that any worker can obtain."""
+
     sha: str
-    pack: str  # the blob with the git objects that the project's base lacks
+    pack: str  # the blob with its git objects; empty if the repository has the commit
 
 
 class FileStat(Struct, frozen=True):
+    """The number of lines that a change adds to and removes from one file."""
+
     path: str
     added: int | None  # None for a binary file
     removed: int | None
 
 
 class FileChange(Struct, frozen=True):
-    path: bytes  # a file's name need not be text
+    """The new state of one path in a checkout."""
+
+    path: bytes  # bytes, since a file's name need not be valid text
     kind: Literal["file", "executable", "link", "gone"]
     content: bytes = b""
     left_out: str = ""  # if set, this only records why the path is not committed; nothing changes

@@ -1,4 +1,7 @@
-"""How a step can end."""
+"""The results of steps, and the reports that agents give to the Finish tool.
+
+The field descriptions of a report are part of the tool's schema, which the model sees.
+"""
 
 from typing import Annotated, Literal
 
@@ -33,6 +36,8 @@ _Terms = Annotated[
 
 
 class CodeReport(Struct, frozen=True, tag="code"):
+    """A coder's report on its change."""
+
     summary: Annotated[str, Meta(description="What you changed and why")]
     no_change_needed: bool = False
     changed_tests: Annotated[
@@ -47,6 +52,8 @@ class CodeReport(Struct, frozen=True, tag="code"):
 
 
 class Finding(Struct, frozen=True):
+    """One remark by a reviewer or verifier, optionally with an exact replacement."""
+
     message: str
     file: str | None = None
     line: int | None = None
@@ -59,6 +66,7 @@ class Finding(Struct, frozen=True):
 
     @property
     def is_confident_suggestion(self) -> bool:
+        """Whether it has a complete replacement, with enough confidence to apply it."""
         whole = bool(self.file and self.old_string) and self.new_string is not None
         return whole and CONFIDENT <= (self.confidence or 0) <= 1
 
@@ -69,11 +77,15 @@ class Finding(Struct, frozen=True):
 
 
 class Review(Struct, frozen=True, tag="review"):
+    """The verdict of a reviewer or verifier."""
+
     verdict: Literal["pass", "revise", "reject"]
     findings: tuple[Finding | str, ...] = ()
 
 
 class Specification(Struct, frozen=True, tag="specification"):
+    """The translator's restatement of the task as requirements, and its size."""
+
     size: Annotated[
         Literal["small", "large"], Meta(description="small: one engineer, a few files, one sitting")
     ]
@@ -91,6 +103,8 @@ def describe_specification(specification: Specification) -> str:
 
 
 class Fact(Struct, frozen=True):
+    """One finding of the researcher."""
+
     fact: str
     source: Annotated[str, Meta(description="A file and line, or an earlier task")] = ""
 
@@ -99,6 +113,8 @@ class Fact(Struct, frozen=True):
 
 
 class Research(Struct, frozen=True, tag="research"):
+    """The researcher's report on the code that the task concerns."""
+
     findings: tuple[Fact | str, ...] = ()
     files: Annotated[tuple[str, ...], Meta(description="The files that matter most")] = ()
     search_terms: _Terms = ()
@@ -122,37 +138,43 @@ REPORTS: dict[str, type[Report]] = {
 
 
 class Finished(Struct, frozen=True, tag="finished"):
-    """An agent called Finish."""
+    """The result of an agent that has called Finish."""
 
     report: Report
-    commit: Commit | None = None  # None: the files are the same as the project's base
-    replies_seen: int = field(default=0, name="heard")  # how many of the person's replies it saw
-    start: Commit | None = None  # what it began from
-    paths: tuple[str, ...] = ()  # where its commit differs from that
+    commit: Commit | None = None  # None if the files are the same as in the project's base
+    # How many of the user's replies the agent saw.
+    replies_seen: int = field(default=0, name="heard")
+    start: Commit | None = None  # the commit that it started from
+    paths: tuple[str, ...] = ()  # the files in which `commit` differs from `start`
     left_out: tuple[str, ...] = ()  # files that it made outside its write scope
     team_documents: TeamDocuments | None = field(
         default=None, name="papers"
-    )  # as its commit has them, if it writes any
+    )  # as they are in its commit, if its role writes any
     omissions: tuple[Omission, ...] = ()  # all that is not in its commit, with the reasons
 
 
 class Merged(Struct, frozen=True, tag="merged"):
+    """The result of a merge, or of applying a reviewer's suggestions."""
+
     commit: Commit | None
-    conflicts: tuple[str, ...] = ()  # the commit has these files with conflict markers
-    applied: tuple[Finding, ...] = ()  # when it is a reviewer's suggestions that were merged
+    conflicts: tuple[str, ...] = ()  # files that have conflict markers in the commit
+    applied: tuple[Finding, ...] = ()  # the suggestions that were applied
 
 
 class Delivered(Struct, frozen=True, tag="delivered"):
+    """A commit is on a branch of the user's repository."""
+
     branch: str
     commit: str
     stat: tuple[FileStat, ...]
-    instead_of: str | None = None  # the task's branch, if it was checked out or had diverged
+    # The branch that was wanted, if it was checked out or had diverged.
+    instead_of: str | None = None
     summary: str = ""
-    pack: str = ""  # as a Commit's, if no earlier step made the commit
+    pack: str = ""  # the blob with its git objects, if this step created the commit
 
 
 class Stopped(Struct, frozen=True, tag="stopped"):
-    """The step cannot go on until a person has acted."""
+    """The step cannot continue until the user has acted. The task waits."""
 
     reason: WaitReason
     detail: str
@@ -160,6 +182,8 @@ class Stopped(Struct, frozen=True, tag="stopped"):
 
 
 class Failed(Struct, frozen=True, tag="failed"):
+    """The step has failed, and the task with it. The user can still resume it."""
+
     reason: str
     detail: str
 

@@ -1,4 +1,4 @@
-"""A task's state: the fold over its events."""
+"""A task's state, computed by folding over the events of its log."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeVar
@@ -31,6 +31,8 @@ BRANCH_MOVE = "new-branch-after-rewind"  # in the name of such a step
 
 
 class StepState(Struct):
+    """What the log says about one step."""
+
     name: str
     role: str
     attempt: int
@@ -41,38 +43,49 @@ class StepState(Struct):
     spend: Spend = Spend()
     started_at: float | None = None
     ended_at: float | None = None
-    retry: bool = False  # a person has answered the stop
-    place: int = 0  # among the task's steps, in the order that they ended
-    replies: int = 0  # how many the person had made by then
-    hidden: bool = False  # by a rewind
+    retry: bool = False  # it stopped or failed, and the user has since told the task to continue
+    place: int = 0  # its position, from 1, in the order that the steps ended; 0 until then
+    replies: int = 0  # the number of replies that the task had when the step ended
+    hidden: bool = False  # a rewind has discarded its result
 
     @property
     def open(self) -> bool:
+        """Whether the step is queued or running."""
         return self.status in ("queued", "running")
 
 
 class UserAnswer(NamedTuple):
-    ended: int  # steps, by the time of the answer
+    """The task's progress at the moment when the user answered one of its stops."""
+
+    ended: int  # the number of steps that had ended
     replies: int
 
 
 class Task(Struct):
+    """The state of one task. `apply` updates it in place for each event.
+
+    A task has one or more rounds: the first for the request, and another for each follow-up. A
+    rewind does not delete steps, since their cost still counts. It marks them as hidden.
+    """
+
     id: str
     request: TaskRequest
     owner: str
     trace: str
     created: float
-    seq: int = 0  # of the last entry folded in
+    seq: int = 0  # the stream sequence of the last log entry that was applied
     updated: float = 0
     outcome: ev.Outcome = ev.Outcome("queued")
     steps: dict[str, StepState] = field(default_factory=dict)
     replies: list[str] = field(default_factory=list)
-    answered: dict[str, UserAnswer] = field(default_factory=dict)  # by the place in the flow
+    answered: dict[str, UserAnswer] = field(default_factory=dict)  # by the name of the pause
     ended: int = 0
-    causes: dict[str, str] = field(default_factory=dict)  # signal id -> refusal, if any
-    round: int = 1  # each follow-up on a complete task is a new one
-    replies_seen_before: dict[int, int] = field(default_factory=dict)  # replies, by round
-    repairs: int = 0  # times that a person has mended the environment
+    # Each handled signal's id, and its refusal if any.
+    causes: dict[str, str] = field(default_factory=dict)
+    round: int = 1  # each follow-up on a complete task starts a new round
+    # By round: the number of replies that the earlier rounds handled.
+    replies_seen_before: dict[int, int] = field(default_factory=dict)
+    repairs: int = 0  # how often the user has continued from an `environment` wait
     budget: float | None = None
     token_cap: int | None = None
     quota: Quota = Quota()
@@ -83,26 +96,30 @@ class Task(Struct):
     tally: HandoffTracker = field(default_factory=HandoffTracker)
 
     def standing(self, round: int | None = None) -> list[StepState]:
-        """The steps that no rewind has hidden: those that ended, in that order, then the rest."""
+        """Return the steps that no rewind has hidden: ended ones in that order, then open ones."""
         steps = (s for s in self.steps.values() if not s.hidden and round in (None, s.round))
         return sorted(steps, key=lambda step: step.place or self.ended + 1)
 
     def results(self, kind: type[R], round: int | None = None) -> Iterator[R]:
+        """Yield the visible steps' results of one type, oldest first, from one round or all."""
         return (step.result for step in self.standing(round) if isinstance(step.result, kind))
 
     def rewound(self, kind: type[R]) -> Iterator[R]:
+        """Yield the results of one type that a rewind has hidden."""
         return (s.result for s in self.steps.values() if s.hidden and isinstance(s.result, kind))
 
     def report(self, kind: type[R]) -> R | None:
-        """The latest that an agent has given in the result's round."""
+        """Return the latest report of this type that an agent gave in the result's round."""
         reports = [done.report for done in self.results(Finished, self.result_round)]
         return next((report for report in reversed(reports) if isinstance(report, kind)), None)
 
     def latest(self, kind: type[R], round: int | None = None) -> R | None:
+        """Return the newest visible result of this type, if there is one."""
         return next(reversed(list(self.results(kind, round))), None)
 
     @property
     def base(self) -> str | None:
+        """The commit that the task started from, or None until its first step has ended."""
         return next((project.base for project in self.results(Project)), None)
 
     @property
@@ -153,6 +170,7 @@ class Task(Struct):
 
     @property
     def change_summary(self) -> str:
+        """The latest description of the task's change, as an agent or a delivery gave it."""
         last_round = self.result_round
         for step in reversed([step for step in self.standing() if step.round <= last_round]):
             match step.result:
@@ -163,12 +181,13 @@ class Task(Struct):
 
     @property
     def is_privileged(self) -> bool:
+        """Whether its agents could see more of the machine than the repository's commits."""
         projects = (s.result for s in self.steps.values() if isinstance(s.result, Project))
         is_granted = any(each.servers or each.settings.grants != Grants() for each in projects)
         return is_granted or self.request.dirty or not self.request.sandbox
 
     def commits(self) -> list[Commit]:
-        """Those that its steps have made, rewound or not."""
+        """Return every commit that a step has made, including those of rewound steps."""
         results = [step.result for step in self.steps.values()]
         made = [r.commit for r in results if isinstance(r, Finished | Merged) and r.commit]
         return made + [
@@ -176,11 +195,13 @@ class Task(Struct):
         ]
 
     def queue_of(self, step: StepState) -> str:
+        """Return a step's queue. A repository's own role uses that of a built-in role."""
         project = self.latest(Project)
         own = project.roles.get(step.role) if project else None
         return (own and own.like) or step.role
 
     def summary(self) -> ev.TaskSummary:
+        """Return the task as a row of a list."""
         delivered = self.latest(Delivered)
         steps = self.steps.values()
         return ev.TaskSummary(
@@ -208,6 +229,7 @@ class Task(Struct):
         )
 
     def require_possible(self, order: ev.Command) -> None:
+        """Raise a `UsageError` if the task is in no state for the command."""
         status = self.outcome.status
         if isinstance(order, ev.Replied):
             self._require_current(order)
@@ -239,6 +261,7 @@ class Task(Struct):
             raise InvalidState(f"task {self.id} has just received that very reply{advice}")
 
     def apply(self, event: ev.Event, at: float) -> None:
+        """Update the state with one event, which was logged at the time `at`."""
         self.updated = at
         if isinstance(event, ev.ContinueCommand):
             self.budget = event.budget or self.budget
@@ -271,7 +294,7 @@ class Task(Struct):
                 self.replies_seen_before[self.round] = event.replies_seen
                 self.outcome = ev.Outcome("running")
             case ev.Cancelled():
-                self.outcome = ev.Outcome("cancelled", "cancelled", "A person cancelled it.")
+                self.outcome = ev.Outcome("cancelled", "cancelled", "The user cancelled it.")
                 self.stops += 1
             case ev.Outcome():
                 self.outcome = event
@@ -306,6 +329,7 @@ class Task(Struct):
                 step.result = replace(step.result, repo=repo)
 
     def _rewind(self, target: StepState) -> None:
+        """Hide every step, reply and answer that came after `target` ended."""
         for step in self.steps.values():
             step.hidden |= not 0 < step.place <= target.place
             step.retry = step.status in ("waiting", "failed")
@@ -321,6 +345,7 @@ class Task(Struct):
         self.round, self.outcome = target.round, ev.Outcome("running")
 
     def _answer(self) -> None:
+        """Record that the user has answered the current stop, and let stopped steps run again."""
         if self.outcome.status in (*ev.ACTIVE, *ev.COMPLETE):
             return
         if self.outcome.pause and self.outcome.reason not in ev.APPROVABLE:
@@ -333,6 +358,7 @@ class Task(Struct):
 
 
 def fold(task: Task | None, entry: ev.LogEntry, seq: int) -> Task:
+    """Apply a log entry to a task and return it. The first entry creates the task."""
     if task is None:
         first = entry.events[0]
         assert isinstance(first, ev.Submitted)

@@ -1,4 +1,4 @@
-"""What a worker is asked to do. A step holds all that its worker needs to know."""
+"""The jobs that workers are given. A `Step` holds everything that its worker needs to know."""
 
 from msgspec import Struct, field
 
@@ -14,45 +14,49 @@ from patchmesh_domain.team.reports import TeamAssignment
 
 
 class Section(Struct, frozen=True):
+    """A titled part of an agent's first message."""
+
     title: str
     text: str
 
 
 class Prepare(Struct, frozen=True, tag="prepare"):
+    """Pin the base commit and read the project's settings. The result is a `Project`."""
+
     request: TaskRequest
-    base: str | None  # set once the task has pinned it
-    delivered: Delivered | None  # what a follow-up builds on
-    first_base: str | None = None  # of the whole task
+    base: str | None  # set if this round has pinned its base already
+    delivered: Delivered | None  # the earlier delivery that a follow-up builds on
+    first_base: str | None = None  # the base of the task's first round
 
 
 class Assignment(Struct, frozen=True, tag="assignment"):
-    """Work for an agent."""
+    """Work for an agent. The result is `Finished`, or `GatheredDocuments` if `reading` is set."""
 
     project: Project
     text: str
     replies: tuple[str, ...]
     cap: Cap
-    start: Commit | None = None  # None: the project's base
-    artifacts: tuple[Section, ...] = ()  # what earlier steps found
-    title: str = ""  # of the commit
-    preface: str = ""  # what the commit's message says of the work before this step's
+    start: Commit | None = None  # the commit to start from; None means the project's base
+    artifacts: tuple[Section, ...] = ()  # results of earlier steps, for the agent's first message
+    title: str = ""  # the commit's subject
+    preface: str = ""  # the part of the commit's message that describes earlier steps' work
     specification: Specification | None = None
     finished: tuple[str, ...] = ()  # for a planner: the ids of the steps that are done
-    conflicts: tuple[str, ...] = ()  # files whose conflict markers must go
+    conflicts: tuple[str, ...] = ()  # files with conflict markers that it must resolve
     planned: bool = False  # it is a step of a plan
-    revision: bool = False  # it is asked to mend work that a gate has sent back
-    stronger: bool = False  # an earlier revision failed
-    focus: str = ""  # its own part of the task, for code search
-    terms: tuple[str, ...] = ()  # definitions that earlier roles say it must see
-    documents: tuple[Document, ...] = ()  # outside knowledge, which it may consult
-    reading: ReadingList | None = None  # set when the work is to gather such documents
+    revision: bool = False  # it must fix work that the checks or a reviewer sent back
+    stronger: bool = False  # use the stronger model, because an earlier revision failed
+    focus: str = ""  # its own part of the task, as the query for code search
+    terms: tuple[str, ...] = ()  # names of definitions that it should be shown
+    documents: tuple[Document, ...] = ()  # outside documents that it may consult
+    reading: ReadingList | None = None  # set if the job is to gather such documents
     team_assignment: TeamAssignment | None = field(
         default=None, name="duty"
-    )  # in the team and retro flows
+    )  # only in the `team` and `retro` flows
 
 
 class Merge(Struct, frozen=True, tag="merge"):
-    """Bring into `head` what `change` did to `start`. None is the project's base."""
+    """Merge into `head` the difference between `start` and `change`. None means the base."""
 
     project: Project
     head: Commit | None
@@ -63,6 +67,8 @@ class Merge(Struct, frozen=True, tag="merge"):
 
 
 class ApplySuggestions(Struct, frozen=True, tag="apply_suggestions"):
+    """Apply a reviewer's exact replacements to a commit. The result is `Merged`."""
+
     project: Project
     commit: Commit
     findings: tuple[Finding, ...]
@@ -71,35 +77,44 @@ class ApplySuggestions(Struct, frozen=True, tag="apply_suggestions"):
 
 
 class CheckBase(Struct, frozen=True, tag="check_base"):
+    """Run the checks on the base commit. The result is a `Baseline`."""
+
     project: Project
 
 
 class CheckChange(Struct, frozen=True, tag="check_change"):
+    """Run the checks on a commit, and compare them with the baseline. The result is `Evidence`."""
+
     project: Project
     commit: Commit
     baseline: Baseline
 
 
 class Deliver(Struct, frozen=True, tag="deliver"):
+    """Point a branch of the user's repository at the commit. The result is `Delivered`."""
+
     project: Project
     commit: Commit
     branch: str
     task_base: str
     summary: str = ""
-    avoid: tuple[str, ...] = ()  # names that the branch must not take
+    avoid: tuple[str, ...] = ()  # names that the branch must not have
 
 
 class Branches(Struct, frozen=True):
-    """Those of a task that delivers many times. One that is checked out cannot move."""
+    """The branches of a `team` task, which delivers after every handoff.
+
+    A branch that the user has checked out cannot be moved, so a task may use several in turn.
+    """
 
     wanted: str
-    used: tuple[str, ...]  # where the person may have made commits
+    used: tuple[str, ...]  # the commits of deliveries that were rewound
     avoid: tuple[str, ...]
-    rewound: tuple[str, ...]  # commits
+    rewound: tuple[str, ...]  # the commits of deliveries that were rewound
 
 
 class ReadTeamDocuments(Struct, frozen=True, tag="read_papers"):
-    """The project at `head`, with whatever the person has committed on the task's branches."""
+    """Read the project at `head`, after merging any commits that the user made on its branches."""
 
     request: TaskRequest
     head: str
@@ -108,7 +123,7 @@ class ReadTeamDocuments(Struct, frozen=True, tag="read_papers"):
 
 
 class HandOff(Struct, frozen=True, tag="hand_off"):
-    """Deliver one commit on `head`: what `change` did to the project's base, and `files`."""
+    """Deliver one commit on top of `head`, with the changes of `change` and the given `files`."""
 
     project: Project
     head: str
@@ -120,8 +135,10 @@ class HandOff(Struct, frozen=True, tag="hand_off"):
 
 
 class FindIncidents(Struct, frozen=True, tag="find_incidents"):
+    """Collect what went wrong in a repository's recent tasks, for a retrospective."""
+
     repo: str
-    privileged: bool  # it may read the tasks that are
+    privileged: bool  # it may read privileged tasks too
 
 
 Job = (
@@ -141,16 +158,18 @@ Job = (
 
 
 class Step(Struct, frozen=True):
+    """A message on a work queue: one job of one task."""
+
     task: str
     name: str
     role: str
-    attempt: int  # grows each time that a person resumes it
+    attempt: int  # increases each time that the step is queued again after a stop
     job: Job
     owner: str
     trace: str
     queued_at: float
-    log_seq: int  # the position in the task's log that the job reflects
-    queue: str = ""  # the built-in role whose workers take it, if its own role is the repository's
+    log_seq: int  # the position in the task's log that the job was computed from
+    queue: str = ""  # for a repository's own role: the built-in role whose workers take it
 
     @property
     def repo(self) -> str:

@@ -1,4 +1,7 @@
-"""The documents that the `team` flow works from, and whether they agree with each other."""
+"""The PRD and module specifications of the `team` flow, and the checks that they are consistent.
+
+Requirements and specifications are compared by digest, a hash of their text.
+"""
 
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -12,21 +15,25 @@ from patchmesh_domain.team.scopes import Scope, specification_of
 
 
 class Module(Struct, frozen=True):
+    """One module, as its specification describes it."""
+
     digest: str  # of its specification
     paths: tuple[str, ...]
     needs: tuple[str, ...]
     cites: tuple[str, ...]
-    questions: tuple[str, ...]  # its open markers
+    questions: tuple[str, ...]  # its unanswered [QUESTION] markers
 
 
 class TeamRecord(Struct, frozen=True):
-    """What has been approved. It is stored in git, so that a later task goes on from it.
+    """What the user has approved so far. It is committed, so that a later task can continue from
+    it.
 
-    Each value is the digest of a requirement or of a module's specification.
+    Each dictionary maps a requirement or a module to the digest that it had when it was last
+    synced, built or verified. So work is outdated when the current digest differs.
     """
 
     format: Annotated[int, Meta(ge=1, le=1)] = 1
-    reviewed: bool = False  # the review, the runbook and the scaffold
+    reviewed: bool = False  # the tech lead's review, runbook and scaffold are approved
     requirements: dict[str, str] = {}  # at the last sync
     specified: dict[str, str] = {}  # at the last sync
     built: dict[str, str] = {}
@@ -34,15 +41,18 @@ class TeamRecord(Struct, frozen=True):
 
 
 class TeamDocuments(Struct, frozen=True):
-    prd: str  # its path
-    requirements: dict[str, str]  # each one's digest, by its number
+    """The team's documents in one commit, parsed."""
+
+    prd: str  # the PRD's path
+    requirements: dict[str, str]  # each requirement's digest, by its number
     modules: dict[str, Module]
     prd_faults: tuple[str, ...] = ()
-    specification_faults: tuple[str, ...] = ()  # those that one file shows by itself
-    commands: tuple[str, ...] = ()  # what the scaffold would have patchmesh run
+    specification_faults: tuple[str, ...] = ()  # errors within single specification files
+    commands: tuple[str, ...] = ()  # the commands that the scaffold would have patchmesh run
     record: TeamRecord = TeamRecord()
 
     def scope(self, role: str, module: str = "") -> Scope:
+        """Return what a role may read and write when it works on a module."""
         needs, todo = set[str](), [module] if module else []
         while todo:
             new = set(self.modules[todo.pop()].needs) - needs
@@ -53,6 +63,7 @@ class TeamDocuments(Struct, frozen=True):
 
     @property
     def digests(self) -> dict[str, str]:
+        """The digest of each module's specification."""
         return {name: module.digest for name, module in self.modules.items()}
 
     @property
@@ -61,7 +72,7 @@ class TeamDocuments(Struct, frozen=True):
 
 
 def delta(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-    """What became of each entry that differs."""
+    """Return "new", "changed" or "removed" for each key whose value differs."""
     changed = {key: "changed" if key in old else "new" for key in new if old.get(key) != new[key]}
     return changed | {key: "removed" for key in old if key not in new}
 
@@ -70,18 +81,18 @@ def describe_delta(changes: Mapping[str, str]) -> str:
     return ", ".join(f"{key} ({change})" for key, change in changes.items())
 
 
-def integrity(team_documents: TeamDocuments) -> list[str]:
-    """Each requirement is in a specification, and the modules fit together."""
-    modules, found = team_documents.modules, list(team_documents.specification_faults)
+def integrity(documents: TeamDocuments) -> list[str]:
+    """Return the inconsistencies, such as an unspecified requirement or a cycle of modules."""
+    modules, found = documents.modules, list(documents.specification_faults)
     cited = {number for module in modules.values() for number in module.cites}
     found += [
         f"{number} is in no specification"
-        for number in team_documents.requirements
+        for number in documents.requirements
         if number not in cited
     ]
     for name, module in modules.items():
         file = specification_of(name)
-        gone = [number for number in module.cites if number not in team_documents.requirements]
+        gone = [number for number in module.cites if number not in documents.requirements]
         found += [f"{file} is stale: it cites {number}, which the PRD lacks" for number in gone]
         found += [f"{file} needs the unknown module {n}" for n in module.needs if n not in modules]
     found += [
@@ -96,13 +107,11 @@ def integrity(team_documents: TeamDocuments) -> list[str]:
     return found
 
 
-def stale(team_documents: TeamDocuments, same_meaning: tuple[str, ...]) -> Iterator[str]:
-    """A requirement has changed since the last sync, and none of its specifications has."""
-    untouched = dict(team_documents.digests.items() & team_documents.record.specified.items())
-    for number, change in delta(
-        team_documents.record.requirements, team_documents.requirements
-    ).items():
-        citing = [name for name, module in team_documents.modules.items() if number in module.cites]
+def stale(documents: TeamDocuments, same_meaning: tuple[str, ...]) -> Iterator[str]:
+    """Yield an error for each changed requirement none of whose specifications has been updated."""
+    untouched = dict(documents.digests.items() & documents.record.specified.items())
+    for number, change in delta(documents.record.requirements, documents.requirements).items():
+        citing = [name for name, module in documents.modules.items() if number in module.cites]
         unheeded = change == "changed" and citing and untouched.keys() >= set(citing)
         if unheeded and number not in same_meaning:
             yield (
@@ -112,7 +121,11 @@ def stale(team_documents: TeamDocuments, same_meaning: tuple[str, ...]) -> Itera
 
 
 def needless(before: TeamDocuments, after: TeamDocuments) -> Iterator[str]:
-    """Edits to specifications that the PRD's change does not reach. Each would reopen a module."""
+    """Yield an error for each specification that was edited although no changed requirement affects
+    it.
+
+    Such an edit would make the team build the module again.
+    """
     changes, record = delta(after.record.requirements, after.requirements), after.record
     edited = delta(before.digests, after.digests)
     for name in (name for name, change in edited.items() if change == "changed"):

@@ -1,20 +1,24 @@
-"""What the roles of the `team` and `retro` flows are given, and what they give back."""
+"""The assignments of the `team` and `retro` flows' roles, and the reports that they return."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-FAULTLESS = ("pass", "manual_test")  # verdicts that send no work back
+FAULTLESS = ("pass", "manual_test")  # the verdicts that send no work back
 
 
 class Instruction(Struct, frozen=True):
+    """A request by the PM to another role."""
+
     to: Annotated[str, Meta(description="tech-lead, doc-sync, or a module's name")]
     text: str
 
 
 class PmReport(Struct, frozen=True, tag="pm"):
-    summary: Annotated[str, Meta(description="For the person: what you did, and how things stand")]
-    question: Annotated[str, Meta(description="What the person must answer before you go on")] = ""
+    """The PM's report."""
+
+    summary: Annotated[str, Meta(description="For the user: what you did, and how things stand")]
+    question: Annotated[str, Meta(description="What the user must answer before you go on")] = ""
     wording_only: Annotated[
         bool, Meta(description="The PRD's change alters no requirement's meaning")
     ] = False
@@ -24,10 +28,14 @@ class PmReport(Struct, frozen=True, tag="pm"):
 
 
 class LeadReport(Struct, frozen=True, tag="lead"):
+    """The tech lead's report."""
+
     summary: Annotated[str, Meta(description="Feasibility, the main risks, and the scaffold")]
 
 
 class SyncReport(Struct, frozen=True, tag="sync"):
+    """The report of doc-sync, which turns the PRD into specifications."""
+
     summary: str
     same_meaning: Annotated[
         tuple[str, ...], Meta(description="Requirements, such as R2, that were only reworded")
@@ -35,6 +43,8 @@ class SyncReport(Struct, frozen=True, tag="sync"):
 
 
 class ModuleReport(Struct, frozen=True, tag="module"):
+    """An engineer's report on its module."""
+
     summary: Annotated[str, Meta(description="What you built or changed")]
     no_change_needed: bool = False
     changed_tests: Annotated[
@@ -49,6 +59,8 @@ class ModuleReport(Struct, frozen=True, tag="module"):
 
 
 class QaReport(Struct, frozen=True, tag="qa"):
+    """QA's verdict on a module."""
+
     verdict: Literal["pass", "bug", "spec_problem", "manual_test"]
     summary: Annotated[str, Meta(description="What you ran and saw; for a fault, how to repeat it")]
     script: Annotated[
@@ -57,6 +69,8 @@ class QaReport(Struct, frozen=True, tag="qa"):
 
 
 class Proposal(Struct, frozen=True):
+    """A retrospective's proposed change to a role or a skill."""
+
     title: str
     incidents: Annotated[tuple[str, ...], Meta(description="The ids of those it would prevent")]
     why: str
@@ -65,21 +79,27 @@ class Proposal(Struct, frozen=True):
 
 
 class Proposals(Struct, frozen=True, tag="proposals"):
+    """The retrospective's report."""
+
     summary: str
     proposals: tuple[Proposal, ...] = ()
 
 
 class Incidents(Struct, frozen=True, tag="incidents"):
-    tasks: int  # how many were read
-    found: dict[str, str]  # by id
-    roles: tuple[str, ...] = ()  # that have worked in those tasks
+    """The result of a `FindIncidents` job."""
+
+    tasks: int  # the number of tasks that were read
+    found: dict[str, str]  # each incident's description, by its id
+    roles: tuple[str, ...] = ()  # the roles that worked in those tasks
 
 
 TeamReport = PmReport | LeadReport | SyncReport | ModuleReport | QaReport | Proposals
 
 
 class TeamAssignment(Struct, frozen=True):
-    shown: tuple[str, ...] = ()  # files that it starts with
-    told: bool = False  # someone has asked it for more than the PRD's change calls for
-    incidents: tuple[str, ...] = ()  # that a proposal may cite
-    roles: tuple[str, ...] = ()  # whose prompts it is shown
+    """What an `Assignment` has in addition in the `team` and `retro` flows."""
+
+    shown: tuple[str, ...] = ()  # the files that the agent is shown at the start
+    told: bool = False  # it was asked for more than the PRD's change requires
+    incidents: tuple[str, ...] = ()  # the ids of the incidents that a proposal may cite
+    roles: tuple[str, ...] = ()  # the roles whose prompts it is shown

@@ -1,4 +1,7 @@
-"""Who in the `team` flow may read and write which files."""
+"""The permission matrix of the `team` flow: which role may read and write which files.
+
+Each path belongs to one area (see `AREAS`), and some areas are divided by module.
+"""
 
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -17,14 +20,14 @@ REPORTS = f"{FOLDER}/qa"
 PROPOSALS = f"{FOLDER}/proposals"
 ROLE_FILES = ".claude/agents"
 MODULE_ROLES = ("engineer", "qa")
-# At the repository's root. A manifest in a module's folder is part of that module.
+# Files at the repository's root. A manifest in a module's folder belongs to that module.
 SCAFFOLD = (
     *("patchmesh.toml", "makefile", "readme.md", ".gitignore", ".env.example", ".*-version*"),
     *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "*.lock"),
     *("tox.ini", "pytest.ini", "conftest.py", "go.mod", "go.sum", "cargo.toml"),
     *("package.json", "*-lock.*", "pnpm-workspace.yaml", "tsconfig*.json", "*.config.*"),
 )
-_THE_PERSONS = (".claude", ".github", ".mcp.json", "claude.md", "agents.md")
+_RESERVED_FOR_THE_USER = (".claude", ".github", ".mcp.json", "claude.md", "agents.md")
 
 AREAS = {
     "prd": "the requirements document",
@@ -40,11 +43,13 @@ AREAS = {
     "other": "every other file",
 }
 
-# How far a right goes in an area that is divided by module.
+# each module's paths
 Reach = Literal["own", "needed", "all"]
 
 
 class Rights(NamedTuple):
+    """The areas that a role may read and write."""
+
     reads: dict[str, Reach]
     writes: dict[str, Reach]
 
@@ -82,21 +87,22 @@ def role_file(role: str, module: str = "") -> str:
 
 
 class Scope(Struct, frozen=True):
-    """One role's row of the matrix, in one repository."""
+    """One role's permissions in one repository, for one module if the role works on modules."""
 
     role: str
     prd: str
-    sources: dict[str, tuple[str, ...]] = {}  # by module
+    sources: dict[str, tuple[str, ...]] = {}  # each module's paths
     module: str = ""
-    needs: tuple[str, ...] = ()  # directly or not
+    needs: tuple[str, ...] = ()  # the modules that its module depends on, directly or not
 
     @property
     def hides(self) -> bool:
+        """Whether there are files that the role may not read."""
         return MATRIX[self.role].reads != _EVERYTHING
 
     @property
     def sight(self) -> object:
-        """Equal for scopes that read the same files."""
+        """A value that is equal for scopes that may read the same files."""
         return MATRIX[self.role].reads, self.prd, self.sources, self.module, self.needs
 
     def reads(self, path: str) -> bool:
@@ -106,12 +112,15 @@ class Scope(Struct, frozen=True):
         return self._allows(MATRIX[self.role].writes, path)
 
     def what_it_writes(self) -> str:
+        """Describe the files that the role may write, for its prompt and for errors."""
         own = {"prd": self.prd, "source": ", ".join(self.sources.get(self.module, ()))}
         places = "; ".join(own.get(area, AREAS[area]) for area in MATRIX[self.role].writes)
         return places.replace("MODULE", self.module or "MODULE")
 
     def locate(self, path: str) -> tuple[str, str]:
-        """Its area, and its module if it has one. Letter case is ignored, as some disks do."""
+        """Return a path's area, and its module or "". Letter case is ignored, as some file systems
+        do.
+        """
         path = path.lower()
         folder, _, name = path.rpartition("/")
         if area := {self.prd.lower(): "prd", REVIEW: "review", RUNBOOK: "runbook"}.get(path):
@@ -125,7 +134,7 @@ class Scope(Struct, frozen=True):
             return "roles", module
         if not folder and any(fnmatchcase(name, pattern) for pattern in SCAFFOLD):
             return "scaffold", ""
-        if not any(within(path, kept) for kept in _THE_PERSONS):
+        if not any(within(path, kept) for kept in _RESERVED_FOR_THE_USER):
             for module, paths in self.sources.items():
                 if any(within(path, source) for source in paths):
                     return "source", module

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.flows import AGENT_ROLES, ROLES
 from patchmesh_domain.task.evidence import Evidence
-from patchmesh_domain.task.handoffs import CHECKS, MERGE, PERSON
+from patchmesh_domain.task.handoffs import CHECKS, MERGE, USER
 from patchmesh_domain.task.plans import Plan, overlap
 from patchmesh_domain.task.results import Failed, Finished, Stopped
 from patchmesh_domain.task.state import StepState, Task
@@ -50,7 +50,7 @@ def _count(metrics: "Metrics", before: TaskSnapshot, task: Task, entry: ev.LogEn
         """A repository's own role counts as the built-in one whose queue it uses."""
         step = next((step for step in task.steps.values() if step.role == role), None)
         name = task.queue_of(step) if step else role
-        return name if name in (*ROLES, CHECKS, MERGE, PERSON) else "other"
+        return name if name in (*ROLES, CHECKS, MERGE, USER) else "other"
 
     tally, outcome = task.tally, task.outcome
     for revision in tally.revisions[before.revisions :]:
