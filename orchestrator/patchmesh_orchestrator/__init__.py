@@ -1,1 +1,1 @@
-"""The flows, and the shell that runs them."""
+"""The orchestrator: flows that decide a task's next steps, and the service that runs them."""

@@ -1,4 +1,7 @@
-"""One decision: given a task and a signal, the entry to log and the steps that are due."""
+"""The orchestrator's pure core: apply one signal to a task and work out what happens next.
+
+Nothing here does I/O. `engine.service` logs the resulting entry and publishes the due steps.
+"""
 
 import logging
 from typing import NamedTuple
@@ -14,21 +17,30 @@ log = logging.getLogger("patchmesh.orchestrator")
 
 
 class DueSteps(NamedTuple):
+    """Steps to publish, by name, and the file locks that the task wants, by holder."""
+
     steps: dict[str, DueStep]
     locks: dict[str, tuple[str, ...]]
 
 
 class Decision(NamedTuple):
+    """The result of one signal: the updated task, its new log entry and the steps to publish."""
+
     task: Task
     entry: ev.LogEntry
-    new: DueSteps | None  # the steps that it queued, and all the locks; None if it was refused
+    # The newly queued steps and all wanted locks; None if the signal was refused or repeated.
+    new: DueSteps | None
 
 
 def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
-    """Changes `task` in place. None means that the signal is stale, or a repeat."""
+    """Apply a signal to `task`, in place, then run its flow.
+
+    Returns None if the signal is stale or has been applied before. A command that is refused still
+    gets a log entry, which carries the reason back to its sender.
+    """
     if task is None and isinstance(signal.event, ev.Submitted):
         task = Task(signal.task, signal.event.request, signal.owner, signal.trace, now)
-    elif task is None or not _is_news(task, signal):
+    elif task is None or not _is_applicable(task, signal):
         return None
     events: list[ev.Event] = []
     new = None
@@ -43,7 +55,8 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
         refusal = _refusal(task, signal.event)
     if not (refusal or is_repeat):
         emit(signal.event)
-        if isinstance(signal.event, ev.Relocated):  # the open steps name the old path
+        # The jobs of the open steps contain the old path.
+        if isinstance(signal.event, ev.Relocated):
             for step in [step for step in task.steps.values() if step.open]:
                 emit(ev.StepCancelled(step.name))
         outcome, (due, locks) = _advance(task)
@@ -67,30 +80,35 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
 
 
 def open_steps(task: Task) -> DueSteps:
-    """The steps that ought to be on a queue or with a worker, and their locks."""
+    """Return the steps that should now be on a queue or with a worker, and their locks."""
     _, (due, locks) = _advance(task)
     return DueSteps({n: d for n, d in due.items() if n in task.steps and task.steps[n].open}, locks)
 
 
 def to_step(task: Task, name: str, due: DueStep) -> Step:
-    about = (task.owner, task.trace, task.steps[name].queued_at, task.seq)
-    return Step(task.id, name, due.role, due.attempt, due.job, *about, due.queue)
+    """Build the message that a worker receives for a due step."""
+    context = (task.owner, task.trace, task.steps[name].queued_at, task.seq)
+    return Step(task.id, name, due.role, due.attempt, due.job, *context, due.queue)
 
 
-def _refusal(task: Task, order: ev.Command) -> str:
-    """Return why the order cannot be carried out, or nothing if it can."""
+def _refusal(task: Task, command: ev.Command) -> str:
+    """Return why the command cannot be carried out, or an empty string if it can."""
     try:
-        task.require_possible(order)
+        task.require_possible(command)
     except UsageError as error:
         return str(error)
-    is_unchecked = isinstance(order, ev.ContinueCommand) and order.quota is None
-    # A running task holds its share of the budget already. A stopped one has given it back.
+    is_unchecked = isinstance(command, ev.ContinueCommand) and command.quota is None
+    # A running task still holds its share of the owner's budget. A stopped task has released it, so
+    # it may only continue with a new quota.
     if is_unchecked and task.request.owner_daily_budget and task.outcome.status not in ev.ACTIVE:
-        return f"task {task.id} has stopped, and this order has not passed its owner's budget check"
+        return (
+            f"task {task.id} has stopped, and this command has not passed its owner's budget check"
+        )
     return ""
 
 
-def _is_news(task: Task, signal: ev.Signal) -> bool:
+def _is_applicable(task: Task, signal: ev.Signal) -> bool:
+    """Return False for a duplicate signal, or one from a superseded attempt at a step."""
     event = signal.event
     if signal.id in task.causes or isinstance(event, ev.Submitted):
         return False
@@ -103,6 +121,7 @@ def _is_news(task: Task, signal: ev.Signal) -> bool:
 
 
 def _advance(task: Task) -> tuple[ev.Outcome, DueSteps]:
+    """Run the flow of an active task, and return its outcome and the steps that are due."""
     nothing = DueSteps({}, {})
     if task.outcome.status not in ev.ACTIVE:
         return task.outcome, nothing
@@ -117,6 +136,9 @@ def _advance(task: Task) -> tuple[ev.Outcome, DueSteps]:
             run.due, run.locks
         )
     except Exception as error:
-        # Left to escape, it would hold the signal in the inbox and the task `running` for ever.
-        log.exception("the flow of task %s broke", task.id)
-        return ev.Outcome("failed", "internal", f"The flow broke: {error!r}"), nothing
+        # If this propagated, the signal would be redelivered forever and the task would stay
+        # `running`.
+        log.exception("the flow of task %s raised an error", task.id)
+        return ev.Outcome(
+            "failed", "internal", f"The flow raised an unexpected error: {error!r}"
+        ), nothing

@@ -1,1 +1,1 @@
-"""The role that uses no model, and alone writes to the user's repository."""
+"""The executor: the role that uses no model, and the only one that writes to the repository."""

@@ -1,4 +1,4 @@
-"""The executor's jobs."""
+"""Dispatches each of the executor's jobs to the function that performs it."""
 
 import asyncio
 import os
@@ -37,12 +37,14 @@ from patchmesh_workspace.git.repository import open_source
 
 
 class Executor:
+    """Performs the steps that need no model: preparing, checking, merging and publishing."""
+
     def __init__(self, operator: Callable[[], OperatorSettings]) -> None:
         self._operator = operator
-        # Test suites that fight for a core time out, and would be blamed on the change.
+        # Test suites that compete for a core time out, and the change would be blamed for it.
         self._cores = asyncio.Semaphore(max(2, os.cpu_count() or 1))
 
-    async def perform(self, context: StepContext) -> Result:  # noqa: C901  # a table
+    async def perform(self, context: StepContext) -> Result:  # noqa: C901  # one case per job
         match job := context.step.job:
             case Prepare():
                 return await prepare(context, job, self._operator())
@@ -74,10 +76,11 @@ class Executor:
                 return await post_review(context, job)
             case PostStatusComment():
                 return await tell(context, job)
-        raise AssertionError(f"the executor has no job like {type(job).__name__}")
+        raise AssertionError(f"the executor cannot perform a job of type {type(job).__name__}")
 
 
 async def _deliver(context: StepContext, job: Deliver) -> Delivered:
+    """Create or advance the task's branch in the user's repository."""
     project, commit = job.project, job.commit
     mirror = await context.mirror(project, commit)
     await mirror.fetch(job.task_base, context.secrets)

@@ -1,4 +1,4 @@
-"""Bringing a step's work, or a reviewer's suggestions, into the branch."""
+"""The executor's merges: a step's work, the target branch, and a reviewer's suggestions."""
 
 import os
 from contextlib import suppress
@@ -24,6 +24,7 @@ _KINDS: dict[bytes, Literal["file", "executable"]] = {b"100644": "file", b"10075
 
 
 async def merge(context: StepContext, job: Merge) -> Merged:
+    """Merge a step's change into the work so far. Conflict markers stay in the commit's files."""
     commits = (job.start, job.head, job.change)
     for commit in commits:
         mirror = await context.mirror(job.project, commit)
@@ -34,7 +35,10 @@ async def merge(context: StepContext, job: Merge) -> Merged:
 
 
 async def catch_up(context: StepContext, job: MergeUpstream) -> Merged:
-    """A true merge, so that the pushed branch only moves forward."""
+    """Merge the target branch into the task's branch.
+
+    This makes a merge commit and does not rebase, so that the pushed branch only moves forward.
+    """
     mirror, ours, theirs = await context.mirror(job.project, job.commit), job.commit.sha, job.tip
     if (start := await mirror.merge_base(ours, theirs, context.secrets)) is None:
         raise UsageError(f"{job.branch} no longer has a commit in common with the task's branch")
@@ -53,7 +57,7 @@ async def join(
     theirs: str,
     branch: str,
 ) -> str | tuple[str, ...]:
-    """A commit with both as its parents, or the files that conflict."""
+    """Return a merge commit of `ours` and `theirs`, or the paths that conflict."""
     tree, conflicts = await merge_trees(mirror.path, start, ours, theirs, mirror.own)
     if conflicts:
         return tuple(map(printable, conflicts))
@@ -63,12 +67,16 @@ async def join(
 
 
 async def apply_suggestions(context: StepContext, job: ApplySuggestions) -> Merged:
-    """One that does not match its file exactly once, or cannot be stored, is left for the user."""
+    """Apply a reviewer's suggested replacements, and commit the result.
+
+    A suggestion is skipped, and stays a finding for the user, if it does not match its file exactly
+    once or the result cannot be committed.
+    """
     mirror, sha = await context.mirror(job.project, job.commit), job.commit.sha
     tree, changes, applied = await mirror.tree(sha), dict[str, FileChange](), []
     for finding in job.findings:
         path = (finding.file or "").removeprefix("./")
-        if path not in tree or manifests_among([path]):  # its lock file would not follow
+        if path not in tree or manifests_among([path]):  # the manifest's lock file would go stale
             continue
         mode = (await mirror.git("ls-tree", sha, "--", path))[:6]
         if mode not in _KINDS:
@@ -77,7 +85,8 @@ async def apply_suggestions(context: StepContext, job: ApplySuggestions) -> Merg
         if is_pointer(old):
             continue
         with suppress(ToolError):
-            # A blob is UTF-8 whatever the attributes declare, and is written in what they declare.
+            # Git stores the blob as UTF-8 whatever encoding the attributes declare, but a
+            # `FileChange` holds the working tree's bytes, in the declared encoding.
             text = TextFile.decode(old, (await mirror.attributes(sha, [], path)).encoding)
             new = text.edited(finding.old_string or "", finding.new_string or "", False).encode()
             change = FileChange(os.fsencode(path), _KINDS[mode], new)

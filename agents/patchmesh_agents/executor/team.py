@@ -1,4 +1,4 @@
-"""The executor's part in the `team` and `retro` flows."""
+"""The executor's jobs for the `team` and `retro` flows."""
 
 import os
 
@@ -28,18 +28,24 @@ _LISTED_TASKS = 20_000
 
 
 async def read(context: StepContext, job: ReadTeamDocuments, operator: OperatorSettings) -> Project:
-    head, workspace = await _with_the_persons_commits(context, job), context.workspace
+    """Read the project and the team's documents, including any commits that the user has added."""
+    head, workspace = await _include_user_commits(context, job), context.workspace
     project = await read_project(
         workspace, job.request, operator, context.secrets, head, job.first_base, scaffolded=True
     )
     team_documents = await read_team_documents(
         await context.mirror(project), head, project.settings.prd
     )
-    # A repository's `qa` or `engineer` is not the team's role of that name.
+    # Custom roles are dropped, because a repository's own `qa` or `engineer` must not replace the
+    # team's role of that name.
     return replace(project, team_documents=team_documents, roles={})
 
 
-async def _with_the_persons_commits(context: StepContext, job: ReadTeamDocuments) -> str:
+async def _include_user_commits(context: StepContext, job: ReadTeamDocuments) -> str:
+    """Return the team's head, advanced or merged to include the user's commits on its branches.
+
+    A branch whose tip is, or descends from, a commit that a rewind has hidden is ignored.
+    """
     repo, secrets, branches, head = job.request.repo, context.secrets, job.branches, job.head
     source, mirror = open_source(repo, secrets), await context.workspace.mirror(repo, head, secrets)
     for branch in branches.used:
@@ -67,11 +73,12 @@ async def _with_the_persons_commits(context: StepContext, job: ReadTeamDocuments
 
 
 async def hand_off(context: StepContext, job: HandOff) -> Delivered:
+    """Commit a role's work together with `job.files`, and advance the team's branch."""
     project, head, branches = job.project, job.head, job.branches
     mirror = await context.mirror(project, job.change)
     await mirror.fetch(head, context.secrets)
     tree = job.change.sha if job.change else head
-    if job.change and head != project.base:  # modules have no path in common, so no conflict
+    if job.change and head != project.base:  # modules share no path, so this cannot conflict
         tree, _ = await merge_trees(mirror.path, project.base, head, tree, mirror.own)
     files = [FileChange(os.fsencode(p), "file", text.encode()) for p, text in job.files.items()]
     tree = await mirror.write_tree(tree, files)
@@ -88,6 +95,7 @@ async def hand_off(context: StepContext, job: HandOff) -> Delivered:
 
 
 async def find_incidents(context: StepContext, job: FindIncidents) -> Incidents:
+    """Collect the incidents of the repository's recent tasks, for the `retro` flow."""
     rows = await context.bus.tasks.newest(_LISTED_TASKS)
     others = [row.id for row in rows if row.repo == job.repo and job.privileged >= row.privileged]
     ids, found = list(dict.fromkeys([context.step.task, *others[:MAX_TASKS]])), dict[str, str]()
@@ -96,7 +104,7 @@ async def find_incidents(context: StepContext, job: FindIncidents) -> Incidents:
         try:
             task = await context.bus.log.load(task_id)
         except UnreadableData as error:
-            await context.tell(f"leaving out task {task_id}: {error}")
+            await context.tell(f"skipping task {task_id}: {error}")
         else:
             if task:
                 found |= incidents(task)

@@ -1,4 +1,4 @@
-"""A task as people and their scripts see it."""
+"""The public report of a task, as returned by `show --json`, the Python client and the HTTP API."""
 
 from collections.abc import Mapping
 
@@ -25,6 +25,8 @@ from patchmesh_domain.task.state import Task
 
 
 class StepReport(Struct, frozen=True):
+    """The status, cost and duration of one step."""
+
     id: str
     role: str
     status: str
@@ -34,6 +36,8 @@ class StepReport(Struct, frozen=True):
 
 
 class TaskReport(Struct, frozen=True):
+    """A task's outcome, branch, cost, checks and reviews. Its field names are a public format."""
+
     id: str
     owner: str
     status: Status
@@ -57,7 +61,7 @@ class TaskReport(Struct, frozen=True):
     checks: tuple[CheckReport, ...]
     review: Review | None
     verification: Review | None
-    applied: tuple[Finding, ...]  # the reviewer's suggestions that the commit has
+    applied: tuple[Finding, ...]  # the reviewer's suggestions that were applied to the commit
     specification: Specification | None
     plan: Plan | None
     instead_of: str | None
@@ -66,29 +70,33 @@ class TaskReport(Struct, frozen=True):
     knowledge: GatheredDocuments | None
     pushed_to: str | None  # with --pr: owner/name on GitHub, or another remote's address
     pull_request: str | None  # its URL
-    pull_status: str | None  # what the last look at it found
+    pull_status: str | None  # the pull request's state when it was last polled
     merged: bool
     review_url: str | None
-    asks_budget: bool  # the approval that it waits for is the time to set one
+    asks_budget: bool  # whether the user should set a budget with the pending approval
     left_out: tuple[Omission, ...] = ()  # what was made or attempted, and is not on the branch
     pause: str | None = None  # the name of the stop, for a reply or an approval to cite
-    limit: BudgetLimit | None = None  # the one that was reached, when the reason is "budget"
+    limit: BudgetLimit | None = None  # the limit that was reached, when the reason is "budget"
 
 
 def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
-    """`unsettled` is what the journals say of the steps that have no result in the log."""
+    """Build a task's report.
+
+    `unsettled` holds the spend, read from the step journals, of steps that have no result in the
+    task log yet.
+    """
     spends = {name: unsettled.get(name, step.spend) for name, step in task.steps.items()}
     total = sum(spends.values(), Spend())
     project, delivered = task.latest(Project), task.latest(Delivered)
     commit = delivered.commit if delivered else task.request.review
-    # Of several attempts, the one that was delivered.
+    # With several attempts, prefer the evidence for the commit that was delivered.
     checked = list(task.results(Evidence, task.result_round))
     evidence = next(
         (each for each in checked if each.commit == commit), checked[-1] if checked else None
     )
     merges = task.results(Merged, task.result_round)
     applied = next((m.applied for m in merges if m.commit and m.commit.sha == commit), ())
-    published, looked = task.latest(Published), task.latest(PullRequestStatus, task.round)
+    published, polled = task.latest(Published), task.latest(PullRequestStatus, task.round)
     posted = task.latest(Posted)
     return TaskReport(
         id=task.id,
@@ -133,8 +141,8 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         knowledge=task.latest(GatheredDocuments, task.round),
         pushed_to=published.remote if published else None,
         pull_request=published.pull.url if published and published.pull else None,
-        pull_status=looked.detail if looked and looked.state != "behind" else None,
-        merged=any(look.state == "merged" for look in task.results(PullRequestStatus)),
+        pull_status=polled.detail if polled and polled.state != "behind" else None,
+        merged=any(poll.state == "merged" for poll in task.results(PullRequestStatus)),
         review_url=posted.url or None if posted and task.request.review else None,
         asks_budget=task.outcome.asks_budget,
         left_out=_left_out(task),
@@ -144,7 +152,7 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
 
 
 def _left_out(task: Task) -> tuple[Omission, ...]:
-    """What `--dirty` and the agents' steps left out, unless a later step committed it."""
+    """Return what `--dirty` and the agents' steps left out, unless a later step committed it."""
     found = {path: Omission(path, "not taken by --dirty") for path in task.request.left_out}
     for done in task.results(Finished):
         for path in with_folders(done.paths):
@@ -154,7 +162,7 @@ def _left_out(task: Task) -> tuple[Omission, ...]:
 
 
 def _opinion(task: Task, role: str, commit: str | None) -> Review | None:
-    """On the delivered commit, or else on the work as it stands."""
+    """Return the role's review of the delivered commit, or else of the latest work."""
     latest = None
     for step in task.standing(task.result_round):
         match step.result:

@@ -1,1 +1,1 @@
-"""What runs a flow: its interface to steps, and the service on the bus."""
+"""The interface that flows use to request steps, and the service that runs flows on the bus."""

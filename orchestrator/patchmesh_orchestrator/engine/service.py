@@ -1,4 +1,9 @@
-"""The orchestrator: take a signal, decide, append one entry, publish what is due, acknowledge."""
+"""The orchestrator service, which connects `decide` to the bus.
+
+For each signal it loads the task, decides, appends one entry to the task log, publishes the due
+steps and only then acknowledges the signal. After a crash at any point the signal is delivered
+again, and publishing a step twice is harmless.
+"""
 
 import asyncio
 import logging
@@ -23,17 +28,21 @@ from patchmesh_orchestrator.stages.executor_steps import branch_name
 log = logging.getLogger("patchmesh.orchestrator")
 
 SWEEP_SECONDS = 30
-_REMEMBERED_TASKS = 1000
-_LOCKING = ("planner", "engineer", "qa")  # a task with none of these has no lock to give up
+_CACHED_TASKS = 1000
+# A task with no step of these roles has no lock to release.
+_LOCKING_ROLES = ("planner", "engineer", "qa")
 
 
 class Orchestrator:
+    """Handles the signals of all tasks. Any number of instances can run at once."""
+
     def __init__(self, bus: Bus, telemetry: Telemetry = SILENT) -> None:
         self._bus = bus
         self._telemetry = telemetry
-        # Both only save work. The log's expected sequence is what keeps decisions in order.
-        self._remembered: dict[str, Task] = {}
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # The cache and the locks only avoid wasted work. Correctness comes from the log, which
+        # refuses an append unless it follows the entry that the decision was based on.
+        self._cache: dict[str, Task] = {}
+        self._task_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -42,18 +51,22 @@ class Orchestrator:
             sweeping.cancel()
 
     async def sweep(self) -> None:
-        """Publish again any open step that is on no queue. The other tasks are not even read."""
+        """Republish every open step that is on no queue.
+
+        This recovers from lost messages, publishes delayed steps, and restores the file locks if
+        Redis has lost its data. Only the tasks that need it are loaded.
+        """
         bus = self._bus
         locks_lost = await bus.store.do(lambda r: r.set("patchmesh:swept", 1, nx=True))
         await bus.revive()
         active, queued = await bus.tasks.active(), await bus.queued()
         for row in active:
-            in_hand = (row.id, "") in queued or all((row.id, s) in queued for s in row.unsettled)
-            if locks_lost or not in_hand:
+            is_queued = (row.id, "") in queued or all((row.id, s) in queued for s in row.unsettled)
+            if locks_lost or not is_queued:
                 try:
-                    await self._restate(row.id, queued)
+                    await self._republish(row.id, queued)
                 except UnreadableData as error:
-                    log.error("task %s cannot go on: %s", row.id, error)
+                    log.error("task %s cannot continue: %s", row.id, error)
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -63,8 +76,8 @@ class Orchestrator:
             except Exception:
                 log.exception("the sweep failed, and will be tried again")
 
-    async def _restate(self, task_id: str, queued: set[tuple[str, str]]) -> None:
-        async with self._turns.setdefault(task_id, asyncio.Lock()):
+    async def _republish(self, task_id: str, queued: set[tuple[str, str]]) -> None:
+        async with self._task_locks.setdefault(task_id, asyncio.Lock()):
             if task := await self._load(task_id):
                 steps, locks = open_steps(task)
                 lost = {name: due for name, due in steps.items() if (task_id, name) not in queued}
@@ -74,25 +87,29 @@ class Orchestrator:
         signal = await self._bus.blobs.decode(message.data, Signal)
         await self._decide(signal)
         if isinstance(signal.event, Command):
-            # The ack deletes it from the inbox, and that can reach the disk before the log does.
+            # The acknowledgement deletes the command from the inbox. Without a sync, that deletion
+            # could reach the disk before the log entry does, and a power cut would lose the
+            # command.
             await self._bus.sync()
 
     async def _decide(self, signal: Signal) -> None:
-        async with self._turns.setdefault(signal.task, asyncio.Lock()):
+        async with self._task_locks.setdefault(signal.task, asyncio.Lock()):
             while True:
                 task = await self._load(signal.task)
                 before = TaskSnapshot.of(task)
                 decision = decide(task, signal, time.time())
                 if decision is None:
-                    # Whoever logged it first may have died before publishing.
+                    # The orchestrator that logged this signal may have died before it published the
+                    # steps.
                     if task:
-                        await self._learn_from(task)
+                        await self._store_lesson(task)
                         await self._publish(task, open_steps(task))
                     return
                 task = decision.task
                 entry = replace(decision.entry, digest=digest_of(task))
-                # First, so that whoever sees the task end finds its lesson too.
-                await self._learn_from(task)
+                # The lesson is stored first, so that a client that sees the task end also finds its
+                # lesson.
+                await self._store_lesson(task)
                 try:
                     task.seq = await self._bus.log.append(entry, task.seq)
                 except WriteConflict:
@@ -103,7 +120,7 @@ class Orchestrator:
                 await self._publish(task, decision.new or open_steps(task))
                 return
 
-    async def _learn_from(self, task: Task) -> None:
+    async def _store_lesson(self, task: Task) -> None:
         try:
             if lesson := lesson_of(task):
                 await self._bus.memory.store(task.request.repo, lesson)
@@ -111,12 +128,14 @@ class Orchestrator:
             log.warning("task %s is left out of long-term memory: %s", task.id, error)
 
     async def _load(self, task_id: str) -> Task | None:
-        # Taken out while in use: a decision that is not logged must not be remembered.
-        return await self._bus.log.load(task_id, self._remembered.pop(task_id, None))
+        # The task leaves the cache while it is in use, because `decide` changes it in place and
+        # that decision may never be logged.
+        return await self._bus.log.load(task_id, self._cache.pop(task_id, None))
 
     async def _publish(self, task: Task, wanted: DueSteps) -> None:
+        """Update the task's file locks, and enqueue each step whose locks are held."""
         held = {}
-        if wanted.locks or any(step.role in _LOCKING for step in task.steps.values()):
+        if wanted.locks or any(step.role in _LOCKING_ROLES for step in task.steps.values()):
             where = task.request.repo, branch_name(task)
             held = await self._bus.locks.hold(*where, task.id, task.seq, wanted.locks)
         for name, due in wanted.steps.items():
@@ -124,6 +143,6 @@ class Orchestrator:
             if not early and (due.lock is None or due.lock in held):
                 await self._bus.enqueue(to_step(task, name, due))
         if task.outcome.status in ACTIVE:
-            self._remembered[task.id] = task
-            if len(self._remembered) > _REMEMBERED_TASKS:
-                del self._remembered[next(iter(self._remembered))]
+            self._cache[task.id] = task
+            if len(self._cache) > _CACHED_TASKS:
+                del self._cache[next(iter(self._cache))]

@@ -1,4 +1,4 @@
-"""The flows."""
+"""The coding flows, the table of all flows, and the entry point that picks a task's flow."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,16 +25,19 @@ from patchmesh_orchestrator.stages.revisions import revise
 
 
 def solo(run: Run, brief: Brief) -> Outcome:
+    """One coder, then the checks."""
     work = first_draft(run, brief, judges=[])
     return deliver(run, brief.project, revise(run, brief, work, judges=[]))
 
 
 def quick(run: Run, brief: Brief) -> Outcome:
+    """One coder, then the checks and a reviewer."""
     work = first_draft(run, brief, judges=["reviewer"])
     return deliver(run, brief.project, revise(run, brief, work, judges=["reviewer"]))
 
 
 def standard(run: Run, brief: Brief) -> Outcome:
+    """Specify, research and plan; run the plan's steps in parallel; check, verify and review."""
     brief = research(run, brief if brief.specification else specify(run, brief))
     work = carry_out(run, brief)
     accepted = revise(run, brief, work, judges=["verifier", "reviewer"], fixer="debugger")
@@ -42,6 +45,7 @@ def standard(run: Run, brief: Brief) -> Outcome:
 
 
 def auto(run: Run, brief: Brief) -> Outcome:
+    """Write a specification, then use `quick` for a small task and `standard` for any other."""
     brief = specify(run, brief)
     return quick(run, for_one_coder(run, brief)) if brief.is_small else standard(run, brief)
 
@@ -58,7 +62,7 @@ def follow_flow(run: Run) -> Outcome:
 
 @telling_github
 def _run_round(run: Run) -> Outcome:
-    """The repository may choose the flow, so its settings are read first."""
+    """Run the current round. `prepare` comes first, since the repository may set the flow."""
     leave_rewound_branch(run)
     project = prepare(run)
     if run.task.request.review:

@@ -1,4 +1,4 @@
-"""The `retro` flow: from a repository's incidents to a branch of patches."""
+"""The `retro` flow, which proposes changes to the agents' instructions from past incidents."""
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from patchmesh_orchestrator.stages.executor_steps import deliver
 
 
 def retro(run: Run, brief: Brief) -> Outcome:
+    """Collect the repository's incidents, and deliver a branch that holds proposed patches."""
     request, project = run.task.request, brief.project
     job = FindIncidents(request.repo, privileged=request.flags.grants is None)
     incidents = run.step("incidents", EXECUTOR, job, Incidents)
@@ -25,10 +26,12 @@ def retro(run: Run, brief: Brief) -> Outcome:
         return Outcome("unchanged", detail=detail, replies_seen=run.replies_by("incidents"))
     scope = Scope("retrospective", project.settings.prd)
     brief = brief._replace(project=replace(without_environment(project), scope=scope, roles={}))
-    told = [Section("Incidents", "\n".join(f"- {key}: {t}" for key, t in incidents.found.items()))]
+    sections = [
+        Section("Incidents", "\n".join(f"- {key}: {t}" for key, t in incidents.found.items()))
+    ]
     team_assignment = TeamAssignment(incidents=tuple(incidents.found), roles=incidents.roles)
     done = assign(
-        run, brief, "retrospective", "retrospective", told, team_assignment=team_assignment
+        run, brief, "retrospective", "retrospective", sections, team_assignment=team_assignment
     )
     report = report_of(done, Proposals)
     lines = [

@@ -1,4 +1,4 @@
-"""Several agents on one step, of whom the best is kept: by the checks, then by review."""
+"""Several independent attempts at one step. The checks pick the best, and a review breaks ties."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,13 +12,14 @@ from patchmesh_orchestrator.stages.candidate import Candidate
 from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
 from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
 
+# Both are ordered from best to worst.
 _GATES = ("open", "unverified", "shut")
 _VERDICTS = ("pass", "revise", "reject")
 
 
 class _Attempt(NamedTuple):
     done: Finished
-    checked: Checked | None  # None: it changed nothing
+    checked: Checked | None  # None if the attempt changed nothing
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -30,6 +31,8 @@ class _Attempt(NamedTuple):
 
 
 def first_draft(run: Run, brief: Brief, judges: Sequence[str]) -> Candidate:
+    """Have the coder make the first version of the change."""
+
     def code(suffix: str) -> Finished:
         return assign(run, brief, f"coder-1{suffix}", "coder")
 
@@ -44,7 +47,11 @@ def best_attempt(
     label: str,
     remarks: tuple[Section, ...] = (),
 ) -> Finished:
-    """`code` is an attempt, given what to add to its step's name."""
+    """Run the configured number of attempts in parallel, and return the best.
+
+    `code` runs one attempt, and takes the suffix that makes its step's name unique. Ties are
+    reviewed by the last role in `judges`, whose steps are named after `label`.
+    """
     if brief.project.settings.attempts == 1:
         return code("")
 
@@ -62,9 +69,9 @@ def best_attempt(
         return _VERDICTS.index(review.verdict), len(review.findings)
 
     attempts = [partial(attempt, n + 1) for n in range(brief.project.settings.attempts)]
-    # One that has failed is left out for good, unless they all have.
-    alive = [a for a in attempts if [s.status for s in run.look(a).steps[:1]] != ["failed"]]
-    candidates = run.all(alive or attempts)
+    # A failed attempt is dropped and not retried, unless all of them have failed.
+    not_failed = [a for a in attempts if [s.status for s in run.look(a).steps[:1]] != ["failed"]]
+    candidates = run.all(not_failed or attempts)
     best = min(candidate.rank for candidate in candidates)
     tied = [candidate for candidate in candidates if candidate.rank == best]
     if len(tied) > 1 and judges and tied[0].checked:

@@ -1,4 +1,4 @@
-"""What a team knows before it writes code, and giving an agent its work."""
+"""The context that a task's agents share, and the stages that build it up before coding."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -22,11 +22,13 @@ R = TypeVar("R")
 
 
 class Brief(NamedTuple):
+    """What is known about the task so far. `assign` passes it on to each agent."""
+
     project: Project
     specification: Specification | None = None
-    knowledge: tuple[Section, ...] = ()  # for the agents that plan and write
-    documents: tuple[Document, ...] = ()  # for those that judge too
-    terms: tuple[str, ...] = ()
+    knowledge: tuple[Section, ...] = ()  # shown to agents that plan or write, but not to reviewers
+    documents: tuple[Document, ...] = ()  # shown to all agents
+    terms: tuple[str, ...] = ()  # for the code search that opens an agent's context
 
     @property
     def is_small(self) -> bool:
@@ -34,9 +36,10 @@ class Brief(NamedTuple):
 
 
 def start_brief(run: Run, project: Project) -> Brief:
+    """Return the first brief of a round. In a follow-up it summarizes the earlier rounds."""
     before = [step.result for step in run.task.standing() if step.round < run.task.round]
     done = [result.summary for result in before if isinstance(result, Delivered)]
-    title = "Already done and in the files (now do what the person has added since)"
+    title = "Already done and in the files (now do what the user has added since)"
     return Brief(project, knowledge=(Section(title, "\n\n".join(done)),) if done else ())
 
 
@@ -49,7 +52,11 @@ def assign(
     replies_seen: int | None = None,
     **more: Any,
 ) -> Finished:
-    """An agent's step. It is told the person's first `replies_seen` replies, or all of them."""
+    """Run an agent as a step, and return its result.
+
+    The agent sees the user's first `replies_seen` replies, or all of them if that is None. `more`
+    sets further fields of the `Assignment`.
+    """
     task, project = run.task, brief.project
     job = Assignment(
         project,
@@ -63,17 +70,18 @@ def assign(
         terms=brief.terms,
         **more,
     )
-    own = project.roles.get(role)
-    return run.step(name, role, job, Finished, queue=(own and own.like) or "")
+    custom_role = project.roles.get(role)
+    return run.step(name, role, job, Finished, queue=(custom_role and custom_role.like) or "")
 
 
 def report_of(done: Finished, kind: type[R]) -> R:
+    """Return the report of a finished agent, narrowed to the type that its role produces."""
     assert isinstance(done.report, kind)
     return done.report
 
 
 def commit_title(run: Run) -> str:
-    """A follow-up is named for the first reply that no earlier round had heard."""
+    """Return the commit's title: the task's headline, or that of the reply that began the round."""
     task = run.task
     text = (
         task.replies[task.replies_seen_before[task.round]] if task.round > 1 else task.request.text
@@ -82,39 +90,44 @@ def commit_title(run: Run) -> str:
 
 
 def specify(run: Run, brief: Brief) -> Brief:
+    """Have the translator write a specification, stopping for questions and for approval."""
     settings, earlier = brief.project.settings, list[Section]()
     for number in count(1):
         name = f"translator-{number}"
         done = assign(run, brief, name, "translator", earlier)
-        found = report_of(done, Specification)
-        text = describe_specification(found)
-        specified = brief._replace(specification=found, terms=found.search_terms)
-        # A small task gets no plan, so its specification is what there is to approve.
+        report = report_of(done, Specification)
+        text = describe_specification(report)
+        specified = brief._replace(specification=report, terms=report.search_terms)
+        # A small task gets no plan, so the user approves its specification instead.
         unplanned = settings.flow == "auto" and specified.is_small
-        if found.question and run.ask(
-            name, Outcome("waiting", "question", found.question), done.replies_seen
+        if report.question and run.ask(
+            name, Outcome("waiting", "question", report.question), done.replies_seen
         ):
-            earlier = [Section("You asked this, and the person has answered", found.question)]
+            earlier = [Section("You asked this, and the user has answered", report.question)]
         elif (settings.approve == "all" or (settings.approve == "plan" and unplanned)) and (
             not run.approved(name, f"The specification:\n{text}", done.replies_seen)
         ):
-            earlier = [Section("Your last specification, to which the person has replied", text)]
+            earlier = [Section("Your last specification, to which the user has replied", text)]
         else:
             return specified
     raise AssertionError("unreachable")
 
 
 def for_one_coder(run: Run, brief: Brief) -> Brief:
-    """A small task is done from the person's own words, unless they have seen the specification."""
+    """Drop the specification of a small task, so that the coder works from the user's words.
+
+    It is kept if the user has approved it or has answered a question about it.
+    """
     seen = brief.project.settings.approve != "none" or run.has_begun("translator-2")
     return brief if seen else brief._replace(specification=None)
 
 
 def research(run: Run, brief: Brief) -> Brief:
-    found = report_of(assign(run, brief, "researcher-1", "researcher"), Research)
-    brief = brief._replace(terms=(*found.search_terms, *brief.terms))
-    lines = [found.summary, *(f"- {fact}" for fact in found.findings)]
-    lines += [f"Files that matter: {', '.join(found.files)}"] if found.files else []
+    """Have the researcher study the repository, and add the findings to the brief."""
+    report = report_of(assign(run, brief, "researcher-1", "researcher"), Research)
+    brief = brief._replace(terms=(*report.search_terms, *brief.terms))
+    lines = [report.summary, *(f"- {fact}" for fact in report.findings)]
+    lines += [f"Files that matter: {', '.join(report.files)}"] if report.files else []
     if not (text := "\n".join(lines).strip()):
         return brief
     return brief._replace(knowledge=(*brief.knowledge, Section("Research", text)))

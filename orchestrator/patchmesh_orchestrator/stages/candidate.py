@@ -1,4 +1,4 @@
-"""A change on its way through the gates."""
+"""A proposed change, before and after it passes the checks and the review."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,12 @@ from patchmesh_orchestrator.stages.brief import report_of
 
 
 class Candidate(NamedTuple):
+    """A change to check and review. `commit` is None if no file has changed."""
+
     report: CodeReport
     commit: Commit | None
     replies_seen: int
-    remarks: tuple[Section, ...] = ()  # for those who judge it
+    remarks: tuple[Section, ...] = ()  # extra sections for the reviewers
 
     @classmethod
     def of(cls, done: Finished) -> "Candidate":
@@ -20,7 +22,7 @@ class Candidate(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    """Work that is through the gates. `doubt` says why no check could vouch for it."""
+    """A candidate that has passed. If `doubt` is set, it says why the result is unverified."""
 
     work: Candidate
     doubt: str = ""

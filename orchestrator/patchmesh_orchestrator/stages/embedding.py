@@ -1,4 +1,4 @@
-"""Embedding a repository's code while a task's agents work."""
+"""Computes embeddings of the repository's code in the background, for semantic search."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from patchmesh_orchestrator.engine.run import Run
 
 
 def embed_meanwhile(run: Run, project: Project) -> None:
-    """Nothing waits for it, its failure stops nothing, and it ends when the task does."""
+    """Start the embedding step. Nothing waits for it, and its failure does not affect the task."""
     # After a follow-up or a rewind it would be a new step, with a second share of the budget.
     rewound = any(step.hidden for step in run.task.steps.values())
     if project.settings.embeds and run.task.round == 1 and not rewound:

@@ -1,4 +1,7 @@
-"""The executor's steps, each with the name that it is logged under."""
+"""The steps that the executor runs without a model: preparing, checking and delivering.
+
+Each function builds the step's job and chooses the name under which its result is logged.
+"""
 
 import re
 import unicodedata
@@ -19,6 +22,7 @@ from patchmesh_orchestrator.stages.candidate import Accepted
 
 
 def prepare(run: Run) -> Project:
+    """Read the repository's settings and environment at the round's base commit."""
     task = run.task
     pinned = task.latest(Project, task.round)
     job = Prepare(task.request, pinned.base if pinned else None, task.latest(Delivered), task.base)
@@ -29,23 +33,29 @@ def prepare(run: Run) -> Project:
 
 
 def check_base(run: Run, project: Project, label: str = "base") -> Baseline:
+    """Run the checks before any change, to learn which tests already fail."""
     name = _in_environment(run.task.repairs, f"checks-{label}")
     return run.step(name, EXECUTOR, CheckBase(project), Baseline)
 
 
 def check(run: Run, project: Project, commit: Commit, baseline: Baseline) -> Evidence:
+    """Run the checks on a commit, and compare the results with the baseline."""
     name = _in_environment(run.task.repairs, f"checks-{commit.sha[:10]}")
     return run.step(name, EXECUTOR, CheckChange(project, commit, baseline), Evidence)
 
 
 def evidence_so_far(run: Run, commit: Commit) -> list[Evidence]:
-    """One for each environment that the commit was checked in, oldest first."""
+    """Return the commit's logged check results, one for each environment, oldest first."""
     names = (_in_environment(n, f"checks-{commit.sha[:10]}") for n in range(run.task.repairs + 1))
     return [found for name in names if (found := run.logged(name, Evidence))]
 
 
 def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> Outcome:
-    """`start` is what the whole change is measured from, if that is no longer the task's base."""
+    """Point the task's branch at the accepted commit, and return the task's outcome.
+
+    `start` is the commit that the whole change is measured from, if that is no longer the task's
+    base.
+    """
     task, commit, replies_seen = run.task, accepted.work.commit, accepted.work.replies_seen
     if commit is None:
         return Outcome("unchanged", detail=accepted.work.report.summary, replies_seen=replies_seen)
@@ -69,7 +79,7 @@ def leave_rewound_branch(run: Run) -> None:
     delivered, project = task.latest(Delivered), task.latest(Project)
     if (
         not (delivered and project and task.base) or project.team_documents
-    ):  # a team does this itself
+    ):  # the team flow moves its own branch
         return
     if delivered.branch in (avoid := task.abandoned_branches(delivered.commit)):
         made = (commit for commit in task.commits() if commit.sha == delivered.commit)
@@ -87,8 +97,8 @@ def keep_earlier_result(task: Task, outcome: Outcome) -> Outcome:
     earlier = task.completed.get(task.delivery_round or 0)
     if outcome.status != "unchanged" or not (earlier and earlier.status in COMPLETE):
         return outcome
-    looked = task.latest(PullRequestStatus)
-    if task.request.github.ci and not (looked and looked.state in ("done", "merged")):
+    polled = task.latest(PullRequestStatus)
+    if task.request.github.ci and not (polled and polled.state in ("done", "merged")):
         return outcome  # that round was cut short while it waited for CI, and has no verdict
     note = f"The follow-up changed nothing: {outcome.detail}"
     return replace(
@@ -97,11 +107,12 @@ def keep_earlier_result(task: Task, outcome: Outcome) -> Outcome:
 
 
 def branch_name(task: Task) -> str:
+    """Return `patchmesh/`, up to five words of the task's headline, and a part of its id."""
     plain = unicodedata.normalize("NFKD", headline(task.request.text)).encode("ascii", "ignore")
     words = re.findall(r"[a-z0-9]{1,16}", plain.decode().lower())[:5]
     return "patchmesh/" + "-".join([*words, task.id[:8]])
 
 
 def _in_environment(repairs: int, name: str) -> str:
-    """What was found out before a person mended the environment no longer counts."""
+    """Number a step's name by environment, so that it runs again after the user repairs that."""
     return f"{name}-env{repairs + 1}" if repairs else name

@@ -1,4 +1,4 @@
-"""The checks and the judges, as every flow uses them."""
+"""The two gates that a change must pass: the project's checks, and review by another agent."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,12 +13,18 @@ from patchmesh_orchestrator.stages.executor_steps import check, check_base
 
 
 class Checked(NamedTuple):
+    """The results of the checks on one commit, and whether they let the change through."""
+
     evidence: Evidence
     ruling: GateDecision
 
 
 def check_work(run: Run, brief: Brief, work: Candidate, known: Sequence[Evidence] = ()) -> Checked:
-    """`known` evidence stands for a decision that later steps build on, even after a repair."""
+    """Run the checks on a candidate, and judge their results.
+
+    If `known` holds evidence, it is used instead. Callers pass it when later steps already depend
+    on the decision, which must then survive a repair of the environment.
+    """
     assert work.commit
     project = brief.project
     evidence = known[0] if known else check(run, project, work.commit, check_base(run, project))
@@ -32,25 +38,27 @@ def check_work(run: Run, brief: Brief, work: Candidate, known: Sequence[Evidence
 def opinion(
     run: Run, brief: Brief, role: str, label: str, work: Candidate, checked: Checked
 ) -> Review:
+    """Have a reviewing role judge a candidate. It sees the check results, but not the research."""
     assert work.commit
     evidence, ruling = checked
-    lines = [line for found in evidence.reports for line in describe(found)]
+    lines = [line for report in evidence.reports for line in describe(report)]
     sections = [
         Section("The summary of the work", work.report.summary),
         *work.remarks,
         Section("Checks, as run by patchmesh", "\n".join([*lines, ruling.why]).strip()),
         *(
-            Section(f"What `{found.check.command}` says", found.output)
-            for found in evidence.reports
-            if found.check.kind == "lint"
+            Section(f"What `{report.check.command}` says", report.output)
+            for report in evidence.reports
+            if report.check.kind == "lint"
         ),
     ]
     if ruling.declared:
         title = "Tests that were removed or rewritten (pass only if the task calls for it)"
         sections.append(Section(title, some(ruling.declared, 200)))
     name = f"{role}-{label}-{work.commit.sha[:10]}"
-    told = [section for section in sections if section.text]
-    alone = brief._replace(knowledge=())
+    non_empty = [section for section in sections if section.text]
+    without_research = brief._replace(knowledge=())
     return report_of(
-        assign(run, alone, name, role, told, work.replies_seen, start=work.commit), Review
+        assign(run, without_research, name, role, non_empty, work.replies_seen, start=work.commit),
+        Review,
     )

@@ -1,4 +1,4 @@
-"""The branch that a plan's steps are merged into, one at a time."""
+"""Merges the results of a plan's steps, one at a time, into a single commit."""
 
 from msgspec.structs import replace
 
@@ -14,24 +14,27 @@ from patchmesh_orchestrator.stages.candidate import Candidate
 
 
 class Integration:
+    """The merged work so far. It outlives a plan, so that a new plan builds on it."""
+
     def __init__(self, run: Run, brief: Brief) -> None:
         self._run = run
         self._brief = brief
         self._reports: list[CodeReport] = []
-        self._strays: list[str] = []
+        self._unplanned_edits: list[str] = []
         self.head: Commit | None = None
         self.summary = ""
         self.finished: list[PlanStep] = []
 
     def has(self, step: PlanStep) -> bool:
-        """A new plan may list a finished step again."""
+        """Return whether the step is merged already. A new plan may list a finished step again."""
         return replace(step, needs=()) in [replace(done, needs=()) for done in self.finished]
 
     def preface(self, step: PlanStep) -> str:
+        """Return the text that precedes the step's own summary in the commit message."""
         return f"{self.summary}\n- {step.id}: ".lstrip()
 
     def add(self, step: PlanStep, name: str, done: Finished) -> Finished:
-        """Nothing here changes unless the merge is complete."""
+        """Merge a finished step. The state changes only once the merge is complete."""
         report = report_of(done, CodeReport)
         summary = self.preface(step) + report.summary
         if done.start == self.head:
@@ -41,22 +44,26 @@ class Integration:
         self.summary = summary
         self._reports.append(report)
         self.finished += [] if report.plan_problem else [step]
-        if strays := [p for p in done.paths if not any(within(p, own) for own in step.paths)]:
-            self._strays.append(f"- {step.id}: {some(strays, 50)}")
+        if unplanned := [
+            p for p in done.paths if not any(within(p, planned) for planned in step.paths)
+        ]:
+            self._unplanned_edits.append(f"- {step.id}: {some(unplanned, 50)}")
         return done
 
     def as_work(self, replies_seen: int) -> Candidate:
+        """Return the merged work as a candidate for the checks and the review."""
         report = CodeReport(
             self.summary,
             changed_tests=tuple(test for report in self._reports for test in report.changed_tests),
             failures_unrelated=any(report.failures_unrelated for report in self._reports),
         )
-        strays = Section(
-            "Edits outside the files that the plan gave a step", "\n".join(self._strays)
+        unplanned = Section(
+            "Edits outside the files that the plan gave a step", "\n".join(self._unplanned_edits)
         )
-        return Candidate(report, self.head, replies_seen, (strays,))
+        return Candidate(report, self.head, replies_seen, (unplanned,))
 
     def _merge(self, step: PlanStep, name: str, done: Finished, summary: str) -> Commit | None:
+        """Merge a step that began at an older commit. The debugger resolves any conflicts."""
         run, brief = self._run, self._brief
         sides = "-".join(
             commit.sha[:6] if commit else "base" for commit in (self.head, done.commit)
@@ -65,17 +72,24 @@ class Integration:
         merged = run.step(f"merge-{name}-{sides}", EXECUTOR, job, Merged)
         if not merged.conflicts:
             return merged.commit
-        told = [
+        sections = [
             Section("The team's work so far", summary),
             Section("The step that was merged last", describe_step(step)),
             Section("To fix now: conflicts in these files", "\n".join(merged.conflicts)),
         ]
-        mend = {
+        options = {
             "start": merged.commit,
             "preface": f"{summary}\n- debugger: ",
             "conflicts": merged.conflicts,
         }
-        mended = assign(
-            run, brief, f"debugger-{name}-{sides}", "debugger", told, None, revision=True, **mend
+        resolved = assign(
+            run,
+            brief,
+            f"debugger-{name}-{sides}",
+            "debugger",
+            sections,
+            None,
+            revision=True,
+            **options,
         )
-        return mended.commit
+        return resolved.commit

@@ -1,4 +1,4 @@
-"""Gathering outside knowledge, before any agent starts."""
+"""Fetches the task's documents and the documentation of its libraries, before any agent starts."""
 
 from patchmesh_domain.agent.knowledge import GatheredDocuments, ReadingList, packages_named
 from patchmesh_domain.task.steps import Assignment, Section
@@ -9,9 +9,10 @@ _MISSING = "Documents that came with the task but could not be fetched (do not g
 
 
 def gather(run: Run, brief: Brief) -> Brief:
-    """A task that has nothing to read gets no step."""
+    """Add the fetched documents to the brief. No step runs if there is nothing to fetch."""
     task, project, request = run.task, brief.project, run.task.request
-    # Up to the reply that began this round, so that a later hint changes nothing here.
+    # Only replies up to the one that began this round count, so that a later reply does not change
+    # this step's job.
     replies = tuple(
         task.replies[: task.replies_seen_before[task.round] + 1] if task.round > 1 else ()
     )

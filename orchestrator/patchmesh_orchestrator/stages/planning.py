@@ -1,4 +1,4 @@
-"""Making a plan and carrying it out, with a new plan whenever the last no longer holds."""
+"""Has the planner make a plan and runs it, replanning when a step or the user calls for that."""
 
 from itertools import count
 
@@ -16,12 +16,13 @@ MAX_REPLANS = 2
 
 
 def carry_out(run: Run, brief: Brief) -> Candidate:
-    merged, told, replans = Integration(run, brief), list[Section](), 0
+    """Plan and run steps until a plan is complete, and return the merged work."""
+    merged, sections, replans = Integration(run, brief), list[Section](), 0
     wanted = describe_specification(brief.specification) if brief.specification else ""
     for number in count(1):
         name = f"planner-{number}"
         job = {"start": merged.head, "finished": tuple(step.id for step in merged.finished)}
-        done = assign(run, brief, name, "planner", told, None, **job)
+        done = assign(run, brief, name, "planner", sections, None, **job)
         plan = report_of(done, Plan)
         text = describe_plan(plan)
         problems: list[str] = []
@@ -34,13 +35,17 @@ def carry_out(run: Run, brief: Brief) -> Candidate:
             problems = graph.problems
         replans += bool(problems)
         if replans > MAX_REPLANS:
-            detail = "\n".join([f"Still wrong after {MAX_REPLANS} new plans:", *problems])
+            detail = "\n".join(
+                [f"The plan still has problems after {MAX_REPLANS} new plans:", *problems]
+            )
             run.ask(
                 f"after-{name}", Outcome("waiting", "revision_limit", detail), done.replies_seen
             )
             replans = 0
-        why = "\n".join(problems) or "The person has added something."
-        told = [Section("Your last plan", text), Section("Why it must change", why)]
+        why = "\n".join(problems) or "The user has added to the task."
+        sections = [Section("Your last plan", text), Section("Why it must change", why)]
         if merged.summary:
-            told.append(Section("Done, and in the files (plan only what is left)", merged.summary))
+            sections.append(
+                Section("Done, and in the files (plan only what is left)", merged.summary)
+            )
     raise AssertionError("unreachable")

@@ -18,30 +18,38 @@ from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
 from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
 
 MAX_REVISIONS = 2
-_CHECKS, _PERSON = "checks", "person"
+_CHECKS, _USER = "checks", "user"
 
 
 class Objection(NamedTuple):
+    """Why a candidate was not accepted. `source` is a role, the checks or the user."""
+
     source: str
     text: str
-    final: bool = False
+    final: bool = False  # a rejection, which no revision can address
 
 
 def revise(
     run: Run, brief: Brief, work: Candidate, judges: Sequence[str], fixer: str = "coder"
 ) -> Accepted:
-    """`fixer` gets the failed checks, and the coder whatever a judge or the person wants."""
+    """Check, review and revise the work until it is accepted.
+
+    `judges` are the reviewing roles, in order. `fixer` handles failed checks, and the coder handles
+    what a reviewer or the user asks for. After `MAX_REVISIONS` revisions, the task waits for the
+    user.
+    """
     if work.commit is None:
         return Accepted(work)
     revisions = 0
     for number in count(1):
-        # Once a revision has begun, a repair of the environment must not take away its cause.
+        # Once the next revision has begun, this round keeps the evidence that caused it, even if
+        # the environment is repaired later. Otherwise a replay would take a different path.
         settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", fixer))
         verdict = _gates(run, brief, number, work, judges, settled)
         if isinstance(verdict, Accepted):
             return verdict
         stronger = revisions > 0
-        if verdict.source == _PERSON:
+        if verdict.source == _USER:
             revisions, stronger = 0, False
         elif verdict.final or revisions == MAX_REVISIONS:
             run.ask(f"after-{number}", _stop(verdict), work.replies_seen)
@@ -64,16 +72,16 @@ def _fix(
     fixer: str,
 ) -> Candidate:
     summary = work.report.summary
-    if fixer == "coder":  # the work is one agent's, who can sum it all up again
+    if fixer == "coder":  # one agent wrote everything, so its new summary replaces the old one
         title, preface = "Your work so far (in the files; your next summary covers it too)", ""
     else:
         title, preface = "The team's work so far (in the files)", f"{summary}\n- {role}: "
-    told = [
+    sections = [
         Section(title, summary),
         Section(f"To fix now, from the {objection.source}", objection.text),
     ]
     job = {"start": work.commit, "preface": preface, "revision": True, "stronger": stronger}
-    new = Candidate.of(assign(run, brief, name, role, told, None, **job))
+    new = Candidate.of(assign(run, brief, name, role, sections, None, **job))
     declared = tuple(dict.fromkeys(work.report.changed_tests + new.report.changed_tests))
     report = replace(new.report, summary=preface + new.report.summary, changed_tests=declared)
     return new._replace(report=report, remarks=work.remarks)
@@ -82,11 +90,14 @@ def _fix(
 def _gates(
     run: Run, brief: Brief, number: int, work: Candidate, judges: Sequence[str], settled: bool
 ) -> Accepted | Objection:
+    """Put the work through the checks, each reviewing role and, if required, the user."""
     if work.commit is None:
         if work.report.no_change_needed:
             return Accepted(work)
-        return Objection(_CHECKS, "The files are back as they began, so the task is not done.")
-    checked = check_work(run, brief, work, evidence_so_far(run, work.commit)[-1:] * settled)
+        return Objection(_CHECKS, "All changes have been reverted, so the task is not done.")
+    checked = check_work(
+        run, brief, work, evidence_so_far(run, work.commit)[-1:] if settled else ()
+    )
     if checked.ruling.gate == "shut":
         return Objection(_CHECKS, checked.ruling.why)
     review = None
@@ -101,7 +112,7 @@ def _gates(
     if brief.project.settings.approve == "all":
         detail = f"The change is ready to deliver:\n{work.report.summary}"
         if not run.approved(f"{number}-{work.commit.sha[:10]}", detail, work.replies_seen):
-            return Objection(_PERSON, "Do what they have added.")
+            return Objection(_USER, "Do what the user has added to the task.")
     if checked.ruling.declared and not judges:
         return Accepted(
             work, f"no reviewer agreed to the change of {some(checked.ruling.declared)}"
@@ -112,7 +123,7 @@ def _gates(
 def _with_suggestions(
     run: Run, brief: Brief, number: int, work: Candidate, checked: Checked, review: Review
 ) -> tuple[Candidate, Checked]:
-    """They are kept only if the checks rule on them as they did without."""
+    """Apply the reviewer's confident suggestions, unless that changes the checks' decision."""
     findings = [f for f in review.findings if isinstance(f, Finding) and f.is_confident_suggestion]
     if not findings or work.commit is None:
         return work, checked

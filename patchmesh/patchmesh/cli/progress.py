@@ -1,4 +1,4 @@
-"""Following a task: a line for each thing that happens and, on a terminal, what runs now."""
+"""Prints a running task's progress: a line per event and, on a terminal, a live status display."""
 
 import asyncio
 import sys
@@ -8,70 +8,64 @@ from contextlib import contextmanager
 
 from patchmesh.cli.output import duration, note, spending
 from patchmesh.client.task_handle import TaskHandle
-from patchmesh_domain.agent.knowledge import GatheredDocuments
-from patchmesh_domain.agent.search import Embedded
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.events import Progress
 from patchmesh_domain.spend.amounts import Spend
-from patchmesh_domain.task.evidence import Baseline, Evidence, describe, some
-from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus, PullResult
 from patchmesh_domain.task.results import (
-    Delivered,
     Finished,
-    Merged,
-    Report,
-    Research,
-    Review,
-    Specification,
 )
 from patchmesh_domain.task.state import StepState, Task
-from patchmesh_domain.team.reports import QaReport
-from patchmesh_domain.text import counted, headline, printable
+from patchmesh_domain.text import headline, printable
+from patchmesh_observability.reports.step_summary import summarize
 from patchmesh_observability.reports.task_report import TaskReport
 
 _UNSERVED_SECONDS = 8
 
 
 async def follow(handle: TaskHandle) -> TaskReport:
-    board = _Board(await handle.state())
-    watchman = asyncio.create_task(_explain_standstill(handle, board))
+    """Print the task's progress until it stops, and return its report."""
+    view = _ProgressView(await handle.state())
+    warnings = asyncio.create_task(_warn_when_stalled(handle, view))
     try:
-        with _screen(board.running) as board.print:
-            async with handle.listening(board.hear):
-                return await handle.result(board.update)
+        with _live_display(view.running) as view.print:
+            async with handle.listening(view.on_progress):
+                return await handle.result(view.update)
     except asyncio.CancelledError:
         name = handle.id[:8]
-        note(f"\nIts work is kept. Go on: patchmesh resume {name}  End: patchmesh cancel {name}")
+        note(f"\nThe task's work is kept. To continue: patchmesh resume {name}")
+        note(f"To end it: patchmesh cancel {name}")
         raise
     finally:
-        watchman.cancel()
+        warnings.cancel()
 
 
-class _Board:
+class _ProgressView:
+    """Combines the task's logged state with the live progress messages of its running steps."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
         self.print: Callable[[str], None] = note
         self._progress: dict[str, Progress] = {}
-        self._told = {(step.name, step.attempt) for step in task.steps.values() if not step.open}
+        self._printed = {(step.name, step.attempt) for step in task.steps.values() if not step.open}
 
     def update(self, task: Task) -> None:
+        """Take the task's new state, and print a line for each step that has ended."""
         self.task = task
         for step in task.steps.values():
-            if not step.open and (step.name, step.attempt) not in self._told:
-                self._told.add((step.name, step.attempt))
-                if not (
-                    isinstance(step.result, Project) and step.result.team_documents
-                ):  # at every move
-                    self.print(f"{step.name}: {_ending(step)}")
+            if not step.open and (step.name, step.attempt) not in self._printed:
+                self._printed.add((step.name, step.attempt))
+                # A team reads the repository again at every move, which is not worth a line.
+                if not (isinstance(step.result, Project) and step.result.team_documents):
+                    self.print(f"{step.name}: {_describe_end(step)}")
 
-    def hear(self, progress: Progress) -> None:
+    def on_progress(self, progress: Progress) -> None:
         self._progress[progress.step] = progress
         if not sys.stderr.isatty() and progress.activity != "thinking":
             self.print(self._line(progress.step))
 
     def running(self) -> list[str]:
+        """Return the lines of the live display: one per open step, then the time and the cost."""
         steps = list(self.task.steps.values())
         spends = (self._spend(step) for step in steps)
         total = sum(spends, Spend())
@@ -91,63 +85,18 @@ class _Board:
         return f"{step}: {headline(progress.activity, 160)}{cost}"
 
 
-def _ending(step: StepState) -> str:
-    match result := step.result:
-        case Project():
-            checks = "; ".join(check.command for check in result.checks) or "none"
-            flow = "review" if result.under_review else result.settings.flow
-            lacking = f"; the checkout lacks {some(result.lacking, 3)}" * bool(result.lacking)
-            return "\n  ".join([f"flow {flow}, checks: {checks}{lacking}", *result.notices])
-        case Baseline():
-            return f"already failing: {'; '.join(result.red)}" if result.red else "done"
-        case Evidence():
-            return "; ".join(describe(report)[0] for report in result.reports) or "no checks"
-        case Finished(report=report):
-            return f"{_gist(report)}  [{spending(step.spend.cost_usd, step.spend.tokens)}]"
-        case Merged(conflicts=conflicts) if conflicts:
-            return f"conflicts in {some(conflicts, 5)}"
-        case Delivered():
-            return result.branch
-        case Published() | PullRequestStatus() | Posted():
-            return _on_github(result)
-        case Embedded():
-            left = f"; {result.left:,} left: {headline(result.why, 200)}" * bool(result.left)
-            return f"{counted(result.done, 'new passage')}{left}"
-        case GatheredDocuments():
-            titles = ", ".join(document.title for document in result.documents)
-            return "\n  ".join([titles or "nothing that bears on the task", *result.notes])
-    return step.status
-
-
-def _on_github(result: PullResult) -> str:
-    match result:
-        case Published(behind="", pull=pull):
-            return pull.url if pull else f"pushed to {result.remote}"
-        case Published():
-            return f"{result.branch} has moved"
-        case PullRequestStatus():
-            return result.detail + " has moved" * (result.state == "behind")
-        case Posted():
-            return result.url or result.problem
-
-
-def _gist(report: Report) -> str:
-    match report:
-        case QaReport():
-            return f"{report.verdict}: {headline(report.summary)}"
-        case Review():
-            return report.verdict
-        case Specification():
-            return f"{report.size}, {counted(len(report.requirements), 'requirement')}"
-        case Research():
-            return counted(len(report.findings), "finding")
-        case Plan():
-            return f"steps {some([step.id for step in report.steps]) or 'none'}"
-    return headline(report.summary)
+def _describe_end(step: StepState) -> str:
+    if step.status != "done":
+        return step.status  # the reason is printed with the task's outcome
+    summary = summarize(step.result) or step.status
+    if isinstance(step.result, Finished):
+        return f"{summary}  [{spending(step.spend.cost_usd, step.spend.tokens)}]"
+    return summary
 
 
 @contextmanager
-def _screen(lines: Callable[[], list[str]]) -> Iterator[Callable[[str], None]]:
+def _live_display(lines: Callable[[], list[str]]) -> Iterator[Callable[[str], None]]:
+    """Keep `lines()` on screen if stderr is a terminal. Yields a function that prints above it."""
     if not sys.stderr.isatty():
         yield note
         return
@@ -165,7 +114,8 @@ def _screen(lines: Callable[[], list[str]]) -> Iterator[Callable[[str], None]]:
         yield lambda line: console.print(Text(printable(line)))
 
 
-async def _explain_standstill(handle: TaskHandle, board: _Board) -> None:
+async def _warn_when_stalled(handle: TaskHandle, view: _ProgressView) -> None:
+    """Tell the user, once each, about a needed role with no worker or an unreachable server."""
     warned: set[str] = set()
     while True:
         await asyncio.sleep(_UNSERVED_SECONDS)
@@ -173,14 +123,14 @@ async def _explain_standstill(handle: TaskHandle, board: _Board) -> None:
             served = await handle.mesh.served_roles()
         except PatchmeshError as error:
             if str(error) not in warned:
-                board.print(f"The task waits, since {error}.")
+                view.print(f"The task is waiting, because {error}.")
             warned.add(str(error))
             continue
         needed = {
             "orchestrator",
-            *(board.task.queue_of(s) for s in board.task.steps.values() if s.open),
+            *(view.task.queue_of(s) for s in view.task.steps.values() if s.open),
         }
         for role in needed - served - warned:
             start = role if role == "orchestrator" else f"worker {role}"
-            board.print(f"No worker serves {role}, so the task waits. Start one: patchmesh {start}")
+            view.print(f"No worker serves {role}, so the task waits. Start one: patchmesh {start}")
             warned.add(role)

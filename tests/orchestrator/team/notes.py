@@ -110,13 +110,13 @@ def pm(request):
     text, prd = request.text, "docs/prd.md"
     if "# The task is new" in text:
         return [finish(question="For one person, or for several?")]
-    if "# The person has just said\nOne." in text:
+    if "# The user has just said\nOne." in text:
         return [[write(prd, PRD), finish("A PRD with four requirements.")]]
     if "# doc-sync finds the PRD unclear" in text:
         return [[edit(prd, "their text.", "their text, in any letter case."), finish("Any case.")]]
     if "# QA finds a problem" in text:
         return [[edit(prd, "search box.", "search box that searches on Enter."), finish()]]
-    if "# The person has just said\nSay 'keeps'" in text:
+    if "# The user has just said\nSay 'keeps'" in text:
         return [[edit(prd, "is kept in", "lives in"), finish(wording_only=True)]]
     return [finish("All is as the PRD says.")]
 

@@ -1,4 +1,4 @@
-"""The moves of the engineers and of QA, for one module or for several at once."""
+"""The moves of the engineers and of QA, each for one module or for several in parallel."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace as with_changes
@@ -27,31 +27,36 @@ _DECLARED = "Tests that were removed or rewritten (a bug, unless the specificati
 
 
 class _Built(NamedTuple):
+    """An engineer's result, the decision of the checks on it, and their description."""
+
     done: Finished | None = None
-    ruling: GateDecision | None = None  # None: the checks did not run
+    ruling: GateDecision | None = None  # None if the checks did not run
     evidence: Sequence[str] = ()
 
 
 def engineers(state: TeamState, modules: Sequence[str]) -> None:
-    state.foundation = state.foundation or state.head
-    built = _side_by_side(state, modules, partial(_build, state))
+    """Build and check each module, commit the results and route any problems."""
+    state.scaffold_commit = state.scaffold_commit or state.head
+    built = _in_parallel(state, modules, partial(_build, state))
     record, lines, stuck = state.record, [], False
     for name, (done, ruling, evidence) in zip(modules, built, strict=True):
         if done is None:
             continue
         report = report_of(done, ModuleReport)
-        state.mail.pop(name, None)
+        state.messages.pop(name, None)
         state.changed_tests += report.changed_tests
         state.failures_unrelated |= report.failures_unrelated
-        state.record = _at(state.record, name, "", "")
-        sound = ruling is not None and ruling.gate != "shut"
-        record = _at(record, name, state.team_documents.digests[name] * sound, "")
+        state.record = _with_progress(state.record, name, "", "")
+        passes = ruling is not None and ruling.gate != "shut"
+        record = _with_progress(
+            record, name, state.team_documents.digests[name] if passes else "", ""
+        )
         lines += [state.hand_off(f"engineer-{name}", done, report.summary, record), *evidence]
         if report.spec_problem:
             problem = report.spec_problem
             state.send("pm", f"The engineer of {name} cannot build its specification", problem)
             lines.append(f"For the PM: {problem}")
-            stuck |= state.is_overdone(name)
+            stuck |= state.count_revision(name)
         elif ruling and ruling.gate == "shut":
             state.send(name, _FROM_THE_CHECKS, ruling.why)
             lines.append(f"Not accepted after {MAX_REVISIONS} revisions: {clip(ruling.why, 3000)}")
@@ -63,16 +68,23 @@ def engineers(state: TeamState, modules: Sequence[str]) -> None:
 
 
 def qa(state: TeamState, modules: Sequence[str]) -> None:
+    """Have QA test each module, and route its verdicts to the engineer, the PM or the user."""
+
     def test(name: str) -> list[Finished]:
-        project, told = state.project_for("qa", name), state.mail.get(f"qa {name}", [])
+        project, sections = state.project_for("qa", name), state.messages.get(f"qa {name}", [])
         team_assignment = TeamAssignment((*_specifications(project), RUNBOOK, report_of_qa(name)))
         work = partial(
-            state.assign, f"qa-{name}", project, f"Test the module {name}.", told, team_assignment
+            state.assign,
+            f"qa-{name}",
+            project,
+            f"Test the module {name}.",
+            sections,
+            team_assignment,
         )
         return [done] if (done := state.unless_environment_fixed(work)) else []
 
     lines, reports = list[str](), dict[str, QaReport]()
-    for name, results in zip(modules, _side_by_side(state, modules, test), strict=True):
+    for name, results in zip(modules, _in_parallel(state, modules, test), strict=True):
         for done in results:
             report = reports[name] = report_of(done, QaReport)
             manual = report.verdict == "manual_test"
@@ -81,7 +93,7 @@ def qa(state: TeamState, modules: Sequence[str]) -> None:
             lines.append(state.hand_off(f"qa-{name}", done, summary, state.record, **script))
             lines += [f"Your test, also in {path}:\n{report.script}" for path in script]
     faulty = [name for name, each in reports.items() if each.verdict in ("bug", "spec_problem")]
-    reason = "revision_limit" if list(filter(state.is_overdone, faulty)) else "approval"
+    reason = "revision_limit" if list(filter(state.count_revision, faulty)) else "approval"
     if any(report.verdict == "manual_test" for report in reports.values()):
         reason = "manual_test"
     approved = bool(lines) and _approves(state, lines, reason)
@@ -92,23 +104,25 @@ def qa(state: TeamState, modules: Sequence[str]) -> None:
             state.send("pm", f"QA finds a problem in the specification of {name}", report.summary)
         elif approved:
             digest = state.team_documents.digests[name]
-            state.record = _at(state.record, name, digest, digest)
-            state.mail.pop(f"qa {name}", None)
-            state.send("pm", f"{name} has passed QA. Check in with the person", report.summary)
+            state.record = _with_progress(state.record, name, digest, digest)
+            state.messages.pop(f"qa {name}", None)
+            state.send("pm", f"{name} has passed QA. Check in with the user", report.summary)
 
 
 def check(
     state: TeamState, project: Project, commit: Commit, label: str, report: ModuleReport
 ) -> tuple[GateDecision, list[str]]:
+    """Run the checks on a commit. Returns their decision and the lines that describe them."""
     name = f"{state.move}-checks-{label}"
     job = CheckChange(project, commit, _baseline(state, project, label))
     evidence = state.run.step(f"{name}-{commit.sha[:10]}", EXECUTOR, job, Evidence)
     ruling = judge(evidence, "", report.changed_tests, report.failures_unrelated)
     lines = [line for found in evidence.reports for line in describe(found)]
-    return ruling, lines + [ruling.why] * (ruling.gate == "unverified")
+    return ruling, [*lines, ruling.why] if ruling.gate == "unverified" else lines
 
 
 def _build(state: TeamState, name: str) -> _Built:
+    """Have an engineer build a module, with revisions while its checks fail."""
     project, built = state.project_for("engineer", name), _Built()
     for number in range(1, MAX_REVISIONS + 2):
         if not (
@@ -117,7 +131,7 @@ def _build(state: TeamState, name: str) -> _Built:
             )
         ):
             return _Built(built.done)
-        done = _together(built.done, done)
+        done = _combine(built.done, done)
         if (report := report_of(done, ModuleReport)).spec_problem:
             return _Built(done)
         commit = done.commit or Commit(project.base, "")
@@ -131,22 +145,24 @@ def _build(state: TeamState, name: str) -> _Built:
 
 
 def _code(state: TeamState, project: Project, name: str, number: int, last: _Built) -> Finished:
-    step, told = f"engineer-{name}" + f":{number}" * (number > 1), state.mail.get(name, [])
-    told = told + ([Section(_FROM_THE_CHECKS, last.ruling.why)] if last.ruling else [])
+    step = f"engineer-{name}:{number}" if number > 1 else f"engineer-{name}"
+    sections = state.messages.get(name, [])
+    sections = sections + ([Section(_FROM_THE_CHECKS, last.ruling.why)] if last.ruling else [])
     state.run.beside(partial(_baseline, state, project, name), needed=False)
     return state.assign(
         step,
         project,
         f"Build the module {name}.",
-        told,
+        sections,
         TeamAssignment((*_specifications(project), RUNBOOK)),
         start=last.done and last.done.commit,
-        revision=bool(told),
+        revision=bool(sections),
         stronger=number > 2,
     )
 
 
-def _together(earlier: Finished | None, done: Finished) -> Finished:
+def _combine(earlier: Finished | None, done: Finished) -> Finished:
+    """Combine a revision's result with that of the work before it."""
     if earlier is None:
         return done
     old, new = report_of(earlier, ModuleReport), report_of(done, ModuleReport)
@@ -163,7 +179,8 @@ def _baseline(state: TeamState, project: Project, label: str) -> Baseline:
     return state.run.step(name, EXECUTOR, CheckBase(project), Baseline)
 
 
-def _side_by_side(state: TeamState, modules: Sequence[str], part: Callable[[str], R]) -> list[R]:
+def _in_parallel(state: TeamState, modules: Sequence[str], part: Callable[[str], R]) -> list[R]:
+    """Run `part` for each module in parallel, each under a lock on the module's paths."""
     run, branches = state.run, []
     for name in modules:
         branch, holder = run.look(partial(part, name)), f"{state.move}-{name}"
@@ -181,7 +198,9 @@ def _specifications(project: Project) -> tuple[str, ...]:
     return tuple(map(specification_of, (project.scope.module, *project.scope.needs)))
 
 
-def _at(record: TeamRecord, module: str, built: str, verified: str) -> TeamRecord:
+def _with_progress(record: TeamRecord, module: str, built: str, verified: str) -> TeamRecord:
+    """Return the record with the module's digests set. An empty digest is removed."""
+
     def put(digests: dict[str, str], digest: str) -> dict[str, str]:
         return {name: value for name, value in (digests | {module: digest}).items() if value}
 

@@ -1,4 +1,9 @@
-"""The `team` flow. Each move reads the documents on the branch, and one role acts on them."""
+"""The main loop of the `team` flow.
+
+The team's state is in documents on the branch: the PRD, the module specifications and a record of
+progress. Each pass of the loop, called a move, reads them again and lets the one role act whose
+work is most urgent. The user can therefore edit the documents at any stop.
+"""
 
 from functools import partial
 
@@ -20,17 +25,18 @@ from patchmesh_orchestrator.stages.pull_requests import deliver
 
 
 def team(run: Run, brief: Brief) -> Outcome:
+    """Make moves until every module has passed QA and the whole project passes its checks."""
     state = TeamState(run, brief)
     if run.task.round == 1:
-        state.send("pm", "The task is new", "Find out what the person wants, and write it down.")
+        state.send("pm", "The task is new", "Find out what the user wants, and write it down.")
     while True:
         state.begin_move()
         _notice_edits(state)
-        if state.mail.get("pm"):
+        if state.messages.get("pm"):
             pm(state)
-        elif state.mail.get("tech-lead") or not state.record.reviewed:
+        elif state.messages.get("tech-lead") or not state.record.reviewed:
             tech_lead(state)
-        elif state.mail.get("doc-sync") or _is_out_of_sync(state):
+        elif state.messages.get("doc-sync") or _is_out_of_sync(state):
             doc_sync(state)
         elif modules := _ready(state, built=True):
             qa(state, modules)
@@ -41,53 +47,66 @@ def team(run: Run, brief: Brief) -> Outcome:
 
 
 def _notice_edits(state: TeamState) -> None:
-    team_documents = state.team_documents
-    state.seen = team_documents.requirements if state.seen is None else state.seen
-    if changes := delta(state.seen, team_documents.requirements):
-        state.send("pm", "Requirements that you have yet to hand on", describe_delta(changes))
-    if team_documents.prd_faults and (team_documents.requirements or not state.mail.get("pm")):
-        state.send("pm", "To mend", "\n".join(team_documents.prd_faults))
+    """Tell the PM about requirements that have changed, and about errors in the PRD."""
+    documents = state.team_documents
+    state.requirements_seen = (
+        documents.requirements if state.requirements_seen is None else state.requirements_seen
+    )
+    if changes := delta(state.requirements_seen, documents.requirements):
+        state.send(
+            "pm", "Changed requirements that you have not yet passed on", describe_delta(changes)
+        )
+    if documents.prd_faults and (documents.requirements or not state.messages.get("pm")):
+        state.send("pm", "To fix", "\n".join(documents.prd_faults))
 
 
 def _is_out_of_sync(state: TeamState) -> bool:
-    team_documents, record = state.team_documents, state.record
-    moved = (record.requirements, record.specified) != (
-        team_documents.requirements,
-        team_documents.digests,
+    """Return whether the specifications need doc-sync's attention."""
+    documents, record = state.team_documents, state.record
+    changed = (record.requirements, record.specified) != (
+        documents.requirements,
+        documents.digests,
     )
-    return moved or bool(team_documents.questions or integrity(team_documents))
+    return changed or bool(documents.questions or integrity(documents))
 
 
 def _ready(state: TeamState, *, built: bool) -> list[str]:
-    """The open modules whose needs are done: those for QA, or those for an engineer."""
-    team_documents, record = state.team_documents, state.record
-    told = [name for name in team_documents.modules if state.mail.get(name)]
-    left = {*unverified(team_documents, record), *told}
+    """Return the unfinished modules whose dependencies are done.
+
+    With `built`, these are the modules that wait for QA; otherwise, those that wait for an
+    engineer.
+    """
+    documents, record = state.team_documents, state.record
+    with_messages = [name for name in documents.modules if state.messages.get(name)]
+    unfinished = {*unverified(documents, record), *with_messages}
     ready = [
         name
-        for name, module in team_documents.modules.items()
-        if name in left
-        and left.isdisjoint(module.needs)
-        and built == (record.built.get(name) == module.digest and name not in told)
+        for name, module in documents.modules.items()
+        if name in unfinished
+        and unfinished.isdisjoint(module.needs)
+        and built == (record.built.get(name) == module.digest and name not in with_messages)
     ]
     return ready if state.project.settings.parallel else ready[:1]
 
 
 def _check_whole(state: TeamState) -> Accepted | None:
-    """So far each module was checked with only what its engineer sees."""
+    """Check the whole project, and return it as accepted if it passes.
+
+    Until now, each module was checked with only the files that its engineer can see.
+    """
     head, doubts = Commit(state.head, ""), []
     declared = ModuleReport("", False, tuple(state.changed_tests), state.failures_unrelated)
-    for label, project in _yardsticks(state).items():
+    for label, project in _required_checks(state).items():
         checked = state.unless_environment_fixed(
-            partial(check, state, state.best(project), head, label, declared)
+            partial(check, state, state.with_dependencies(project), head, label, declared)
         )
         if checked is None:
             return None
         ruling = checked[0]
         if ruling.gate == "shut":
             why = clip(ruling.why, 6000)
-            state.send("pm", "The whole project fails its checks. Say who must mend it", why)
-            if state.is_overdone("checks"):
+            state.send("pm", "The whole project fails its checks. Say who must fix it", why)
+            if state.count_revision("checks"):
                 state.approves(f"The whole project still fails its checks: {why}", "revision_limit")
             return None
         doubts += [ruling.why] if ruling.why else []
@@ -95,13 +114,16 @@ def _check_whole(state: TeamState) -> Accepted | None:
     return Accepted(Candidate(CodeReport(summary), head, state.replies_seen), "; ".join(doubts))
 
 
-def _yardsticks(state: TeamState) -> dict[str, Project]:
-    """A scaffold can add checks. Those that the project came with count whatever it says."""
+def _required_checks(state: TeamState) -> dict[str, Project]:
+    """Return the sets of checks that the project must pass, by label.
+
+    The scaffold can change the checks, but those that the project came with always count.
+    """
     first, now = next(state.run.task.results(Project)), state.project
-    had = replace(
+    original = replace(
         state.brief.project, base=first.base, checks=first.checks, team_documents=now.team_documents
     )
-    found = {"original": had} if first.checks else {}
+    projects = {"original": original} if first.checks else {}
     if not (first.checks and set(now.checks) <= set(first.checks)):
-        found["whole"] = replace(now, base=state.foundation or state.brief.project.base)
-    return found
+        projects["whole"] = replace(now, base=state.scaffold_commit or state.brief.project.base)
+    return projects

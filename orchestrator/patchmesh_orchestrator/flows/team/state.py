@@ -1,4 +1,4 @@
-"""A team's state during one pass of its flow, and the moves that all its roles make."""
+"""The state of the `team` flow during one pass, and the operations that its moves share."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -34,7 +34,9 @@ R = TypeVar("R")
 
 
 class TeamState:
-    project: Project  # as the last move read it
+    """What the moves of the `team` flow share. Every replay of the flow rebuilds it."""
+
+    project: Project  # as read at the start of the current move
     team_documents: TeamDocuments
     record: TeamRecord
 
@@ -44,17 +46,21 @@ class TeamState:
         self.move = 0
         self.head = brief.project.base
         self.replies_seen = run.task.replies_seen_before.get(run.task.round, 0)
-        self.mail: defaultdict[str, list[Section]] = defaultdict(list)  # by role or module
+        # Pending messages, by role or module.
+        self.messages: defaultdict[str, list[Section]] = defaultdict(list)
         self.conversation: list[str] = []
-        self.seen: dict[str, str] | None = None  # the requirements, as the PM last had them
-        self.foundation: str | None = None  # the scaffold, before any module was built on it
+        self.requirements_seen: dict[str, str] | None = (
+            None  # the requirements' digests as the PM last saw them
+        )
+        # The commit of the scaffold, before any module was built.
+        self.scaffold_commit: str | None = None
         self.changed_tests: list[str] = []
         self.failures_unrelated = False
-        self._shown = ""  # at the last stop
-        self._returns = Counter[str]()
+        self._shown = ""  # the text that the user was shown at the last stop
+        self._revisions = Counter[str]()
 
     def begin_move(self) -> None:
-        """Read the branch again, since the person may have committed, and take their words."""
+        """Read the branch again, since the user may have committed, and collect new replies."""
         self.move += 1
         run, name = self.run, f"{self.move}-read"
         job = ReadTeamDocuments(
@@ -64,28 +70,31 @@ class TeamState:
         assert self.project.team_documents
         self.team_documents, self.head = self.project.team_documents, self.project.base
         if self.move == 1:
-            self.record, self.seen = (
+            self.record, self.requirements_seen = (
                 self.team_documents.record,
                 self.team_documents.record.requirements,
             )
-        if said := run.task.replies[self.replies_seen : run.replies_by(name)]:
-            self.replies_seen += len(said)
-            words = "\n\n".join(said)
-            self.conversation += [f"They were shown: {clip(self._shown, 3000)}"] * bool(self._shown)
+        if replies := run.task.replies[self.replies_seen : run.replies_by(name)]:
+            self.replies_seen += len(replies)
+            words = "\n\n".join(replies)
+            if self._shown:
+                self.conversation.append(f"They were shown: {clip(self._shown, 3000)}")
             self.conversation.append(f"They said: {words}")
-            self.send("pm", "The person has just said", words)
-            self._returns.clear()
+            self.send("pm", "The user has just said", words)
+            self._revisions.clear()
         self._shown = ""
 
     def send(self, to: str, title: str, text: str) -> None:
-        self.mail[to].append(Section(title, text))
+        """Leave a message for the next move of a role or a module."""
+        self.messages[to].append(Section(title, text))
 
-    def is_overdone(self, subject: str) -> bool:
-        """Count one more time that this has gone back. At the limit, a person must look."""
-        self._returns[subject] += 1
-        return self._returns[subject] % (MAX_REVISIONS + 1) == 0
+    def count_revision(self, subject: str) -> bool:
+        """Count another revision of `subject`, and return whether the user must be consulted."""
+        self._revisions[subject] += 1
+        return self._revisions[subject] % (MAX_REVISIONS + 1) == 0
 
     def project_for(self, role: str, module: str = "") -> Project:
+        """Return the project restricted to what the role may read and write."""
         scope = self.team_documents.scope(role, module)
         project = replace(
             self.project,
@@ -94,10 +103,11 @@ class TeamState:
         )
         if not module:
             return without_environment(project)
-        # A server runs outside the sandbox, with all of the repository's files.
-        return replace(self.best(project), servers=())
+        # An MCP server runs outside the sandbox, where it would see all of the repository's files.
+        return replace(self.with_dependencies(project), servers=())
 
-    def best(self, project: Project) -> Project:
+    def with_dependencies(self, project: Project) -> Project:
+        """Return the project, with its dependencies if an earlier step has installed them."""
         installed = any(baseline.installed for baseline in self.run.task.results(Baseline))
         return project.with_installed_dependencies() if installed else project
 
@@ -106,10 +116,11 @@ class TeamState:
         name: str,
         project: Project,
         text: str,
-        told: list[Section],
+        sections: list[Section],
         team_assignment: TeamAssignment,
         **more: Any,
     ) -> Finished:
+        """Run the agent that `project.scope` names as a step of this move."""
         task = self.run.task
         assert project.scope
         cap = task.cap(project.settings)
@@ -118,7 +129,7 @@ class TeamState:
             text,
             (),
             cap,
-            artifacts=tuple(told),
+            artifacts=tuple(sections),
             title=name,
             team_assignment=team_assignment,
             **more,
@@ -126,7 +137,10 @@ class TeamState:
         return self.run.step(f"{self.move}-{name}", project.scope.role, job, Finished)
 
     def unless_environment_fixed(self, part: Callable[[], R]) -> R | None:
-        """None once the person has answered a wait for the environment: it must be read anew."""
+        """Return the part's result, or None if the user has since repaired the environment.
+
+        After a repair, the move must end so that the next one reads the environment again.
+        """
         branch = self.run.look(part)
         stops = (step.result for step in branch.steps if step.retry)
         if any(isinstance(stop, Stopped) and stop.reason == "environment" for stop in stops):
@@ -138,7 +152,7 @@ class TeamState:
     def hand_off(
         self, who: str, done: Finished, summary: str, record: TeamRecord, **files: str
     ) -> str:
-        """Deliver the work as one commit. Returns what to tell the person of it."""
+        """Commit a role's work and the record to the branch, and return a summary for the user."""
         name = f"{self.move}-handoff-{who}"
         files[RECORD] = msgspec.json.format(msgspec.json.encode(record)).decode() + "\n"
         title = headline(f"{who}: {summary}")
@@ -146,14 +160,14 @@ class TeamState:
         self.head = self.run.step(name, EXECUTOR, job, Delivered).commit
         lines = [
             f"{who}: {summary}",
-            f"Commit {self.head[:10]} (step {name}): {some(done.paths) or 'no file of its own'}",
+            f"Commit {self.head[:10]} (step {name}): {some(done.paths) or 'no files changed'}",
         ]
         if done.left_out:
             lines.append(f"Left uncommitted, as outside its scope: {some(done.left_out)}")
         return "\n".join(lines)
 
     def approves(self, detail: str, reason: str = "approval", *, budget: bool = False) -> bool:
-        """Stop for the person, unless they have lifted approvals. False: they replied instead."""
+        """Stop for the user, unless approvals are off. Returns False if they replied instead."""
         run, name = self.run, f"{self.move}-stop"
         self._shown = detail
         if reason == "approval" and self.project.settings.approve == "none":
@@ -164,7 +178,7 @@ class TeamState:
         return not run.ask(name, outcome, self.replies_seen)
 
     def _leave_rewound_branch(self) -> None:
-        """After a rewind, the person must find the branch as it stands now."""
+        """After a rewind, move the work to a new branch before the user is asked to look at it."""
         latest, branches = self.run.task.latest(Delivered), self._branches()
         if latest and latest.branch in branches.avoid:
             head, base = Commit(self.head, ""), self.project.trusted
@@ -181,7 +195,7 @@ class TeamState:
 
 
 def without_environment(project: Project) -> Project:
-    """For a role that only writes documents: nothing is installed, started or granted for it."""
+    """Return the project with no setup, services or grants, for a role that only writes text."""
     settings = replace(project.settings, setup=(), services={}, env={}, grants=Grants())
     bare = Environment(project.environment.sandbox, project.environment.variables)
     return replace(project, settings=settings, environment=bare)

@@ -1,4 +1,4 @@
-"""The moves of the PM, the tech lead and doc-sync."""
+"""The moves of the roles that write documents: the PM, the tech lead and doc-sync."""
 
 from msgspec.structs import replace
 
@@ -16,118 +16,124 @@ from patchmesh_domain.team.scopes import REVIEW, RUNBOOK, specification_of
 from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.stages.brief import report_of
 
-_GO_BACK = "This has gone back several times. Reply, or resume to let the team go on."
+_FROM_THE_PM = "From the PM"
+_REPEATED = "This work has been sent back several times. Reply, or resume to let the team continue."
 
 
 def pm(state: TeamState) -> None:
-    record, seen = state.record, state.seen or {}
-    told = [*state.brief.knowledge, Section("Modules", _progress(state))]
-    told.append(Section("Your conversation with the person", "\n\n".join(state.conversation)))
-    told += state.mail.pop("pm", [])
-    done, team_documents = _write(state, "pm", state.run.task.request.text, told, REVIEW, RUNBOOK)
+    """Have the PM update the PRD or question the user, and route its instructions."""
+    record, seen = state.record, state.requirements_seen or {}
+    sections = [*state.brief.knowledge, Section("Modules", _progress(state))]
+    sections.append(Section("Your conversation with the user", "\n\n".join(state.conversation)))
+    sections += state.messages.pop("pm", [])
+    done, documents = _write(state, "pm", state.run.task.request.text, sections, REVIEW, RUNBOOK)
     report = report_of(done, PmReport)
     if report.question:
         work = state.hand_off("pm", done, report.summary, record) if done.commit else ""
         if state.approves(f"{work}\n\n{report.question}".strip(), "question"):
-            state.send("pm", "The person leaves this to you; do not ask again", report.question)
+            state.send("pm", "The user leaves this to you; do not ask again", report.question)
         return
     if report.wording_only:
         same = dict(seen.items() & record.requirements.items())
-        reworded = {
-            key: digest for key, digest in team_documents.requirements.items() if key in same
-        }
+        reworded = {key: digest for key, digest in documents.requirements.items() if key in same}
         record = replace(record, requirements=record.requirements | reworded)
     lines = [state.hand_off("pm", done, report.summary, record)]
     lines += [f"To {each.to}: {each.text}" for each in report.instructions]
-    if changes := delta(record.requirements, team_documents.requirements):
-        lines.append(f"Requirements to build, in {team_documents.prd}: {describe_delta(changes)}")
+    if changes := delta(record.requirements, documents.requirements):
+        lines.append(f"Requirements to build, in {documents.prd}: {describe_delta(changes)}")
     elif record != state.record:
         lines.append("Only the wording has changed, so no module is opened again.")
-    overdone = [each for each in report.instructions if state.is_overdone(f"pm {each.to}")]
-    state.seen = team_documents.requirements
-    if _approves(state, lines, bool(overdone), budget=record.reviewed and bool(changes)):
+    at_limit = [each for each in report.instructions if state.count_revision(f"pm {each.to}")]
+    state.requirements_seen = documents.requirements
+    if _approves(state, lines, bool(at_limit), budget=record.reviewed and bool(changes)):
         for each in report.instructions:
-            state.send(each.to, "From the PM", each.text)
-        if team_documents.questions:
+            state.send(each.to, _FROM_THE_PM, each.text)
+        if documents.questions:
             state.send("doc-sync", "The PM's answer", report.summary)
-        # What the person edits before they approve the PRD is part of what they approve.
-        state.record, state.seen = record, None
+        # Edits that the user makes before approving the PRD count as approved, so they are not
+        # reported to the PM as changes.
+        state.record, state.requirements_seen = record, None
 
 
 def tech_lead(state: TeamState) -> None:
-    told = state.mail.pop("tech-lead", [])
-    done, team_documents = _write(
-        state, "tech-lead", "Prepare the build of this PRD.", told, REVIEW, RUNBOOK
+    """Have the tech lead review the PRD, and write the runbook and the scaffold."""
+    sections = state.messages.pop("tech-lead", [])
+    done, documents = _write(
+        state, "tech-lead", "Prepare the build of this PRD.", sections, REVIEW, RUNBOOK
     )
     summary, record = report_of(done, LeadReport).summary, replace(state.record, reviewed=True)
     state.record = replace(record, reviewed=False)
     lines = [state.hand_off("tech-lead", done, summary, state.record)]
-    lines += (
-        ["Approving lets patchmesh run:", *team_documents.commands]
-        if team_documents.commands
-        else []
-    )
+    lines += ["Approving lets patchmesh run:", *documents.commands] if documents.commands else []
     lines.append(f"Before you approve, do what {RUNBOOK} lists.")
     if _approves(state, lines):
-        state.record, state.foundation = record, None
+        state.record, state.scaffold_commit = record, None
         state.send("pm", "The review and the runbook are done. Finalize the PRD", summary)
 
 
 def doc_sync(state: TeamState) -> None:
+    """Have doc-sync bring the module specifications in line with the PRD."""
     record, before = state.record, state.team_documents
-    changes, told = delta(record.requirements, before.requirements), state.mail.pop("doc-sync", [])
-    # With no change to the PRD, a fault can only have come from an edit by hand.
-    asked = any(each.title == "From the PM" for each in told) or not changes
-    told += [
+    changes, sections = (
+        delta(record.requirements, before.requirements),
+        state.messages.pop("doc-sync", []),
+    )
+    # If the PRD has not changed, an inconsistency must come from a manual edit, which doc-sync may
+    # then correct.
+    asked = any(each.title == _FROM_THE_PM for each in sections) or not changes
+    sections += [
         Section("Requirements that have changed since the last sync", describe_delta(changes)),
-        Section("To mend", "\n".join(integrity(before)[:30]) if before.modules else ""),
+        Section("To fix", "\n".join(integrity(before)[:30]) if before.modules else ""),
     ]
     files = (REVIEW, *map(specification_of, before.modules))
-    done, team_documents = _write(state, "doc-sync", "Specify this PRD.", told, *files, asked=asked)
-    record = replace(
-        record, requirements=team_documents.requirements, specified=team_documents.digests
-    )
+    done, documents = _write(state, "doc-sync", "Specify this PRD.", sections, *files, asked=asked)
+    record = replace(record, requirements=documents.requirements, specified=documents.digests)
     lines = [state.hand_off("doc-sync", done, report_of(done, SyncReport).summary, record)]
-    lines.append(f"Modules to build: {', '.join(unverified(team_documents, record)) or 'none'}")
-    lines += [f"Question for the PM, from {question}" for question in team_documents.questions]
-    if team_documents.questions:
-        state.send("pm", "doc-sync finds the PRD unclear", "\n".join(team_documents.questions))
-    if _approves(state, lines, bool(team_documents.questions) and state.is_overdone("doc-sync")):
+    lines.append(f"Modules to build: {', '.join(unverified(documents, record)) or 'none'}")
+    lines += [f"Question for the PM, from {question}" for question in documents.questions]
+    if documents.questions:
+        state.send("pm", "doc-sync finds the PRD unclear", "\n".join(documents.questions))
+    if _approves(state, lines, bool(documents.questions) and state.count_revision("doc-sync")):
         state.record = record
 
 
-def unverified(team_documents: TeamDocuments, record: TeamRecord) -> list[str]:
+def unverified(documents: TeamDocuments, record: TeamRecord) -> list[str]:
+    """Return the modules that have not passed QA against their current specification."""
     return [
-        name
-        for name, digest in team_documents.digests.items()
-        if record.verified.get(name) != digest
+        name for name, digest in documents.digests.items() if record.verified.get(name) != digest
     ]
 
 
 def _write(
-    state: TeamState, role: str, text: str, told: list[Section], *files: str, asked: bool = False
+    state: TeamState,
+    role: str,
+    text: str,
+    sections: list[Section],
+    *files: str,
+    asked: bool = False,
 ) -> tuple[Finished, TeamDocuments]:
+    """Run a document role with `files` in its context. Returns its result and the new documents."""
     team_assignment = TeamAssignment((state.team_documents.prd, *files), asked)
-    documents = state.brief.documents if role != "doc-sync" else ()
-    sections = [section for section in told if section.text]
+    reading = state.brief.documents if role != "doc-sync" else ()
+    non_empty = [section for section in sections if section.text]
     done = state.assign(
-        role, state.project_for(role), text, sections, team_assignment, documents=documents
+        role, state.project_for(role), text, non_empty, team_assignment, documents=reading
     )
     assert done.team_documents
     return done, done.team_documents
 
 
 def _approves(
-    state: TeamState, lines: list[str], overdone: bool = False, *, budget: bool = False
+    state: TeamState, lines: list[str], at_limit: bool = False, *, budget: bool = False
 ) -> bool:
-    if overdone:
-        return state.approves("\n".join([*lines, _GO_BACK]), "revision_limit")
+    if at_limit:
+        return state.approves("\n".join([*lines, _REPEATED]), "revision_limit")
     return state.approves("\n".join(lines), budget=budget)
 
 
 def _progress(state: TeamState) -> str:
-    team_documents, left = state.team_documents, unverified(state.team_documents, state.record)
+    documents, left = state.team_documents, unverified(state.team_documents, state.record)
     return "\n".join(
         f"- {name} ({', '.join(module.cites)}): {'to do' if name in left else 'done'}"
-        for name, module in team_documents.modules.items()
+        for name, module in documents.modules.items()
     )

@@ -1,4 +1,4 @@
-"""A task as the page shows it."""
+"""Builds the JSON from which the web page draws one task."""
 
 from msgspec import Struct
 
@@ -8,28 +8,24 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
-from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence, describe
-from patchmesh_domain.task.plans import Plan
+from patchmesh_domain.task.evidence import CheckReport, Evidence, describe
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import (
-    Delivered,
-    Failed,
     Finding,
     Finished,
-    Merged,
-    Research,
     Result,
     Review,
-    Specification,
-    Stopped,
 )
 from patchmesh_domain.task.state import Task
 from patchmesh_domain.team.reports import FAULTLESS, QaReport
-from patchmesh_domain.text import counted, headline
+from patchmesh_domain.text import headline
+from patchmesh_observability.reports.step_summary import summarize
 from patchmesh_observability.reports.task_report import StepReport, TaskReport
 
 
 class Bar(Struct):
+    """One step on the timeline. `gist` summarizes its result; `sent_back` marks an objection."""
+
     step: StepReport
     is_agent: bool
     gist: str
@@ -40,20 +36,26 @@ class Bar(Struct):
 
 
 class Opinion(Struct):
+    """The verdict and findings of one review step."""
+
     step: str
     role: str
     verdict: str
     findings: list[Finding]
-    current: bool  # its lines are those of the work as it stands
+    current: bool  # whether its line numbers refer to the task's current commit
 
 
 class CheckView(Struct):
+    """One check's report, with the lines that describe it."""
+
     report: CheckReport
     green: bool
     lines: list[str]
 
 
 class CheckRunView(Struct):
+    """The checks of one commit. `current` marks those of the task's current commit."""
+
     step: str
     commit: str
     current: bool
@@ -61,12 +63,14 @@ class CheckRunView(Struct):
 
 
 class Overview(Struct):
+    """Everything that the page shows for a task, apart from its diff and its agents' turns."""
+
     report: TaskReport
     title: str
     seq: int
     active: bool
     pause: str | None
-    orders: list[str]  # what the caller can do now
+    orders: list[str]  # the commands that the caller can send now
     replies: list[str]
     graph: list[Node]
     timeline: list[Bar]
@@ -75,13 +79,14 @@ class Overview(Struct):
 
 
 def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Overview:
+    """Return the page's view of a task, as this caller may see it."""
     reported, bars = {step.id: step for step in report.steps}, list[Bar]()
     for name, span in spans(task.steps.values(), now).items():
         step = task.steps[name]
         if bars and isinstance(step.result, Project):
             continue  # a team reads the repository again before each of its moves
         is_agent = step.role not in (EXECUTOR, INDEXER)
-        gist, sent_back = headline(_gist(step.result), 200), _is_objection(step.result)
+        gist, sent_back = headline(summarize(step.result), 200), _is_objection(step.result)
         bars.append(Bar(reported[name], is_agent, gist, sent_back, *span))
     return Overview(
         report,
@@ -89,7 +94,7 @@ def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Over
         task.seq,
         task.outcome.status in ev.ACTIVE,
         task.outcome.pause,
-        _orders(task) if caller.operator or caller.name == task.owner else [],
+        _possible_commands(task) if caller.operator or caller.name == task.owner else [],
         task.replies,
         graph(task),
         bars,
@@ -98,22 +103,22 @@ def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Over
     )
 
 
-def _orders(task: Task) -> list[str]:
+def _possible_commands(task: Task) -> list[str]:
     status = task.outcome.status
-    orders: dict[str, ev.Command] = {"reply": ev.Replied("")}
-    orders["approve"] = ev.Approved(task.outcome.pause or "")
+    commands: dict[str, ev.Command] = {"reply": ev.Replied("")}
+    commands["approve"] = ev.Approved(task.outcome.pause or "")
     if status not in (*ev.ACTIVE, *ev.COMPLETE) and task.outcome.reason not in ev.APPROVABLE:
-        orders["resume"] = ev.Resumed()
+        commands["resume"] = ev.Resumed()
     if done := [step.name for step in task.standing() if step.status == "done"]:
-        orders["rewind"] = ev.Rewound(done[0])
+        commands["rewind"] = ev.Rewound(done[0])
     if status != "cancelled":
-        orders["cancel"] = ev.Cancelled()
-    return [name for name, order in orders.items() if _is_possible(task, order)]
+        commands["cancel"] = ev.Cancelled()
+    return [name for name, command in commands.items() if _is_possible(task, command)]
 
 
-def _is_possible(task: Task, order: ev.Command) -> bool:
+def _is_possible(task: Task, command: ev.Command) -> bool:
     try:
-        task.require_possible(order)
+        task.require_possible(command)
     except UsageError:
         return False
     return True
@@ -150,31 +155,3 @@ def _is_objection(result: Result | None) -> bool:
         case Evidence():
             return any(report.regressed for report in result.reports)
     return False
-
-
-def _gist(result: Result | None) -> str:
-    match result:
-        case Finished(report=Review() as review):
-            return f"{review.verdict}, {counted(len(review.findings), 'finding')}"
-        case Finished(report=QaReport() as tested):
-            return f"{tested.verdict}: {tested.summary}"
-        case Finished(report=Plan() as plan):
-            return f"A plan of {counted(len(plan.steps), 'step')}"
-        case Finished(report=Specification() as wanted):
-            return wanted.question or counted(len(wanted.requirements), "requirement")
-        case Finished(report=Research() as found):
-            return found.summary or counted(len(found.findings), "finding")
-        case Finished():
-            return getattr(result.report, "question", "") or getattr(result.report, "summary", "")
-        case Baseline():
-            return f"Red before the change: {', '.join(result.red)}" if result.red else ""
-        case Evidence():
-            green = sum(report.green for report in result.reports)
-            return f"{green} of {counted(len(result.reports), 'check')} green"
-        case Merged() if result.conflicts:
-            return f"Conflicts in {counted(len(result.conflicts), 'file')}"
-        case Delivered():
-            return f"Commit {result.commit[:10]}"
-        case Stopped() | Failed():
-            return f"{result.reason}: {result.detail}"
-    return ""
