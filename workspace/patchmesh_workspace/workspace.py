@@ -21,6 +21,7 @@ from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.checkouts.layout import Confinement, Isolation
 from patchmesh_workspace.checkouts.probe import probe_sandbox
+from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ
 from patchmesh_workspace.ecosystems.toolchains import Toolchains, toolchain_variables
 from patchmesh_workspace.environments.dependencies import Dependencies
@@ -38,16 +39,6 @@ from patchmesh_workspace.system.user_files import operator_settings
 
 _KEPT_MIRRORS = 16
 _NO_SECRETS: Mapping[str, str] = MappingProxyType({})
-# So that a tool uses what is there, or says at once that it is not, rather than try the network.
-_OFFLINE = {
-    "CARGO_NET_OFFLINE": "true",
-    "COREPACK_ENABLE_NETWORK": "0",
-    "GOPROXY": "off",
-    "UV_NO_SYNC": "1",
-    "UV_OFFLINE": "1",
-    "npm_config_offline": "true",
-    "pnpm_config_verify_deps_before_run": "false",
-}
 
 
 class Workspace:
@@ -160,7 +151,9 @@ class Workspace:
             enter = stack.enter_async_context
             lent = await enter(_dependencies(site, manifests, secrets))
             checkout = await enter(site.checkout(commit, lent, ports))
-            for variables in (_OFFLINE, *(s.env for s in services.values()), settings.env):
+            # Tools should use what is installed, or fail at once, instead of trying the network.
+            offline = catalog.merge(lambda e: e.offline_variables)
+            for variables in (offline, *(s.env for s in services.values()), settings.env):
                 await checkout.export(variables)
             await enter(granted(checkout, project, secrets))
             await start_services(checkout, services)

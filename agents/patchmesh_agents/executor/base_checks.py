@@ -1,6 +1,5 @@
 """The checks on the base, which also show whether the project can run here at all."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
@@ -8,12 +7,11 @@ from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Check, Project
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.results import CheckRun
+from patchmesh_workspace.ecosystems.catalog import output_pattern
 from patchmesh_workspace.environments.installs import InstallFailed
 
-_NOT_INSTALLED = re.compile(
-    r"No module named|Cannot find (module|package)|Failed to resolve import|not found"
-    r"|--offline|offline mode|GOPROXY=off|Read-only file system|COREPACK_ENABLE_NETWORK"
-)
+# In addition to each ecosystem's `not_installed` pattern.
+_NOT_INSTALLED = "not found|--offline|offline mode|Read-only file system"
 
 
 class BaseRuns(NamedTuple):
@@ -60,7 +58,8 @@ def _lacking(checks: Sequence[Check], runs: Sequence[CheckRun]) -> tuple[int, in
     """How many checks cannot start, and how many tests fail, for want of a dependency."""
     tests = [run for check, run in zip(checks, runs, strict=True) if check.kind == "test"]
     dead = sum(run.could_not_start for run in tests)
-    hungry = [run for run in tests if run.exit_code and _NOT_INSTALLED.search(run.output)]
+    not_installed = output_pattern(lambda e: e.not_installed, _NOT_INSTALLED)
+    hungry = [run for run in tests if run.exit_code and not_installed.search(run.output)]
     missing_dependency = sum(
         10**9 if run.unexplained else len(run.missing_dependency) for run in hungry
     )

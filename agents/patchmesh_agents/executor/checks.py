@@ -12,7 +12,7 @@ from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
 from patchmesh_domain.task.project import Check, Commit, Project
 from patchmesh_workspace.checks import comparison
-from patchmesh_workspace.checks.definitions import Touched, touched_definitions
+from patchmesh_workspace.checks.definitions import TouchedFiles, touched_definitions
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ
@@ -88,7 +88,7 @@ class Checker:
         )
 
     async def _find_altered(
-        self, commit: str, touched: Touched, reports: list[CheckReport]
+        self, commit: str, touched: TouchedFiles, reports: list[CheckReport]
     ) -> list[set[str]]:
         """Run the base's tests and test settings on the new code."""
         base = self._project.base
@@ -109,7 +109,7 @@ class Checker:
         return list(map(set.intersection, altered, await attempt())) if any(altered) else altered
 
     async def _try_new_tests(
-        self, commit: str, touched: Touched, reports: list[CheckReport], new: list[set[str]]
+        self, commit: str, touched: TouchedFiles, reports: list[CheckReport], new: list[set[str]]
     ) -> list[CheckReport]:
         if not any(new):
             return reports

@@ -1,12 +1,11 @@
 """Choosing a project's checks, and where its dependencies come from."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from patchmesh_domain.settings.schema import Settings
 from patchmesh_domain.task.project import Check, Environment
 from patchmesh_domain.task.request import TaskRequest
-from patchmesh_workspace.ecosystems.catalog import Commands, combine, recognize
+from patchmesh_workspace.ecosystems.catalog import combine, recognize
 from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.environments.borrowing import find_borrowable
 from patchmesh_workspace.git.mirror import Mirror
@@ -35,25 +34,13 @@ async def describe_environment(
     elif folders and settings.checks is not None:
         install = False  # the person's checks may well need only what the person has installed
     elif can_borrow:
-        install = any(_lacks(commands, folders, variables or {}) for commands in recognized)
+        install = not all(commands.can_borrow(folders, variables or {}) for commands in recognized)
     else:
         install = bool(found.setup and manifests_among(manifests.tree.paths))
     tests = found.test if settings.checks is None else settings.checks
-    lint = (
-        settings.lint
-        if settings.lint is not None
-        else found.lint
-        if settings.checks is None
-        else ()
-    )
+    # Custom checks replace the detected linters too, unless `lint` is set.
+    detected_lint = found.lint if settings.checks is None else ()
+    lint = detected_lint if settings.lint is None else settings.lint
     checks = (*map(Check, tests), *(Check(command, "lint") for command in lint))
     installable = bool(found.tool or found.setup if settings.setup is None else settings.setup)
     return Environment(request.sandbox, variables, folders, files, install, installable), checks
-
-
-def _lacks(commands: Commands, folders: tuple[str, ...], variables: Mapping[str, str]) -> bool:
-    """Only the plain cases. In the others, the checks on the base show whether borrowing works."""
-    if commands.needs == ".venv":
-        activated = {"VIRTUAL_ENV", "CONDA_PREFIX"} & variables.keys()
-        return not (activated or any("venv" in folder for folder in folders))
-    return commands.needs is not None and commands.needs not in folders

@@ -4,8 +4,10 @@ import json
 import re
 
 from patchmesh_indexer.parsing.languages import BY_EXTENSION
-from patchmesh_workspace.git.commit_filter import NEVER, PRIVATE_KEY
+from patchmesh_workspace.ecosystems.catalog import generated_names
+from patchmesh_workspace.git.commit_filter import PRIVATE_KEY
 
+NEVER = generated_names().never
 MAX_BYTES = 4_000_000
 _MAX_BYTES_OF = {"prose": 1_000_000, "text": 1_000_000, "data": 200_000}
 _MINIFIED_LINE = 300  # bytes, on average

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from patchmesh_domain.task.project import Check
-from patchmesh_workspace.checks.asking import narrowing, with_flags
 from patchmesh_workspace.checks.interpreting import interpret
+from patchmesh_workspace.checks.running import narrowing, with_flags
 from patchmesh_workspace.sandbox.shell import Completed
 
 SAMPLES = Path(__file__).with_name("runner_samples")

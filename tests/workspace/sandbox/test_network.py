@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_workspace.ecosystems.catalog import merge
 from patchmesh_workspace.sandbox.network import routes, streams
 from patchmesh_workspace.sandbox.network.authority import certify
 from patchmesh_workspace.sandbox.network.gateway import open_gateway
@@ -24,6 +25,7 @@ from patchmesh_workspace.sandbox.network.listeners import listen_inside
 from patchmesh_workspace.sandbox.network.ports import forward_ports
 from patchmesh_workspace.sandbox.network.urls import parse_url
 
+READERS = merge(lambda e: e.registry_readers)
 PASSWORD = "correct-horse-battery"
 ENCODED = b64encode(f"ada:{PASSWORD}".encode()).decode()
 LOGIN = f"Basic {ENCODED}"
@@ -101,7 +103,7 @@ def setup(checkout, user):
         if (await checkout.run(needs + " --version", 30)).exit_code:
             pytest.skip(f"needs {needs}")
         folders = checkout.tmp / "gateway", checkout.tmp_inside / "gateway"
-        async with open_gateway(checkout.pid, user, *folders) as run.gateway:
+        async with open_gateway(READERS, user, checkout.pid, *folders) as run.gateway:
             variables = shlex.join(f"{k}={v}" for k, v in run.gateway.variables.items())
             script = f"cd /tmp; unset npm_config_offline; export {variables}; {command}"
             return (await checkout.run(script, 60)).text
@@ -115,7 +117,7 @@ def client(user, tmp_path):
 
     @asynccontextmanager
     async def connect():
-        async with open_gateway(None, user, tmp_path / "out", tmp_path / "out") as gateway:
+        async with open_gateway(READERS, user, None, tmp_path / "out", tmp_path / "out") as gateway:
             login = parse_url(gateway.variables["https_proxy"]).authorization
             reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
 

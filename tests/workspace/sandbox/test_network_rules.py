@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_workspace.ecosystems.catalog import merge
 from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
 from patchmesh_workspace.sandbox.network.gateway import _prepare
 from patchmesh_workspace.sandbox.network.registries import Registry, authorization_for
@@ -73,7 +74,9 @@ def read(tmp_path):
                 (tmp_path / name).write_text(value)
             else:
                 environment[name] = value
-        proxy, variables = _prepare(environment, tmp_path / "out", Path("/inside"), None)
+        parsed = RegistrySettings(environment, Path("/inside"))
+        proxy = _prepare(merge(lambda e: e.registry_readers), parsed, tmp_path / "out", None)
+        variables = parsed.variables
         files = [path.read_text() for path in (tmp_path / "out").rglob("*") if path.is_file()]
         return proxy.registries, variables, "\n".join([*variables.values(), *files])
 

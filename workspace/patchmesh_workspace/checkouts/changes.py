@@ -18,10 +18,12 @@ from typing import NamedTuple
 
 from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_workspace.checkouts.moves import COARSE_NANOSECONDS, Moves
-from patchmesh_workspace.git.commit_filter import ROUTINE, CommitFilter
+from patchmesh_workspace.ecosystems.catalog import generated_names
+from patchmesh_workspace.git.commit_filter import CommitFilter
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.files import MAX_FILE_BYTES, FileAccessError, Files
 
+ROUTINE = generated_names().routine
 MAX_CHANGED_BYTES = 200 * 1024 * 1024
 MAX_CHANGED_FILES = 20_000
 _QUICK_ENTRIES = 200
@@ -50,7 +52,11 @@ class Changes:
         self._tree = tree
         self._foreign = {".git", *foreign}
         self._admission = CommitFilter(
-            tree, self._read_rules, self._foreign, lambda path: files().exists(path)
+            generated_names(),
+            tree,
+            self._read_rules,
+            self._foreign,
+            lambda path: files().exists(path),
         )
         self._moves = Moves(watched, files, tree, self._admission)
         self._first_marks: dict[str, _Mark] = {}

@@ -9,6 +9,8 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_workspace.ecosystems import catalog
+from patchmesh_workspace.ecosystems.ecosystem import CommandEnvironment
 from patchmesh_workspace.environments.dependencies import Dependencies, relocate
 from patchmesh_workspace.environments.private_files import Replacements
 from patchmesh_workspace.git.tree import Tree
@@ -32,10 +34,6 @@ _FIXED = {
     "GIT_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
     "USER": sandbox.USER,
-    "npm_config_update_notifier": "false",
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-    "POETRY_VIRTUALENVS_IN_PROJECT": "true",
-    "POETRY_KEYRING_ENABLED": "false",
 }
 
 
@@ -171,31 +169,24 @@ class Layout:
                 yield sandbox.read_only(cover, folder / name)
 
     def _environment(self, variables: Mapping[str, str], tree: Tree) -> dict[str, str]:
-        env = {**_FIXED, **variables, **self._places()}
-        path = [str(self.root / "node_modules/.bin")]
-        venvs = self.dependencies.venvs
-        if self.dependencies.installed:
+        env = _FIXED | catalog.merge(lambda e: e.variables) | dict(variables) | self._places()
+        path: list[str] = []
+        installed, venvs = self.dependencies.installed, self.dependencies.venvs
+        for ecosystem in catalog.ECOSYSTEMS:
+            ecosystem.activate(CommandEnvironment(env, path, self.root, tree, installed, venvs))
+        if installed:
             tools = self.root / TOOLS
-            env = {k: v for k, v in env.items() if k not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
+            env["PATCHMESH_TOOLS"] = str(tools)
             env |= {
-                "PATCHMESH_TOOLS": str(tools),
-                "CARGO_HOME": str(tools / "cargo"),
-                "GOMODCACHE": str(tools / "go"),
-                "UV_PYTHON_INSTALL_DIR": str(tools / "python"),
-                "YARN_GLOBAL_FOLDER": str(tools / "yarn"),
+                name: str(tools / at)
+                for name, at in catalog.merge(lambda e: e.tool_folders).items()
             }
-            path = [str(self.root / ".venv/bin"), *path, str(tools / "bin")]
-        for venv in venvs[:1]:
-            env["VIRTUAL_ENV"] = str(self.root / venv)
-            path.insert(0, f"{env['VIRTUAL_ENV']}/bin")
+            path.append(str(tools / "bin"))
         for entry in filter(os.path.isabs, variables.get("PATH", "").split(":")):
             # Without mounts, the user's own .venv would import the user's own code.
             if self.root == self.repo_path or not Path(entry).is_relative_to(self.repo_path):
                 path.append(entry)
         env["PATH"] = ":".join(dict.fromkeys([*path, "/usr/bin", "/bin"]))
-        # Otherwise the tests of a `src` layout would import whatever copy is installed.
-        if "src/__init__.py" not in tree and any(map(_is_package, tree.under("src"))):
-            env["PYTHONPATH"] = str(self.root / "src")
         return env
 
     def _places(self) -> dict[str, str]:
@@ -205,7 +196,9 @@ class Layout:
         if self.confinement == "none":
             return {"HOME": str(home), "TMPDIR": str(self.folder / "tmp")}
         places = {"HOME": str(self.folder / "home"), "TMPDIR": str(self.folder / "tmp")}
-        return places | {"RUSTUP_HOME": str(home / ".rustup")}
+        return places | {
+            name: str(home / at) for name, at in catalog.merge(lambda e: e.home_folders).items()
+        }
 
 
 def _overlay(lower: Path, upper: Path, at: Path) -> Mount:
@@ -219,10 +212,6 @@ def _write_all(folder: Path, files: Replacements) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-def _is_package(path: str) -> bool:
-    return path.endswith("/__init__.py") and path.count("/") == 2
 
 
 async def _copy(source: Path, target: Path) -> None:

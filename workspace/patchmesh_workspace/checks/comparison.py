@@ -9,12 +9,9 @@ from msgspec.structs import replace
 from patchmesh_domain.task.evidence import CheckReport, enclosing
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.results import CheckRun
+from patchmesh_workspace.ecosystems.catalog import output_pattern
 
 _VOLATILE = re.compile(r"0x[0-9a-f]++|\d{4,}+")
-_UNDER_COVERED = re.compile(
-    r"Required test coverage of|Coverage failure|does not meet .{0,30}threshold"
-    r"|coverage threshold for|threshold for \w++ \([\d.]++%\) not met"
-)
 
 
 def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
@@ -93,7 +90,8 @@ def alterations(report: CheckReport, guarded: CheckRun) -> set[str]:
     """What is green only because tests changed. `guarded` ran the base's tests on the new code."""
     altered = guarded.having("failed") - {*report.still_failing, *report.missing, *report.flaky}
     # The base's tests cannot be expected to cover new code.
-    uncovered = guarded.ran and not guarded.unnamed_failed and _UNDER_COVERED.search(guarded.output)
+    low_coverage = output_pattern(lambda e: e.low_coverage).search(guarded.output)
+    uncovered = guarded.ran and not guarded.unnamed_failed and low_coverage
     if guarded.unexplained and not (report.unexplained or uncovered):
         altered.add(report.check.command)
     return altered

@@ -1,110 +1,110 @@
-"""Which changed files are tests, and which define how tests are run."""
+"""Finding the changed files that are tests, or that configure how tests are run.
 
-import json
+A change can make failing checks pass by editing these files instead of the code. So the executor
+also runs the base's versions of them against the new code.
+"""
+
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from patchmesh_domain.task.project import Project
+from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.git.commands import GitError, names
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.git.tree import Tree
 
-_PYTEST_FILE = re.compile(r"(.*/)?(test_\w*|\w*_test)\.py")
-_TEST_FILE = re.compile(
-    r"""(?x) (.*/)? (test_[^/]*\.py | tests?\.(py|rs) | [^/]*_tests?\.(py|go|rs)
-    | [^/]*[._-](test|spec|test-d)\.[cm]?[jt]sx? | test(-[^/]*)?\.[cm]?[jt]s
-    | [^/]*\.(snap|ambr|golden|bats))"""
-)
-_TEST_FOLDER = re.compile(
-    r"""(?x) ( (.*/)? (tests | __tests__ | __mocks__ | __snapshots__ | __fixtures__ | testdata)
-    | ([^/]+/[^/]+/)? test | spec ) /.*"""
-)
-_SETTINGS = re.compile(
-    r"""(?x) (.*/)? (conftest\.py | (GNU)?[Mm]akefile | [^/]*\.mk | [Jj]ustfile
-    | \.?pytest\.(ini|toml) | tox\.(ini|toml) | noxfile\.py | setup\.cfg | \.coveragerc
-    | (site|user)customize\.py | \.?ruff\.toml | \.?mypy\.ini | \.flake8 | \.?clippy\.toml
-    | \.npmrc | \.mocharc\.\w+ | \.taprc | \.eslint(rc(\.\w+)?|ignore) | \.golangci\.\w+
-    | (jest|vitest|eslint|ava)[.-]([\w-]+\.)?(config|setup|workspace)(\.[\w-]+)+
-    | setupTests\.\w+ | \.cargo/config(\.toml)?)"""
-)
-# Python would load these in place of the runner, or as its plugin.
-_SHADOW = re.compile(r"((?:src/)?(?:_?pytest|pluggy|unittest|[^/]*\.(?:dist|egg)-info))(\.py|/.*)")
+# Test files and folders in any language. Each ecosystem adds its own.
+_TEST_FILES = r"tests/.* | [^/]*\.(snap|golden|bats)"
+# These folder names also occur among sources, so they count only at the root or a package's root.
+_TEST_FOLDER = re.compile(r"(([^/]+/[^/]+/)?test|spec)/.*")
+# Files that may be scripts of a check. They count only if a check really calls them.
 _SCRIPT = re.compile(
     r"""(?x) (.*/)? ([^/]*\.(ba)?sh
     | ([\w-]*[-_]|run)? (check|verify|test|lint|ci|smoke|e2e)s? ([-_][\w-]*)? (\.\w+)?)"""
 )
-_CALLERS = ("Makefile", "makefile", "GNUmakefile", "justfile", "package.json", "tox.ini")
-_INTERPRETER = re.compile(
-    r"(ba|z|da)?sh|python[\d.]*|node|tsx|ts-node|ruby|perl|source|\.|exec|env|timeout|uv|poetry"
-    r"|npx|coverage|if|then|do|\$.*"
-)
+_SCRIPT_RUNNERS = r"(ba|z|da)?sh|ruby|perl|source|\.|exec|env|timeout|if|then|do|\$.*"
 _MAX_SCRIPTS = 50
-# A manifest also lists dependencies, which the new code may need. Only these parts count.
-_MANIFEST_PARTS = {
-    "package.json": ("scripts", "jest", "mocha", "vitest", "ava", "tap", "eslintConfig"),
-    "pyproject.toml": ("pytest", "coverage", "tox", "ruff", "mypy", "poe"),
-    "Cargo.toml": ("test", "lints"),
-}
 
 
-class Touched(NamedTuple):
+class TouchedFiles(NamedTuple):
+    """The test files and test settings that a commit adds, changes or deletes."""
+
     tests: list[str]
     settings: list[str]
-    narrowed: list[str]  # the test files, if no other test can behave differently because of them
+    narrowed: list[str]  # same as `tests` if running only those files is enough; otherwise empty
 
     @property
     def everything(self) -> list[str]:
         return self.tests + self.settings
 
 
-async def touched_definitions(mirror: Mirror, project: Project, commit: str) -> Touched:
+async def touched_definitions(mirror: Mirror, project: Project, commit: str) -> TouchedFiles:
+    """Return the test files and test settings that differ between the base and a commit."""
     before, after = await mirror.tree(project.base), await mirror.tree(commit)
     changed = await mirror.changed(project.base, commit)
-    called = await _called(mirror, project, before) if any(map(_SCRIPT.fullmatch, changed)) else ()
+    called = (
+        await _called_scripts(mirror, project, before)
+        if any(map(_SCRIPT.fullmatch, changed))
+        else ()
+    )
+    is_settings = catalog.name_pattern(lambda e: e.test_settings).fullmatch
+    is_test = catalog.name_pattern(lambda e: e.test_files, _TEST_FILES).fullmatch
+    is_declared = catalog.name_pattern(lambda e: e.declared_test_files).fullmatch
     tests, settings = [], []
     for path in changed:
         if (
-            _SETTINGS.fullmatch(path)
-            or _is_shadow(path, before)
+            is_settings(path)
+            or _shadows_runner(path, before)
             or (_SCRIPT.fullmatch(path) and path.rpartition("/")[2] in called)
-            or await _defines_tests_anew(mirror, path, (project.base, commit))
+            or await _test_sections_differ(mirror, path, (project.base, commit))
         ):
             settings.append(path)
-        elif _TEST_FILE.fullmatch(path) or _TEST_FOLDER.fullmatch(path):
-            # A Rust module cannot come or go without the source file that declares it.
-            is_module = path.endswith(".rs") and "/src/" in f"/{path}"
-            if not is_module or (path in before and path in after):
+        elif is_test(path) or _TEST_FOLDER.fullmatch(path):
+            added_or_removed = path not in before or path not in after
+            # The base's version cannot be restored without the source file that declares it.
+            if not (added_or_removed and is_declared(path)):
                 tests.append(path)
-    alone = tests and not settings and await _stand_alone(mirror, project.base, tests)
-    return Touched(tests, settings, tests if alone else [])
+    independent = tests and not settings and await _are_independent(mirror, project.base, tests)
+    return TouchedFiles(tests, settings, tests if independent else [])
 
 
-def _is_shadow(path: str, before: Tree) -> bool:
-    found = _SHADOW.fullmatch(path)
-    return bool(found and path not in before and not before.has_folder(found[1]))
+def _shadows_runner(path: str, before: Tree) -> bool:
+    """Return whether a new file would be loaded in place of the test runner, or as its plugin."""
+    matches = (re.fullmatch(e.runner_shadows, path) for e in catalog.ECOSYSTEMS)
+    return path not in before and any(m and not before.has_folder(m[1]) for m in matches)
 
 
-async def _stand_alone(mirror: Mirror, base: str, tests: list[str]) -> bool:
-    """Whether they are pytest files that no other module imports."""
-    if not all(map(_PYTEST_FILE.fullmatch, tests)):
+async def _are_independent(mirror: Mirror, base: str, tests: list[str]) -> bool:
+    """Return whether the test files can be run on their own, and no other file mentions them."""
+    if not all(map(catalog.name_pattern(lambda e: e.selectable_test_files).fullmatch, tests)):
         return False
-    modules = "\n".join(path.rpartition("/")[2].removesuffix(".py") for path in tests)
-    search = ("grep", "-lzwF", "-f", "-", base, "--", "*.py")
-    with suppress(GitError):  # it fails when it finds nothing
-        found = await mirror.git(*search, input=modules.encode(), GIT_LITERAL_PATHSPECS="0")
-        return {name.partition(":")[2] for name in names(found)} <= set(tests)
+    modules = "\n".join(PurePosixPath(path).stem for path in tests)
+    search = (
+        "grep",
+        "-lzwF",
+        "-f",
+        "-",
+        base,
+        "--",
+        *{f"*{PurePosixPath(p).suffix}" for p in tests},
+    )
+    with suppress(GitError):  # git grep fails when it finds nothing
+        file_names = await mirror.git(*search, input=modules.encode(), GIT_LITERAL_PATHSPECS="0")
+        return {name.partition(":")[2] for name in names(file_names)} <= set(tests)
     return True
 
 
-async def _called(mirror: Mirror, project: Project, tree: Tree) -> set[str]:
-    """The names of the files that the checks may run, directly or through other scripts."""
+async def _called_scripts(mirror: Mirror, project: Project, tree: Tree) -> set[str]:
+    """Return the names of the files that the checks may run, directly or through other scripts."""
     called = {name for check in project.checks for name in _programs(check.command)}
-    unread = [path for path in tree.paths if path.endswith((".sh", ".bash")) or path in _CALLERS]
+    callers = catalog.collect(lambda e: e.script_files)
+    unread = [path for path in tree.paths if path.endswith((".sh", ".bash")) or path in callers]
     for _ in range(_MAX_SCRIPTS):
-        path = next((p for p in unread if p in _CALLERS or p.rpartition("/")[2] in called), None)
+        path = next((p for p in unread if p in callers or p.rpartition("/")[2] in called), None)
         if path is None:
             break
         unread.remove(path)
@@ -114,43 +114,22 @@ async def _called(mirror: Mirror, project: Project, tree: Tree) -> set[str]:
 
 
 def _programs(script: str) -> Iterator[str]:
-    """A file that is only an argument, as of a linter, is not run."""
+    """Yield the file names that a script may run. A mere argument, as of a linter, is left out."""
+    is_runner = catalog.name_pattern(lambda e: e.script_runners, _SCRIPT_RUNNERS).fullmatch
     for command in re.split(r'[\n;&|]|": *"|commands *=', script):
         words = [word.strip("\"'@-,()") for word in command.split() if "=" not in word]
-        found = [word.rpartition("/")[2] for word in words if word]
-        yield from found if found and _INTERPRETER.fullmatch(found[0]) else found[:1]
-        if "dirname" in command:
-            yield from found
+        file_names = [word.rpartition("/")[2] for word in words if word]
+        yield from file_names if file_names and is_runner(file_names[0]) else file_names[:1]
+        if "dirname" in command:  # as in `$(dirname $0)/run.sh`, where the program is not first
+            yield from file_names
 
 
-async def _defines_tests_anew(mirror: Mirror, path: str, commits: Sequence[str]) -> bool:
-    name = path.rpartition("/")[2]
-    is_vite = name.startswith("vite.config.")
-    if name not in _MANIFEST_PARTS and not is_vite:
-        return False
-    old, new = [await mirror.read(commit, path) for commit in commits]
-    if is_vite:
-        return any(re.search(rb"\btest['\"]? ?:", content or b"") for content in (old, new))
-    if None in (old, new) and name != "pyproject.toml":
-        return False  # a package came or went, and its sources with it
-    return _parts(name, old, old) != _parts(name, new, old)
+async def _test_sections_differ(mirror: Mirror, path: str, commits: Sequence[str]) -> bool:
+    """Return whether the test settings inside a file such as package.json have changed.
 
-
-def _parts(name: str, content: bytes | None, original: bytes | None) -> list[Any] | bytes:
-    try:
-        data = _load(name, content)
-        if name == "package.json":
-            # A new script runs only as the hook of another, or if a changed one calls it.
-            known = _load(name, original).get("scripts", {})
-            scripts = data.get("scripts", {}).items()
-            data["scripts"] = {k: v for k, v in scripts if k in known or re.match("pre|post", k)}
-        return [data.get(key) for key in _MANIFEST_PARTS[name]]
-    except (ValueError, AttributeError, TypeError, RecursionError):
-        return content or b""
-
-
-def _load(name: str, content: bytes | None) -> Any:
-    if name == "package.json":
-        return json.loads(content or b"{}")
-    data = tomllib.loads((content or b"").decode("utf-8-sig"))
-    return data.get("tool", {}) if name == "pyproject.toml" else data
+    The rest of such a file does not count: it lists dependencies, which the new code may need.
+    """
+    for pattern, differ in catalog.merge(lambda e: e.test_sections).items():
+        if fnmatchcase(path.rpartition("/")[2], pattern):
+            return differ(*[await mirror.read(commit, path) for commit in commits])
+    return False

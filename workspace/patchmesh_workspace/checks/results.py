@@ -1,36 +1,39 @@
-"""What one run of one check showed."""
-
-from typing import Literal
+"""The result of running one check once."""
 
 from msgspec import Struct, field
 
-TestStatus = Literal["passed", "failed", "skipped"]
+from patchmesh_workspace.ecosystems.runners.results import TestStatus as TestStatus
 
 
 class CheckRun(Struct, frozen=True):
+    """One check's exit code, shortened output and result per test. Stored for the base commit."""
+
     exit_code: int
     seconds: float
     output: str
     tests: dict[str, TestStatus] | None  # None: the runner gives neither results nor totals
-    # What failed for want of a module, tool or server: tests, or else the command itself.
+    # The tests that failed because a module, tool or server is missing. If the failure belongs to
+    # no named test, the check's command is listed instead.
     missing_dependency: tuple[str, ...] = field(default=(), name="starved")
-    could_not_start: bool = False
-    # Entries of `tests` that stand for tests that were never reached, as in a file that won't load.
+    could_not_start: bool = False  # the test runner or script does not exist
+    # Entries of `tests` that are whole files, suites or packages, such as a file that did not load.
     groups: tuple[str, ...] = ()
     unnamed_passed: int = 0  # known only from the runner's totals
     unnamed_failed: int = 0
     stopped_early: bool = False  # a failure kept later tests or commands from running
-    excused: bool = False  # it failed after saying that it found no test; `exit_code` is 0
-    over_limit: str = ""  # says which of the sandbox's limits ended it, if one did
+    excused: bool = False  # it failed after reporting that it found no tests; `exit_code` is 0
+    over_limit: str = ""  # describes the sandbox limit that ended the run, if one did
 
     def having(self, *statuses: TestStatus) -> set[str]:
+        """Return the names of the tests that have one of the statuses."""
         return {test for test, status in (self.tests or {}).items() if status in statuses}
 
     @property
     def ran(self) -> int:
+        """The number of tests that passed or failed."""
         return len(self.having("passed", "failed")) + self.unnamed_passed + self.unnamed_failed
 
     @property
     def unexplained(self) -> bool:
-        """It failed in a way that no test's result accounts for."""
+        """Whether the run failed in a way that no named test accounts for, such as a crash."""
         return bool(self.unnamed_failed) or (self.exit_code != 0 and not self.having("failed"))

@@ -1,74 +1,117 @@
-"""Running checks in a checkout, with their runners asked for each test's result."""
+"""Running checks in a checkout, and asking their test runners for a result per test.
+
+The requests must not change what a check means. They are made through environment variables, which
+reach a runner behind any script or Makefile, and through flags on simple commands.
+"""
 
 import asyncio
 import os
+import re
 import shlex
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checks import asking
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
+from patchmesh_workspace.ecosystems import catalog
+from patchmesh_workspace.ecosystems.ecosystem import COMMAND_PREFIX
+from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.files import FileAccessError, Files
 from patchmesh_workspace.system.output_pipe import OutputPipe
 
 _MAX_REPORT_BYTES = 128 * 1024 * 1024
-_OPTIONS_REFUSED = b"unrecognized arguments: --junitxml"
+# A command with any of these is more than one program and its arguments, and is never altered.
+_COMPOUND = re.compile(r"[;&|<>()`#\\\n]")
 
 
 async def run_checks(
     checkout: Checkout, checks: Sequence[Check], timeout: int, only_files: Sequence[str] = ()
 ) -> list[CheckRun]:
-    """`only_files` are the test files of interest, for the runners that can skip the rest."""
-    variables = await asking.variables(checkout)
-    return [await _run(checkout, check, variables, timeout, only_files) for check in checks]
+    """Run the checks one after another, and return a result for each.
+
+    If `only_files` is given, runners that support it skip all other test files.
+    """
+    requests = [await e.request_results(checkout) for e in catalog.ECOSYSTEMS if e.request_results]
+    return [await _run(checkout, check, requests, timeout, only_files) for check in checks]
+
+
+def with_flags(command: str) -> str:
+    """Return the command with the flag that makes its runner run and name every test, if any."""
+    for runner, flag, unless, last in catalog.collect(lambda e: e.runner_flags):
+        match = re.match(rf"{COMMAND_PREFIX}{runner}(?!\S)(?P<arguments>.*)", command)
+        if match and not _COMPOUND.search(command) and not re.search(unless, match["arguments"]):
+            at = len(command) if last else match.start("arguments")
+            return f"{command[:at]} {flag}{command[at:]}"
+    return command
+
+
+def narrowing(command: str, only_files: Sequence[str]) -> str:
+    """Return a shell command that makes a check skip all other test files, or "" if none can.
+
+    A compound command is never narrowed, because its other parts may rely on a full run.
+    """
+    if not only_files or _COMPOUND.search(command):
+        return ""
+    return next(filter(None, (e.select_tests(command, only_files) for e in catalog.ECOSYSTEMS)), "")
 
 
 async def _run(
-    checkout: Checkout, check: Check, variables: str, timeout: int, only_files: Sequence[str]
+    checkout: Checkout, check: Check, requests: list[str], timeout: int, only_files: Sequence[str]
 ) -> CheckRun:
     folder = f".patchmesh-reports-{os.urandom(4).hex()}"
     (checkout.tmp / folder).mkdir()
-    narrowing = asking.narrowing(check.command, only_files)
-    asked = (
-        f"{variables}; export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}; "
-        f"{narrowing}{asking.with_flags(check.command)}"
-    )
-    pipe = checkout.tmp / asking.JUNIT
-    pipe.unlink(missing_ok=True)
-    with closing(OutputPipe(pipe, _MAX_REPORT_BYTES)) as inlet:
+    export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
+    selection = narrowing(check.command, only_files)
+    script = "; ".join(filter(None, [*requests, export, selection, with_flags(check.command)]))
+    await _move_report_files(checkout, checkout.tmp_inside)  # leftovers must not count as results
+    (checkout.tmp / JUNIT_PIPE).unlink(missing_ok=True)
+    with closing(OutputPipe(checkout.tmp / JUNIT_PIPE, _MAX_REPORT_BYTES)) as pipe:
         started = time.monotonic()
-        done = await checkout.run(asked if check.kind == "test" else check.command, timeout)
-        junit = inlet.take()
-    # If asking is what broke the check, its exit code is worth more than the details.
-    if done.cut_short == "flood" or (not junit and _OPTIONS_REFUSED in done.output):
+        done = await checkout.run(script if check.kind == "test" else check.command, timeout)
+        junit = pipe.take()
+    # If our options broke the check, run it unchanged: its exit code matters more than the details.
+    refused = catalog.output_pattern(lambda e: e.options_refused)
+    if done.cut_short == "flood" or (not junit and refused.search(done.text)):
         started = time.monotonic()
         done = await checkout.run(check.command, timeout)
     if done.exit_code and (problem := shortage(checkout.tmp)):
-        raise EnvironmentProblem(problem)  # such a failure says nothing about the code
+        raise EnvironmentProblem(problem)  # a full disk says nothing about the code
     done = done._replace(output=checkout.take_notice().encode() + done.output)
     seconds = time.monotonic() - started
-    reports = await asyncio.to_thread(_reports, checkout, folder)
+    await _move_report_files(checkout, checkout.tmp_inside / folder)
+    reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
     run = await asyncio.to_thread(interpret, check, done, junit, reports, root, seconds)
-    # A part of the tests cannot be expected to reach a coverage threshold.
-    return replace(run, exit_code=0) if narrowing and run.ran and run.unexplained else run
+    # A subset of the tests cannot be expected to reach a coverage threshold.
+    return replace(run, exit_code=0) if selection and run.ran and run.unexplained else run
 
 
-def _reports(checkout: Checkout, folder: str) -> list[bytes]:
-    """A file for each runner, since several may write at once. The sandbox could put links here."""
+async def _move_report_files(checkout: Checkout, folder: Path) -> None:
+    """Move the untracked files at `Ecosystem.report_files` into a folder of the sandbox."""
+    if patterns := catalog.collect(lambda e: e.report_files):
+        pathspecs, target = shlex.join(patterns), shlex.quote(str(folder))
+        move = f'n=0; while IFS= read -rd "" f; do mv -- "$f" {target}/.report-$((n++)); done'
+        await checkout.run(f"git ls-files -z --others -- {pathspecs} | {{ {move}; }}", 60)
+
+
+def _read_reports(checkout: Checkout, folder: str) -> list[bytes]:
+    """Return the report files' contents. Each runner has its own, since several may write at once.
+
+    They are read through `Files`, because the sandbox could have put symlinks in the folder.
+    """
     reports: list[bytes] = []
-    room = _MAX_REPORT_BYTES
+    remaining_bytes = _MAX_REPORT_BYTES
     with suppress(OSError, FileAccessError), Files(checkout.tmp) as files:
-        for name in os.listdir(checkout.tmp / files.resolve(folder)):
+        for name in sorted(os.listdir(checkout.tmp / files.resolve(folder))):
             reports.append(files.read(f"{folder}/{name}"))
-            if (room := room - len(reports[-1])) < 0:
+            if (remaining_bytes := remaining_bytes - len(reports[-1])) < 0:
                 break
     return reports

@@ -1,1 +1,1 @@
-"""How each kind of project is detected, set up and tested."""
+"""How projects are detected, set up and tested: one module per language, listed in `catalog.py`."""

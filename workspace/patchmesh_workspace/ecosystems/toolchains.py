@@ -1,131 +1,80 @@
-"""The parts of a machine, outside the system's own folders, that a project's tools need."""
+"""Finding the user's toolchains outside the system folders, so that the sandbox can mount them."""
 
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-VARIABLES = (
-    "PATH",
-    "CARGO_HOME",
-    "CONDA_PREFIX",
-    "GOPATH",
-    "GOROOT",
-    "JAVA_HOME",
-    "PYENV_VERSION",
-    "RUSTUP_HOME",
-    "RUSTUP_TOOLCHAIN",
-    "VIRTUAL_ENV",
-)
-_PROGRAMS = [
-    "bash",
-    "git",
-    "rg",
-    "make",
-    "cmake",
-    "ninja",
-    "cc",
-    "gcc",
-    "g++",
-    "python",
-    "python3",
-    "pytest",
-    "uv",
-    "poetry",
-    "tox",
-    "ruff",
-    "mypy",
-    "node",
-    "npm",
-    "npx",
-    "pnpm",
-    "yarn",
-    "corepack",
-    "bun",
-    "deno",
-    "go",
-    "cargo",
-    "rustc",
-    "java",
-    "mvn",
-    "ruby",
-    "php",
-    "pg_ctl",
-    "psql",
-]
+from patchmesh_workspace.ecosystems.catalog import collect
+
+# These are needed by any project, or belong to languages that have no ecosystem record.
+_VARIABLES = ("PATH", "JAVA_HOME")
+_PROGRAMS = ("bash", "git", "rg", "java", "mvn", "ruby", "php", "pg_ctl", "psql")
+_INSTALLATION_MARKERS = ("jmods",)
 # A version manager's programs are shims, which need the manager's whole folder.
 _MANAGERS = (".pyenv", ".rbenv", ".nodenv", ".asdf", ".volta", ".linuxbrew", "mise", "nix")
-# A folder with one of these in it is an installation, and holds nothing else.
-_SIGNS = ("pyvenv.cfg", "conda-meta", "lib/python*/os.py", "lib/node_modules", "pkg/tool", "jmods")
-_FRESH_SECONDS = 2
+_CACHE_SECONDS = 2
 _SYSTEM = (Path("/usr"), Path("/bin"), Path("/sbin"), Path("/lib"), Path("/etc"))
 
 
 def toolchain_variables(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: env[name] for name in VARIABLES if env.get(name) and env[name].isprintable()}
+    """Return the variables of an environment that locate toolchains, such as PATH."""
+    names = (*_VARIABLES, *collect(lambda e: e.toolchain_variables))
+    return {name: env[name] for name in names if env.get(name) and env[name].isprintable()}
 
 
 class Toolchains:
-    """Steps that start together share one search of the machine."""
+    """Finds toolchains. The result is cached briefly, for steps that start together."""
 
     def __init__(self) -> None:
         self._last: tuple[object, float, list[Path]] = (None, 0, [])
 
     def find(self, variables: Mapping[str, str], venvs: list[Path]) -> list[Path]:
-        known, expiry, roots = self._last
-        if known != (variables, venvs) or time.monotonic() > expiry:
-            roots = _outermost(_search(variables, venvs))
-            self._last = (variables, venvs), time.monotonic() + _FRESH_SECONDS, roots
+        """Return the paths to mount for all ecosystems and for the given virtual environments."""
+        cached_for, expiry, roots = self._last
+        if cached_for != (variables, venvs) or time.monotonic() > expiry:
+            programs = _which([*_PROGRAMS, *collect(lambda e: e.programs)], variables)
+            programs += [venv / "bin/python" for venv in venvs]
+            roots = _mounts_for(
+                programs, collect(lambda e: e.toolchain_folders(variables, Path.home()))
+            )
+            self._last = (variables, venvs), time.monotonic() + _CACHE_SECONDS, roots
         return roots
 
     def interpreters(self, variables: Mapping[str, str]) -> list[str]:
-        found = (shutil.which(name, path=variables.get("PATH")) for name in ("python3", "node"))
-        chosen = variables.get("PYENV_VERSION", "")
-        return [chosen, *(os.path.realpath(program) for program in found if program)]
+        """Return strings that identify the interpreters in use, for the cache key of an install."""
+        versions = [variables.get(name, "") for name in collect(lambda e: e.version_variables)]
+        return [
+            *versions,
+            *map(os.path.realpath, _which(collect(lambda e: e.interpreters), variables)),
+        ]
 
 
 def installation_of(name: str, variables: Mapping[str, str]) -> list[Path]:
-    """What one program on the PATH needs, which is quicker to find than every toolchain."""
-    program = shutil.which(name, path=variables.get("PATH"))
-    needed = _needed_by(Path(program).absolute(), Path.home()) if program else ()
-    return _outermost(_mountable(set(needed)))
+    """Return the paths to mount for one program, which is faster than finding every toolchain."""
+    return _mounts_for(_which([name], variables))
 
 
-def _outermost(found: set[Path]) -> list[Path]:
-    return [path for path in found if found.isdisjoint(path.parents)]
+def _which(names: Iterable[str], variables: Mapping[str, str]) -> list[Path]:
+    programs = (shutil.which(name, path=variables.get("PATH")) for name in names)
+    return [Path(program).absolute() for program in programs if program]
 
 
-def _search(variables: Mapping[str, str], venvs: list[Path]) -> set[Path]:
+def _mounts_for(programs: Iterable[Path], folders: Iterable[Path] = ()) -> list[Path]:
+    """Return the outermost existing paths that cover the programs' installations and the folders.
+
+    System folders are always mounted, and a path that contains the home folder never is.
+    """
     home = Path.home()
-    cargo = Path(variables.get("CARGO_HOME") or home / ".cargo")
-    go = Path(variables.get("GOPATH", "").partition(":")[0] or home / "go")
-    found = {
-        # Not all of ~/.cargo, which also holds registry tokens.
-        *(cargo / "bin", cargo / "registry", cargo / "git"),
-        Path(variables.get("RUSTUP_HOME") or home / ".rustup"),
-        go / "pkg/mod",
-        home / ".cache/node/corepack",
-        *home.glob(".local/lib/python*"),
-    }
-    on_path = (shutil.which(name, path=variables.get("PATH")) for name in _PROGRAMS)
-    programs = [Path(program).absolute() for program in on_path if program]
-    for program in programs + [venv / "bin/python" for venv in venvs]:
-        found.update(_needed_by(program, home))
-    return _mountable(found)
-
-
-def _mountable(found: set[Path]) -> set[Path]:
-    home = Path.home()
-    found |= {path.resolve() for path in found}
-    return {
-        path
-        for path in found
-        if path.exists() and not home.is_relative_to(path) and not _is_system(path)
-    }
+    paths = {*folders, *(path for program in programs for path in _needed_by(program, home))}
+    paths |= {path.resolve() for path in paths}
+    paths = {p for p in paths if p.exists() and not home.is_relative_to(p) and not _is_system(p)}
+    return [path for path in paths if paths.isdisjoint(path.parents)]
 
 
 def _needed_by(program: Path, home: Path, hops: int = 0) -> Iterator[Path]:
+    """Yield a program's installation, and those of its symlink targets and base interpreter."""
     if hops > 10 or not os.access(program, os.X_OK):
         return
     if not _is_system(program):
@@ -139,6 +88,7 @@ def _needed_by(program: Path, home: Path, hops: int = 0) -> Iterator[Path]:
 
 
 def _installation(program: Path, home: Path) -> Path:
+    """Return the folder that a program needs, or only the program if no folder is safe to mount."""
     for parent in program.parents:
         if parent.name in _MANAGERS and (parent / "shims").is_dir():
             return parent
@@ -147,7 +97,8 @@ def _installation(program: Path, home: Path) -> Path:
         if parent.parent.name == "node_modules":
             return parent
     prefix = program.parent.parent
-    if prefix not in (home, home / ".local") and any(any(prefix.glob(sign)) for sign in _SIGNS):
+    markers = (*_INSTALLATION_MARKERS, *collect(lambda e: e.installation_markers))
+    if prefix not in (home, home / ".local") and any(any(prefix.glob(name)) for name in markers):
         return prefix
     return program
 

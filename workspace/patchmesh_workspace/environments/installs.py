@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,8 +15,9 @@ from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checkouts.factory import CheckoutFactory
-from patchmesh_workspace.ecosystems.catalog import Commands, combine, recognize
-from patchmesh_workspace.ecosystems.manifests import LOCK_FILES, Manifests, manifests_among
+from patchmesh_workspace.ecosystems.catalog import collect, combine, merge, recognize
+from patchmesh_workspace.ecosystems.ecosystem import Commands
+from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.integrity import SealedFolders
@@ -42,9 +44,7 @@ class Installs:
         given = self._site.project.settings.setup
         if given is None:
             return found
-        # The system's Python is read-only, so a bare `pip install` needs somewhere to go.
-        bare = any("pip install" in c for c in given) and not any("venv" in c for c in given)
-        return found._replace(setup=[*["python3 -m venv .venv"] * bare, *given])
+        return found._replace(setup=[*collect(lambda e: e.before_custom_setup(given)), *given])
 
     @asynccontextmanager
     async def of(self, commit: str) -> AsyncIterator[Dependencies]:
@@ -70,9 +70,9 @@ class Installs:
         if not commands.lock:
             return []
         async with self._ran(commit, [*commands.tool, *commands.lock]) as checkout:
-            locks = [p for p in checkout.tree.paths if p.rpartition("/")[2] in LOCK_FILES]
-            # Go writes its checksums only once there is a dependency.
-            wanted = {os.fsencode(p) for p in [*locks, *["go.sum"] * ("go.mod" in locks)]}
+            names = collect(lambda e: e.lock_files)
+            locks = [p for p in checkout.tree.paths if p.rpartition("/")[2] in names]
+            wanted = {os.fsencode(p) for p in [*locks, *commands.new_lock_files]}
             return [change for change in await checkout.changes.collect() if change.path in wanted]
 
     async def _key(self, commit: str, commands: Commands) -> str:
@@ -119,13 +119,15 @@ class Installs:
         site, nothing_yet = self._site, Dependencies(installed=True)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
+            gateway_for = partial(open_gateway, merge(lambda e: e.registry_readers), self._secrets)
             if site.confinement == "bubblewrap":
                 checkout = await enter(site.checkout(commit, nothing_yet))
-                where = checkout.control, checkout.control_inside
-                gateway = await enter(open_gateway(checkout.pid, self._secrets, *where))
+                gateway = await enter(
+                    gateway_for(checkout.pid, checkout.control, checkout.control_inside)
+                )
             else:  # Seatbelt must be told the gateway's port when it starts
                 folder = stack.enter_context(site.scratch.folder())
-                gateway = await enter(open_gateway(None, self._secrets, folder, folder))
+                gateway = await enter(gateway_for(None, folder, folder))
                 checkout = await enter(site.checkout(commit, nothing_yet, [gateway.port], [folder]))
             await checkout.must(
                 'mkdir -p "$PATCHMESH_TOOLS/bin"; echo "*" >"$PATCHMESH_TOOLS/.gitignore"'
@@ -157,7 +159,7 @@ def _take_untracked(source: Path, tree: Tree, kept: Path) -> tuple[tuple[str, ..
         for entry in list(os.scandir(source / prefix)):
             path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
             if tree.has_folder(path):
-                todo += [f"{path}/"] * is_folder
+                todo += [f"{path}/"] if is_folder else []
             elif path not in tree and entry.name not in _NOT_KEPT and path.isprintable():
                 (kept / prefix).mkdir(parents=True, exist_ok=True)
                 os.rename(entry.path, kept / path)

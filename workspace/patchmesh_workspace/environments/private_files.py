@@ -14,18 +14,15 @@ from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
+from patchmesh_workspace.ecosystems.catalog import collect
 from patchmesh_workspace.system.processes import call
 
 Replacements = dict[str, bytes]  # by path from the folder; no path goes through a link
 
-_SECRET_NAMES = (
-    *(".env", ".env.*", ".envrc", ".netrc", ".pypirc", ".condarc"),
-    *(".npmrc", ".yarnrc", ".yarnrc.yml", "pip.conf", "uv.toml"),
-)
-# Of a toolchain, only these are searched: one can have a million files.
-_SETTINGS = (
-    *_SECRET_NAMES,
-    *("etc/npmrc", "local/pip.conf", "local/etc/npmrc", "bin/.env", "vars"),
+# In addition to each ecosystem's `credential_files`. A toolchain can hold a million files, so only
+# these paths below its top are examined. A borrowed folder is also searched for the plain names.
+_CREDENTIAL_FILES = (
+    *(".env", ".env.*", ".envrc", ".netrc", "bin/.env", "./vars"),
     *("conda-meta/state", "conda-meta/history", "pkgs/urls", "pkgs/urls.txt", "etc/conda/*.d/*"),
 )
 # Where conda, pyenv, asdf and mise keep the environments that they manage.
@@ -94,8 +91,13 @@ class PrivateFiles:
         return deep | self.in_toolchain(folder, seen_as)
 
 
+def _credential_files() -> list[str]:
+    return [*_CREDENTIAL_FILES, *collect(lambda e: e.credential_files)]
+
+
 async def _secret_files(folder: Path) -> list[str]:
-    tests = [word for name in _SECRET_NAMES for word in ("-o", "-name", name)][1:]
+    names = [name for name in _credential_files() if "/" not in name]
+    tests = [word for name in names for word in ("-o", "-name", name)][1:]
     found = await call("find", folder, "-type", "f", "(", *tests, ")", "-print0")
     return [os.path.relpath(path, folder) for path in os.fsdecode(found.output).split("\0")[:-1]]
 
@@ -126,7 +128,7 @@ def _search(folder: Path, seen_as: Path) -> Replacements:
 
 
 def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
-    for pattern in _SETTINGS:
+    for pattern in _credential_files():
         yield from ((root / name, b"") for name in glob(pattern, root_dir=root))
     if not os.path.isfile(root / "pyvenv.cfg"):
         return

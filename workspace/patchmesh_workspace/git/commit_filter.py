@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore import GitIgnorePatternError
@@ -10,14 +11,24 @@ from pathspec.patterns.gitignore import GitIgnorePatternError
 from patchmesh_domain.task.project import FileChange
 from patchmesh_workspace.git.tree import Tree
 
-# These names can also be source, so they are left out only when a command made them.
-_OUTPUT = re.compile(
-    r"""(?x) build | dist | target | coverage | htmlcov | venv | \.cache | \.next | \.turbo
-    | Cargo\.lock | package-lock\.json | uv\.lock
-    | \.eslintcache | nohup\.out | a\.out | .*\.(o|a|so|class|log|pid|orig|rej|swp|tsbuildinfo)"""
-)
+# A verbose pattern for the names of files that usually hold secrets.
+SECRET_NAMES = r"""\.env (\.(?!example$|sample$|template$|dist$).*)? | \.netrc | \.pypirc
+    | id_(rsa|dsa|ecdsa|ed25519) | .*\.(key|p12|pfx|jks)"""
+PRIVATE_KEY = re.compile(rb"^-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\r?\n.{40}", re.M | re.S)
+# A folder with one of these in it is an environment or a cache, whatever its name.
+ENVIRONMENT_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+# What `python -m venv` adds to a folder that has source files too.
+VENV_ENTRIES = ("pyvenv.cfg", "bin", "include", "lib", "lib64", "share")
 # Git refuses every name that Windows would take for `.git`.
 _LIKE_GIT = re.compile(r"(?i)(^|[/\\])(\.git|git~1)[ .]*($|[/\\:])")
+
+
+class GeneratedNames(NamedTuple):
+    """Patterns for the names of new files and folders to leave out, built from the ecosystems."""
+
+    routine: re.Pattern[str]  # caches that tools always leave behind; not worth reporting
+    never: re.Pattern[str]  # the routine names, dependency folders and secrets
+    output: re.Pattern[str]  # can also be source, so left out only if a command created them
 
 
 def why_git_refuses(path: str, is_link: bool = False) -> str | None:
@@ -33,12 +44,14 @@ class CommitFilter:
 
     def __init__(
         self,
+        generated: GeneratedNames,
         tree: Tree,
         read: Callable[[str], bytes],
         foreign: Iterable[str],
         exists: Callable[[str], bool] = lambda _: False,
     ) -> None:
         """`foreign` paths are in the checkout, but are not the repository's own."""
+        self._generated = generated
         self._tree = tree
         self._read = read
         self._exists = exists
@@ -104,9 +117,9 @@ class CommitFilter:
         if reason := why_git_refuses(name):
             return reason
         if not (is_folder and self._tree.has_folder(path)):
-            if NEVER.fullmatch(name):
+            if self._generated.never.fullmatch(name):
                 return "it looks like a cache or a secret"
-            if _OUTPUT.fullmatch(name) and path not in self._deliberate:
+            if self._generated.output.fullmatch(name) and path not in self._deliberate:
                 return "it looks like build output"
             if self._is_environment(path, is_folder):
                 return "it is an environment or a cache"
@@ -144,21 +157,3 @@ def _is_pattern(line: str) -> bool:
         return bool(GitIgnoreSpec.from_lines([line]))
     except (GitIgnorePatternError, re.error):
         return False
-
-
-# What tools leave behind whenever they run. It surprises nobody that it is not committed.
-ROUTINE = re.compile(
-    r"""(?x) __pycache__ | \.(pytest|mypy|ruff)_cache | \.hypothesis | \.nyc_output | .*\.egg-info
-    | .*\.py[co] | \.DS_Store | \.coverage(\..*)?"""
-)
-NEVER = re.compile(
-    ROUTINE.pattern
-    + r"""| node_modules | \.venv | \.tox | \.nox
-    | \.env (\.(?!example$|sample$|template$|dist$).*)? | \.netrc | \.pypirc
-    | id_(rsa|dsa|ecdsa|ed25519) | .*\.(key|p12|pfx|jks)"""
-)
-PRIVATE_KEY = re.compile(rb"^-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\r?\n.{40}", re.M | re.S)
-# A folder with one of these in it is an environment or a cache, whatever its name.
-ENVIRONMENT_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
-# What `python -m venv` adds to a folder that has source files too.
-VENV_ENTRIES = ("pyvenv.cfg", "bin", "include", "lib", "lib64", "share")

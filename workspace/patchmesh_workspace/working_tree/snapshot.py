@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from patchmesh_workspace.ecosystems.catalog import generated_names
 from patchmesh_workspace.git.attributes import require_filters
 from patchmesh_workspace.git.commands import git, line, listed, names, signed_by
 from patchmesh_workspace.git.commit_filter import ENVIRONMENT_MARKERS, CommitFilter
@@ -132,7 +133,9 @@ async def snapshot(repository: Repository, at: float) -> Snapshot:
 
 def _admitted(root: Path, tracked: Tree, untracked: list[str]) -> list[str]:
     # Git has applied the ignore rules.
-    admission = CommitFilter(tracked, lambda _: b"", (), lambda path: os.path.lexists(root / path))
+    admission = CommitFilter(
+        generated_names(), tracked, lambda _: b"", (), lambda path: os.path.lexists(root / path)
+    )
     files = [path for path in untracked if not path.endswith("/")]  # not nested repositories
     for path in files:
         if set(path.split("/")).isdisjoint(ENVIRONMENT_MARKERS):

@@ -6,40 +6,28 @@ import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from netrc import NetrcParseError, netrc
 from pathlib import Path
 
 from patchmesh_workspace.sandbox.network.listeners import listen_inside
 from patchmesh_workspace.sandbox.network.proxy import Proxy
-from patchmesh_workspace.sandbox.network.readers import cargo, go, netrc, node, python
 from patchmesh_workspace.sandbox.network.routes import Routes
 from patchmesh_workspace.sandbox.network.streams import serving
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings, understanding
-from patchmesh_workspace.sandbox.network.trust import (
-    CA_VARIABLES,
-    trusted_certificates,
-    verifying_context,
+from patchmesh_workspace.sandbox.network.survey import (
+    RegistryReader,
+    RegistrySettings,
+    understanding,
 )
+from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic
 
-_READERS = {
-    "pip": python.read_pip,
-    "uv": python.read_uv,
-    "Poetry": python.read_poetry,
-    "npm": node.read_npm,
-    "Yarn": node.read_yarn,
-    "Corepack": node.read_corepack,
-    "Go": go.read_go,
-    "Cargo": cargo.read_cargo,
-    ".netrc": netrc.read_netrc,  # last: it completes what the others have found
-}
-_PROXY_VARIABLES = (
-    *("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "PIP_PROXY", "CARGO_HTTP_PROXY"),
-    *("npm_config_proxy", "npm_config_https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"),
-)
-# No exceptions, not even loopback: a registry may be on the host's.
-_FIXED = {"no_proxy": "", "NO_PROXY": "", "NODE_USE_ENV_PROXY": "1"}
+# Nothing bypasses the gateway, not even loopback: a registry may be on the host's loopback.
+_NO_BYPASS = {"no_proxy": "", "NO_PROXY": ""}
 _USER = "patchmesh"
+
+
+Readers = Mapping[str, RegistryReader]  # by the tool's name
 
 
 @dataclass(frozen=True)
@@ -51,7 +39,7 @@ class Gateway:
 
 @asynccontextmanager
 async def open_gateway(
-    pid: int | None, secrets: Mapping[str, str], folder: Path, folder_inside: Path
+    readers: Readers, secrets: Mapping[str, str], pid: int | None, folder: Path, folder_inside: Path
 ) -> AsyncIterator[Gateway]:
     """Listen in the network of the process `pid`, or with None on the host's own loopback.
 
@@ -59,7 +47,8 @@ async def open_gateway(
     """
     # On the host's loopback, the machine's other users could connect.
     password = os.urandom(16).hex() if pid is None else None
-    proxy, variables = await asyncio.to_thread(_prepare, secrets, folder, folder_inside, password)
+    survey = RegistrySettings(secrets, folder_inside)
+    proxy = await asyncio.to_thread(_prepare, readers, survey, folder, password)
     if pid is None:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     else:
@@ -67,15 +56,15 @@ async def open_gateway(
     async with serving([listener], proxy.attend):
         port = listener.getsockname()[1]
         login = f"{_USER}:{password}@" if password else ""
-        variables |= _FIXED | dict.fromkeys(_PROXY_VARIABLES, f"http://{login}127.0.0.1:{port}")
-        yield Gateway(variables, port, proxy.routes.refused)
+        proxies = dict.fromkeys(survey.proxy_variables, f"http://{login}127.0.0.1:{port}")
+        yield Gateway(survey.variables | _NO_BYPASS | proxies, port, proxy.routes.refused)
 
 
 def _prepare(
-    secrets: Mapping[str, str], folder: Path, folder_inside: Path, password: str | None
-) -> tuple[Proxy, dict[str, str]]:
-    survey = RegistrySettings(secrets, folder_inside)
-    for tool, read in _READERS.items():
+    readers: Readers, survey: RegistrySettings, folder: Path, password: str | None
+) -> Proxy:
+    # .netrc is read last, because it adds logins to the registries that the others have found.
+    for tool, read in {**readers, ".netrc": _read_netrc}.items():
         with understanding(f"a registry setting of {tool}"):
             read(survey)
     certificates = trusted_certificates(survey)
@@ -90,9 +79,22 @@ def _prepare(
         certificates.append(authority)
     if certificates:
         survey.files["ca.pem"] = "\n".join([*certificates, ""])
-        survey.variables |= dict.fromkeys(CA_VARIABLES, str(folder_inside / "ca.pem"))
+        survey.variables |= dict.fromkeys(survey.ca_variables, str(survey.folder_inside / "ca.pem"))
     for name, content in survey.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
     login = basic(_USER, password) if password else None
-    return Proxy(routes, survey.registries, tls, login), survey.variables
+    return Proxy(routes, survey.registries, survey.safe_headers, tls, login)
+
+
+def _read_netrc(survey: RegistrySettings) -> None:
+    path = survey.path("NETRC", survey.home / ".netrc")
+    try:
+        logins = netrc(path).hosts if path.is_absolute() else {}
+    except (OSError, UnicodeError, NetrcParseError):
+        return  # as pip and Go do; the registry then says that it wants a password
+    for number, registry in enumerate(survey.registries):
+        login = logins.get(registry.origin.endpoint) or logins.get(registry.origin.host)
+        if login and not registry.authorization:
+            user, _, password = login
+            survey.registries[number] = registry._replace(authorization=basic(user, password or ""))

@@ -16,7 +16,6 @@ _SAFE_WITH_CREDENTIALS = {
     b"accept",
     b"accept-encoding",
     b"cache-control",
-    b"cargo-protocol",
     b"if-modified-since",
     b"if-none-match",
     b"if-range",
@@ -68,10 +67,13 @@ def has_body(request: h11.Request) -> bool:
     return b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
 
 
-def request_headers(request: h11.Request, authorization: str | None) -> Headers:
+def request_headers(
+    request: h11.Request, authorization: str | None, also_safe: Iterable[bytes]
+) -> Headers:
     if authorization is None:
         return _end_to_end(request.headers.raw_items())
-    kept = [(name, value) for name, value in request.headers if name in _SAFE_WITH_CREDENTIALS]
+    safe = _SAFE_WITH_CREDENTIALS.union(also_safe)
+    kept = [(name, value) for name, value in request.headers if name in safe]
     return [*kept, (b"Authorization", authorization.encode())]
 
 

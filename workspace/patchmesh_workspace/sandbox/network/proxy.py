@@ -26,6 +26,7 @@ from patchmesh_workspace.sandbox.network.urls import Origin, parse_url
 class Proxy:
     routes: Routes
     registries: Sequence[Registry]
+    safe_headers: Sequence[bytes]  # see `RegistrySettings.safe_headers`
     tls: ssl.SSLContext | None  # speaks for the https registries that have credentials
     login: str | None = field(repr=False)
 
@@ -108,7 +109,8 @@ class _Conversation:
         method, authorization = request.method.decode(), None
         if not has_body(request):
             authorization = authorization_for(self._proxy.registries, method, origin, target)
-        headers = [(b"Host", origin.host_header.encode()), *request_headers(request, authorization)]
+        headers = request_headers(request, authorization, self._proxy.safe_headers)
+        headers.insert(0, (b"Host", origin.host_header.encode()))
         if relay := self._proxy.routes.relay_for(origin):
             if method == "TRACE":  # its answer would show the proxy's password
                 raise AddressRefused("TRACE is not relayed")

@@ -25,8 +25,13 @@ class RegistrySettings:
         # For the gateway alone:
         self.registries: list[Registry] = []
         self.ca_files: list[Path] = []
-        self.proxies: dict[str, str] = {}
+        self.proxies: dict[str, str] = {}  # by scheme, from a package manager's own settings
+        self.safe_headers: list[bytes] = []  # more headers to keep on requests with credentials
+        # Variables that name a CA bundle. The user's bundles are trusted, and in the sandbox the
+        # variables name the gateway's bundle.
+        self.ca_variables = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"]
         # For the sandbox:
+        self.proxy_variables = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"]
         self.variables: dict[str, str] = {}
         self.files: dict[str, str] = {}
 
@@ -72,6 +77,10 @@ class RegistrySettings:
     def pass_on(self, *names: str) -> None:
         """Even if empty, which to some tools is a setting of its own."""
         self.variables |= {name: self._given[name] for name in names if name in self._given}
+
+
+# Reads one tool's configuration into the settings.
+RegistryReader = Callable[[RegistrySettings], None]
 
 
 @contextmanager

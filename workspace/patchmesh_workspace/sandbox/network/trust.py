@@ -8,16 +8,6 @@ from pathlib import Path
 
 from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 
-CA_VARIABLES = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "PIP_CERT",
-    "NODE_EXTRA_CA_CERTS",
-    "npm_config_cafile",  # a `cafile` in any .npmrc would override the one above
-    "GIT_SSL_CAINFO",
-    "CARGO_HTTP_CAINFO",
-)
 _SYSTEM = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -31,7 +21,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END
 
 def trusted_certificates(survey: RegistrySettings) -> list[str]:
     paths = [*map(Path, _SYSTEM), *survey.ca_files]
-    paths += [survey.path(name, Path()) for name in CA_VARIABLES]
+    paths += [survey.path(name, Path()) for name in survey.ca_variables]
     for folder in filter(None, survey.environment.get("SSL_CERT_DIR", "").split(":")):
         paths += sorted(Path(folder).glob("*.[0-9]"))
     texts = map(survey.read, dict.fromkeys(paths))

@@ -2,9 +2,14 @@
 
 import re
 
-from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners import ava
-from patchmesh_workspace.checks.runners.reading import Case, Outline, RunnerOutput, RunnerResults
+from patchmesh_workspace.ecosystems.runners import ava
+from patchmesh_workspace.ecosystems.runners.results import (
+    Case,
+    Outline,
+    RunnerOutput,
+    RunnerResults,
+    TestStatus,
+)
 
 _VERSION = re.compile(r"TAP version \d++")
 _PLAN = re.compile(r"1\.\.\d++( #.*)?")

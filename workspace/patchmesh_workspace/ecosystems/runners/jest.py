@@ -8,8 +8,13 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults, counts
+from patchmesh_workspace.ecosystems.runners.results import (
+    Case,
+    RunnerOutput,
+    RunnerResults,
+    TestStatus,
+    counts,
+)
 
 _TOTALS = re.compile(
     r"Tests: ++\d.* total| ++Tests  \d.*\(\d++\)| ++Errors  \d++ errors?"

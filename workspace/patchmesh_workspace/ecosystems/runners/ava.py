@@ -2,8 +2,12 @@
 
 import re
 
-from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults
+from patchmesh_workspace.ecosystems.runners.results import (
+    Case,
+    RunnerOutput,
+    RunnerResults,
+    TestStatus,
+)
 
 _TOTALS = re.compile(r"  \d++ (tests? (passed|failed|skipped)|uncaught exceptions?)")
 _NOTHING = re.compile(r"  [✘✖] Couldn.t find any files to test")

@@ -3,8 +3,13 @@
 import re
 from collections import defaultdict, deque
 
-from patchmesh_workspace.checks.results import TestStatus
-from patchmesh_workspace.checks.runners.reading import Case, Outline, RunnerOutput, RunnerResults
+from patchmesh_workspace.ecosystems.runners.results import (
+    Case,
+    Outline,
+    RunnerOutput,
+    RunnerResults,
+    TestStatus,
+)
 
 _TOTALS = re.compile(r"\u2139 tests \d++")
 _MARKED = re.compile(r"( *+)([▶✔✖﹣⚠]) (.*)")

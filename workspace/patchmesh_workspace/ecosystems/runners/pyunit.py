@@ -2,7 +2,11 @@
 
 import re
 
-from patchmesh_workspace.checks.runners.reading import Case, RunnerOutput, RunnerResults
+from patchmesh_workspace.ecosystems.runners.results import (
+    Case,
+    RunnerOutput,
+    RunnerResults,
+)
 
 _TEST = r"([\w.]++) \(([\w.]*+)\)"
 # Django's own messages, which are buffered, may leave a line unfinished before the first test.

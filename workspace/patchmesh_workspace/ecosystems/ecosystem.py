@@ -1,0 +1,167 @@
+"""The `Ecosystem` record: everything patchmesh knows about one language's tools.
+
+To add an ecosystem, write one module in this folder that defines a record, and list the record in
+`catalog.ECOSYSTEMS`. `rust.py` is a short, complete example.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.runners.results import Parser
+from patchmesh_workspace.git.tree import Tree
+from patchmesh_workspace.sandbox.network.survey import RegistryReader
+
+# What may precede a test runner in a command: variable assignments, and launchers that pass their
+# arguments on unchanged.
+COMMAND_PREFIX = r"(?>(?:\w++=[\w./:,-]*+ ++)*)(?:(?:uv|poetry|pdm|pipenv) run )?"
+
+
+class Commands(NamedTuple):
+    """The shell commands that set up and check one project.
+
+    They may install into `$PATCHMESH_TOOLS`, a folder that is kept with the dependencies.
+    """
+
+    tool: Sequence[str] = ()  # install the package manager, if the machine lacks it
+    setup: Sequence[str] = ()  # install the dependencies
+    lock: Sequence[str] = ()  # bring the lock files up to date with the manifests
+    test: Sequence[str] = ()
+    lint: Sequence[str] = ()  # linters and type checkers
+    new_lock_files: Sequence[str] = ()  # files that `lock` may create, and that must be committed
+    # Given the dependency folders in the user's working tree and the user's toolchain variables,
+    # whether borrowing is worth trying. If not, the dependencies are installed at once.
+    can_borrow: Callable[[Sequence[str], Mapping[str, str]], bool] = lambda folders, variables: True
+
+
+class PackageManager(NamedTuple):
+    """One way to set up an ecosystem's projects, such as uv or pip."""
+
+    name: str
+    detect: Callable[[ProjectFiles], bool]
+    commands: Callable[[ProjectFiles], Commands]
+
+
+class RunnerFlag(NamedTuple):
+    """A flag to add to a check whose command is just one test runner and its arguments."""
+
+    runner: str  # pattern for the start of the command
+    flag: str
+    unless: str  # pattern for arguments that the flag would conflict with
+    last: bool = False  # add it after the arguments instead of before them
+
+
+class CommandEnvironment(NamedTuple):
+    """A checkout's environment while it is being built. `Ecosystem.activate` edits it in place."""
+
+    variables: dict[str, str]
+    path: list[str]  # folders that go before the user's PATH
+    root: Path  # the checkout, as its commands see it
+    tree: Tree
+    installed: bool  # the dependencies were installed by patchmesh, not borrowed from the user
+    venvs: Sequence[str]  # virtual environments among the dependencies, the preferred one first
+
+
+class CheckSandbox(Protocol):
+    """The part of a checkout that `Ecosystem.request_results` may use."""
+
+    tree: Tree
+    tmp_inside: Path
+
+    async def keep_output(self, name: str, content: bytes) -> Path:
+        """Store a file where commands can read it, and return its path in the sandbox."""
+
+
+class Ecosystem(Struct, frozen=True):
+    """How one language's projects are detected, set up, sandboxed and tested.
+
+    Every field is optional. Only the package managers are chosen per project. The other fields of
+    all ecosystems apply to every repository, because a repository can mix languages at any depth.
+
+    A "name pattern" is a verbose regular expression (whitespace is ignored) that must match the
+    last components of a path in full. An "output pattern" is a regular expression that is searched
+    for in a command's output, with `^` matching at the start of each line.
+    """
+
+    # Detection. The first package manager that matches the root of the repository is used.
+    package_managers: Sequence[PackageManager] = ()
+    fallback: PackageManager | None = None  # tried only if no test command has been found
+    detection_files: Sequence[str] = ()  # root files whose text `ProjectFiles` must provide
+    # Given the user's own `setup` commands, the commands that must run before them.
+    before_custom_setup: Callable[[Sequence[str]], Sequence[str]] = lambda setup: ()
+
+    # Manifests. A change to one of these files causes a new install.
+    manifests: str = ""  # name pattern
+    lock_files: Sequence[str] = ()
+    # By manifest name, the only dotted keys that count. Without an entry, the whole file counts.
+    dependency_keys: Mapping[str, Sequence[str]] = {}
+    # Whether the install compiles the project's own native sources, which then count as well.
+    compiles_on_install: Callable[[ProjectFiles], bool] = lambda files: False
+
+    # Toolchains: the parts of the machine that are mounted read-only in the sandbox.
+    programs: Sequence[str] = ()  # looked up on the user's PATH
+    toolchain_variables: Sequence[str] = ()  # copied from the user's environment
+    # Further folders to mount, given those variables and the user's home folder.
+    toolchain_folders: Callable[[Mapping[str, str], Path], Iterable[Path]] = lambda env, home: ()
+    # Globs that show that the parent of a program's `bin` folder holds only that toolchain.
+    installation_markers: Sequence[str] = ()
+    interpreters: Sequence[str] = ()  # an install is reused only with the same real programs...
+    version_variables: Sequence[str] = ()  # ...and the same values of these variables
+    # Files that are blanked in toolchains and borrowed folders: names, or paths from their top.
+    credential_files: Sequence[str] = ()
+
+    # Name patterns for untracked files.
+    borrowed_folders: str = ""  # dependency folders that are mounted from the user's working tree
+    borrowed_files: str = ""  # ignored files that are copied from there
+    caches: str = ""  # never committed, and not reported as left out
+    dependency_folders: str = ""  # never committed
+    build_output: str = ""  # committed only if an agent wrote the file on purpose
+
+    # The environment of commands in the sandbox.
+    variables: Mapping[str, str] = {}  # always set
+    offline_variables: Mapping[str, str] = {}  # set except during setup, to avoid the network
+    tool_folders: Mapping[str, str] = {}  # variable to subfolder of $PATCHMESH_TOOLS, if installed
+    home_folders: Mapping[str, str] = {}  # variable to subfolder of the real home, if HOME is moved
+    activate: Callable[[CommandEnvironment], None] = lambda environment: None
+
+    # By tool name, functions that read the user's registry settings for the setup's gateway.
+    registry_readers: Mapping[str, RegistryReader] = {}
+
+    # Tests and test settings. If a change touches either, the base's versions are run as well.
+    test_files: str = ""  # name pattern
+    test_settings: str = ""  # name pattern
+    # For files that only partly configure tests: by glob of the file's name, a function that says
+    # whether those parts differ between the old and the new content (None if there is no file).
+    test_sections: Mapping[str, Callable[[bytes | None, bytes | None], bool]] = {}
+    # Pattern for the full path of a new file that would be loaded in place of the test runner.
+    # Group 1 is the module's path; the file is harmless if the base already has that folder.
+    runner_shadows: str = ""
+    # Name pattern for test files that cannot be added or removed without editing a source file.
+    declared_test_files: str = ""
+    script_files: Sequence[str] = ()  # root files that define commands, and so may call scripts
+    script_runners: str = ""  # name pattern for programs that run the script they are given
+
+    # Asking test runners for a result per test. A runner can print its results, write files into
+    # the folder `$PATCHMESH_REPORTS`, or leave them in the checkout at `report_files`.
+    # `request_results` returns a shell command to run before each test command, or "".
+    request_results: Callable[[CheckSandbox], Awaitable[str]] | None = None
+    runner_flags: Sequence[RunnerFlag] = ()
+    report_files: Sequence[str] = ()  # git pathspecs, such as "*/reports/*.xml"
+    parsers: Sequence[Parser] = ()  # for JUnit files, use `lazy_parser("junit")`
+    # Running only some test files: a name pattern for the files that allow it, and a function from
+    # the check's command and those files to a shell command that selects them, or "".
+    selectable_test_files: str = ""
+    select_tests: Callable[[str, Sequence[str]], str] = lambda command, paths: ""
+    runner_names: str = ""  # pattern for a runner in a command, to recognize `runner && other`
+    no_tests_exit_code: int | None = None  # an exit code that can only mean "no tests found"
+
+    # Output patterns for errors.
+    cannot_start: str = ""  # the test runner or the script does not exist
+    missing_dependency: str = ""  # a test lacks a module, a tool or a server
+    not_installed: str = ""  # installing the dependencies might help
+    stopped_early: str = ""  # a failure kept later tests from running
+    options_refused: str = ""  # the runner rejected what `request_results` added
+    low_coverage: str = ""  # the run failed on a coverage threshold

@@ -1,0 +1,44 @@
+"""Parser for pytest: its JUnit reports, or only its totals if a wrapper dropped our options."""
+
+import re
+from collections import Counter
+from xml.etree.ElementTree import Element
+
+from patchmesh_workspace.ecosystems.runners import junit
+from patchmesh_workspace.ecosystems.runners.results import (
+    RunnerOutput,
+    RunnerResults,
+    counts,
+)
+
+_COUNT = r"\d++ (?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun|subtests \w++)"
+_TOTALS = re.compile(
+    rf"(?:=++ )?((?>(?:{_COUNT}(?:, )?)+)|no tests ran) in [\d.]++s(?: \([\d:]++\))?(?: =++)?"
+)
+_STOPPED = re.compile(r"!++ (stopping after|Interrupted|KeyboardInterrupt|_pytest\.outcomes\.Exit)")
+
+
+def read(transcript: RunnerOutput) -> RunnerResults | None:
+    # A command that runs pytest several times writes several documents into the pipe.
+    roots = junit.parse(b"<?xml" + document for document in transcript.junit.split(b"<?xml")[1:])
+    totals = [counts(found[1]) for found in map(_TOTALS.fullmatch, transcript.lines) if found]
+    if not (roots or totals):
+        return None
+    reading = RunnerResults([case for root in roots for case in junit.cases(root, _name)])
+    reading.stopped_early = any(map(_STOPPED.match, transcript.lines))
+    reading.found_nothing = not all(totals) or any(r.find(".//testcase") is None for r in roots)
+    if roots:
+        return reading
+    total = sum(totals, Counter[str]())
+    return reading.with_totals(total["passed"], total["failed"] + total["error"] + total["errors"])
+
+
+def _name(case: Element) -> str:
+    """Return a test's pytest node id. A file that fails to import is named by its path."""
+    file, group, name = case.get("file", ""), case.get("classname", ""), case.get("name", "")
+    module = file.removesuffix(".py").replace("/", ".")
+    if not group:
+        return file or name
+    if file and f"{group}.".startswith(f"{module}."):
+        return "::".join(filter(None, (file, *group[len(module) :].split("."), name)))
+    return junit.plain_name(case)

@@ -1,1 +1,0 @@
-"""One reader for the user's settings of each family of package managers."""
