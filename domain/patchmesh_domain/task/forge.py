@@ -1,26 +1,23 @@
-"""What a task has to do with GitHub."""
+"""What a task records about a forge, and the operator's settings for one."""
 
 import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-REPOSITORY = r"[\w-]{1,100}/(?!\.\.?(?![\w.-]))[\w.-]{1,100}"
-OWNER = "github"  # of a task that was asked for there
-COMMAND = "/patchmesh"
-# The ids of the signals that come from GitHub. The log keeps them, so each counts once.
-FROM_GITHUB = "github-"
+from patchmesh_domain.settings.forges import DEFAULT_FORGE, FORGES
 
-_CLOSING = re.compile(
-    r"(?i)\b((?:clos(?:e|es|ed)|fix(?:es|ed)?|resolv(?:e|es|ed))\b)[\s:]{0,99}"
-    r"(?=(?:[\w.-]{1,100}/[\w.-]{1,100})?#\d|gh-\d|https?://\S{1,300}/(?:issues|pull)/\d)"
-)
+SLASH_COMMAND = "/patchmesh"  # starts a comment that is addressed to patchmesh
+_REPOSITORY = "|".join(spec.repository for spec in FORGES.values())
 
 
 class GitHubSettings(Struct, frozen=True):
-    repositories: tuple[Annotated[str, Meta(pattern=rf"^{REPOSITORY}\Z")], ...] = ()  # for webhooks
+    """One forge's table in the operator's config.toml. docs/github.md describes the keys."""
+
+    # The repositories whose webhooks are acted on.
+    repositories: tuple[Annotated[str, Meta(pattern=rf"^(?:{_REPOSITORY})\Z")], ...] = ()
     label: Annotated[str, Meta(min_length=1, max_length=50)] = "patchmesh"
-    # For tasks from elsewhere. `always` also merges those that a webhook starts.
+    # Applies to remote callers. `always` also merges the tasks that a webhook starts.
     merge: Literal["never", "on_request", "always"] = "never"
     merge_method: Literal["merge", "squash", "rebase"] | None = None
     ci_rounds: Annotated[int, Meta(ge=0, le=100)] = 3
@@ -29,29 +26,40 @@ class GitHubSettings(Struct, frozen=True):
     wait_minutes: Annotated[float, Meta(ge=0, le=7 * 24 * 60)] = 360
 
 
-class Thread(Struct, frozen=True):
-    """An issue or a pull request."""
+def forge_settings(operator_settings: Struct, forge: str) -> GitHubSettings:
+    """Return the table of the operator's settings that is named after `forge`."""
+    return getattr(operator_settings, forge, GitHubSettings())
 
-    repository: str  # owner/name
+
+class Thread(Struct, frozen=True):
+    """The address of an issue or a pull request."""
+
+    repository: str  # its path on the forge, such as owner/name
     number: int
+    forge: str = DEFAULT_FORGE  # a key of FORGES
+    is_pull: bool = False  # some forges number issues and pull requests separately
 
     def __str__(self) -> str:
         return f"{self.repository}#{self.number}"
 
-    def path(self, kind: Literal["issues", "pulls"]) -> str:
-        return f"/repos/{self.repository}/{kind}/{self.number}"
-
 
 class ForgeOptions(Struct, frozen=True):
-    pr: bool = False
-    ci: bool = False  # wait for the pull request's CI, and mend what fails
-    merge: bool = False
-    issue: Thread | None = None  # the task's text is from it
-    last_comment: int = 0  # the newest of the issue's comments that the text has
-    reviewed: Thread | None = None
-    from_fork: bool = False  # what is reviewed is a stranger's code
+    """What a task reads from a forge, and what it should do there with its result."""
+
+    pr: bool = False  # push the branch and open a pull request
+    ci: bool = False  # also wait for the pull request's CI, and fix what fails
+    merge: bool = False  # also merge it
+    issue: Thread | None = None  # the issue that the task's text was taken from
+    last_comment: int = 0  # the id of the issue's newest comment that is in that text
+    reviewed: Thread | None = None  # the pull request that the task reviews
+    from_fork: bool = False  # that pull request comes from a fork, so its code is untrusted
 
 
 def without_closing_keywords(text: str) -> str:
-    """On the default branch, "Fixes #1" closes that issue. "Fixes issue #1" does not."""
-    return _CLOSING.sub(r"\1 issue ", text)
+    """Reword phrases that would close an issue: "Fixes #1" becomes "Fixes issue #1".
+
+    A forge acts on them in any commit message or description that reaches the default branch.
+    """
+    for spec in FORGES.values():
+        text = re.sub(spec.closing_phrase, r"\1 issue ", text)
+    return text

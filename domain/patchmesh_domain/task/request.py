@@ -1,4 +1,4 @@
-"""What a person asks for."""
+"""A validated request for a task, as it is stored at the start of the task's log."""
 
 from msgspec import Struct
 
@@ -12,25 +12,27 @@ MAX_TEXT_BYTES = 1_000_000
 
 
 class LocalTerminal(Struct, frozen=True):
-    """Present when the person works on the machine that runs the task."""
+    """The terminal of a user who works on the machine that runs the task."""
 
-    variables: dict[str, str]  # PATH and the others that say which toolchains they use
+    variables: dict[str, str]  # PATH and the other variables that select their toolchains
 
 
 class TaskRequest(Struct, frozen=True):
+    """What a task should do, in which repository, and with which options."""
+
     text: str
     repo: str  # an absolute path, or a URL with no token in it
     base: str = "HEAD"
-    base_name: str = ""  # how to tell the person where the task starts
+    base_name: str = ""  # the base as the user knows it, such as a branch's name
     flags: ProjectSettings = ProjectSettings()
     sandbox: bool = True
-    terminal: LocalTerminal | None = None
+    terminal: LocalTerminal | None = None  # None: the task was submitted from another machine
     dirty: bool = False  # the base is a snapshot of uncommitted work
     left_out: tuple[str, ...] = ()  # files whose uncommitted state the snapshot lacks
-    review: str | None = None  # a person's commit, to be judged against the base
+    review: str | None = None  # for a review task: the commit to review against the base
     docs: tuple[SubmittedDocument, ...] = ()
-    github: ForgeOptions = ForgeOptions()
-    # On a local mesh: the model servers that the submitter's own credentials lead to.
+    github: ForgeOptions = ForgeOptions()  # for any forge, despite the stored name
+    # On a local mesh: the model servers that the submitter's own credentials are for.
     endpoints: dict[str, str] = {}
     owner_daily_budget: float | None = None  # of the API token or NATS user that submitted it
     quota: Quota = Quota()
@@ -41,11 +43,12 @@ class TaskRequest(Struct, frozen=True):
 
     @property
     def at_working_tree(self) -> bool:
-        """Whether the repository's files are the person's own, and so speak for them."""
+        """Whether the repository is the user's own working tree, whose settings are trusted."""
         return self.is_local and self.terminal is not None
 
 
 def require_text(text: str, what: str) -> None:
+    """Reject text that is empty, not UTF-8 or too long. `what` names it in the error."""
     if not text.strip():
         raise UsageError(f"the {what} is empty; say what should change")
     try:

@@ -1,1 +1,1 @@
-"""GitHub: its addresses, its API, and text that is safe to post."""
+"""The `Forge` for GitHub and GitHub Enterprise. `client.GitHub` is its entry point."""

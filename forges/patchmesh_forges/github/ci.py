@@ -1,129 +1,66 @@
-"""What CI says of a commit."""
+"""Combines a commit's workflow runs, check runs and statuses into one list of CI checks."""
 
-from __future__ import annotations
-
-import re
-from collections.abc import Awaitable
-from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
-
-from patchmesh_domain.text import clip
-from patchmesh_forges.github.hosts import TOKEN, GitHubError
+from patchmesh_forges.forge import CiCheck, CiReport, CiState, ForgeError, none_on_error
 from patchmesh_forges.github.records import CiRun, Status
+from patchmesh_forges.rest import RestClient
 
-if TYPE_CHECKING:
-    from patchmesh_forges.github.api import GitHub
-
-T = TypeVar("T")
-
-# `halted`: it has no verdict, and gets none until somebody approves it or runs it again.
-State = Literal["green", "red", "pending", "halted", "absent"]
-
-_STATES: dict[str | None, State] = {
+# Any other status or conclusion counts as pending.
+_STATES: dict[str | None, CiState] = {
     "success": "green",
     **dict.fromkeys(("failure", "error", "timed_out", "startup_failure"), "red"),
     **dict.fromkeys(("cancelled", "stale", "action_required", "waiting"), "halted"),
     **dict.fromkeys(("neutral", "skipped"), "absent"),
 }
-_LOG_BYTES = 2**20
-_SHOWN = 5000
-_LOG_NOISE = re.compile(r"(?m)^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[\d;]*m")
 
 
-class CiCheck(NamedTuple):
-    name: str
-    state: State
-    said: str = ""
-    job: int | None = None  # of GitHub Actions, which has its log
+async def read_ci(api: RestClient, repository: str, commit: str) -> CiReport:
+    """Fetch a commit's checks, as far as the token can read them.
 
-
-class CiReport(NamedTuple):
-    checks: list[CiCheck]
-    unreadable: list[str]  # the kinds of CI result that the token may not read
-
-
-async def read_ci(github: GitHub, repository: str, commit: str) -> CiReport:
-    """A commit's checks, as far as the token can read them. It is an error if it can read no CI.
-
-    A fine-grained token cannot call the Checks API. It gets the jobs of GitHub Actions from the
-    Actions API, and nothing of other apps' check runs.
+    A fine-grained token cannot call the Checks API. With one, the jobs of GitHub Actions come from
+    the Actions API instead, and other apps' check runs are reported as unreadable.
     """
     actions, path = f"/repos/{repository}/actions/runs", f"/repos/{repository}/commits/{commit}"
-    # Workflows are asked first: one whose later jobs have no check run yet is still pending.
+    # Workflows are read first: one whose later jobs have no check run yet is still pending.
     try:
-        workflows = await _if_allowed(github.all(actions, CiRun, "workflow_runs", head_sha=commit))
-        has_actions = True
-    except GitHubError as error:
-        if error.status != 404:
+        listing = api.get_all(actions, CiRun, "workflow_runs", head_sha=commit)
+        workflows, has_actions = await none_on_error(listing, "forbidden"), True
+    except ForgeError as error:
+        if error.kind != "not_found":
             raise
         workflows, has_actions = [], False
-    runs = await _if_allowed(github.all(f"{path}/check-runs", CiRun, "check_runs"))
-    statuses = await _if_allowed(github.all(f"{path}/status", Status, "statuses"))
+    runs = await none_on_error(api.get_all(f"{path}/check-runs", CiRun, "check_runs"), "forbidden")
+    statuses = await none_on_error(api.get_all(f"{path}/status", Status, "statuses"), "forbidden")
     if runs is None and (workflows if has_actions else statuses) is None:
-        raise GitHubError(
-            f"{TOKEN} may not read the CI of {repository}; "
-            "give it read access to Actions and to commit statuses",
-            403,
-        )
+        problem = f"{api.host.spec.token_variable} may not read the CI of {repository}"
+        advice = "give it read access to Actions and to commit statuses"
+        raise ForgeError(f"{problem}; {advice}", "forbidden")
     sources = {"workflow runs": workflows, "other apps' checks": runs, "commit statuses": statuses}
     workflows = workflows or []
     suites = {run.check_suite_id for run in workflows}
-    checks = [_check(run) for run in runs or () if _suite(run) not in suites]
+    checks = [_as_check(run) for run in runs or () if _suite_id(run) not in suites]
     for workflow in workflows:
         if any(_supersedes(other, workflow) for other in workflows):
             continue
         if runs is None:
-            jobs = await github.all(f"{actions}/{workflow.id}/jobs", CiRun, "jobs")
+            jobs = await api.get_all(f"{actions}/{workflow.id}/jobs", CiRun, "jobs")
         else:
-            jobs = [run for run in runs if _suite(run) == workflow.check_suite_id]
-        own, whole = [_check(job)._replace(job=job.id) for job in jobs], _check(workflow)
-        # The workflow itself is listed only when it says more than its jobs do.
-        checks += own if any(job.state == whole.state for job in own) else [*own, whole]
-    checks += (
-        CiCheck(s.context, _STATES.get(s.state, "pending"), s.description or "")
-        for s in statuses or ()
-    )
-    return CiReport(checks, [kind for kind, found in sources.items() if found is None])
+            jobs = [run for run in runs if _suite_id(run) == workflow.check_suite_id]
+        checks += [_as_check(job)._replace(job=job.id) for job in jobs]
+        # The workflow itself is listed only when none of its jobs accounts for its state.
+        if all(_as_check(job).state != _as_check(workflow).state for job in jobs):
+            checks.append(_as_check(workflow))
+    for status in statuses or ():
+        state = _STATES.get(status.state, "pending")
+        checks.append(CiCheck(status.context, state, status.description or ""))
+    return CiReport(checks, [kind for kind, results in sources.items() if results is None])
 
 
-async def checks_of(github: GitHub, repository: str, commit: str) -> list[CiCheck]:
-    """Enough to find failures. To call a commit green, see what `read_ci` could not read."""
-    return (await read_ci(github, repository, commit)).checks
-
-
-def state_of(checks: list[CiCheck]) -> State:
-    """Red only once none is running, so that one follow-up hears of every failure."""
-    order: tuple[State, ...] = ("pending", "red", "halted", "green")
-    return next((state for state in order if any(c.state == state for c in checks)), "absent")
-
-
-async def output_of(github: GitHub, repository: str, check: CiCheck) -> str:
-    log = ""
-    if check.job:
-        with suppress(GitHubError):  # logs expire
-            path = f"/repos/{repository}/actions/jobs/{check.job}/logs"
-            log = _LOG_NOISE.sub("", await github.ending(path, _LOG_BYTES))
-    # What follows the last error is the job's cleaning up.
-    before, error, after = log.rpartition("##[error]")
-    log = before + error + (after.partition("\n")[0] if error else after)
-    return f"{clip(check.said, _SHOWN // 2)}\n{log[-_SHOWN:]}".strip()
-
-
-async def _if_allowed(request: Awaitable[T]) -> T | None:
-    try:
-        return await request
-    except GitHubError as error:
-        if error.status != 403:
-            raise
-        return None
-
-
-def _suite(run: CiRun) -> int:
+def _suite_id(run: CiRun) -> int:
     return run.check_suite.id if run.check_suite else 0
 
 
 def _supersedes(other: CiRun, run: CiRun) -> bool:
-    """Whether a later run of the same workflow, on the same commit, counts in this one's place."""
+    """Whether `other` is a later run of the same workflow that counts in place of `run`."""
     if other.workflow_id != run.workflow_id or other.conclusion in ("skipped", "cancelled"):
         return False
     # The runs for a push and for its pull request may do different things, so both count,
@@ -132,8 +69,8 @@ def _supersedes(other: CiRun, run: CiRun) -> bool:
     return other.id > run.id and (is_repeat or run.conclusion == "cancelled")
 
 
-def _check(run: CiRun) -> CiCheck:
-    said = (run.output.title, run.output.summary, run.output.text) if run.output else ()
+def _as_check(run: CiRun) -> CiCheck:
+    output = (run.output.title, run.output.summary, run.output.text) if run.output else ()
     job = run.id if run.app and run.app.slug == "github-actions" else None
     state = _STATES.get(run.conclusion or run.status, "pending")
-    return CiCheck(run.name or "a workflow", state, "\n".join(filter(None, said)), job)
+    return CiCheck(run.name or "a workflow", state, "\n".join(filter(None, output)), job)

@@ -1,4 +1,4 @@
-"""The flow that judges a person's change. It changes no branch."""
+"""The review flow: runs the checks and the reviewer on a user's change. It changes no branch."""
 
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
@@ -14,6 +14,7 @@ from patchmesh_orchestrator.stages.gates import Checked, opinion
 
 
 def review_change(run: Run, brief: Brief, sha: str) -> Outcome:
+    """Review the commit `sha` and, if it is a pull request's head, post the review there."""
     outcome = _verdict(run, brief, sha)
     if (pull := run.task.request.github.reviewed) and outcome.status != "unchanged":
         job = PostReview(pull, sha, outcome.status, outcome.reason)
@@ -27,7 +28,8 @@ def _verdict(run: Run, brief: Brief, sha: str) -> Outcome:
         return Outcome("unchanged", detail="There is no change to review.")
     commit = Commit(sha, pack="")
     evidence = check(run, project, commit, check_base(run, project))
-    # A person has no way to declare these, so all of them go to the reviewer.
+    # Unlike the coder, a user cannot declare which tests they changed on purpose. All count as
+    # declared, and the reviewer judges them.
     touched = [test for report in evidence.reports for test in report.changed_tests]
     ruling = judge(evidence, run.task.request.text, touched, failures_unrelated=True)
     work = Candidate(CodeReport(""), commit, replies_seen=0)

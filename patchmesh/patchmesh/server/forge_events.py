@@ -1,225 +1,184 @@
-"""Acting on what happens on GitHub. An event says where to look, and the API how things are."""
+"""Acts on a forge's events: the label, slash commands, reviews and CI results.
 
-from __future__ import annotations
+Events can arrive late, twice or out of order. An event therefore only says where to look, and the
+current state is read from the API. Tasks have keys and signals have ids, so a repeat does nothing.
+"""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
-
-import msgspec
-from msgspec import Struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from patchmesh.client.bus_transport import BusTransport
 from patchmesh_domain import events as ev
-from patchmesh_domain.errors import UsageError
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import Forbidden, InvalidState
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.forge import COMMAND, FROM_GITHUB, GitHubSettings, Thread
+from patchmesh_domain.task.forge import SLASH_COMMAND, GitHubSettings, Thread
+from patchmesh_domain.task.forge_hosts import ForgeHost, HostedRepository
 from patchmesh_domain.task.pull_requests import PollPullRequest, Published
 from patchmesh_domain.task.state import Task
-from patchmesh_forges.github import ci, feedback
-from patchmesh_forges.github.hosts import GitHubHost, same
-from patchmesh_forges.github.markup import visible
-from patchmesh_forges.github.records import Comment, Issue, PullRequest, Repo, User
+from patchmesh_forges.feedback import read_feedback
+from patchmesh_forges.forge import Event, Forge, open_forge
+from patchmesh_forges.markup import visible
 from patchmesh_orchestrator.decide import open_steps, to_step
 
-if TYPE_CHECKING:
-    from patchmesh_forges.github.api import GitHub
-
-_COMMAND = re.compile(rf"(?is){COMMAND}(?:\s+(.*))?")
+_COMMAND = re.compile(rf"(?is){SLASH_COMMAND}(?:\s+(.*))?")
+# The name of a task's branch. Group 1 is the start of the task's id.
 _BRANCH = re.compile(r"patchmesh/(?:[a-z0-9-]*-)?([0-9a-f]{8})(?:-\d{1,7})?")
-_PULL_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
-_CI_EVENTS = ("check_run", "check_suite", "workflow_run", "status")
-
-
-class _Named(Struct):
-    name: str
-
-
-class _Run(Struct):
-    head_branch: str | None = None
-    check_suite: _Run | None = None
-
-
-class Event(Struct):
-    action: str = ""
-    repository: Repo | None = None
-    sender: User | None = None
-    issue: Issue | None = None
-    comment: Comment | None = None
-    label: _Named | None = None
-    pull_request: PullRequest | None = None
-    check_run: _Run | None = None
-    check_suite: _Run | None = None
-    workflow_run: _Run | None = None
-    state: str = ""
-    branches: list[_Named] = []
-
-    @property
-    def ci_branches(self) -> list[str]:
-        run = (self.check_run and self.check_run.check_suite) or self.check_suite
-        run = run or self.workflow_run
-        return [run.head_branch or ""] if run else [branch.name for branch in self.branches]
 
 
 class EventOutcome(NamedTuple):
-    said: str
+    """What was done about an event, and the id of the task that it concerned."""
+
+    detail: str
     task: str | None = None
 
 
-async def act(
-    kind: str,
-    payload: bytes,
+_NO_TASK = EventOutcome("ignored: there is no task for that")
+
+
+async def handle_event(
+    event: Event | None,
+    host: ForgeHost,
     settings: GitHubSettings,
-    secrets: Mapping[str, str],
     mesh_for: Callable[[str], BusTransport],
 ) -> EventOutcome:
-    """`mesh_for` gives a connection whose owner is OWNER, for a repository's URL."""
-    if kind not in ("issues", "issue_comment", *_PULL_EVENTS, *_CI_EVENTS):
-        return EventOutcome("ignored: no event that patchmesh acts on")
-    try:
-        event = msgspec.json.decode(payload, type=Event)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise UsageError(f"that is not the JSON of a GitHub event: {error}") from None
-    repo = event.repository
-    if repo is None or not any(same(name, repo.full_name) for name in settings.repositories):
-        return EventOutcome("ignored: the repository is not in [github] repositories")
-    host = GitHubHost.of(secrets)
-    host.require_token("act on GitHub's events")
-    url = f"{host.web}/{repo.full_name}.git"
-    async with host.open() as github:
-        return await _EventHandler(github, mesh_for(url), repo.full_name, url, settings).take(
-            kind, event
-        )
+    """Act on an authenticated event.
+
+    `mesh_for` takes a repository's URL, and returns a connection whose owner is the forge's name.
+    """
+    if event is None:
+        return EventOutcome("ignored: patchmesh does not act on this kind of event")
+    if event.repository.lower() not in map(str.lower, settings.repositories):
+        return EventOutcome(f"ignored: the repository is not in [{host.forge}] repositories")
+    host.require_token(f"act on {host.spec.title}'s events")
+    url = f"{host.web}/{event.repository}.git"
+    async with open_forge(host) as forge:
+        repository = HostedRepository(host.forge, event.repository)
+        return await _EventHandler(forge, mesh_for(url), repository, url, settings).handle(event)
 
 
+@dataclass
 class _EventHandler:
-    def __init__(
-        self,
-        github: GitHub,
-        mesh: BusTransport,
-        repository: str,
-        url: str,
-        settings: GitHubSettings,
-    ) -> None:
-        self._github = github
-        self._mesh = mesh
-        self._repository = repository
-        self._url = url
-        self._settings = settings
+    """Handles an event of one allowed repository."""
 
-    async def take(self, kind: str, event: Event) -> EventOutcome:
-        if kind in _CI_EVENTS:
-            has_ended = event.action == "completed" or event.state not in ("", "pending")
-            return await self._catch_up(event.ci_branches if has_ended else [])
-        if event.pull_request:
-            return await self._catch_up([event.pull_request.head.ref])
-        issue, comment = event.issue, event.comment
-        label = event.label.name if event.label and event.action == "labeled" else None
-        is_label = same(label, self._settings.label)
-        command = (
-            comment and event.action == "created" and _COMMAND.fullmatch(visible(comment.body))
-        )
-        if issue is None or not (command or (is_label and issue.pull_request is None)):
+    forge: Forge
+    mesh: BusTransport
+    repository: HostedRepository
+    clone_url: str
+    settings: GitHubSettings
+
+    async def handle(self, event: Event) -> EventOutcome:
+        if event.branches is not None:
+            return await self._check_for_feedback(event.branches)
+        thread, comment = event.thread, event.comment
+        is_label = event.label.lower() == self.settings.label.lower()
+        command = comment and _COMMAND.fullmatch(visible(comment.body))
+        if thread is None or not (command or (is_label and not thread.is_pull)):
             return EventOutcome("ignored: neither the label nor a command")
-        if not await self._github.may_write(self._repository, event.sender):
+        if not await self.forge.can_write(thread.repository, event.sender):
             return EventOutcome("ignored: the sender has no write access")
-        thread = Thread(self._repository, issue.number)
         if comment is None or not command:
             return EventOutcome("started", await self._start(thread))
         words = command[1] or ""
-        if issue.pull_request is None:
+        if not thread.is_pull:
             return await self._command_on_issue(thread, comment.id, words)
         if words.lower() == "review":
             key = f"{thread}-{comment.id}".lower()
-            review = Submission(review=f"#{thread.number}", repo=self._url, key=key)
+            review = Submission(review=f"#{thread.number}", repo=self.clone_url, key=key)
             return EventOutcome("reviewing", await self._submit(review))
-        task = await self._task_on((await self._github.pull(thread)).head.ref, thread.number)
-        return await self._command(task, comment.id, words)
+        branch = (await self.forge.pull_request(thread)).head_branch
+        return await self._command(await self._task_on(branch, thread.number), comment.id, words)
 
     async def _start(self, issue: Thread) -> str:
-        """An issue has one task, however often it is asked for."""
-        link = f"{self._url.removesuffix('.git')}/issues/{issue.number}"
-        merge, key = self._settings.merge == "always", str(issue).lower()
-        return await self._submit(Submission(link, self._url, key=key, pr=True, merge=merge))
+        """Start an issue's task, and return its id. The key ensures one task for each issue."""
+        path = f"{issue.repository}/{self.forge.host.spec.issue_path}/{issue.number}"
+        link, key = f"{self.forge.host.web}/{path}", str(issue).lower()
+        merge = self.settings.merge == "always"
+        return await self._submit(Submission(link, self.clone_url, key=key, pr=True, merge=merge))
 
     async def _submit(self, submission: Submission) -> str:
-        return await self._mesh.submit(submission.with_defaults(self._mesh.environment))
+        return await self.mesh.submit(submission.with_defaults(self.mesh.environment))
 
-    async def _command_on_issue(self, issue: Thread, comment: int, words: str) -> EventOutcome:
-        log = (await self._mesh.bus()).log
-        if words.lower() in ("approve", "cancel", "review"):
-            task = await log.load(self._mesh.id_for(str(issue).lower()))
-            return await self._command(task if words.lower() != "review" else None, comment, words)
-        task = await self._mesh.state(await self._start(issue))
-        if comment <= task.request.github.last_comment:  # it is in the task's text
+    async def _command_on_issue(self, issue: Thread, comment_id: int, words: str) -> EventOutcome:
+        if words.lower() == "review":  # only a pull request can be reviewed
+            return _NO_TASK
+        if words.lower() in ("approve", "cancel"):  # these never start a task
+            task = await (await self.mesh.bus()).log.load(self.mesh.id_for(str(issue).lower()))
+            return await self._command(task, comment_id, words)
+        task = await self.mesh.state(await self._start(issue))
+        if comment_id <= task.request.github.last_comment:  # it is already in the task's text
             return EventOutcome("started", task.id)
-        return await self._command(task, comment, words)
+        return await self._command(task, comment_id, words)
 
-    async def _command(self, task: Task | None, comment: int, words: str) -> EventOutcome:
+    async def _command(self, task: Task | None, comment_id: int, words: str) -> EventOutcome:
+        """Send a slash command to its task. Words that name no command are a reply."""
         if task is None:
-            return EventOutcome("ignored: there is no task for that")
-        orders: dict[str, ev.Command] = {
+            return _NO_TASK
+        commands: dict[str, ev.Command] = {
             "": ev.Resumed(),
             "approve": ev.Approved(task.outcome.pause or ""),
             "cancel": ev.Cancelled(),
         }
-        order = orders.get(words.lower(), ev.Replied(words))
-        refusal = await self._send(task, f"{FROM_GITHUB}comment-{comment}", order)
+        command = commands.get(words.lower(), ev.Replied(words))
+        refusal = await self._send(task, f"{self.repository.forge}-comment-{comment_id}", command)
         return EventOutcome(f"refused: {refusal}" if refusal else "passed on", task.id)
 
-    async def _catch_up(self, branches: list[str]) -> EventOutcome:
-        """Whoever sent the event, only writers' reviews and the repository's own CI count."""
+    async def _check_for_feedback(self, branches: list[str]) -> EventOutcome:
+        """Pass new reviews and CI failures to the first of these branches that has a task.
+
+        The sender is not checked: only maintainers' reviews and the repository's own CI are read.
+        """
         for branch in branches:
             if task := await self._task_on(branch):
-                if await self._look_now(task):
+                if await self._poll_now(task):
                     return EventOutcome("looking", task.id)
-                replies = await self._feedback(task)
-                for cause, text in replies.items():
-                    reply = ev.Replied(redact(text, self._mesh.environment))
-                    if refusal := await self._send(task, cause, reply):
+                replies = await self._new_replies(task)
+                for signal_id, text in replies.items():
+                    reply = ev.Replied(redact(text, self.mesh.environment))
+                    if refusal := await self._send(task, signal_id, reply):
                         return EventOutcome(f"refused: {refusal}", task.id)
                 return EventOutcome("passed on" if replies else "nothing new", task.id)
-        return EventOutcome("ignored: there is no task for that")
+        return _NO_TASK
 
-    async def _look_now(self, task: Task) -> bool:
-        """A task that is watching its pull request need not wait for its next turn."""
+    async def _poll_now(self, task: Task) -> bool:
+        """If the task is polling its pull request, run its next poll at once and return True."""
         for name, due in open_steps(task).steps.items():
             if isinstance(due.job, PollPullRequest):
-                await (await self._mesh.bus()).enqueue(to_step(task, name, due))
+                await (await self.mesh.bus()).enqueue(to_step(task, name, due))
                 return True
         return False
 
-    async def _feedback(self, task: Task) -> feedback.Replies:
-        github, published = self._github, task.latest(Published)
-        ours = published.pull if published else None
-        if ours is None or (pull := await github.pull(ours)).state != "open":
+    async def _new_replies(self, task: Task) -> dict[str, str]:
+        published = task.latest(Published)
+        thread = published.pull if published else None
+        if thread is None or (pull := await self.forge.pull_request(thread)).state != "open":
             return {}
-        reviews = await feedback.reviews_by_writers(github, ours)
-        replies = await feedback.from_reviews(github, task, ours, reviews, self._settings)
-        head = pull.head.sha
-        checks = await ci.checks_of(github, ours.repository, head)
-        return replies | await feedback.from_ci(github, task, ours, head, checks, self._settings)
+        feedback = await read_feedback(self.forge, task, thread, pull.head_commit, self.settings)
+        return feedback.replies
 
     async def _task_on(self, branch: str, number: int | None = None) -> Task | None:
-        """Anyone can give a branch such a name, so the task's own log must agree."""
-        bus, found = await self._mesh.bus(), _BRANCH.fullmatch(branch)
-        for row in await bus.tasks.starting_with(found[1], 10) if found else ():
+        """Find the task that published `branch`, and if given, the pull request with `number`.
+
+        Anyone can give a branch such a name, so the task's own log must confirm it.
+        """
+        bus, match = await self.mesh.bus(), _BRANCH.fullmatch(branch)
+        for row in await bus.tasks.starting_with(match[1], 10) if match else ():
             task = await bus.log.load(row.id)
             published = task.latest(Published) if task else None
             pull = published.pull if published and published.branch == branch else None
-            if pull and same(pull.repository, self._repository) and number in (None, pull.number):
+            if pull and self.repository.contains(pull) and number in (None, pull.number):
                 return task
         return None
 
-    async def _send(self, task: Task, cause: str, order: ev.Command) -> str:
-        """Returns the refusal, if any. A cause that the log has already changes nothing."""
-        if cause in task.causes:
-            return task.causes[cause]
+    async def _send(self, task: Task, signal_id: str, command: ev.Command) -> str:
+        """Send a command, and return why it was refused, or "". A repeat gets the first answer."""
+        if signal_id in task.causes:
+            return task.causes[signal_id]
         try:
-            current = await self._mesh.state(task.id)
-            await self._mesh.attend(current, self._mesh.send_order(current, order, cause))
+            current = await self.mesh.state(task.id)
+            await self.mesh.attend(current, self.mesh.send_order(current, command, signal_id))
         except (InvalidState, Forbidden) as error:
             return str(error)
         return ""

@@ -1,4 +1,4 @@
-"""What `--repo` names: a repository on this machine, or a URL."""
+"""Resolves `--repo` to a repository on this machine or at a URL."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.request import require_text
 from patchmesh_domain.text import printable
-from patchmesh_forges.github.hosts import GitHubError
+from patchmesh_forges.forge import ForgeError
 from patchmesh_workspace.git.commands import GitError
 from patchmesh_workspace.git.remote import LOGIN, LoginRefused, Remote
 from patchmesh_workspace.git.repository import Repository, Source
@@ -17,12 +17,15 @@ from patchmesh_workspace.git.urls import is_url, parse_url
 
 
 class RepoLocation(NamedTuple):
-    repo: str  # as the mesh is told it
+    """Where a task's repository is, both for the mesh and for this process."""
+
+    repo: str  # the path or URL that the mesh will use
     source: Source  # where this machine looks up refs
-    secrets: Mapping[str, str]  # the environment, with the login that the URL had
+    secrets: Mapping[str, str]  # the environment, plus any login that was in the URL
     elsewhere: bool  # the executor is on another machine
 
     async def resolve(self, ref: str) -> str:
+        """Return the commit that `ref` names. For a mesh elsewhere, it must have been pushed."""
         require_text(ref, "ref")
         with as_bad_input():
             commit = await self.source.resolve(ref)
@@ -42,6 +45,10 @@ class RepoLocation(NamedTuple):
 async def locate(
     repo: str | Path, secrets: Mapping[str, str], elsewhere: bool = False
 ) -> RepoLocation:
+    """Find the repository at a path or URL.
+
+    With `elsewhere`, the mesh cannot read this machine's files, so a path stands for its `origin`.
+    """
     if "\0" in str(repo):
         raise UsageError("`repo` has a NUL character in it")
     if isinstance(repo, str) and is_url(repo):
@@ -64,9 +71,9 @@ async def locate(
     return RepoLocation(remote.url, repository, remote.secrets, elsewhere)
 
 
-async def reach(given: str, secrets: Mapping[str, str]) -> Remote:
-    """The repository at a URL, once it has answered."""
-    url = parse_url(given)
+async def reach(address: str, secrets: Mapping[str, str]) -> Remote:
+    """Return the repository at a URL, after checking that it answers."""
+    url = parse_url(address)
     remote = Remote(url.address, {**secrets, LOGIN: url.login} if url.login else secrets)
     with as_bad_input():
         try:
@@ -74,7 +81,7 @@ async def reach(given: str, secrets: Mapping[str, str]) -> Remote:
         except LoginRefused:
             if not url.login or url.has_password:
                 raise
-            # Not a token, then, but a name, whose password the person's own git knows.
+            # The login may be a user name and not a token. Let git find its password.
             remote = Remote(url.address, secrets)
             await remote.refs("HEAD")
     return remote
@@ -82,8 +89,8 @@ async def reach(given: str, secrets: Mapping[str, str]) -> Remote:
 
 @contextmanager
 def as_bad_input() -> Iterator[None]:
-    """Before a task exists, a repository that cannot be read is the input's fault."""
+    """Report git and forge errors as `UsageError`: before a task exists, the input is at fault."""
     try:
         yield
-    except (GitError, GitHubError) as error:
+    except (GitError, ForgeError) as error:
         raise UsageError(str(error)) from None

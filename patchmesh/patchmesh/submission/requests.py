@@ -1,4 +1,4 @@
-"""Turning what a person typed into a request, or refusing it before anything is spent."""
+"""Turns a `Submission` into a `TaskRequest`, or rejects it before anything is spent."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from patchmesh.submission.forge_options import with_github
+from patchmesh.submission.forge_options import with_forge_options
 from patchmesh.submission.repo_location import RepoLocation
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.flows import traits_of
@@ -24,19 +24,23 @@ from patchmesh_workspace.system.user_files import operator_settings
 
 
 async def prepare_request(
-    submission: Submission, place: RepoLocation, home: Path, *, remote: bool = False
+    submission: Submission, location: RepoLocation, home: Path, *, remote: bool = False
 ) -> TaskRequest:
-    """A `remote` caller is not at this machine, and gets nothing from its files."""
+    """Build the complete request for a task or a review, with its issue and documents.
+
+    A `remote` caller is not at this machine, and may not use its files or toolchains.
+    """
     if submission.review is None:
-        request = await make_request(submission, place)
-        request = await with_github(request, submission, place, confined=remote)
+        request = await make_request(submission, location)
+        request = await with_forge_options(request, submission, location, remote=remote)
     else:
-        from patchmesh.submission.reviews import make_review
+        from patchmesh.submission.reviews import as_review
 
         for option in ("text", "dirty", "pr", "ci", "merge"):
             if getattr(submission, option):
                 raise UsageError(f"a review takes no `{option}`")
-        request = await make_review(submission, place, home)
+        request, ref = _request_without_base(submission, location), submission.review or "HEAD"
+        request = await as_review(request, ref, submission.base, location, home)
     if submission.doc:
         from patchmesh.submission.documents import read_docs
 
@@ -44,42 +48,38 @@ async def prepare_request(
     return replace(request, terminal=None) if remote else request
 
 
-async def make_request(submission: Submission, place: RepoLocation) -> TaskRequest:
+async def make_request(submission: Submission, location: RepoLocation) -> TaskRequest:
+    """Build a request with the submission's text and settings, and pin its base commit."""
     require_text(submission.text, "task")
-    request = TaskRequest(
-        submission.text,
-        place.repo,
-        flags=submission.flags(),
-        sandbox=not submission.no_sandbox,
-        terminal=None if place.elsewhere else this_terminal(),
-    )
+    request, source = _request_without_base(submission, location), location.source
+    # The repository, if it is on the same machine as the mesh.
+    local = source if isinstance(source, Repository) and not location.elsewhere else None
     if submission.dirty:
         from patchmesh_workspace.working_tree.snapshot import snapshot
 
-        if submission.base or not isinstance(place.source, Repository) or place.elsewhere:
+        if submission.base or not local:
             raise UsageError("--dirty needs a repository and a mesh on this machine, and no --base")
-        commit, left_out = await snapshot(place.source, time.time())
-        is_new = commit != await place.source.find("HEAD")
-        name = await place.source.name_of("HEAD") + ", with your uncommitted work" * is_new
+        commit, left_out = await snapshot(local, time.time())
+        is_new = commit != await local.find("HEAD")
+        name = await local.name_of("HEAD") + (", with your uncommitted work" if is_new else "")
         left = tuple(map(printable, left_out[:100]))
         return replace(request, base=commit, base_name=name, dirty=is_new, left_out=left)
-    if not submission.base and (empty := await _first_commit(request, place)):
+    # A team can start in a repository that has no commit yet.
+    may_be_empty = traits_of(request.flags.flow).hands_off and not submission.base
+    if may_be_empty and local and not await local.find("HEAD"):
+        empty = await local.empty_commit(time.time())
         return replace(request, base=empty, base_name="a new, empty commit")
     base = submission.base or "HEAD"
-    commit, name = await asyncio.gather(place.resolve(base), place.name_of(base))
+    commit, name = await asyncio.gather(location.resolve(base), location.name_of(base))
     return replace(request, base=commit, base_name=name)
 
 
-async def _first_commit(request: TaskRequest, place: RepoLocation) -> str | None:
-    """A team can start in a repository that has no commit yet."""
-    source = place.source
-    if (
-        traits_of(request.flags.flow).hands_off
-        and isinstance(source, Repository)
-        and not place.elsewhere
-    ):
-        return None if await source.find("HEAD") else await source.empty_commit(time.time())
-    return None
+def _request_without_base(submission: Submission, location: RepoLocation) -> TaskRequest:
+    flags, sandbox = submission.flags(), not submission.no_sandbox
+    terminal = None if location.elsewhere else this_terminal()
+    return TaskRequest(
+        submission.text, location.repo, flags=flags, sandbox=sandbox, terminal=terminal
+    )
 
 
 def this_terminal() -> LocalTerminal:
@@ -87,12 +87,13 @@ def this_terminal() -> LocalTerminal:
 
 
 def local_settings(request: TaskRequest, home: Path) -> Settings:
-    """What the executor will resolve, as far as this machine can tell."""
+    """Predict the settings that the executor will resolve, from what this machine can see."""
     project = Repository(Path(request.repo)).working_settings() if request.at_working_tree else None
     return resolve(request.flags, project or ProjectSettings(), operator_settings(home))
 
 
 def require_models(settings: Settings, variables: Mapping[str, str], review: bool = False) -> None:
+    """Raise if `variables` lack the credentials for a model that the task's roles may use."""
     access = ProviderCredentials.from_env(variables)
     needed = ("reviewer",) if review else traits_of(settings.flow).roles
     for role, chosen in settings.roles.items():

@@ -13,9 +13,10 @@ from markdown_it import MarkdownIt
 from patchmesh import UsageError
 from patchmesh.submission.forge_options import repository_for
 from patchmesh_domain.settings.submission import Submission
+from patchmesh_domain.task.forge_hosts import ForgeHost, leading_links, repository_at
+from patchmesh_forges.forge import ForgeError, open_forge
 from patchmesh_forges.github import records
-from patchmesh_forges.github.hosts import GitHubError, GitHubHost, link_in
-from patchmesh_forges.github.markup import as_text, visible
+from patchmesh_forges.markup import escape, visible
 from patchmesh_workspace.git.remote import LoginRefused, Remote
 from tests.forges.github.standin import NAME, WRITE, Refusal
 
@@ -40,7 +41,7 @@ PIECES = [
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_text_is_only_text_lists_and_code(text):
-    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(as_text(text))
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(escape(text))
     inline = [child for token in tokens for child in token.children or ()]
     assert all(re.match("paragraph|inline|list_item|(bullet|ordered)_list", t.type) for t in tokens)
     assert {token.type for token in inline} <= {"text", "code_inline", "softbreak"}
@@ -50,7 +51,7 @@ def test_text_is_only_text_lists_and_code(text):
 
 def test_ordinary_text_reads_as_it_was_written():
     text = "Keeps digits in `slug(a_b, *c)`.\n- test_words passes (2 of 2)"
-    assert as_text(text) == text
+    assert escape(text) == text
     assert visible("a<!-- b -->c `<!-- d -->`\r\n```\n<!-- e -->\n```") == (
         "ac `<!-- d -->`\n```\n<!-- e -->\n```"
     )
@@ -71,13 +72,13 @@ def test_ordinary_text_reads_as_it_was_written():
     ],
 )
 def test_a_remote_is_on_the_github_that_the_api_belongs_to(api, url, name):
-    assert GitHubHost.of({"GITHUB_API_URL": api}).repository_at(url) == name
+    assert repository_at(url, {"GITHUB_API_URL": api}) == (name and ("github", name))
 
 
 def test_a_link_may_have_a_fragment_and_words_after_it():
-    link = link_in(" https://github.com/a/b/issues/12#issuecomment-3\nBe brief.")
-    assert (str(link.thread), link.is_pull, link.rest) == ("a/b#12", False, "Be brief.")
-    assert link_in("https://github.com/a/b/issues/12x") is None
+    (link,) = leading_links(" https://github.com/a/b/issues/12#issuecomment-3\nBe brief.")
+    assert (str(link.thread), link.thread.is_pull, link.rest) == ("a/b#12", False, "Be brief.")
+    assert leading_links("https://github.com/a/b/issues/12x") == []
 
 
 async def test_outside_a_clone_of_it_an_issue_means_its_own_repository(github, repo, monkeypatch):
@@ -95,22 +96,22 @@ async def test_outside_a_clone_of_it_an_issue_means_its_own_repository(github, r
 async def test_rate_limits_errors_and_a_page_elsewhere(github):
     async def refusal(answer):
         github.before["GET"] = answer
-        with pytest.raises(GitHubError) as raised:
-            await api.all(f"/repos/{NAME}/pulls", records.PullRequest)
+        with pytest.raises(ForgeError) as raised:
+            await api.pull_requests_from(NAME, "main")
         return str(raised.value)
 
-    async with GitHubHost.of(os.environ).open(longest_wait=30) as api:
+    async with open_forge(ForgeHost("github", os.environ), longest_wait=30) as api:
         github.before["GET"] = Refusal(503, "Unavailable")
         assert (await api.repository(NAME)).default_branch == "main"
         spent = ["x-ratelimit-remaining: 0", "x-ratelimit-reset: 9999999999"]
-        assert "rate limit holds" in await refusal(Refusal(403, "Spent", headers=spent))
+        assert "rate limit lasts" in await refusal(Refusal(403, "Spent", headers=spent))
         assert "another 60 s" in await refusal(Refusal(403, "A secondary rate limit"))
         elsewhere = Refusal(200, "")
         elsewhere.answer = (200, [], [f'Link: <{github.web}/elsewhere>; rel="next"'])
         assert "the next page" in await refusal(elsewhere)
     for token, said in {"wrong": "Bad credentials", f"{WRITE}\nx": "has a character"}.items():
-        with pytest.raises((GitHubError, UsageError), match=said) as raised:
-            async with GitHubHost.of(github.env(token)).open() as api:
+        with pytest.raises((ForgeError, UsageError), match=said) as raised:
+            async with open_forge(ForgeHost("github", github.env(token))) as api:
                 await api.repository(NAME)
         assert WRITE not in str(raised.value)
 
@@ -129,7 +130,7 @@ async def test_a_submodule_of_another_owner_is_not_opened_with_our_token(github,
         (records.Repo, ["FullRepository"]),
         (records.Issue, ["Issue"]),
         (records.PullRequest, ["PullRequest"]),
-        (records.PullReview, ["PullRequestReview"]),
+        (records.Comment, ["PullRequestReview"]),
         (records.LineComment, ["PullRequestReviewComment"]),
         (records.ChangedFile, ["DiffEntry"]),
         (records.CiRun, ["CheckRun", "WorkflowRun"]),

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from patchmesh_forges.github.ci import read_ci, state_of
-from patchmesh_forges.github.hosts import GitHubHost
+from patchmesh_domain.task.forge_hosts import ForgeHost
+from patchmesh_forges.forge import open_forge
 from tests.forges.github.standin import FINE_GRAINED, NAME, WRITE
 from tests.forges.github.test_merging import (
     configure,
@@ -52,11 +52,11 @@ def fine_grained(github, monkeypatch):
 
 @pytest.mark.parametrize("token", [WRITE, FINE_GRAINED])
 async def test_the_state_of_a_commits_workflow_runs(github, token):
-    async with GitHubHost.of(github.env(token)).open() as api:
+    async with open_forge(ForgeHost("github", github.env(token))) as api:
         for number, (state, runs) in enumerate(RUNS):
             for each in runs:
                 github.run_workflow(f"{number:040}", **each)
-            assert state_of((await read_ci(api, NAME, f"{number:040}")).checks) == state, runs
+            assert (await api.ci_report(NAME, f"{number:040}")).state == state, runs
 
 
 async def test_a_fine_grained_token_follows_up_on_a_matrix_and_merges(

@@ -8,15 +8,14 @@ import shutil
 import subprocess
 import threading
 
-import httpx
+import httpx2
 import pytest
 import yaml
 from msgspec.structs import replace
 from starlette.applications import Starlette
 
-from patchmesh.server import webhooks
 from patchmesh.server.gateway import ApiGateway
-from patchmesh.server.http.webhook_route import github_route
+from patchmesh.server.http import webhooks
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.submission import Submission
@@ -79,11 +78,11 @@ async def hook(github, team, home, monkeypatch):
     """The server has a token that only reads."""
     team.keys = team.model.env(team.provider) | github.env()
     monkeypatch.setenv("GITHUB_TOKEN", READ)
-    monkeypatch.setenv(webhooks.SECRET, SECRET)
+    monkeypatch.setenv(webhooks.SECRET_VARIABLE, SECRET)
     gateway = ApiGateway(team.bus, home, lambda: team.operator)
-    async with github_route(gateway) as route:
-        transport = httpx.ASGITransport(Starlette(routes=[route]))
-        async with httpx.AsyncClient(transport=transport, base_url="http://server") as client:
+    async with webhooks.Webhooks(gateway) as receiver:
+        transport = httpx2.ASGITransport(Starlette(routes=receiver.routes))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://server") as client:
             hook = Hook(client, github, team, gateway)
             hook.configure()
             yield hook

@@ -1,4 +1,4 @@
-"""A repository that is reached by its URL."""
+"""Runs git against a repository at a URL, with the right login and without prompts."""
 
 import asyncio
 import re
@@ -9,7 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from patchmesh_domain.errors import EnvironmentProblem, UsageError
 from patchmesh_domain.redaction import Redactor
-from patchmesh_forges.github.hosts import TOKEN, GitHubHost
+from patchmesh_domain.settings.forges import FORGES
+from patchmesh_domain.task.forge_hosts import ForgeHost
 from patchmesh_workspace.git import submodules
 from patchmesh_workspace.git.commands import (
     QUIET_FETCH,
@@ -23,60 +24,65 @@ from patchmesh_workspace.git.commands import (
 from patchmesh_workspace.git.urls import SCHEMES
 from patchmesh_workspace.system.processes import Exited
 
-LOGIN = "PATCHMESH_GIT_SECRET"  # https://user:token@host
+LOGIN = "PATCHMESH_GIT_SECRET"  # a variable whose value is like https://user:token@host
 ANSWER_SECONDS = 30
 _TRANSFER_SECONDS = 3600
 _CONFIG = ("protocol.version=2", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
-# The token is in the helper's environment only, so no list of processes shows it.
+# A git credential helper. It reads the token from its environment, so `ps` does not show it.
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$NAME" "$SECRET"; }; f'
 _WANTS_LOGIN = re.compile("could not read (Username|Password)|Authentication failed")
-_BRANCH_STAYS = re.compile(rb"\t\[rejected\]|branch is currently checked out")
+_PUSH_REJECTED = re.compile(rb"\t\[rejected\]|branch is currently checked out")
 
 
 class LoginRefused(GitError):
-    pass
+    """The server requires a login, and none was given or it was rejected."""
 
 
 class Remote:
+    """A git repository at a URL, or at the path that a local repository's remote names."""
+
     def __init__(self, url: str, secrets: Mapping[str, str], schemes: Sequence[str] = SCHEMES):
-        """`secrets` is the environment of the person who asked, with their SSH agent and login."""
+        """`secrets` is the submitting user's environment, with their SSH agent and tokens."""
         self.url = url
         self.secrets = secrets
         self.variables = unattended(secrets) | {"GIT_ALLOW_PROTOCOL": ":".join(schemes)}
         self._config = [*_CONFIG]
         self._tokens: list[str] = []
-        if (github := GitHubHost.of(secrets)).token:
-            self._log_in(github.web, "x-access-token", github.token)
+        for forge in FORGES:
+            if (host := ForgeHost(forge, secrets)).token:
+                self._log_in(host.web, host.spec.git_user, host.token)
         login = urlsplit(secrets.get(LOGIN, ""))
         if login.username is not None:
             server = f"{login.scheme}://{login.netloc.rpartition('@')[2]}"
             self._log_in(server, unquote(login.username), unquote(login.password or ""))
 
     def _log_in(self, server: str, name: str, secret: str) -> None:
-        """A later login for the same server replaces an earlier one."""
+        """Have git use a login for `server` only. It replaces an earlier one for that server."""
         prefix = f"LOGIN{len(self._tokens)}_"
         self._tokens.append(secret or name)
         self.variables |= {f"{prefix}NAME": name, f"{prefix}SECRET": secret}
-        # The empty value turns off the person's own helpers, which would save the token.
+        # The empty value turns off the user's own helpers, which would save the token.
         key = f"credential.{server}.helper"
         self._config += [f"{key}=", f"{key}={_HELPER.replace('$', f'${prefix}')}"]
 
     async def git(self, where: Path, *args: str) -> bytes:
-        """Run a command that may need the network."""
+        """Run a git command in `where` with this remote's logins, and return its output."""
         return self._output(args[0], await self._attempt(where, args, _TRANSFER_SECONDS))
 
     async def refs(self, *patterns: str) -> dict[str, str]:
-        """Each matching ref's commit."""
+        """Return the commit of each ref that matches a pattern, by the ref's name."""
         rows = [row.split("\t") for row in await self._list("--", self.url, *patterns)]
-        # A tag's own row comes before the row of its commit.
+        # An annotated tag has a second row, NAME^{}, with its commit, which replaces the first.
         return {name.removesuffix("^{}"): commit for commit, name in rows}
 
     async def find(self, ref: str) -> str | None:
-        known = [ref, f"refs/tags/{ref}", f"refs/heads/{ref}"]
-        found = await self.refs(*known, *(f"{name}^{{}}" for name in known))
-        return next((found[name] for name in known if name in found), None)
+        """Return the commit of a ref, tag or branch, or None if there is none by that name."""
+        names = [ref, f"refs/tags/{ref}", f"refs/heads/{ref}"]
+        commits = await self.refs(*names, *(f"{name}^{{}}" for name in names))
+        return next((commits[name] for name in names if name in commits), None)
 
     async def resolve(self, ref: str) -> str:
+        """Return the commit that a ref or a full commit id names, or raise `UsageError`."""
         if commit := await self.find(ref):
             return commit
         if is_commit_id(ref):
@@ -86,20 +92,26 @@ class Remote:
         raise UsageError(f"{ref!r} is not a branch, tag or full commit id of {self.url}")
 
     async def name_of(self, ref: str) -> str:
+        """Return a name for `ref` to show to the user. HEAD becomes the default branch."""
         if ref == "HEAD":
             for row in await self._list("--symref", "--", self.url, "HEAD"):
-                if found := re.fullmatch("ref: refs/heads/(.*)\tHEAD", row):
-                    return found[1]
+                if match := re.fullmatch("ref: refs/heads/(.*)\tHEAD", row):
+                    return match[1]
         return ref
 
     async def author(self) -> tuple[str, str]:
         return await author("/", self.variables)
 
     async def require_room_for_branches(self) -> None:
+        """Raise if an existing branch would prevent branches named patchmesh/..."""
         require_no_plain_branch(await self.find("refs/heads/patchmesh"))
 
     async def fetch_into(self, mirror: Path, commit: str, depth: int, lock: int) -> None:
-        """If this process is killed, the lock lasts until git has ended too."""
+        """Fetch a commit into a mirror.
+
+        Git inherits the file descriptor `lock`, so the lock lasts until git ends, even if this
+        process is killed first.
+        """
         wanted = f"+{commit}:refs/bases/{commit}"
         args = (*QUIET_FETCH, f"--depth={depth}", "--", self.url, wanted)
         self._output("fetch", await self._in_mirror(mirror, *args, keep_fds=[lock]))
@@ -113,21 +125,22 @@ class Remote:
             self._output("lfs", await self._in_mirror(mirror, *args))
 
     async def submodule(self, path: str, name: str, url: str) -> "Remote | None":
+        """Return the remote of a submodule, or None if its URL may not be followed."""
         if (address := submodules.locate(self.url, url)) is None:
             return None
-        # A repository's word must not open another owner's with our tokens.
-        is_kin = len({dirname(normpath(each.lower())) for each in (address, self.url)}) == 1
-        secrets = {k: v for k, v in self.secrets.items() if is_kin or k not in (LOGIN, TOKEN)}
+        # .gitmodules is untrusted: it must not use our tokens to read another owner's repository.
+        same_owner = len({dirname(normpath(each.lower())) for each in (address, self.url)}) == 1
+        secrets = {k: v for k, v in self.secrets.items() if same_owner or k not in _logins()}
         remote = Remote(address, secrets, [scheme for scheme in SCHEMES if scheme != "file"])
-        await remote.refs("HEAD")  # a silent host costs seconds here, and an hour in a fetch
+        await remote.refs("HEAD")  # an unresponsive host fails in seconds; a fetch takes an hour
         return remote
 
     async def push(self, mirror: Path, branch: str, commit: str, *flags: str) -> bool:
-        """Make a branch or move it forward. One that is checked out, or has diverged, stays."""
-        plain = ("--porcelain", "--no-signed", "--no-follow-tags", "--recurse-submodules=no")
-        args = ("push", *plain, *flags, "--", self.url, f"{commit}:refs/heads/{branch}")
+        """Create or fast-forward a branch. Return False if it is checked out or has diverged."""
+        defaults = ("--porcelain", "--no-signed", "--no-follow-tags", "--recurse-submodules=no")
+        args = ("push", *defaults, *flags, "--", self.url, f"{commit}:refs/heads/{branch}")
         done = await self._in_mirror(mirror, *args)
-        if _BRANCH_STAYS.search(done.output):
+        if _PUSH_REJECTED.search(done.output):
             return False
         self._output("push", done)
         return True
@@ -137,9 +150,9 @@ class Remote:
         return line(self._output("ls-remote", done)).splitlines()
 
     async def _in_mirror(self, mirror: Path, *args: str, keep_fds: Sequence[int] = ()) -> Exited:
-        # The person's settings apply here, and may forbid finding a bare repository unasked.
-        own = (f"--git-dir={mirror}", "-c", "lfs.storage=lfs")
-        return await self._attempt(mirror, (*own, *args), _TRANSFER_SECONDS, keep_fds)
+        # The user's git config applies here, and safe.bareRepository may require --git-dir.
+        options = (f"--git-dir={mirror}", "-c", "lfs.storage=lfs")
+        return await self._attempt(mirror, (*options, *args), _TRANSFER_SECONDS, keep_fds)
 
     async def _attempt(
         self, where: Path, args: Sequence[str], seconds: float, keep_fds: Sequence[int] = ()
@@ -158,13 +171,19 @@ class Remote:
         if _WANTS_LOGIN.search(done.errors):
             raise LoginRefused(
                 f"{self.url} wants a valid login; give --repo https://USER:TOKEN@HOST/PATH, "
-                f"or set {LOGIN} or, for GitHub, {TOKEN}"
+                f"or set {' or '.join(_logins())}"
             )
-        said = Redactor(("TOKEN", token) for token in self._tokens).hide(done.errors)
-        raise GitError(f"git {command} failed for {self.url}: {said[:600]}")
+        errors = Redactor(("TOKEN", token) for token in self._tokens).hide(done.errors)
+        raise GitError(f"git {command} failed for {self.url}: {errors[:600]}")
+
+
+def _logins() -> list[str]:
+    """Return the names of the variables that can hold a login for git."""
+    return [LOGIN, *(spec.token_variable for spec in FORGES.values())]
 
 
 def require_no_plain_branch(tip: str | None) -> None:
+    """Raise if the branch named `patchmesh` exists, given its commit or None."""
     if tip:
         raise EnvironmentProblem(
             "git cannot keep patchmesh/... branches beside one named patchmesh; "

@@ -1,30 +1,56 @@
-"""The executor's way to GitHub."""
+"""What the executor's forge jobs share: a throttled client, and creating things exactly once."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import ProviderLimits
+from patchmesh_domain.task.forge_hosts import ForgeHost
 from patchmesh_domain.task.state import Task
-from patchmesh_forges.github.hosts import GitHubHost
+from patchmesh_forges.forge import Forge, ForgeError, open_forge
 
-if TYPE_CHECKING:
-    from patchmesh_forges.github.api import GitHub
+T = TypeVar("T")
 
-# Across all executors. GitHub wants no two writes at once, and about one a second.
-_WRITES = ProviderLimits(concurrency=1, requests_per_minute=60)
-
-
-def open_github(
-    context: StepContext, longest_wait: float = 3600
-) -> AbstractAsyncContextManager["GitHub"]:
-    on_wait = partial(context.tell, "waiting for its turn at GitHub")
-    pace = partial(context.bus.throttle.turn, "github", _WRITES, on_wait)
-    return GitHubHost.of(context.secrets).open(longest_wait, pace)
+FIRST_PAUSE = 1.0
+_TRIES = 4
+# For each forge, across all executors. GitHub asks for one write at a time, about one a second.
+_WRITE_LIMITS = ProviderLimits(concurrency=1, requests_per_minute=60)
 
 
-async def task_of(context: StepContext) -> Task:
+def connect(
+    context: StepContext, forge: str, longest_wait: float = 3600
+) -> AbstractAsyncContextManager[Forge]:
+    """Open a client with the step's token, whose writes are throttled across the mesh."""
+    host = ForgeHost(forge, context.secrets)
+    on_wait = partial(context.tell, f"waiting for its turn to write to {host.spec.title}")
+    throttle = partial(context.bus.throttle.turn, forge, _WRITE_LIMITS, on_wait)
+    return open_forge(host, longest_wait, throttle)
+
+
+async def load_task(context: StepContext) -> Task:
     task = await context.bus.log.load(context.step.task)
     assert task
     return task
+
+
+async def find_or_create(
+    find: Callable[[], Awaitable[T | None]], create: Callable[[], Awaitable[T]]
+) -> T:
+    """Create something on a forge unless it is there, retrying after transient errors.
+
+    A request whose response was lost may have worked, and so may an earlier attempt at this step.
+    Every try therefore starts with a search.
+    """
+    tries = 0
+    while (existing := await find()) is None:
+        try:
+            return await create()
+        except ForgeError as error:
+            tries += 1
+            if tries == _TRIES or error.kind not in ("transient", "exists"):
+                raise
+            await asyncio.sleep(FIRST_PAUSE * tries**2)
+    return existing

@@ -1,24 +1,24 @@
-"""What patchmesh says on GitHub. All that a model or a test wrote goes through `as_text`."""
+"""Writes the Markdown of pull request descriptions, reviews and status comments."""
 
 from collections.abc import Iterable, Mapping
 
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.evidence import describe
-from patchmesh_domain.task.forge import COMMAND
+from patchmesh_domain.task.forge import SLASH_COMMAND
+from patchmesh_domain.task.forge_hosts import HostedRepository
 from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment
 from patchmesh_domain.task.results import Delivered, Finding
 from patchmesh_domain.task.state import Task
-from patchmesh_forges.github.hosts import same
-from patchmesh_forges.github.markup import as_text, marker
+from patchmesh_forges.markup import escape, marker
 from patchmesh_observability.reports.task_report import report
 
 _START, _END = marker("description"), marker("end")
-_PART = 12_000  # GitHub takes 65,536 characters in all
-# The other reasons' details are about the operator's machine and accounts.
-_PUBLIC = (None, "question", "approval", "revision_limit", "rejected", "ci", "merge")
+_MAX_SECTION = 12_000  # characters; GitHub takes 65,536 in a whole post
+# The details of other reasons describe the operator's machine and accounts, and are not posted.
+_PUBLIC_REASONS = (None, "question", "approval", "revision_limit", "rejected", "ci", "merge")
 _VERDICTS = {
     "passed": "The checks pass, and the reviewer has no objection.",
-    "unverified": "The reviewer has no objection, but no check could vouch for the change.",
+    "unverified": "The reviewer has no objection, but no check could verify the change.",
     "checks": "The checks fail.",
     "revise": "The reviewer asks for changes.",
     "rejected": "The reviewer rejects the change.",
@@ -26,72 +26,79 @@ _VERDICTS = {
 
 
 class Describer:
-    def __init__(self, task: Task, secrets: Mapping[str, str]) -> None:
-        self._task = task
-        self._report = report(task, {})
-        self._secrets = secrets
+    """Describes one task. Whatever a model or a test wrote is redacted and escaped first."""
 
-    def pull_request(self, repository: str, doubt: str) -> str:
-        task, closes = self._task, ""
-        if issue := task.request.github.issue:
-            closes = f"Closes {f'#{issue.number}' if same(issue.repository, repository) else issue}"
-        verdict = f"**Unverified:** {self.text(doubt)}" if doubt else "**Passed.**"
-        opinions = {"Verifier": self._report.verification, "Reviewer": self._report.review}
-        said = [f"{who}: {opinion.verdict}" for who, opinion in opinions.items() if opinion]
-        review, applied = self._report.review, self._report.applied
-        said += [
-            f"- {'Applied: ' * (f in applied)}{f}" for f in (review.findings if review else ())
-        ]
-        return _joined(
-            _START,
-            closes,
-            "## Summary",
-            self._lines(f"{delivered.summary}\n" for delivered in task.results(Delivered)),
-            "## Evidence",
+    def __init__(self, task: Task, secrets: Mapping[str, str]) -> None:
+        self._task, self._report, self._secrets = task, report(task, {}), secrets
+
+    def pull_request(self, repository: HostedRepository, doubt: str) -> str:
+        """Return a pull request's description. `doubt` says why the result is unverified."""
+        closes, review = "", self._report.review
+        if (issue := self._task.request.github.issue) and issue.forge == repository.forge:
+            closes = f"Closes #{issue.number}" if repository.contains(issue) else f"Closes {issue}"
+        verdict = f"**Unverified:** {self._safe(doubt)}" if doubt else "**Passed.**"
+        opinions = {"Verifier": self._report.verification, "Reviewer": review}
+        lines = [f"{role}: {opinion.verdict}" for role, opinion in opinions.items() if opinion]
+        for finding in review.findings if review else ():
+            lines.append(
+                f"- Applied: {finding}" if finding in self._report.applied else f"- {finding}"
+            )
+        summary = self._section((each.summary for each in self._task.results(Delivered)), "\n\n")
+        evidence = (
             f"{verdict} Commit {self._report.commit}.",
             self._checks(),
-            self._lines(said),
-            self._cost(),
-            _END,
+            self._section(lines),
         )
+        sections = (closes, "## Summary", summary, "## Evidence", *evidence, self._cost())
+        return _paragraphs(_START, *sections, _END)
 
     def review(self, job: PostReview, findings: Iterable[Finding | str]) -> str:
-        listed = self._lines(f"- {finding}" for finding in findings)
+        """Return the body of a review, which lists `findings`."""
+        listed = self._section(f"- {finding}" for finding in findings)
         verdict = f"**{_VERDICTS[job.reason or job.status]}**"
-        return _joined(verdict, listed, self._checks(), self._cost())
+        return _paragraphs(verdict, listed, self._checks(), self._cost())
 
-    def stop(self, job: PostStatusComment) -> str:
+    def line_comment(self, finding: Finding) -> str:
+        """Return a finding without its location, for a comment on that line."""
+        text = str(Finding(finding.message, severity=finding.severity))
+        return self._safe(text.strip() or "See this line.")
+
+    def status_comment(self, job: PostStatusComment) -> str:
+        """Return a comment that says why the task has stopped, and how to continue it."""
         state = f"**{job.status}**" + (f" ({job.reason})" if job.reason else "")
-        detail = self.text(job.detail) if job.reason in _PUBLIC else ""
-        ways = f"`{COMMAND} approve`, or " * (job.reason == "approval") + f"`{COMMAND} TEXT`"
-        advice = f"To go on, comment {ways}." * (not self._task.request.review)
-        more = f"`patchmesh show {self._task.id}` says more."
-        return _joined(f"The task has stopped: {state}.", detail, f"{advice} {more}".strip())
+        detail = self._safe(job.detail) if job.reason in _PUBLIC_REASONS else ""
+        advice = f"For details, run `patchmesh show {self._task.id}`."
+        if not self._task.request.review:
+            approve = f"`{SLASH_COMMAND} approve`, or " if job.reason == "approval" else ""
+            advice = f"To continue, comment {approve}`{SLASH_COMMAND} TEXT`. {advice}"
+        return _paragraphs(f"The task has stopped: {state}.", detail, advice)
 
-    def text(self, text: str) -> str:
-        return as_text(redact(text, self._secrets))
+    def _safe(self, text: str) -> str:
+        return escape(redact(text, self._secrets))
 
     def _checks(self) -> str:
-        return self._lines(f"- {line}" for check in self._report.checks for line in describe(check))
+        return self._section(f"- {line}" for each in self._report.checks for line in describe(each))
 
     def _cost(self) -> str:
         usd, tokens = self._report.cost_usd, self._report.tokens.total
         cost = "unknown" if usd is None else f"${usd:.4f}"
         return f"Cost: {cost}, {tokens:,} tokens. Written by patchmesh, task `{self._task.id}`."
 
-    def _lines(self, texts: Iterable[str]) -> str:
-        """It is cut between two lines, since half a code span would be markup again."""
-        whole = "\n".join(self.text(text) + "\n" * text.endswith("\n") for text in texts).strip()
-        return whole if len(whole) <= _PART else whole[:_PART].rpartition("\n")[0] + "\n..."
+    def _section(self, texts: Iterable[str], separator: str = "\n") -> str:
+        """Escape and join texts. A cut falls between lines: half a code span would be markup."""
+        text = separator.join(map(self._safe, texts)).strip()
+        return (
+            text if len(text) <= _MAX_SECTION else text[:_MAX_SECTION].rpartition("\n")[0] + "\n..."
+        )
 
 
 def with_description(body: str, description: str) -> str:
-    """What a person has written around patchmesh's part stays."""
+    """Replace patchmesh's part of a pull request's body, and keep what users wrote around it."""
     before, start, rest = body.rpartition(_START)
     if not start or _END not in rest:
-        return _joined(body, description)
+        return _paragraphs(body, description)
     return before + description + rest.partition(_END)[2]
 
 
-def _joined(*parts: str) -> str:
+def _paragraphs(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))

@@ -1,208 +1,176 @@
-"""Looking at a pull request whose task waits for CI, and merging it."""
+"""Polls the pull request of a task that waits for CI, and merges it when that is safe.
 
-from __future__ import annotations
+One poll is one short step, which the orchestrator repeats until the status is final. The rules for
+merging are listed under "Merging" in docs/github.md.
+"""
 
-import asyncio
 import time
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from patchmesh_agents.executor.forge.connection import open_github, task_of
+from patchmesh_agents.executor.forge.connection import connect, load_task
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import Replied
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.evidence import some
-from patchmesh_domain.task.forge import OWNER, GitHubSettings
+from patchmesh_domain.task.forge import GitHubSettings
 from patchmesh_domain.task.pull_requests import PollPullRequest, PullRequestStatus
-from patchmesh_forges.github import ci, feedback
-from patchmesh_forges.github.hosts import TOKEN, GitHubError
-from patchmesh_forges.github.records import GitCommit, MergeResult, PullRequest, PullReview
-from patchmesh_forges.github.remotes import bring, destination_of
+from patchmesh_forges.feedback import read_feedback
+from patchmesh_forges.forge import CiReport, Forge, ForgeError, PullRequest, Review
+from patchmesh_forges.remotes import destination_of, fetch_missing
 from patchmesh_workspace.git.repository import open_source
-
-if TYPE_CHECKING:
-    from patchmesh_forges.github.api import GitHub
 
 _LONGEST_PAUSE = 600
 _POLLS_FOR_CI_TO_START = 10
-_MERGE_PAUSES = (0, 0.25, 0.5, 1, 2, 4)
 
 
 async def look(
     context: StepContext, job: PollPullRequest, settings: GitHubSettings
 ) -> PullRequestStatus:
+    """Poll once, and say when to poll again. The pause grows with the time already waited."""
     since = job.last.since if job.last else time.time()
     waited = time.time() - since
     pause = max(settings.poll_seconds, min(waited / 4, _LONGEST_PAUSE))
     try:
-        async with open_github(context, longest_wait=5) as github:
-            seen = await _Watch(context, job, settings, github, waited).look()
-    except GitHubError as error:
-        if not (error.passing or error.status == 429):
+        async with connect(context, job.pull.forge, longest_wait=5) as forge:
+            status = await _Poll(context, job, settings, forge, waited).run()
+    except ForgeError as error:
+        if error.kind not in ("transient", "rate_limited"):
             raise
-        seen = PullRequestStatus(job.last.state if job.last else "pending", str(error))
-        pause = pause if error.passing else _LONGEST_PAUSE
-    if seen.goes_on and job.last and waited > 60 * settings.wait_minutes:
-        return PullRequestStatus("stuck", f"After {settings.wait_minutes:g} minutes: {seen.detail}")
-    return replace(seen, since=since, again_in=pause)
+        status = PullRequestStatus(job.last.state if job.last else "pending", str(error))
+        pause = _LONGEST_PAUSE if error.kind == "rate_limited" else pause
+    if status.is_waiting and job.last and waited > 60 * settings.wait_minutes:
+        detail = f"After {settings.wait_minutes:g} minutes: {status.detail}"
+        return PullRequestStatus("stuck", detail)
+    return replace(status, since=since, again_in=pause)
 
 
-class _Watch:
-    def __init__(
-        self,
-        context: StepContext,
-        job: PollPullRequest,
-        settings: GitHubSettings,
-        github: GitHub,
-        waited: float,
-    ) -> None:
-        self._context = context
-        self._job = job
-        self._settings = settings
-        self._github = github
-        self._waited = waited
+@dataclass
+class _Poll:
+    """One poll of a pull request. An `_obstacle` method returns None if it finds no obstacle."""
 
-    async def look(self) -> PullRequestStatus:
-        context, job, github, commit = self._context, self._job, self._github, self._job.commit.sha
-        pull = await github.pull(job.pull)
-        if pull.merged_at:
-            # For a merged pull request, the request only tells which commit it became.
+    context: StepContext
+    job: PollPullRequest
+    settings: GitHubSettings
+    forge: Forge
+    waited: float  # seconds since the first poll for this commit
+
+    async def run(self) -> PullRequestStatus:
+        context, job, commit = self.context, self.job, self.job.commit.sha
+        pull = await self.forge.pull_request(job.pull)
+        if pull.state == "merged":
+            # Asking to merge it again only reports which commit it became.
             return await self._merge(pull) if job.merge else _merged(pull)
-        if pull.state != "open":
-            return self._given_up("the pull request is closed")
+        if pull.state == "closed":
+            return self._give_up("the pull request is closed")
         source = open_source(job.project.repo, context.secrets)
         remote, _ = await destination_of(source, context.secrets)
-        # Git is asked, since the API learns of a push some time later.
-        if await remote.find(f"refs/heads/{pull.head.ref}") != commit:
-            return self._given_up("the branch has commits that patchmesh has not checked")
-        reviews = await feedback.reviews_by_writers(github, job.pull)
-        checks, unreadable = await ci.read_ci(github, job.pull.repository, commit)
-        if await self._has_feedback(reviews, checks):
-            return PullRequestStatus("pending", "there is feedback to follow up on")
-        if hindrance := self._ci_hindrance(checks, unreadable):
-            return hindrance
+        # Git is asked for the head, because the API learns of a push only some time later.
+        if await remote.find(f"refs/heads/{pull.head_branch}") != commit:
+            return self._give_up("the branch has commits that patchmesh has not checked")
+        task = await load_task(context)
+        reviews, ci, replies = await read_feedback(
+            self.forge, task, job.pull, commit, self.settings
+        )
+        for signal_id, text in replies.items():
+            reply = Replied(redact(text, context.secrets))
+            await context.bus.signal(task.id, reply, job.pull.forge, id=signal_id)
+        if replies or len(task.replies) > job.replies_seen:
+            return _pending("there is feedback to follow up on")
+        if obstacle := self._ci_obstacle(ci):
+            return obstacle
         if not job.merge:
-            return await self._unread_hindrance(unreadable) or PullRequestStatus(
-                "done", "CI is green"
-            )
+            return await self._unreadable_obstacle(ci) or PullRequestStatus("done", "CI is green")
         if job.last and job.last.state == "enqueued":  # a push would take it out of the queue
             return job.last
-        if who := _objectors(reviews):
-            return PullRequestStatus("pending", f"changes are requested by {some(who)}")
+        if logins := _requesting_changes(reviews):
+            return _pending(f"changes are requested by {some(logins)}")
         if pull.draft:
-            return PullRequestStatus("pending", "the pull request is a draft")
-        tip = await remote.resolve(f"refs/heads/{pull.base.ref}")
-        await bring(source, remote, tip)
+            return _pending("the pull request is a draft")
+        tip = await remote.resolve(f"refs/heads/{pull.base_branch}")
+        await fetch_missing(source, remote, tip)
         mirror = await context.mirror(job.project, job.commit)
         if await mirror.merge_base(commit, tip, context.secrets) != tip:
-            return PullRequestStatus("behind", pull.base.ref, tip)
-        return await self._unread_hindrance(unreadable) or await self._merge(pull)
+            return PullRequestStatus("behind", pull.base_branch, tip)
+        return await self._unreadable_obstacle(ci) or await self._merge(pull)
 
-    async def _has_feedback(self, reviews: list[PullReview], checks: list[ci.CiCheck]) -> bool:
-        context, job, task = self._context, self._job, await task_of(self._context)
-        about = (self._github, task, job.pull)
-        replies = await feedback.from_reviews(*about, reviews, self._settings)
-        replies |= await feedback.from_ci(*about, job.commit.sha, checks, self._settings)
-        for cause, text in replies.items():
-            await context.bus.signal(
-                task.id, Replied(redact(text, context.secrets)), OWNER, id=cause
-            )
-        return bool(replies) or len(task.replies) > job.replies_seen
-
-    def _ci_hindrance(
-        self, checks: list[ci.CiCheck], unreadable: list[str]
-    ) -> PullRequestStatus | None:
-        state, poll = ci.state_of(checks), self._settings.poll_seconds
-        names = some([check.name for check in checks if check.state == state])
+    def _ci_obstacle(self, ci: CiReport) -> PullRequestStatus | None:
+        state, interval = ci.state, self.settings.poll_seconds
+        names = some([check.name for check in ci.checks if check.state == state])
         if state == "red":
-            return PullRequestStatus(
-                "red", f"CI fails, and no automatic follow-up is left: {names}"
-            )
+            return PullRequestStatus("red", f"CI fails and no automatic follow-up is left: {names}")
         if state == "pending":
-            return PullRequestStatus("pending", f"waiting for {names}")
+            return _pending(f"waiting for {names}")
         if state == "halted":
-            return PullRequestStatus(
-                "pending", f"waiting for somebody to approve or run again: {names}"
-            )
-        if state == "absent" and self._job.last and self._waited > _POLLS_FOR_CI_TO_START * poll:
-            note = f", and {_cannot_read(unreadable)}" if unreadable else ""
-            return self._given_up(f"no CI has reported on the commit{note}")
-        # A quick check can pass before a slow one has said that it exists.
-        if state == "absent" or self._waited < poll:
-            return PullRequestStatus("pending", "waiting for CI to start")
+            return _pending(f"waiting for someone to approve or rerun {names}")
+        if state == "absent" and self.job.last and self.waited > _POLLS_FOR_CI_TO_START * interval:
+            note = f", and {self._cannot_read(ci)}" if ci.unreadable else ""
+            return self._give_up(f"no CI has reported on the commit{note}")
+        # A quick check can pass before a slow one has even been registered.
+        if state == "absent" or self.waited < interval:
+            return _pending("waiting for CI to start")
         return None
 
-    async def _unread_hindrance(self, unreadable: list[str]) -> PullRequestStatus | None:
-        """For checks that the token cannot read, GitHub's own summary of them must be good."""
-        if not unreadable:
+    async def _unreadable_obstacle(self, ci: CiReport) -> PullRequestStatus | None:
+        """If the token cannot read some checks, require the forge's own summary to be clean."""
+        if not ci.unreadable:
             return None
-        pull, blind = await self._github.pull(self._job.pull), _cannot_read(unreadable)
-        state = pull.mergeable_state if pull.head.sha == self._job.commit.sha else "unknown"
-        if state in ("clean", "has_hooks"):
+        pull, note = await self.forge.pull_request(self.job.pull), self._cannot_read(ci)
+        state = pull.merge_state if pull.head_commit == self.job.commit.sha else "unknown"
+        if state == "clean":
             return None
         if state == "unstable":
-            return PullRequestStatus("pending", f"a check is failing or still running, and {blind}")
-        if self._job.merge or state == "unknown":
-            return PullRequestStatus(
-                "pending", f"the pull request's merge state is {state}, and {blind}"
-            )
+            return _pending(f"a check is failing or still running, and {note}")
+        if self.job.merge or state == "unknown":
+            return _pending(f"the pull request's merge state is {state}, and {note}")
         # A state such as `blocked` or `draft` says nothing about the checks.
-        return PullRequestStatus("done", f"the CI that can be read is green, but {blind}")
+        return PullRequestStatus("done", f"the CI that can be read is green, but {note}")
 
-    def _given_up(self, why: str) -> PullRequestStatus:
-        return (
-            PullRequestStatus("stuck", f"Not merged: {why}.")
-            if self._job.merge
-            else PullRequestStatus("done", why)
-        )
+    def _cannot_read(self, ci: CiReport) -> str:
+        return f"{self.forge.host.spec.token_variable} cannot read {' or '.join(ci.unreadable)}"
+
+    def _give_up(self, reason: str) -> PullRequestStatus:
+        """Stop waiting. That is a failure only for a task that was asked to merge."""
+        if self.job.merge:
+            return PullRequestStatus("stuck", f"Not merged: {reason}.")
+        return PullRequestStatus("done", reason)
 
     async def _merge(self, pull: PullRequest) -> PullRequestStatus:
-        """With `sha`, GitHub merges that commit or nothing."""
-        path, method = f"{self._job.pull.path('pulls')}/merge-async", self._settings.merge_method
-        body = {"sha": self._job.commit.sha} | ({"merge_method": method} if method else {})
-        result = await self._github.send("PUT", path, body, MergeResult, also=(400, 409))
-        for pause in _MERGE_PAUSES:
-            if result.status == "pending":
-                await asyncio.sleep(pause)
-                result = await self._github.get(f"{path}/{result.details.uuid}", MergeResult)
-        said = result.details.message
-        if result.status == "merged":
-            return await self._verified(pull, result.details.sha)
-        if result.status == "enqueued":
-            return PullRequestStatus("enqueued", "in the merge queue")
-        may_pass = pull.mergeable_state in ("blocked", "unknown") or "was modified" in said
-        if result.status == "pending" or may_pass:
-            return PullRequestStatus("pending", f"GitHub says: {said}")
-        return self._given_up(f"GitHub says: {said.rstrip('.')}")
+        """Merge the checked commit, and verify that the result has exactly its files.
 
-    async def _verified(self, pull: PullRequest, merge: str) -> PullRequestStatus:
-        """GitHub cannot be told which tip to merge into, so the result is compared afterwards.
-
-        The checked commit contains the target's tip. By any merge method, the result therefore has
-        that commit's tree, unless the target has changed since.
+        A merge request cannot name the tip of the base branch, which may move after the last poll.
+        The checked commit contains the tip that was seen, so by any merge method the result has
+        that commit's files, unless the base branch has changed since.
         """
-        path = f"/repos/{self._job.pull.repository}/git/commits"
-        checked = self._job.commit.sha
-        ours, theirs = [await self._github.get(f"{path}/{c}", GitCommit) for c in (checked, merge)]
-        if ours.tree == theirs.tree:
+        checked = self.job.commit.sha
+        result = await self.forge.merge(pull, checked, self.settings.merge_method)
+        answer = f"{self.forge.host.spec.title} says: {result.message}"
+        if result.state == "enqueued":
+            return PullRequestStatus("enqueued", "in the merge queue")
+        if result.state != "merged":
+            return (
+                _pending(answer) if result.state == "pending" else self._give_up(answer.rstrip("."))
+            )
+        if await self.forge.same_files(pull.thread.repository, checked, result.commit):
             return _merged(pull)
         doubt = (
             f"It is merged, but together with changes that arrived after the last check: "
-            f"{merge[:10]} on {pull.base.ref} differs from {checked[:10]}, which was checked. "
-            f"See that CI passes on {pull.base.ref}."
+            f"{result.commit[:10]} on {pull.base_branch} differs from {checked[:10]}, which was "
+            f"checked. Make sure that CI passes on {pull.base_branch}."
         )
         return replace(_merged(pull), doubt=doubt)
 
 
+def _pending(detail: str) -> PullRequestStatus:
+    return PullRequestStatus("pending", detail)
+
+
 def _merged(pull: PullRequest) -> PullRequestStatus:
-    return PullRequestStatus("merged", f"merged into {pull.base.ref}")
+    return PullRequestStatus("merged", f"merged into {pull.base_branch}")
 
 
-def _cannot_read(kinds: list[str]) -> str:
-    return f"{TOKEN} cannot read {' or '.join(kinds)}"
-
-
-def _objectors(reviews: list[PullReview]) -> list[str]:
-    verdicts = {r.user.login: r.state for r in reviews if r.user and r.state != "COMMENTED"}
-    return [login for login, state in verdicts.items() if state == "CHANGES_REQUESTED"]
+def _requesting_changes(reviews: list[Review]) -> list[str]:
+    """Return the users whose latest review, apart from mere comments, requests changes."""
+    latest = {r.author.login: r.verdict for r in reviews if r.author and r.verdict != "commented"}
+    return [login for login, verdict in latest.items() if verdict == "changes_requested"]
