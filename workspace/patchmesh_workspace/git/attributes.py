@@ -6,15 +6,15 @@ Any other filter is a program on the user's machine, which is never run.
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.project import FileChange
-from patchmesh_workspace.git.commands import listed, names
+from patchmesh_workspace.git.commands import GitRunner, listed, names
+from patchmesh_workspace.git.scratch_index import ScratchIndex
 from patchmesh_workspace.git.tree import ATTRIBUTES_FILE, Tree
 from patchmesh_workspace.system.encodings import why_not_encoded
-from patchmesh_workspace.system.files import Files
 from patchmesh_workspace.system.scratch import Scratch
 
 _RELEVANT = re.compile(rb"filter=(?!lfs(\s|$))|working-tree-encoding=")
@@ -36,7 +36,7 @@ def why_not_filtered(name: str) -> str:
 class AttributeReader:
     """Looks up attributes with git. Where no rule is relevant, it starts no process."""
 
-    def __init__(self, git: Callable[..., Awaitable[bytes]], scratch: Scratch) -> None:
+    def __init__(self, git: GitRunner, scratch: Scratch) -> None:
         self._git = git
         self._scratch = scratch
         self._contents: dict[str, bytes] = {}
@@ -112,21 +112,17 @@ class AttributeReader:
         if not (found and any(map(_RELEVANT.search, rules.values()))):
             return found
         with self._scratch.folder() as folder:
-            (folder / "files").mkdir()
-            with Files(folder / "files") as files:
-                await files.apply([FileChange(os.fsencode(p), "file", c) for p, c in rules.items()])
-            answer = await self._git(
-                *("check-attr", "-z", "--stdin", "filter", "working-tree-encoding"),
-                input=listed(found),
-                GIT_INDEX_FILE=str(folder / "index"),
-                GIT_WORK_TREE=str(folder / "files"),
-            )
+            index = ScratchIndex(self._git, folder)
+            files = [FileChange(os.fsencode(p), "file", content) for p, content in rules.items()]
+            await index.write_files(files)
+            args = ("check-attr", "-z", "--stdin", "filter", "working-tree-encoding")
+            answer = await index.git(*args, input=listed(found))
         values = ["" if value in _NO_VALUE else value for value in names(answer)[2::3]]
         rows = zip(found, values[::2], values[1::2], strict=True)
         return {p: Attributes("" if name == "lfs" else name, codec) for p, name, codec in rows}
 
 
-async def require_filters(git: Callable[..., Awaitable[bytes]], paths: Sequence[str]) -> None:
+async def require_filters(git: GitRunner, paths: Sequence[str]) -> None:
     """Raises if the user's git lacks one of these files' filters, and so would skip it."""
     rows = names(await git("check-attr", "-z", "--stdin", "filter", input=listed(paths)))
     examples = dict(zip(rows[2::3], rows[::3], strict=True))

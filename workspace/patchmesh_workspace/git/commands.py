@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from patchmesh_domain.errors import EnvironmentProblem
@@ -39,6 +39,9 @@ WITHOUT_USER_CONFIG = {
     "GIT_ATTR_NOSYSTEM": "1",
     "XDG_CONFIG_HOME": os.devnull,
 }
+
+# Runs git in one particular repository and returns its output, as `Mirror.git` does.
+GitRunner = Callable[..., Awaitable[bytes]]
 
 
 class GitError(EnvironmentProblem):

@@ -41,11 +41,8 @@ class FilteredMirror(Mirror):
         whole = self._whole
         rows = (await whole.git("ls-tree", "-r", "-z", commit)).split(b"\0")[:-1]
         kept = [row + b"\0" for row in rows if self._reads(os.fsdecode(row.partition(b"\t")[2]))]
-        with self._scratch.folder() as folder:
-            index = str(folder / "index")
-            update = ("update-index", "-z", "--index-info")
-            await whole.git(*update, input=b"".join(kept), GIT_INDEX_FILE=index)
-            tree = line(await whole.git("write-tree", GIT_INDEX_FILE=index))
+        update = ("update-index", "-z", "--index-info")
+        tree = await whole.build_tree(None, *update, input=b"".join(kept))
         signed = signed_by(FALLBACK_AUTHOR, 0)
         return line(await whole.git("commit-tree", tree, input=b"Your files\n", **signed))
 

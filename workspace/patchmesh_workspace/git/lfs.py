@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import FileChange
-from patchmesh_workspace.git.commands import GitError
+from patchmesh_workspace.git.commands import GitError, GitRunner
 from patchmesh_workspace.system.durable_files import replacing
 
 _HEADER = b"version https://git-lfs.github.com/spec/v1\n"
@@ -95,7 +95,7 @@ def is_pointer(content: bytes) -> bool:
     return bool(re.fullmatch(_POINTER, content))
 
 
-async def pointed_at(git: Callable[..., Awaitable[bytes]], *revisions: str) -> list[str]:
+async def pointed_at(git: GitRunner, *revisions: str) -> list[str]:
     """The ids in the pointers among the revisions' objects."""
     small = ("--objects", "--no-object-names", "--filter=blob:limit=1k")
     objects = await git("cat-file", "--batch", input=await git("rev-list", *small, *revisions))

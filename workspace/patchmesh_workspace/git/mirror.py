@@ -27,9 +27,10 @@ from patchmesh_workspace.git.commands import (
 from patchmesh_workspace.git.commit_filter import why_git_refuses
 from patchmesh_workspace.git.mirror_check import is_sound
 from patchmesh_workspace.git.repository import Source, open_source
+from patchmesh_workspace.git.scratch_index import ScratchIndex
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.durable_files import replacing
-from patchmesh_workspace.system.files import FileAccessError, Files
+from patchmesh_workspace.system.files import FileAccessError
 from patchmesh_workspace.system.integrity import Schedule, set_aside
 from patchmesh_workspace.system.locks import locked
 from patchmesh_workspace.system.scratch import Scratch
@@ -297,26 +298,21 @@ class Mirror:
             raise FileAccessError(f"{printable(path)} cannot be committed: {reason}")
         changes = [change for change in changes if not change.left_out]
         written = [change for change in changes if change.kind != "gone"]
-        with self._scratch.folder() as folder:
-            (folder / "files").mkdir()
-            env = {"GIT_INDEX_FILE": str(folder / "index"), "GIT_WORK_TREE": str(folder / "files")}
+        deleted = [change for change in changes if change.kind == "gone"]
+        async with self.scratch_index(start) as index:
 
-            async def update(*args: str, paths: Sequence[FileChange]) -> bytes:
-                listing = b"".join(change.path + b"\0" for change in paths)
-                return listing and await self.git(*args, "-z", "--stdin", input=listing, **env)
+            async def run_on(files: Sequence[FileChange], *args: str) -> bytes:
+                paths = b"".join(change.path + b"\0" for change in files)
+                return await index.git(*args, "-z", "--stdin", input=paths) if paths else b""
 
-            await self.git("read-tree", start, input=b"", **env)
-            gone = [change for change in changes if change.kind == "gone"]
-            await update("update-index", "--force-remove", paths=gone)
-            with Files(folder / "files") as files:
-                await files.apply(written)
-                filters = names(await update("check-attr", "filter", paths=written))[2::3]
-                large = [c for c, name in zip(written, filters, strict=True) if name == "lfs"]
-                await files.apply(
-                    [await asyncio.to_thread(self.large_files.clean, c) for c in large]
-                )
-            await update("update-index", "--add", "--replace", paths=written)
-            return line(await self.git("write-tree", input=b"", **env))
+            await run_on(deleted, "update-index", "--force-remove")
+            await index.write_files(written)
+            filters = names(await run_on(written, "check-attr", "filter"))[2::3]
+            large = [c for c, name in zip(written, filters, strict=True) if name == "lfs"]
+            pointers = [await asyncio.to_thread(self.large_files.clean, c) for c in large]
+            await index.write_files(pointers)
+            await run_on(written, "update-index", "--add", "--replace")
+            return await index.write_tree()
 
     async def mix(self, commit: str, other: str, paths: Sequence[str]) -> str:
         """The tree of `commit`, with these paths as `other` has them."""
@@ -324,12 +320,23 @@ class Mirror:
         fields = names(await self.git("diff-tree", "-r", "-z", commit, other))
         rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
         entries = "".join(f"{row[1]} {row[3]}\t{path}\0" for row, path in rows if path in wanted)
+        update = ("update-index", "--replace", "-z", "--index-info")
+        return await self.build_tree(commit, *update, input=os.fsencode(entries))
+
+    async def build_tree(self, start: str | None, *command: str, input: bytes) -> str:
+        """Return the tree that results from running one git command on an index of `start`."""
+        async with self.scratch_index(start) as index:
+            await index.git(*command, input=input)
+            return await index.write_tree()
+
+    @asynccontextmanager
+    async def scratch_index(self, start: str | None) -> AsyncIterator[ScratchIndex]:
+        """Yield a temporary index that holds the commit or tree `start`, or nothing if None."""
         with self._scratch.folder() as folder:
-            index = str(folder / "index")
-            await self.git("read-tree", commit, GIT_INDEX_FILE=index)
-            update = ("update-index", "--replace", "-z", "--index-info")
-            await self.git(*update, input=os.fsencode(entries), GIT_INDEX_FILE=index)
-            return line(await self.git("write-tree", GIT_INDEX_FILE=index))
+            index = ScratchIndex(self.git, folder)
+            if start is not None:
+                await index.git("read-tree", start)
+            yield index
 
     async def tree_id(self, commit: str) -> str:
         return line(await self.git("rev-parse", f"{commit}^{{tree}}"))

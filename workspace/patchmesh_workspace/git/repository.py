@@ -26,6 +26,10 @@ from patchmesh_workspace.system.user_files import read_settings
 _USUAL_DEFAULTS = ("main", "master", "trunk", "develop")
 
 
+class NotARepository(UsageError):
+    """A folder is not inside any git repository."""
+
+
 class Repository:
     def __init__(self, root: Path, secrets: Mapping[str, str] | None = None) -> None:
         self.root = root
@@ -39,7 +43,7 @@ class Repository:
             return cls(Path(line(await git(path, "rev-parse", "--show-toplevel"))))
         except GitError as error:
             if "not a git repository" in str(error):
-                raise UsageError(
+                raise NotARepository(
                     f"{path.absolute()} is not in a git repository; go to one, or give --repo"
                 ) from None
             if "must be run in a work tree" in str(error):

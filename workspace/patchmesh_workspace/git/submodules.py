@@ -1,12 +1,11 @@
 """What a commit says of its submodules. `.gitmodules` is the repository's word, and untrusted."""
 
 import re
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_workspace.git.commands import GitError, names
+from patchmesh_workspace.git.commands import GitError, GitRunner, names
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.git.urls import parse_url
 
@@ -17,9 +16,7 @@ class Submodule(NamedTuple):
     url: str
 
 
-async def declared(
-    git: Callable[..., Awaitable[bytes]], commit: str, tree: Tree
-) -> list[Submodule]:
+async def declared(git: GitRunner, commit: str, tree: Tree) -> list[Submodule]:
     values: dict[str, str] = {}
     if tree.submodules:
         with suppress(GitError):
