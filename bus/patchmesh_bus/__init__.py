@@ -1,1 +1,1 @@
-"""What processes share: logs, queues, blobs and memory on NATS; limits and lists in Redis."""
+"""The state that a mesh's processes share: durable data in NATS, and derived data in Redis."""

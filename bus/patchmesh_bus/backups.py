@@ -1,4 +1,8 @@
-"""All that a mesh stores, as one file: gzip over frames, each a length and a MessagePack value."""
+"""Backing up all of a mesh's NATS streams to one file, and restoring them.
+
+The file is gzip-compressed. After a header line come frames, each a 4-byte length and a MessagePack
+value: a stream's configuration, that stream's messages, the next stream, and finally an end frame.
+"""
 
 import asyncio
 import gzip
@@ -19,7 +23,7 @@ from nats.js.api import StreamConfig
 
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.connections import ServerUnavailable, retry_during_outage
-from patchmesh_bus.nats.backlog import bound_for
+from patchmesh_bus.nats.backlog import destination_of
 from patchmesh_bus.nats.messages import publish_once
 from patchmesh_bus.nats.replay import whole_stream
 from patchmesh_bus.nats.streams import HELD, LOG, stored_streams, subject
@@ -28,8 +32,9 @@ from patchmesh_domain.errors import UsageError
 FORMAT = 1
 _MAGIC = b"patchmesh backup, format "
 _MAX_FRAME_BYTES = 65 * 1024 * 1024  # no NATS server takes a larger message
-# They were about the first write, and would refuse this one or a later one.
-_SPENT_HEADERS = ("Nats-Expected-", "Nats-Msg-Id")
+# These headers applied to the original publish. Replayed, they would make the server reject this
+# message or a later one.
+_PUBLISH_HEADERS = ("Nats-Expected-", "Nats-Msg-Id")
 
 
 class _Stream(Struct, tag="stream"):
@@ -50,7 +55,7 @@ _Frame = _Stream | _Message | _End
 
 
 async def back_up(bus: Bus, path: Path) -> int:
-    """The mesh may be at work meanwhile. Returns the number of messages."""
+    """Write a backup to a new file, and return its number of messages. The mesh may be running."""
     if os.path.lexists(path):
         raise UsageError(f"{path} exists already; name a new file")
     draft, count = path.with_name(f".{path.name}.{os.urandom(4).hex()}"), 0
@@ -60,11 +65,11 @@ async def back_up(bus: Bus, path: Path) -> int:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     try:
         with draft.open("wb") as file:
-            with gzip.GzipFile("", "wb", 3, file) as packed:
-                packed.write(b"%s%d\n" % (_MAGIC, FORMAT))
-                async for frame in _stored(bus.client.jetstream()):
+            with gzip.GzipFile("", "wb", 3, file) as compressed:
+                compressed.write(b"%s%d\n" % (_MAGIC, FORMAT))
+                async for frame in _mesh_frames(bus.client.jetstream()):
                     data = msgspec.msgpack.encode(frame)
-                    await asyncio.to_thread(packed.write, len(data).to_bytes(4) + data)
+                    await asyncio.to_thread(compressed.write, len(data).to_bytes(4) + data)
                     count += isinstance(frame, _Message)
             file.flush()
             await asyncio.to_thread(os.fsync, file.fileno())
@@ -75,31 +80,34 @@ async def back_up(bus: Bus, path: Path) -> int:
 
 
 async def check(path: Path) -> None:
-    """Raises unless the whole file can be read."""
+    """Raise UsageError unless the file is a complete, readable backup."""
     async for _ in _frames(path):
         pass
 
 
 async def restore(bus: Bus, path: Path) -> int:
-    """From a file that has been checked. Open steps are on no queue until the next sweep."""
+    """Load a backup into an empty mesh, and return its number of messages. Call `check` first.
+
+    Queued steps are not in a backup. The orchestrator's next sweep enqueues them again.
+    """
     js = bus.client.jetstream()
     if await bus.presence.processes():
         raise UsageError("stop this mesh's orchestrators and workers first, and restore then")
     states = {name: await js.stream_info(name) for name in await stored_streams(js)}
     if any(info.state.messages for info in states.values()):
         raise UsageError("this mesh has data already; restore into an empty one")
-    run, count = os.urandom(8).hex(), 0
+    restore_id, count = os.urandom(8).hex(), 0
     try:
         async for frame in _frames(path):
             if isinstance(frame, _Message):
-                once = frame.headers | {"Nats-Msg-Id": f"{run}:{count}"}
+                once = frame.headers | {"Nats-Msg-Id": f"{restore_id}:{count}"}
                 await publish_once(js, frame.subject, frame.data, once)
                 count += 1
             elif isinstance(frame, _Stream) and frame.config["name"] not in states:
                 config = StreamConfig.from_response(frame.config)
                 await js.add_stream(config, num_replicas=states[LOG].config.num_replicas)
     except BaseException:
-        with suppress(ServerUnavailable):  # so that it can be tried again
+        with suppress(ServerUnavailable):  # leave the mesh empty, so that a retry is accepted
             for name in await stored_streams(js):
                 await retry_during_outage(partial(js.purge_stream, name))
         raise
@@ -107,15 +115,16 @@ async def restore(bus: Bus, path: Path) -> int:
     return count
 
 
-async def _stored(js: JetStreamContext) -> AsyncIterator[_Frame]:
+async def _mesh_frames(js: JetStreamContext) -> AsyncIterator[_Frame]:
     for stream in await stored_streams(js):
         yield _Stream((await retry_during_outage(partial(js.stream_info, stream))).config.as_dict())
         async for message in whole_stream(js, stream):
-            # A step names a position in the log, which a restore changes. The log has it again.
-            address = bound_for(message.subject) if stream == HELD else message.subject
+            # Skip queued steps: each refers to a sequence number in the log, which a restore
+            # changes. The orchestrator creates them again from the log.
+            address = destination_of(message.subject) if stream == HELD else message.subject
             if not address.startswith(subject("work", "")):
                 kept = {
-                    k: v for k, v in message.headers.items() if not k.startswith(_SPENT_HEADERS)
+                    k: v for k, v in message.headers.items() if not k.startswith(_PUBLISH_HEADERS)
                 }
                 yield _Message(message.subject, message.data, kept)
     yield _End()
@@ -145,5 +154,5 @@ def _read(file: BufferedIOBase, path: Path) -> Iterator[_Frame]:
         if not 0 < (size := int.from_bytes(file.read(4))) <= _MAX_FRAME_BYTES:
             raise EOFError
         yield (frame := msgspec.msgpack.decode(file.read(size), type=_Frame))
-    if file.read(1):  # which also has gzip compare its checksum
+    if file.read(1):  # reading to the end also makes gzip verify its checksum
         raise EOFError

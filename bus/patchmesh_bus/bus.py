@@ -1,4 +1,4 @@
-"""One process's connection to the mesh."""
+"""`Bus`, through which a process uses everything that the mesh stores in NATS and Redis."""
 
 import asyncio
 import os
@@ -12,8 +12,8 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.connections import RedisStore, connect_nats, retry_during_outage
-from patchmesh_bus.nats.backlog import bound_for
+from patchmesh_bus.connections import RedisStore, connect_nats, retry_during_outage, subscribed
+from patchmesh_bus.nats.backlog import destination_of
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.durability import sync_to_disk
 from patchmesh_bus.nats.journal import Journal, steps_since
@@ -33,13 +33,19 @@ from patchmesh_domain.task.steps import Step
 
 
 class Bus:
+    """One process's connections to NATS and Redis, and the stores and queues built on them.
+
+    Events for the orchestrator go through `inbox` (see `signal`). Steps for workers go through one
+    queue per role (see `enqueue` and `work`).
+    """
+
     def __init__(self, client: Client, store: RedisStore, lease: float) -> None:
         self.client = client
-        self.leaving = asyncio.Event()  # the process takes no more work, and hands its steps over
+        self.leaving = asyncio.Event()  # set at shutdown: take no more work, and hand steps over
         self._js = client.jetstream()
         self._lease = lease
         self.store = store
-        self.blobs = Blobs(self._js)
+        self.blobs = Blobs(client)
         self.log = TaskLog(client, self.blobs)
         self.tasks = TaskList(self._js, self.blobs, store)
         self.ledger = Ledger(store, self._journals_of_task, self.journals_since)
@@ -48,25 +54,24 @@ class Bus:
         self.searches = Searches(client, self.blobs)
         self.locks = Locks(store)
         self.presence = Presence(store)
-        self.inbox = Queue(
-            self._js, INBOX, "orchestrator", "patchmesh.inbox.*", lease, self.leaving
-        )
+        self.inbox = Queue(client, INBOX, "orchestrator", "patchmesh.inbox.*", lease, self.leaving)
         self._queues: dict[str, Queue] = {}
 
     def work(self, role: str) -> Queue:
+        """Return the queue of a role's steps."""
         if role not in self._queues:
             subjects = f"{subject('work', role)}.>"
-            self._queues[role] = Queue(self._js, WORK, role, subjects, self._lease, self.leaving)
+            self._queues[role] = Queue(self.client, WORK, role, subjects, self._lease, self.leaving)
         return self._queues[role]
 
     async def depths(self) -> Counter[str]:
-        """By queue, the messages that are waiting or being worked on."""
+        """Return the number of messages that are waiting or being handled, by queue."""
         return Counter(
             tokens[2] if tokens[1] == "work" else "orchestrator" for tokens in await self._waiting()
         )
 
     async def queued(self) -> set[tuple[str, str]]:
-        """The task and step of each message on a queue. A signal is for the step ""."""
+        """Return the task and step of each queued message. An inbox signal has the step ""."""
         return {
             (unquote(tokens[3]), unquote(tokens[4])) if tokens[1] == "work" else (tokens[2], "")
             for tokens in await self._waiting()
@@ -74,13 +79,18 @@ class Bus:
         }
 
     async def _waiting(self) -> list[list[str]]:
-        """Listed in the direction in which they move, so that none is missed on its way."""
-        held = map(bound_for, await count_by_subject(self._js, HELD, ">"))
+        """Return the subject of each queued message, split into tokens.
+
+        The streams are read in the order in which work moves through them, so none is missed in
+        transit.
+        """
+        held = map(destination_of, await count_by_subject(self._js, HELD, ">"))
         work = await count_by_subject(self._js, WORK, ">")
         signals = Counter(await count_by_subject(self._js, INBOX, ">"))
         return [name.split(".") for name in (*{*held, *work}, *signals.elements())]
 
     async def revive(self) -> None:
+        """Requeue the messages that any queue's consumer has skipped. See `Queue.revive`."""
         for name in await self.depths():
             await (self.inbox if name == "orchestrator" else self.work(unquote(name))).revive()
 
@@ -95,13 +105,15 @@ class Bus:
         trace: str = "",
         id: str | None = None,
     ) -> str:
-        """Put an event in the inbox, and return the signal's id. An id counts once.
+        """Send an event to the orchestrator, and return the signal's id.
 
-        A user's order is on the disk when this returns.
+        Signals with the same `id` take effect once. A user's command is on disk when this returns.
         """
         signal = Signal(id or os.urandom(8).hex(), task, owner, trace, event)
         data = await self.blobs.encode(signal)
-        if isinstance(event, Submitted):  # the workers' slots limit how many there are of the rest
+        # Only submissions need the fair backlog. The number of other events is limited by the
+        # workers' slots.
+        if isinstance(event, Submitted):
             await self.inbox.put(subject("inbox", task), data, owner)
         else:
             await retry_during_outage(lambda: self._js.publish(subject("inbox", task), data))
@@ -114,36 +126,38 @@ class Bus:
         await sync_to_disk(self.client)
 
     async def enqueue(self, step: Step) -> None:
-        """Put a step on its role's queue, unless it is there or being worked on already."""
+        """Put a step on its role's queue, unless it is already queued or being handled."""
         data = await self.blobs.encode(step)
         role = step.queue or step.role
         address = subject("work", role, step.task, step.name, str(step.attempt))
         await self.work(role).put(address, data, step.owner)
 
     async def tell(self, task: str, progress: Progress) -> None:
+        """Publish a progress update. It is not stored, and is dropped if NATS is unavailable."""
         with suppress(nats.errors.Error):
             await self.client.publish(subject("progress", task), msgspec.json.encode(progress))
 
     @asynccontextmanager
     async def listening(self, task: str, hear: Callable[[Progress], None]) -> AsyncIterator[None]:
+        """Call `hear` with each of a task's progress updates while the block runs."""
+
         async def receive(message: Msg) -> None:
             hear(msgspec.json.decode(message.data, type=Progress))
 
-        subscription = await self.client.subscribe(subject("progress", task), cb=receive)
-        try:
+        async with subscribed(self.client, subject("progress", task), receive):
             yield
-        finally:
-            with suppress(nats.errors.Error):
-                await subscription.unsubscribe()
 
     async def journals_since(self, day: int) -> list[Journal]:
-        return await self._ends(await retry_during_outage(lambda: steps_since(self._js, day)))
+        """Return the journals written since a UTC day began, each positioned at its end."""
+        return await self._journals_at_end(
+            await retry_during_outage(lambda: steps_since(self._js, day))
+        )
 
     async def _journals_of_task(self, task_id: str) -> list[Journal]:
         task = await self.log.load(task_id)
-        return await self._ends((task_id, name) for name in (task.steps if task else ()))
+        return await self._journals_at_end((task_id, name) for name in (task.steps if task else ()))
 
-    async def _ends(self, steps: Iterable[tuple[str, str]]) -> list[Journal]:
+    async def _journals_at_end(self, steps: Iterable[tuple[str, str]]) -> list[Journal]:
         journals = [self.journal(*step) for step in steps]
         for journal in journals:
             await journal.skip_to_end()
@@ -151,7 +165,7 @@ class Bus:
 
 
 def addressed_step(message: Msg) -> tuple[str, str, int] | None:
-    """The task, step and attempt that a work message is for, read from its subject alone."""
+    """Return the task, step and attempt that a work message's subject names, or None."""
     match message.subject.split(".")[3:]:
         case [task, step, attempt] if attempt.isdecimal():
             return unquote(task), unquote(step), int(attempt)
@@ -162,10 +176,11 @@ def addressed_step(message: Msg) -> tuple[str, str, int] | None:
 async def open_bus(
     nats_url: str, redis_url: str, lease: float = LEASE_SECONDS, replicas: int | None = None
 ) -> AsyncIterator[Bus]:
+    """Connect to a mesh, and create any of its streams that are missing."""
     client = await connect_nats(nats_url)
     store = RedisStore(redis_url)
     try:
-        await retry_during_outage(lambda: create_streams(client.jetstream(), replicas))
+        await retry_during_outage(lambda: create_streams(client, replicas))
         yield Bus(client, store, lease)
     finally:
         await store.close()

@@ -1,4 +1,4 @@
-"""Reaching NATS and Redis, and riding out their restarts."""
+"""Connecting to NATS and Redis, and retrying calls while a server restarts."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 import nats.errors
 import nats.js.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 from patchmesh_bus.credentials import nats_options, redis_options, without_login
 from patchmesh_domain.errors import PatchmeshError, UsageError
@@ -35,13 +36,13 @@ NATS_OUTAGES = (
 
 
 class ServerUnavailable(PatchmeshError):
-    """A server stayed away. What was being done can be done again later."""
+    """A server did not answer within the outage timeout. The operation can be retried later."""
 
 
 async def retry_during_outage(
     call: Callable[[], Awaitable[T]], outages: tuple[type[Exception], ...] = NATS_OUTAGES
 ) -> T:
-    """Repeat a call, which must be harmless to repeat, until its server answers."""
+    """Repeat an idempotent call while it raises one of `outages`, for up to 30 seconds."""
     task = asyncio.current_task()
     assert task
     deadline = time.monotonic() + OUTAGE_TIMEOUT_SECONDS
@@ -53,32 +54,33 @@ async def retry_during_outage(
             if time.monotonic() > deadline:
                 raise ServerUnavailable(f"a server of the mesh does not answer: {error}") from error
         finally:
-            # Both clients use wait_for, which in Python 3.11 drops a cancellation that
-            # arrives together with the answer.
+            # Both client libraries use asyncio.wait_for, which in Python 3.11 swallows a
+            # cancellation that arrives together with the response.
             if task.cancelling() > cancels:
                 raise asyncio.CancelledError
         await asyncio.sleep(0.2)
 
 
 async def connect_nats(url: str) -> Client:
+    """Connect to NATS, or raise UsageError. Once connected, the client reconnects forever."""
     if url.lower().startswith(("ws:", "wss:")):
         raise UsageError("NATS over WebSockets is not supported; use nats:// or tls://")
-    faults: list[Exception] = []
+    errors: list[Exception] = []
 
     async def note(error: Exception) -> None:
-        log.debug("NATS: %r", error)
-        faults[:] = [error]
+        await _log_error(error)
+        errors[:] = [error]
 
     async def connect(*, verbose: bool) -> Client:
         client = Client()
-        # With endless reconnection from the start, a wrong address would be tried for ever.
+        # Allow one attempt at first, or a wrong address would be retried forever.
         await client.connect(
             [server.strip() for server in url.split(",") if server.strip()],
             error_cb=note,
             verbose=verbose,
             max_reconnect_attempts=1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
-            ping_interval=10,  # so that a server that has gone silent is left for another
+            ping_interval=10,  # to fail over from a server that has stopped responding
             **nats_options(url, os.environ),
         )
         return client
@@ -86,39 +88,52 @@ async def connect_nats(url: str) -> Client:
     try:
         client = await connect(verbose=False)
     except (OSError, ValueError, nats.errors.Error) as error:
-        if faults and isinstance(faults[0], BrokenPipeError | ConnectionResetError):
+        if errors and isinstance(errors[0], BrokenPipeError | ConnectionResetError):
             # The client sends CONNECT and PING separately. A server that refuses the login
             # between the two resets the connection, and its reason is lost. A verbose client
             # waits for the answer to CONNECT, so it always reads the reason.
             with suppress(OSError, nats.errors.Error):
                 await (await connect(verbose=True)).close()
-        raise _unreachable("NATS", url, faults[0] if faults else error) from None
+        raise _unreachable("NATS", url, errors[0] if errors else error) from None
     client.options["max_reconnect_attempts"] = -1
     return client
 
 
 async def connect_when_listening(url: str) -> Client:
     """Connect to a server that this process has just started, however long that takes."""
-
-    async def note(error: Exception) -> None:
-        log.debug("NATS: %r", error)
-
     return await nats.connect(
-        url, error_cb=note, max_reconnect_attempts=-1, reconnect_time_wait=0.005
+        url, error_cb=_log_error, max_reconnect_attempts=-1, reconnect_time_wait=0.005
     )
 
 
+async def _log_error(error: Exception) -> None:
+    log.debug("NATS: %r", error)
+
+
+@asynccontextmanager
+async def subscribed(
+    client: Client, subject: str, callback: Callable[[Msg], Awaitable[None]], queue: str = ""
+) -> AsyncIterator[None]:
+    """Call `callback` with each message on a subject while the block runs."""
+    subscription = await client.subscribe(subject, queue, callback)
+    try:
+        yield
+    finally:
+        with suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+
+
 def _unreachable(server: str, url: str, error: Exception) -> UsageError:
-    # What a parser says of a malformed URL can quote its password.
+    # A parser's error message for a malformed URL can quote the password.
     malformed = isinstance(error, ValueError) and not isinstance(error, OSError)
     reason = "the URL or the credentials are malformed" if malformed else str(error) or "no answer"
     if isinstance(error, BrokenPipeError | ConnectionResetError):
-        reason = "it hung up; see that the password and the certificate are right"
+        reason = "it closed the connection; check the password and the certificate"
     return UsageError(f"cannot reach {server} at {without_login(url)}: {reason}")
 
 
 class RedisStore:
-    """Redis. Its client is slow to import, and submitting a task does not need it."""
+    """A lazily created Redis client: it is slow to import, and submitting a task needs none."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -138,6 +153,7 @@ class RedisStore:
         return (exceptions.ConnectionError, exceptions.TimeoutError)
 
     async def do(self, call: Callable[[Redis], Awaitable[T]]) -> T:
+        """Run an idempotent call on the client, retrying it while Redis is unavailable."""
         return await retry_during_outage(lambda: call(self.client), self._outages)
 
     async def require_reachable(self) -> None:

@@ -1,6 +1,6 @@
-"""How to log in to NATS and Redis, from variables or the files that they name.
+"""Login and TLS options for NATS and Redis, from environment variables or the files they name.
 
-A login that is part of the URL comes first.
+A login in the URL takes precedence.
 """
 
 import re
@@ -28,12 +28,12 @@ def nats_options(url: str, env: Mapping[str, str]) -> dict[str, Any]:
     if bool(user) != bool(password):
         raise UsageError("set both PATCHMESH_NATS_USER and PATCHMESH_NATS_PASSWORD, or neither")
     if env.get(name := "PATCHMESH_NATS_CREDS"):
-        # The client's own reader spins for ever on a file that lacks a part.
-        if not (found := _CREDS.search(_read(name, env))):
+        # Parse the file here: nats-py's parser loops forever on a file that lacks a part.
+        if not (match := _CREDS.search(_read(name, env))):
             raise UsageError(f"the file that {name} names lacks a user's JWT or seed")
         options["user_credentials"] = RawCredentials(
-            f"-----BEGIN NATS USER JWT-----\n{found[1]}\n"
-            f"-----BEGIN USER NKEY SEED-----\n{found[2]}\n"
+            f"-----BEGIN NATS USER JWT-----\n{match[1]}\n"
+            f"-----BEGIN USER NKEY SEED-----\n{match[2]}\n"
         )
     return options | {"user": user, "password": password, "token": token}
 
@@ -52,7 +52,7 @@ def redis_options(url: str, env: Mapping[str, str]) -> dict[str, Any]:
 
 
 def without_login(url: str) -> str:
-    """Whatever a password has in it, and whether or not the URL is well formed."""
+    """Return a URL, or a list of them, without its login or query, even if it is malformed."""
     url = re.sub(r"\?\w+=.*", "", url, flags=re.DOTALL)
     scheme, colon, _ = url.partition("://")
     start = f"{scheme}://" if colon and scheme.isalnum() else ""
@@ -89,7 +89,7 @@ def _tls(prefix: str, env: Mapping[str, str]) -> ssl.SSLContext | None:
         context = ssl.create_default_context(cafile=ca)
         if cert:
             names = f"{prefix}_CERT and {prefix}_KEY"
-            context.load_cert_chain(cert, key, password="")  # never ask a terminal for one
+            context.load_cert_chain(cert, key, password="")  # never prompt for a password
     except OSError as error:
         raise UsageError(f"cannot load {names}: {error.strerror}") from None
     return context

@@ -9,7 +9,7 @@ from nats.js import JetStreamContext
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from patchmesh_bus.bus import Bus
-from patchmesh_bus.nats.messages import delete_message, next_message
+from patchmesh_bus.nats.messages import delete_message, next_message, request_deletion
 from patchmesh_bus.nats.streams import INBOX, stream_names, subject
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.events import Signal, StepStarted
@@ -18,16 +18,15 @@ _UNUSED_SEQUENCE = 1 << 62
 
 
 async def storage_fault(js: JetStreamContext, seconds: float) -> str:
-    """Why a single server cannot store messages, or "" if it can. Nothing is written.
+    """Return why a single server cannot store messages, or "" if it can. Nothing is written.
 
     After a failed write, a stream of NATS 2.9 can deadlock, and one of a later release repeats the
-    error until it is restarted. A request to delete a message that never existed shows both.
+    error until it is restarted. A request to delete a message that never existed detects both.
     """
-    request = msgspec.json.encode({"seq": _UNUSED_SEQUENCE, "no_erase": True})
     try:
         for stream in await stream_names(js, seconds):
             try:
-                await js._api_request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request, seconds)
+                await request_deletion(js, stream, _UNUSED_SEQUENCE, seconds)
             except ServiceUnavailableError:
                 raise
             except APIError as error:
@@ -51,11 +50,11 @@ async def check_inbox(bus: Bus, seconds: float = 10) -> str:
     try:
         if damage := await bus.inbox.damage():
             raise EnvironmentProblem(f"{damage}; an orchestrator repairs that when it starts")
-        served = (await bus.inbox.info()).num_waiting
+        waiting_orchestrators = (await bus.inbox.info()).num_waiting
         stored = await js.publish(address, probe, timeout=seconds)
         try:
             await bus.sync()
-            if not served:
+            if not waiting_orchestrators:
                 return "the inbox stores new tasks; no orchestrator is waiting for one"
             async with asyncio.timeout(seconds):
                 while await next_message(js, INBOX, address):  # noqa: ASYNC110

@@ -144,7 +144,7 @@ async def test_paths_and_links_inside_the_checkout_work(checkout):
 async def test_a_named_pipe_or_a_folder_does_not_hang_read(checkout):
     await checkout.run("mkfifo pipe", 10)
     for path in ("pipe", "src"):
-        with pytest.raises(FileAccessError, match=r"no file|a folder"):
+        with pytest.raises(FileAccessError, match=r"not a regular file|a folder"):
             await Read(path).run(at(checkout))
 
 

@@ -71,7 +71,7 @@ async def test_a_follow_up_updates_the_lesson_and_a_redelivery_does_not_undo_for
     assert kept.files == ("more.txt", "slug.py")
 
     await team.bus._js.delete_stream(MEMORY)
-    await create_streams(team.bus._js)
+    await create_streams(team.bus.client)
     await redeliver()
     assert [known.files for known in await team.mesh.memory(repo.path)] == [kept.files]
     assert await team.mesh.forget(kept.id[:4], repo.path) == [kept.id]
@@ -93,7 +93,7 @@ async def test_a_failed_task_with_huge_findings_leaves_a_small_lesson(team, repo
 
 
 async def test_memory_of_a_newer_format_is_left_alone_and_stops_no_task(team, repo):
-    await team.bus.memory._chain(str(repo.path)).append(Memory(format=2), 0)
+    await team.bus.memory._log(str(repo.path)).append(Memory(format=2), 0)
     assert (await team.run(STANDARD, flow="standard")).status == "passed"
     with pytest.raises(UnreadableData, match="upgrade patchmesh"):
         await team.mesh.memory(repo.path)

@@ -1,1 +1,1 @@
-"""What is stored in NATS JetStream: task logs, journals, queues, blobs and memory."""
+"""The durable data in NATS JetStream: task logs, step journals, queues, blobs and memory."""

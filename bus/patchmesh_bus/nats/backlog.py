@@ -1,8 +1,10 @@
-"""Fairness among owners.
+"""Sharing a queue fairly among the owners of tasks.
 
-A queue is first in, first out, so it is kept short: once a few messages wait in it, further ones
-are held aside under their owner's name. Whoever is about to take a message first moves one in,
-from each owner in turn. All of it is in JetStream, and no process needs to know of another.
+A JetStream queue is first in, first out, so one owner's thousand tasks would delay everyone else's.
+The queue is therefore kept short: once a few messages wait in it, further ones are held in a
+separate stream, under their owner's name. Before a worker fetches a message, it moves one held
+message to the queue, taking the owners in round-robin order. All state is in JetStream, so the
+processes need no coordination.
 """
 
 import hashlib
@@ -15,45 +17,57 @@ from patchmesh_bus.connections import retry_during_outage
 from patchmesh_bus.nats.messages import count_by_subject, delete_message, next_message
 from patchmesh_bus.nats.streams import HELD, subject
 
-_LISTED_SECONDS = 0.5
+_OWNER_CACHE_SECONDS = 0.5
 
 
 class Backlog:
+    """The held messages of one queue, on subjects patchmesh.held.QUEUE.OWNER.DESTINATION."""
+
     def __init__(self, js: JetStreamContext, queue: str) -> None:
         self._js = js
-        self._root = subject("held", queue)  # then the owner, and the subject that it is bound for
+        self._root = subject("held", queue)
         self._owners: set[str] = set()
-        self._listed = 0.0
-        self._last = ""
+        self._listed_at = 0.0
+        self._last_owner = ""
 
     async def hold(self, address: str, data: bytes, owner: str) -> None:
+        """Store a message that is to be published to the subject `address` later."""
         name = hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:16]
         await retry_during_outage(lambda: self._js.publish(f"{self._root}.{name}.{address}", data))
 
     async def addresses(self) -> list[str]:
+        """Return the subjects of the held messages."""
         return [*await count_by_subject(self._js, HELD, f"{self._root}.>")]
 
     async def release_one(
         self, publish: Callable[[str, bytes], Awaitable[bool]], *, queue_is_empty: bool
     ) -> None:
-        """`publish` says whether the message was new to the queue."""
+        """Move one message of the next owner to the queue, if any is held.
+
+        `publish` returns False if the queue already has the message, and then another one is moved.
+        A message is published before it is deleted here, so a crash can duplicate it but not lose
+        it.
+        """
         listed = False
         while True:
-            stale = time.monotonic() - self._listed > _LISTED_SECONDS
+            stale = time.monotonic() - self._listed_at > _OWNER_CACHE_SECONDS
             if not listed and (stale or (queue_is_empty and not self._owners)):
                 self._owners = {held.split(".")[3] for held in await self.addresses()}
-                self._listed, listed = time.monotonic(), True
+                self._listed_at, listed = time.monotonic(), True
             if not self._owners:
                 return
-            owner = self._last = min(self._owners, key=lambda name: (name <= self._last, name))
-            if not (found := await next_message(self._js, HELD, f"{self._root}.{owner}.>")):
+            owner = self._last_owner = min(
+                self._owners, key=lambda name: (name <= self._last_owner, name)
+            )
+            if not (message := await next_message(self._js, HELD, f"{self._root}.{owner}.>")):
                 self._owners.discard(owner)
                 continue
-            moved = await publish(bound_for(found.subject), found.data)
-            await delete_message(self._js, HELD, found.seq)
+            moved = await publish(destination_of(message.subject), message.data)
+            await delete_message(self._js, HELD, message.seq)
             if moved:
                 return
 
 
-def bound_for(held: str) -> str:
+def destination_of(held: str) -> str:
+    """Return the subject that a held message is to be published to."""
     return held.split(".", 4)[-1]

@@ -1,19 +1,19 @@
-"""Content too large for a message, stored once under its hash.
+"""Content-addressed storage for data that is too large for a NATS message.
 
-The layout is that of a NATS object store. The client's own store is not used: its reads wait for
-ever when a server restarts, and a second writer of a name deletes the chunks under a reader.
+The layout is that of a NATS object store: a blob is a series of chunks, plus a metadata message
+(its "head") that names them. nats-py's object store client is not used, because its reads hang when
+a server restarts, and a second writer of a name deletes the chunks that a reader is reading.
 """
 
 import base64
 import hashlib
 import os
 import time
-from collections.abc import AsyncIterator
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import asdict, replace
-from nats.js import JetStreamContext
+from nats.aio.client import Client
 
 from patchmesh_bus.nats.durability import sync_to_disk
 from patchmesh_bus.nats.messages import (
@@ -32,12 +32,12 @@ from patchmesh_domain.events import FORMAT, LogEntry
 T = TypeVar("T")
 
 INLINE_BYTES = 512 * 1024
-FRESH_SECONDS = 60  # a blob that is put again counts as new, give or take this
+FRESH_SECONDS = 60  # putting a blob again renews its timestamp, unless it is newer than this
 _POINTER = b'{"blob":"'
 
 
 class UnreadableData(PatchmeshError):
-    """A stored message is not what this release expects."""
+    """Stored data is missing, damaged, or in a format that this release cannot read."""
 
 
 class _Versioned(msgspec.Struct):
@@ -45,6 +45,8 @@ class _Versioned(msgspec.Struct):
 
 
 class _Object(msgspec.Struct):
+    """A blob's head, with the fields of a NATS object's metadata. `nuid` identifies its chunks."""
+
     name: str
     nuid: str
     size: int = 0
@@ -55,16 +57,20 @@ class _Object(msgspec.Struct):
 
 
 class Blobs:
-    def __init__(self, js: JetStreamContext) -> None:
-        self._js = js
+    """Stores and loads blobs, each named by the SHA-256 of its content."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._js = client.jetstream()
 
     async def put(self, data: bytes) -> str:
-        """Store `data` on the disk, and return its name.
+        """Store `data`, flush it to disk, and return its name.
 
-        A message that names a blob is in another file, and must not survive a power cut alone.
+        The flush matters because a message that refers to the blob is stored in another file, which
+        could otherwise survive a power cut without the blob.
         """
         name = await self._store(data)
-        await sync_to_disk(self._js._nc)
+        await sync_to_disk(self._client)
         return name
 
     async def _store(self, data: bytes) -> str:
@@ -72,20 +78,24 @@ class Blobs:
         uploaded = None
         while True:
             head = await last_message(self._js, BLOBS, _head_subject(name))
-            if not (head and (about := _live(head))):
-                about = uploaded = uploaded or await self._upload(name, data)
+            if not (head and (metadata := _live_metadata(head))):
+                metadata = uploaded = uploaded or await self._upload(name, data)
             elif head.at > time.time() - FRESH_SECONDS:
                 return name
-            # An old one is written again, or it could be collected before its new user is stored.
-            if await self._write_head(about, head):
+            # Rewrite an old head to renew it, or the blob could be collected before the new
+            # reference to it is stored.
+            if await self._write_head(metadata, head):
                 return name
 
     async def get(self, name: str) -> bytes:
+        """Return a blob's content. Raises UnreadableData if it is missing or damaged."""
         head = await last_message(self._js, BLOBS, _head_subject(name))
-        about = _live(head) if head else None
+        metadata = _live_metadata(head) if head else None
         chunks, after = list[bytes](), 0
-        while about and len(chunks) < about.chunks:
-            if not (chunk := await next_message(self._js, BLOBS, _chunks(about.nuid), after)):
+        while metadata and len(chunks) < metadata.chunks:
+            if not (
+                chunk := await next_message(self._js, BLOBS, _chunk_subject(metadata.nuid), after)
+            ):
                 break
             chunks.append(chunk.data)
             after = chunk.seq
@@ -94,63 +104,66 @@ class Blobs:
         return data
 
     async def encode(self, message: object) -> bytes:
-        """The message as JSON, or a pointer to it."""
+        """Return a value as JSON or, if that is too large, as a pointer to a blob with the JSON."""
         data = msgspec.json.encode(message)
         if len(data) <= INLINE_BYTES:
             return data
-        # Subscribers in other languages see a log's entries, so one keeps its shape.
+        # External subscribers read log entries, so a pointer keeps an entry's other fields.
         head = asdict(replace(message, events=())) if isinstance(message, LogEntry) else {}
         return msgspec.json.encode({"blob": await self.put(data), **head})
 
     async def expand(self, data: bytes) -> bytes:
-        """What a pointer stands for. Any other message stays as it is."""
+        """Return the blob that a pointer refers to. Any other data is returned unchanged."""
         if not data.startswith(_POINTER):
             return data
         return await self.get(data[len(_POINTER) :][:64].decode(errors="replace"))
 
     async def decode(self, data: bytes, kind: type[T]) -> T:
+        """Reverse `encode`. Raises UnreadableData if that fails, or if the format is newer."""
         try:
             data = await self.expand(data)
-            if (found := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
-                raise UnreadableData(f"this data has format {found}; upgrade patchmesh to read it")
+            if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
+                raise UnreadableData(
+                    f"this data has format {version}; upgrade patchmesh to read it"
+                )
             return msgspec.json.decode(data, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise UnreadableData(f"cannot read a stored {kind.__name__}: {error}") from None
 
     async def collect(self, used: set[bytes], before: float) -> None:
-        """Delete those from before that time whose hash is not in `used`, and stray chunks."""
+        """Delete the blobs older than `before` whose hash is not in `used`, and stray chunks.
+
+        A blob is first marked as deleted with a conditional write, which fails if `put` has just
+        renewed it. Only then are its chunks removed.
+        """
         wanted = set()
-        async for head in self._heads():
-            if about := _live(head):
-                spared = head.at >= before or bytes.fromhex(about.name) in used
-                if spared or not await self._write_head(replace(about, deleted=True), head):
-                    wanted.add(_chunks(about.nuid))
+        async for head in each_message(self._js, BLOBS, f"$O.{BUCKET}.M.>"):
+            if metadata := _live_metadata(head):
+                keep = head.at >= before or bytes.fromhex(metadata.name) in used
+                if keep or not await self._write_head(replace(metadata, deleted=True), head):
+                    wanted.add(_chunk_subject(metadata.nuid))
             elif head.at < before:
                 await delete_message(self._js, BLOBS, head.seq)
-        after = 0
-        while chunk := await next_message(self._js, BLOBS, _chunks("*"), after):
+        async for chunk in each_message(self._js, BLOBS, _chunk_subject("*")):
             if chunk.at >= before:
                 break
             if chunk.subject not in wanted:
                 await delete_message(self._js, BLOBS, chunk.seq)
-            after = chunk.seq
-
-    def _heads(self) -> AsyncIterator[StoredMessage]:
-        return each_message(self._js, BLOBS, f"$O.{BUCKET}.M.>")
 
     async def _upload(self, name: str, data: bytes) -> _Object:
         nuid, starts = os.urandom(11).hex(), range(0, len(data), INLINE_BYTES)
         for start in starts:
-            chunk, once = data[start : start + INLINE_BYTES], {"Nats-Msg-Id": f"{nuid}:{start}"}
-            await publish_once(self._js, _chunks(nuid), chunk, once)
+            chunk, headers = data[start : start + INLINE_BYTES], {"Nats-Msg-Id": f"{nuid}:{start}"}
+            await publish_once(self._js, _chunk_subject(nuid), chunk, headers)
         digest = base64.urlsafe_b64encode(bytes.fromhex(name)).decode()
         return _Object(name, nuid, len(data), len(starts), f"SHA-256={digest}")
 
-    async def _write_head(self, about: _Object, old: StoredMessage | None) -> bool:
-        address, data = _head_subject(about.name), msgspec.json.encode(about)
+    async def _write_head(self, metadata: _Object, old: StoredMessage | None) -> bool:
+        """Replace the head `old`. Returns False if another process has replaced it first."""
+        address, data = _head_subject(metadata.name), msgspec.json.encode(metadata)
         if not await append_after(self._js, BLOBS, address, data, old.seq if old else 0):
             return False
-        # Also one that a writer which died here has left.
+        # Delete all older heads, including any that a crashed writer left.
         while old and (first := await next_message(self._js, BLOBS, address)):
             if first.seq > old.seq:
                 break
@@ -158,14 +171,14 @@ class Blobs:
         return True
 
 
-def _live(head: StoredMessage) -> _Object | None:
-    about = msgspec.json.decode(head.data, type=_Object)
-    return None if about.deleted else about
+def _live_metadata(head: StoredMessage) -> _Object | None:
+    metadata = msgspec.json.decode(head.data, type=_Object)
+    return None if metadata.deleted else metadata
 
 
 def _head_subject(name: str) -> str:
     return f"$O.{BUCKET}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
 
 
-def _chunks(nuid: str) -> str:
+def _chunk_subject(nuid: str) -> str:
     return f"$O.{BUCKET}.C.{nuid}"

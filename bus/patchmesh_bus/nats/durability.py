@@ -1,8 +1,8 @@
-"""Waiting until what NATS has acknowledged is on the disk.
+"""Waiting until the messages that NATS has acknowledged are on disk.
 
 NATS writes a message to its file before it acknowledges it, but calls fsync only every few minutes,
-and 2.9 has no setting for that. So the owner of a local server calls fsync on request. Any other
-server is trusted to have `sync_interval: always`, and is sent no request.
+and 2.9 has no setting for that. So the supervisor of a local server calls fsync on request. Any
+other server is assumed to have `sync_interval: always`, and no request is sent.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from patchmesh_bus.connections import retry_during_outage
+from patchmesh_bus.nats.client_internals import server_info
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.settings.mesh import LOCAL_SERVER_NAME
 
@@ -21,7 +22,7 @@ _ANSWER_SECONDS = 10
 
 async def sync_to_disk(client: Client) -> None:
     """Return once everything that the server has acknowledged so far would survive a power cut."""
-    if client._server_info.get("server_name") == LOCAL_SERVER_NAME:
+    if server_info(client).get("server_name") == LOCAL_SERVER_NAME:
         answer = await retry_during_outage(
             lambda: client.request(_SUBJECT, timeout=_ANSWER_SECONDS)
         )
@@ -33,7 +34,10 @@ async def sync_to_disk(client: Client) -> None:
 async def answer_sync_requests(
     client: Client, sync: Callable[[], Awaitable[None]], group: asyncio.TaskGroup
 ) -> None:
-    """Subscribe, and answer each request once `sync` has returned. They run in `group`."""
+    """Subscribe to sync requests, and answer each one, in a task of `group`, after `sync`.
+
+    The answer is empty on success, and otherwise the error's text.
+    """
 
     async def answer(request: Msg) -> None:
         try:

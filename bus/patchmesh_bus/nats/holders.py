@@ -1,34 +1,32 @@
-"""Asking whether a live process has a piece of work in hand.
+"""Finding out whether a live process is working on something.
 
-NATS knows at once that nobody listens on a subject, so a dead process need not be waited for.
+A process subscribes to a subject for as long as it holds a piece of work, and others send a request
+there. NATS reports at once that a subject has no subscriber, so a dead holder is detected without
+waiting for a timeout.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from patchmesh_bus.connections import retry_during_outage
+from patchmesh_bus.connections import retry_during_outage, subscribed
 
 
-@asynccontextmanager
-async def holding(client: Client, name: str) -> AsyncIterator[None]:
-    async def answer(question: Msg) -> None:
-        await question.respond(b"")
+def holding(client: Client, name: str) -> AbstractAsyncContextManager[None]:
+    """Make `is_held` return True for this name while the block runs."""
+    return subscribed(client, _address(name), _confirm)
 
-    subscription = await client.subscribe(_address(name), cb=answer)
-    try:
-        yield
-    finally:
-        with suppress(nats.errors.Error):
-            await subscription.unsubscribe()
+
+async def _confirm(request: Msg) -> None:
+    await request.respond(b"")
 
 
 async def is_held(client: Client, name: str, seconds: float) -> bool:
-    """A holder that is silent for that long, being paused or cut off, does not count."""
+    """Whether a holder answers within `seconds`. One that is paused or disconnected does not."""
     with suppress(nats.errors.Error):
+        # With no outages listed, nothing is retried, but a swallowed cancellation is restored.
         await retry_during_outage(
             lambda: client.request(_address(name), timeout=seconds), outages=()
         )

@@ -1,4 +1,19 @@
-"""A step's journal: what lets another worker go on where one stopped."""
+"""The step journal: the record from which another worker can continue an interrupted step.
+
+A journal is an AppendLog of records. Each record has some entries (a model's reply, a tool's result
+and so on), and repeats the step's running totals, so the last record alone gives its spend.
+
+Claims. A worker that receives a step reads the journal to its end, and then appends a `Claimed`
+entry. Every append names the record before it, so the claim acts as a fencing token: if the
+previous worker is still alive, its next append names a record that is no longer the last, and
+raises WriteConflict. If two workers claim at once, one of them gets WriteConflict in the same way.
+The queue's lease only makes such overlaps rare. It is the journal that makes them harmless.
+
+Calls in flight. Before a paid call, the worker writes the most that the call can cost as
+`in_flight`. The write after the call replaces that with the real cost. If the worker dies between
+the two, nobody can learn the real cost, so the next claim charges the whole amount as unconfirmed
+spend. A crash can therefore overstate the spend, but never understate it.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,18 +37,22 @@ _CLOCK_SKEW_SECONDS = 600
 
 
 class _DatedRecord(JournalRecord, frozen=True):
-    """The last record alone also tells what the step has spent on the day of its last call."""
+    """A record with the totals that the daily budget and the per-model reports need."""
 
-    day: int = 0  # UTC, since 1970
+    day: int = 0  # the UTC day of the last call, in days since 1970
     before_day: int = 0  # the nanodollars that were charged on earlier days
-    charges: tuple[Charge, ...] = ()  # all that was billed, by model
+    charges: tuple[Charge, ...] = ()  # the step's total charges, by model
 
 
 class Journal:
-    """Once another worker has claimed the step, every write here raises `Overtaken`."""
+    """One process's view of a step's journal, with the totals as of the record `seq`.
+
+    Call `read` or `skip_to_end` before writing. Once another worker has claimed the step, every
+    write through this object raises WriteConflict.
+    """
 
     def __init__(self, js: JetStreamContext, blobs: Blobs, task: str, step: str) -> None:
-        self._chain = AppendLog(js, blobs, JOURNAL, subject("journal", task, step), _DatedRecord)
+        self._log = AppendLog(js, blobs, JOURNAL, subject("journal", task, step), _DatedRecord)
         self.task = task
         self.step = step
         self.seq = 0
@@ -47,43 +66,52 @@ class Journal:
 
     @property
     def charged_on_day(self) -> int:
+        """The nanodollars that the step has been charged on the day `day`."""
         return self.spend.charged.nano_usd - self._before_day
 
     def enter_day(self, day: int) -> None:
-        """Between calls: a call belongs to the day on which it was reserved."""
+        """Charge later calls to this day. Call it between calls: each counts on its first day."""
         if day > self.day:
             self.day, self._before_day = day, self.spend.charged.nano_usd
 
     async def read(self) -> list[JournalEntry]:
-        """The entries that this object has not yet seen."""
+        """Return the entries that this object has not yet seen, and advance past them."""
         entries: list[JournalEntry] = []
-        async for seq, record in self._chain.read(self.seq):
+        async for seq, record in self._log.read(self.seq):
             self._advance(seq, record)
             entries += record.entries
         return entries
 
     async def skip_to_end(self) -> None:
-        if found := await self._chain.last():
-            self._advance(*found)
+        """Load the current totals from the last record, without reading the entries."""
+        if last := await self._log.last():
+            self._advance(*last)
 
     async def claim(self, attempt: int, worker: str) -> None:
+        """Take over the step, which makes all further writes by its previous worker fail."""
         await self.abandon_call(Claimed(attempt, worker))
 
     async def abandon_call(self, *entries: JournalEntry) -> None:
-        """Write, counting any call in flight at its worst case: its bill will never be known."""
+        """Write, and charge any call in flight at its maximum: its real cost cannot be known."""
         await self.write(*entries, spent=Spend(unconfirmed=self.in_flight))
 
     def add(self, entry: JournalEntry) -> None:
-        """Keep an entry for the next write, which saves a round trip on every turn."""
+        """Buffer an entry for the next write, which saves a round trip on every turn."""
         self._unwritten.append(entry)
 
     async def flush(self) -> None:
+        """Write the buffered entries, if there are any."""
         if self._unwritten:
             await self.write()
 
     async def write(
         self, *entries: JournalEntry, spent: Spend | None = None, in_flight: Amount | None = None
     ) -> None:
+        """Append one record with the buffered entries and these.
+
+        `spent` is added to the step's total. `in_flight` is the amount reserved for the call that
+        follows. If it is omitted, the record says that no call is in flight.
+        """
         record = _DatedRecord(
             time.time(),
             (*self._unwritten, *entries),
@@ -94,7 +122,7 @@ class Journal:
             charges=by_model([*self.charges, *filter(None, map(charge_of, entries))]),
         )
         self._unwritten = []
-        self._advance(await self._chain.append(record, self.seq), record)
+        self._advance(await self._log.append(record, self.seq), record)
         if self.on_write:
             self.on_write(entries)
 
@@ -104,7 +132,7 @@ class Journal:
 
 
 async def steps_since(js: JetStreamContext, day: int) -> set[tuple[str, str]]:
-    """The task and name of each step that has written to its journal since the day began."""
+    """Return the task and name of each step that has written to its journal since the day began."""
     config = ConsumerConfig(
         deliver_policy=DeliverPolicy.BY_START_TIME,
         opt_start_time=datetime.fromtimestamp(day * DAY_SECONDS - _CLOCK_SKEW_SECONDS, UTC),

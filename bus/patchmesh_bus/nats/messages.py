@@ -1,22 +1,27 @@
-"""Single messages of a stream. They are read from its leader, since a direct get can be stale."""
+"""Reading, appending and deleting single JetStream messages, with retries during an outage.
+
+Reads go to the stream's leader, since a direct get from a replica can be stale.
+"""
 
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-import msgspec
 from nats.js import JetStreamContext
 from nats.js.api import PubAck
 from nats.js.errors import APIError, BadRequestError, NotFoundError, ServiceUnavailableError
 
 from patchmesh_bus.connections import retry_during_outage
+from patchmesh_bus.nats.client_internals import jetstream_request
 
 _WRONG_LAST_SEQUENCE = 10071
-_WRITE_IN_PROGRESS = (10158, 10164)  # with the same id, or on the same subject
+_WRITE_IN_PROGRESS = (10158, 10164)  # another write with the same id, or to the same subject
 _NO_MESSAGE = 10037
 _GONE_ALREADY = (10043, 10057)
 
 
 class StoredMessage(NamedTuple):
+    """A message of a stream, with its sequence number and the Unix time of its storage."""
+
     subject: str
     seq: int
     data: bytes
@@ -27,6 +32,7 @@ class StoredMessage(NamedTuple):
 async def next_message(
     js: JetStreamContext, stream: str, subjects: str, after: int = 0
 ) -> StoredMessage | None:
+    """Return the first message after the sequence number `after` that matches `subjects`."""
     return await retry_during_outage(lambda: _get(js, stream, subjects, after + 1))
 
 
@@ -35,26 +41,31 @@ async def last_message(js: JetStreamContext, stream: str, subject: str) -> Store
 
 
 async def each_message(
-    js: JetStreamContext, stream: str, subjects: str
+    js: JetStreamContext, stream: str, subjects: str, after: int = 0
 ) -> AsyncIterator[StoredMessage]:
-    after = 0
-    while found := await next_message(js, stream, subjects, after):
-        after = found.seq
-        yield found
+    """Yield the matching messages after `after`, with one request for each."""
+    while message := await next_message(js, stream, subjects, after):
+        after = message.seq
+        yield message
 
 
 async def count_by_subject(js: JetStreamContext, stream: str, subjects: str) -> dict[str, int]:
-    return (
-        await retry_during_outage(lambda: js.stream_info(stream, subjects))
-    ).state.subjects or {}
+    info = await retry_during_outage(lambda: js.stream_info(stream, subjects))
+    return info.state.subjects or {}
+
+
+async def last_sequence(js: JetStreamContext, stream: str) -> int:
+    return (await retry_during_outage(lambda: js.stream_info(stream))).state.last_seq
 
 
 async def publish_once(
     js: JetStreamContext, subject: str, data: bytes, headers: dict[str, str]
 ) -> PubAck:
-    """Publish a message that has an id, waiting out a conflicting write that is being replicated.
+    """Publish a message whose headers have a Nats-Msg-Id, so that a retry cannot duplicate it.
 
-    That write can still fail, so the refusal says nothing about which of the two will be stored.
+    A cluster refuses a write while a conflicting one is being replicated. That other write can
+    still fail, so the refusal does not say which of the two will be stored, and the publish is
+    retried.
     """
 
     async def publish() -> PubAck:
@@ -71,8 +82,19 @@ async def publish_once(
 async def append_after(
     js: JetStreamContext, stream: str, subject: str, data: bytes, after: int
 ) -> int | None:
-    """Its sequence, or None if the subject's last message is no longer `after`."""
-    # A cluster can let two writers with the same expectation both win. With an id it cannot.
+    """Append to a subject if its last message is `after`: a compare-and-set on the subject.
+
+    Returns the new message's sequence number, or None if another writer got there first.
+
+    Two headers enforce the condition. The expected sequence is enough on a single server, but a
+    cluster can accept two concurrent writes with the same expectation. So the message id is derived
+    from the position too: rivals for one position share an id, and the server stores only one of
+    them.
+
+    A rejection does not prove that a rival won. If an acknowledgement is lost, the publish is
+    retried and collides with its own first attempt. So the message that follows `after` is read
+    back, and the append has succeeded if that message has the same data.
+    """
     headers = {
         "Nats-Expected-Last-Subject-Sequence": str(after),
         "Nats-Msg-Id": f"{subject}:{after}",
@@ -84,35 +106,38 @@ async def append_after(
     except BadRequestError as error:
         if error.err_code != _WRONG_LAST_SEQUENCE:
             raise
-    # The winner may be this very write, sent twice because its first ack was lost.
     winner = await next_message(js, stream, subject, after)
     return winner.seq if winner and winner.data == data else None
 
 
 async def delete_message(js: JetStreamContext, stream: str, seq: int) -> None:
-    """The client's own call has the server overwrite the message, which is slow."""
-    request = msgspec.json.encode({"seq": seq, "no_erase": True})
+    """Delete a message. It is no error if the message is already gone."""
     try:
-        await retry_during_outage(
-            lambda: js._api_request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request)
-        )
+        await retry_during_outage(lambda: request_deletion(js, stream, seq))
     except APIError as error:
         if error.err_code not in _GONE_ALREADY:
             raise
+
+
+async def request_deletion(js: JetStreamContext, stream: str, seq: int, seconds: float = 5) -> None:
+    """Send one delete request. nats-py's `delete_msg` also overwrites the data, which is slow."""
+    body = {"seq": seq, "no_erase": True}
+    await jetstream_request(js, f"STREAM.MSG.DELETE.{stream}", body, seconds)
 
 
 async def _get(
     js: JetStreamContext, stream: str, subjects: str, seq: int | None
 ) -> StoredMessage | None:
     try:
-        found = await js.get_msg(stream, seq, subjects, next=seq is not None)
+        message = await js.get_msg(stream, seq, subjects, next=seq is not None)
     except NotFoundError as error:
         if error.err_code == _NO_MESSAGE:
             return None
-        # A server that is starting may not know the stream yet, which is not an empty one.
+        # A server that is starting may not know the stream yet. Retry, so that this is not mistaken
+        # for an empty stream.
         raise ServiceUnavailableError(description=f"{stream}: {error.description}") from None
-    assert found.time
-    at = found.time.timestamp()
+    assert message.time
+    at = message.time.timestamp()
     return StoredMessage(
-        found.subject or "", found.seq or 0, found.data or b"", found.headers or {}, at
+        message.subject or "", message.seq or 0, message.data or b"", message.headers or {}, at
     )

@@ -1,4 +1,4 @@
-"""Reading a stretch of a stream, once."""
+"""Reading many messages of a stream in batches, through a temporary consumer."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
@@ -10,17 +10,25 @@ from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import APIError
 
-from patchmesh_bus.connections import retry_during_outage
-from patchmesh_bus.nats.messages import StoredMessage, next_message
+from patchmesh_bus.nats.messages import StoredMessage, last_sequence, next_message
 from patchmesh_bus.nats.streams import JOURNAL, LOG
 
-_BATCH = 100  # of the largest messages, no more fit in a connection's buffer
+_BATCH = 100  # more messages of the largest size would overflow the connection's buffer
+
+
+def starting_after(seq: int, subject: str | None = None) -> ConsumerConfig:
+    """Return a `replay` configuration for the messages after a sequence number."""
+    policy = DeliverPolicy.BY_START_SEQUENCE
+    return ConsumerConfig(deliver_policy=policy, opt_start_seq=seq + 1, filter_subject=subject)
 
 
 async def replay(
     js: JetStreamContext, stream: str, config: ConsumerConfig
 ) -> AsyncGenerator[list[Msg]]:
-    """In batches, the messages that `config` selects, as of now. It times out if any is lost."""
+    """Yield batches of the messages that `config` selects, up to the stream's current end.
+
+    Raises TimeoutError if a message is lost in transit, so that `retry_during_outage` starts again.
+    """
     config = replace(config, ack_policy=AckPolicy.NONE, inactive_threshold=10, mem_storage=True)
     consumer = await js.add_consumer(stream, config)
     subscription = await js.pull_subscribe_bind(consumer.name, stream)
@@ -44,33 +52,35 @@ async def replay(
 
 
 async def whole_stream(js: JetStreamContext, stream: str) -> AsyncIterator[StoredMessage]:
-    """Every message in order, through any restart of a server.
+    """Yield every message of a stream in order, even if a server restarts meanwhile.
 
-    The second pass is for what took the place of a message that was deleted during the first.
+    A second pass reads what was appended during the first, since that may have replaced a message
+    that was deleted before it could be read.
     """
     after = 0
     for _ in range(2):
-        end = (await retry_during_outage(lambda: js.stream_info(stream))).state.last_seq
+        end = await last_sequence(js, stream)
         while after < end and (found := await next_message(js, stream, ">", after)):
             after = found.seq
             yield found
-            # A work queue allows no second consumer, and on NATS 2.9 a rollup makes one skip.
+            # Only these streams can be read in batches. A work queue allows no second consumer, and
+            # on NATS 2.9 a rollup makes a consumer skip messages.
             if stream in (LOG, JOURNAL):
-                async for found in _as_far_as_it_goes(js, stream, after):
+                async for found in _replay_until_error(js, stream, after):
                     after = found.seq
                     yield found
 
 
-async def _as_far_as_it_goes(
+async def _replay_until_error(
     js: JetStreamContext, stream: str, after: int
 ) -> AsyncIterator[StoredMessage]:
-    config = ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=after + 1)
+    """Yield the messages after `after` quickly, and stop silently at the first error."""
     with suppress(TimeoutError, nats.errors.Error):
-        async with aclosing(replay(js, stream, config)) as batches:
+        async with aclosing(replay(js, stream, starting_after(after))) as batches:
             async for batch in batches:
                 for message in batch:
-                    about = message.metadata
-                    seq, at = about.sequence.stream, about.timestamp.timestamp()
+                    metadata = message.metadata
+                    seq, at = metadata.sequence.stream, metadata.timestamp.timestamp()
                     yield StoredMessage(
                         message.subject, seq, message.data, message.headers or {}, at
                     )

@@ -1,15 +1,15 @@
-"""The task log: the truth about each task."""
+"""The task log: the authoritative record of each task, from which all other state is derived."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
-import nats.errors
 from msgspec.structs import replace
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from patchmesh_bus.connections import subscribed
 from patchmesh_bus.nats.append_log import AppendLog, WriteConflict
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.streams import LOG, subject
@@ -21,18 +21,24 @@ _RECHECK_SECONDS = 3
 
 
 class TaskLog:
+    """Reads and appends the entries of task logs. Each task has its own AppendLog."""
+
     def __init__(self, client: Client, blobs: Blobs) -> None:
         self._client = client
         self._js = client.jetstream()
         self._blobs = blobs
 
-    def _chain(self, task_id: str) -> AppendLog[LogEntry]:
+    def _log(self, task_id: str) -> AppendLog[LogEntry]:
         return AppendLog(self._js, self._blobs, LOG, subject("log", task_id), LogEntry)
 
     async def load(self, task_id: str, known: Task | None = None) -> Task | None:
-        """The task now. `known`, an earlier state of it, is brought up to date in place."""
+        """Return a task's current state, or None if it does not exist or was deleted.
+
+        If an earlier state is passed as `known`, only newer entries are read, and it is updated in
+        place.
+        """
         task = known
-        async for seq, entry in self._chain(task_id).read(known.seq if known else 0):
+        async for seq, entry in self._log(task_id).read(known.seq if known else 0):
             begins = entry.events and isinstance(entry.events[0], Submitted)
             if entry.cause == TOMBSTONE or not (task or begins):
                 return None
@@ -40,12 +46,15 @@ class TaskLog:
         return task
 
     async def is_deleted(self, task_id: str) -> bool:
-        last = await self._chain(task_id).last()
+        last = await self._log(task_id).last()
         return last is not None and last[1].cause == TOMBSTONE
 
     async def bury(self, task_id: str, expired: Callable[[LogEntry], bool]) -> bool:
-        """End its log with a tombstone, if its last entry has expired. No write can follow."""
-        if (last := await self._chain(task_id).last()) is None:
+        """Delete a task by appending a tombstone, if its last entry has `expired`.
+
+        Returns whether it did. Nothing can be appended after a tombstone.
+        """
+        if (last := await self._log(task_id).last()) is None:
             return False
         seq, entry = last
         if entry.cause == TOMBSTONE or not expired(entry):
@@ -58,31 +67,28 @@ class TaskLog:
         return False
 
     async def append(self, entry: LogEntry, after: int) -> int:
-        return await self._chain(entry.summary.id).append(entry, after)
+        """Append an entry and return its number. Raises WriteConflict if `after` is not last."""
+        return await self._log(entry.summary.id).append(entry, after)
 
     async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, LogEntry]]:
-        """Each entry after `after`, stored or yet to come."""
-        news = asyncio.Event()
+        """Yield each entry after `after`, with its sequence number, and then wait for new ones."""
+        appended = asyncio.Event()
 
         async def wake(_: Msg) -> None:
-            news.set()
+            appended.set()
 
-        subscription = await self._client.subscribe(subject("events", task_id), cb=wake)
-        try:
+        async with subscribed(self._client, subject("events", task_id), wake):
             while True:
-                news.clear()
-                async for seq, entry in self._chain(task_id).read(after):
+                appended.clear()
+                async for seq, entry in self._log(task_id).read(after):
                     after = seq
                     yield seq, entry
-                # A notice sent during a reconnection is lost, so look again without one too.
+                # A notification sent during a reconnection is lost, so also poll.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RECHECK_SECONDS):
-                        await news.wait()
-        finally:
-            with suppress(nats.errors.Error):
-                await subscription.unsubscribe()
+                        await appended.wait()
 
 
 def is_tombstone(data: bytes) -> bool:
-    """In any text of an entry, the quotes would be escaped."""
+    """Whether an encoded entry is a tombstone. No text can imitate one: JSON escapes quotes."""
     return f'"cause":"{TOMBSTONE}"'.encode() in data

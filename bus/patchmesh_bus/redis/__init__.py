@@ -1,1 +1,1 @@
-"""What is kept in Redis and can be rebuilt from NATS: the ledger, locks and lists."""
+"""The data in Redis, all of which can be rebuilt: budgets, rate limits, locks and lists."""

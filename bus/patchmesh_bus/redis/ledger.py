@@ -1,9 +1,25 @@
-"""One budget across all of a task's workers, and one across all of a day's tasks.
+"""The spend ledger, which enforces a task's budget and the daily budget across all workers.
 
-Redis holds an account for each task and each UTC day, with a row for each step: the position in
-its journal, what it has spent in all, and what it has reserved. Rows are totals rather than
-increments, so a write can be repeated; a write from an older position is ignored, so a worker that
-was replaced cannot undo its successor.
+Before a paid call, a step reserves the most that the call can cost. Afterwards it settles, which
+replaces the reservation with the real cost. The step journals are the authoritative record. The
+ledger is a copy in Redis, where one script can check and reserve atomically.
+
+Accounts. There is one Redis hash for each task, and one for each UTC day. It has a row for each
+step, a `!sums` field with the totals of all rows, and a `!whole` field once it is known to be
+complete.
+
+Rows. A row is [spent money, spent tokens, reserved money, reserved tokens, position]. Money is in
+nanodollars, and the tokens are those of models that have no price. Rows hold totals rather than
+increments, so a write can safely be repeated.
+
+Positions. A row's position is the journal sequence number that its writer had reached. A write from
+an older position is ignored. A worker that takes over a step first appends a claim to the journal,
+so its position is higher, and the worker that it replaced cannot overwrite its row.
+
+Rebuilding. Redis may be emptied at any time, and an account expires after a day without writes. A
+reservation against an account that lacks `!whole` is refused. The caller then copies the last
+record of every relevant journal into the account, sets `!whole`, and tries again. A new account
+starts in the same way.
 """
 
 import asyncio
@@ -25,13 +41,41 @@ from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Cap
 if TYPE_CHECKING:
     from redis.commands.core import AsyncScript
 
+# The script's outcomes. If several apply, the last in this list is returned.
+#   _GRANTED  the amount is reserved
+#   _BUSY     it fits only if other steps release their reservations
+#   _SPENT    it does not fit, because too much has been spent
+#   _MISSING  an account is incomplete, and must be rebuilt
+#   _STALE    another worker has taken over the step
 _GRANTED, _BUSY, _SPENT, _MISSING, _STALE = range(5)
-_TASK, _DAY = 1, 2
+_TASK, _DAY = 1, 2  # indexes into the script's KEYS
 _WHOLE, _SUMS = "!whole", "!sums"
 
-# An amount is two numbers: money, and unpriced tokens. A limit is three: its size, and the weights
-# with which those two count against it. An account with no limit only records the row.
-# Both accounts change in one step, so nobody holds a share of one while waiting for the other.
+# KEYS are the task's account and, optionally, the day's. Both change in one atomic call, so no step
+# holds a share of one while it waits for the other. ARGV is the step's name, its position, and the
+# JSON array [most, least, accounts], where each account is {spent, limits}.
+#
+# An amount is [money, tokens]. A limit is [size, weight of money, weight of tokens], and an amount
+# counts against it as the weighted sum. With no limits, the script only records the row.
+#
+# The script, from top to bottom:
+#
+#   read        returns a row, or zeros at position -1 if there is none.
+#   refuse      records an outcome and its account, unless a more serious one is recorded.
+#   weigh       returns how much the amount at amounts[at], amounts[at + 1] counts against a limit.
+#   each_limit  calls `check` for each limit that the request counts against. It passes what is left
+#               after all steps' spend, and how much other steps have reserved.
+#
+#   1. For each account, subtract this step's old row from the sums, which gives the other steps'
+#      totals. Refuse if the old row has a later position, or if the account is incomplete.
+#   2. Refuse if less than `least` is left under a limit. Otherwise reduce the request to what is
+#      left, money first. Other steps' reservations do not reduce it: they are temporary, and a
+#      smaller grant would shorten the model's reply for no lasting reason.
+#   3. Refuse for now if the reduced request does not fit beside those reservations.
+#   4. A refused request reserves nothing. A call with no limits keeps its amount, since that is a
+#      reservation copied from a journal.
+#   5. Write the row and the new sums to each account where the position is not stale. This happens
+#      after a refusal too, which records the spend and releases the step's previous reservation.
 _SCRIPT = f"""
 local step, position = ARGV[1], tonumber(ARGV[2])
 local held, least, accounts = unpack(cjson.decode(ARGV[3]))
@@ -40,15 +84,16 @@ local function read(key, field)
   return packed and cmsgpack.unpack(packed) or {{0, 0, 0, 0, -1}}
 end
 local answer, which = {_GRANTED}, 0
-local function object(reason, i) if reason > answer then answer, which = reason, i end end
+local function refuse(reason, i) if reason > answer then answer, which = reason, i end end
 local function weigh(limit, amounts, at)
   return limit[2] * amounts[at] + limit[3] * amounts[at + 1]
 end
-local function each_limit(judge)
+local function each_limit(check)
   for i, account in ipairs(accounts) do
     for _, limit in ipairs(account.limits) do
-      local room = limit[1] - weigh(limit, account.spent, 1) - weigh(limit, account.others, 1)
-      if weigh(limit, held, 1) > 0 then judge(i, limit, room, weigh(limit, account.others, 3)) end
+      local remaining = limit[1] - weigh(limit, account.spent, 1) - weigh(limit, account.others, 1)
+      local reserved = weigh(limit, account.others, 3)
+      if weigh(limit, held, 1) > 0 then check(i, limit, remaining, reserved) end
     end
   end
 end
@@ -56,22 +101,22 @@ for i, account in ipairs(accounts) do
   local own = read(KEYS[i], step)
   account.stale, account.others = own[5] > position, read(KEYS[i], '{_SUMS}')
   for k = 1, 4 do account.others[k] = account.others[k] - own[k] end
-  if account.stale then object({_STALE}, i) end
+  if account.stale then refuse({_STALE}, i) end
   if account.limits[1] and redis.call('HEXISTS', KEYS[i], '{_WHOLE}') == 0 then
-    object({_MISSING}, i)
+    refuse({_MISSING}, i)
   end
 end
-each_limit(function(i, limit, room)
-  if room < math.max(1, weigh(limit, least, 1)) then return object({_SPENT}, i) end
+each_limit(function(i, limit, remaining)
+  if remaining < math.max(1, weigh(limit, least, 1)) then return refuse({_SPENT}, i) end
   for k = 1, 2 do
     if limit[1 + k] > 0 then
-      held[k] = math.min(held[k], math.floor(room / limit[1 + k]))
-      room = room - held[k] * limit[1 + k]
+      held[k] = math.min(held[k], math.floor(remaining / limit[1 + k]))
+      remaining = remaining - held[k] * limit[1 + k]
     end
   end
 end)
-each_limit(function(i, limit, room, reserved)
-  if room - reserved < weigh(limit, held, 1) then object({_BUSY}, i) end
+each_limit(function(i, limit, remaining, reserved)
+  if remaining - reserved < weigh(limit, held, 1) then refuse({_BUSY}, i) end
 end)
 if answer ~= {_GRANTED} and accounts[1].limits[1] then held = {{0, 0}} end
 for i, account in ipairs(accounts) do
@@ -84,7 +129,7 @@ for i, account in ipairs(accounts) do
 end
 return {{answer, which, held[1], held[2]}}
 """
-_SEAL = f"""
+_MARK_COMPLETE = f"""
 if redis.call('EXISTS', KEYS[2]) == 1 then redis.call('HSET', KEYS[1], '{_WHOLE}', 1) end
 """
 
@@ -93,10 +138,12 @@ _Limit = tuple[int, int, float]
 
 
 class DailyBudgetExceeded(Exception):
-    """The task's own budget has room for the call, and the day's has not."""
+    """The task's own budget allows the call, but the daily budget does not."""
 
 
 class _Reservation(NamedTuple):
+    """A request for between `least` and `most`, under a task's cap and a daily budget."""
+
     most: Amount
     least: Amount
     cap: Cap
@@ -104,13 +151,18 @@ class _Reservation(NamedTuple):
 
     @property
     def limits(self) -> tuple[list[_Limit], list[_Limit]]:
-        """Those of the task's account, and those of the day's."""
+        """The limits of the task's account and of the day's, as the script takes them."""
         cap = self.cap
         of_task = [(cap.nano_usd, 1, cap.nano_per_token), (cap.unpriced_tokens, 0, 1.0)]
         return of_task, [(self.daily, 1, 0)] if self.daily else []
 
 
 class Ledger:
+    """Reserves and settles the spend of steps.
+
+    `of_task` and `of_day` return the journals from which an account is rebuilt.
+    """
+
     def __init__(
         self,
         store: RedisStore,
@@ -127,35 +179,40 @@ class Ledger:
     async def reserve(
         self, journal: Journal, most: Amount, least: Amount, cap: Cap, daily: int | None = None
     ) -> Amount | None:
-        """Journal as much of `most` as there is room for; None if that is less than `least`.
+        """Reserve as much of `most` as the budgets allow, and journal it as in flight.
 
-        `daily` is the day's budget, in nanodollars.
+        Returns the amount, or None if the task has less than `least` left. Raises
+        DailyBudgetExceeded if the day has less than that left of `daily`, its budget in
+        nanodollars. Waits if only other steps' reservations are in the way, since most of a
+        reservation is usually released again.
         """
         while granted := await self._wait_for(journal, _Reservation(most, least, cap, daily)):
             await journal.write(in_flight=granted)
             if daily is None:
                 break
-            # Had Redis been emptied before that write, a rebuild could have missed the grant.
-            if (await self._ask(journal, _Reservation(granted, granted, cap, daily)))[
-                0
-            ] == _GRANTED:
+            # Confirm the grant. If Redis was emptied before the journal write above, a rebuild may
+            # have missed it and given the same money to another step.
+            answer, _, _ = await self._ask(journal, _Reservation(granted, granted, cap, daily))
+            if answer == _GRANTED:
                 break
             await journal.write()
         return granted
 
     async def settle(self, journal: Journal) -> None:
-        """Make the step's rows say what its journal says. No call may be in flight."""
-        # A dead worker may have reserved today without living to write that down.
+        """Copy the journal's totals to the step's rows, releasing its reservation after a call."""
+        # A worker that died may have reserved in today's account without journaling it. Entering
+        # today makes the write below clear that row too.
         journal.enter_day(self._today())
         await self._run(journal)
 
     def _today(self) -> int:
         return int(self._clock() // DAY_SECONDS)
 
-    async def _wait_for(self, journal: Journal, wish: _Reservation) -> Amount | None:
+    async def _wait_for(self, journal: Journal, request: _Reservation) -> Amount | None:
+        """Repeat a request until it is granted, or until a budget is exhausted."""
         while True:
             journal.enter_day(self._today())
-            answer, account, granted = await self._ask(journal, wish)
+            answer, account, granted = await self._ask(journal, request)
             if answer == _GRANTED:
                 return granted
             if answer == _SPENT and account == _DAY:
@@ -165,51 +222,58 @@ class Ledger:
             await journal.flush()
             await asyncio.sleep(0.05)
 
-    async def _ask(self, journal: Journal, wish: _Reservation) -> tuple[int, int, Amount]:
+    async def _ask(self, journal: Journal, request: _Reservation) -> tuple[int, int, Amount]:
+        """Run the script, first rebuilding any account that it reports as incomplete."""
         while True:
-            answer, account, granted = await self._run(journal, wish)
+            answer, account, granted = await self._run(journal, request)
             if answer == _STALE:
                 raise WriteConflict
             if answer != _MISSING:
                 return answer, account, granted
             if account == _TASK:
-                await self._rebuild(
-                    _key("task", journal.task), partial(self._of_task, journal.task)
-                )
+                journals = partial(self._of_task, journal.task)
+                await self._rebuild(_key("task", journal.task), journals)
             else:
                 await self._rebuild_day(journal.day)
 
     async def _rebuild_day(self, day: int) -> None:
         assert self._of_day
         key = _key("day", day)
-        # All of a process's steps find it missing at once, and it can take many reads.
+        # All of a process's steps find the account missing at once, and a rebuild can take many
+        # reads, so only the first one does it.
         async with self._rebuilding_day:
             if not await self._store.do(lambda redis: redis.hexists(key, _WHOLE)):
                 await self._rebuild(key, partial(self._of_day, day))
 
     async def _rebuild(self, key: str, journals: Callable[[], Journals]) -> None:
-        # The mark proves that Redis was not emptied again half way through.
-        mark = f"{key}:building:{os.urandom(8).hex()}"
-        await self._store.do(lambda redis: redis.set(mark, 1, ex=600))
+        """Copy the journals' totals into an account, and mark it as complete."""
+        # If Redis is emptied again during the rebuild, this marker disappears with the rows, and
+        # the account is not marked as complete.
+        marker = f"{key}:building:{os.urandom(8).hex()}"
+        await self._store.do(lambda redis: redis.set(marker, 1, ex=600))
         for journal in await journals():
-            await self._run(journal, secondhand=True)
-        await self._store.do(lambda redis: redis.eval(_SEAL, 2, key, mark))
+            await self._run(journal, rebuilding=True)
+        await self._store.do(lambda redis: redis.eval(_MARK_COMPLETE, 2, key, marker))
 
     async def _run(
-        self, journal: Journal, wish: _Reservation | None = None, *, secondhand: bool = False
+        self, journal: Journal, request: _Reservation | None = None, *, rebuilding: bool = False
     ) -> tuple[int, int, Amount]:
-        limits = wish.limits if wish else ([], [])
+        """Run the script once. With no request, it only copies the journal's totals.
+
+        Returns the outcome, the account that caused it (_TASK or _DAY), and the amount reserved.
+        """
+        limits = request.limits if request else ([], [])
         spent = {_key("task", journal.task): journal.spend.charged}
         if journal.day:
             spent[_key("day", journal.day)] = Amount(journal.charged_on_day)
         accounts = [
-            {"spent": astuple(amount), "limits": own}
-            for amount, own in zip(spent.values(), limits, strict=False)
+            {"spent": astuple(amount), "limits": account_limits}
+            for amount, account_limits in zip(spent.values(), limits, strict=False)
         ]
-        most, least = (wish.most, wish.least) if wish else (journal.in_flight, Amount())
-        # Half a position back, a copy read from the journal loses to the row of the step's own
-        # worker, which may hold a reservation that is not in the journal yet.
-        position = journal.seq - 0.5 if secondhand else journal.seq
+        most, least = (request.most, request.least) if request else (journal.in_flight, Amount())
+        # A rebuild writes at half a position earlier, so that it never overwrites a row from the
+        # step's own worker. That row may have a reservation that is not yet in the journal.
+        position = journal.seq - 0.5 if rebuilding else journal.seq
         amounts = msgspec.json.encode([astuple(most), astuple(least), accounts])
         answer, account, nano_usd, tokens = await self._store.do(
             lambda _: self._script(
@@ -224,6 +288,7 @@ class Ledger:
 
 
 def _key(kind: str, name: str | int) -> str:
+    """Return an account's key. The hash tag keeps all accounts in one Redis Cluster slot."""
     return f"patchmesh:{{ledger}}:{kind}:{name}"
 
 
@@ -235,12 +300,15 @@ async def spend_within_budget(
     daily: int | None,
     spend: Callable[[Amount], Awaitable[BudgetReservation]],
 ) -> BudgetReservation:
-    """Reserve up to `most`, have it spent, and settle. With no room, the allowance is zero."""
+    """Reserve up to `most`, call `spend` with that allowance, and settle what it reports.
+
+    If a budget is exhausted, `spend` is still called, with an allowance of zero.
+    """
     allowance = None
     with suppress(DailyBudgetExceeded):
         allowance = await ledger.reserve(journal, most, Amount(), cap, daily)
-    tab = await spend(allowance or Amount())
+    reservation = await spend(allowance or Amount())
     if allowance:
-        await journal.write(*tab.charges, spent=tab.spend)
+        await journal.write(*reservation.charges, spent=reservation.spend)
         await ledger.settle(journal)
-    return tab
+    return reservation

@@ -1,7 +1,7 @@
-"""File locks for the branch that a task is building.
+"""Locks on file paths, which keep parallel steps on one branch from editing the same files.
 
-A lock has no timer. With each decision the orchestrator states all the locks that the task's log
-calls for, so the table follows the log, and an empty Redis is filled again by the next decision.
+A lock has no timeout. With each decision, the orchestrator states all the locks that the task's log
+calls for. So the table follows the log, and the next decision refills an emptied Redis.
 """
 
 import hashlib
@@ -44,7 +44,7 @@ for _, lock in ipairs(wanted) do
 end
 local row = cjson.encode({seq = seq, held = held})
 redis.call('HSET', KEYS[1], task, row)
--- An empty row stays a while, to refuse an orchestrator that is behind.
+-- Keep an empty row for a while, so that an orchestrator with an older seq is still refused.
 if #taken == 0 then redis.call('EXPIRE', KEYS[1], 3600) else redis.call('PERSIST', KEYS[1]) end
 return row
 """
@@ -55,18 +55,26 @@ class _Row(msgspec.Struct):
 
 
 class Locks:
+    """The lock tables: one Redis hash for each branch, with a row for each task."""
+
     def __init__(self, store: RedisStore) -> None:
         self._store = store
 
     async def hold(
         self, repo: str, branch: str, task: str, seq: int, wanted: Mapping[str, Sequence[str]]
     ) -> Table:
-        """Replace the task's locks as of entry `seq`. Each holder gets all its paths or none."""
+        """Replace a task's locks with `wanted`, the paths by holder, and return those granted.
+
+        Holders are served in order, and each gets all of its paths or none. A folder conflicts with
+        everything inside it, and case is ignored. `seq` is the caller's position in the task's log:
+        if the stored row is from a later one, that row is returned unchanged.
+        """
         arguments = (_key(repo, branch), task, seq, msgspec.json.encode(list(wanted.items())))
         row = await self._store.do(lambda redis: redis.eval(_SCRIPT, 1, *arguments))
         return msgspec.json.decode(row, type=_Row).held
 
     async def held(self, repo: str, branch: str) -> Table:
+        """Return the locked paths of all tasks on a branch, by holder."""
         rows = await self._store.do(lambda redis: redis.hvals(_key(repo, branch)))
         tables = [msgspec.json.decode(row, type=_Row).held for row in rows]
         return {holder: paths for table in tables for holder, paths in table.items()}

@@ -1,4 +1,8 @@
-"""Every task's summary and digest, in Redis, brought up to date from the log by whoever reads."""
+"""An index of all tasks in Redis, for listing them without reading their logs.
+
+Every log entry carries its task's summary and digest, and the index keeps the latest of each. No
+process maintains it in the background: each reader first copies the entries after a shared cursor.
+"""
 
 from collections.abc import Iterable
 from contextlib import aclosing
@@ -12,7 +16,8 @@ from nats.js.api import ConsumerConfig, DeliverPolicy
 
 from patchmesh_bus.connections import RedisStore, retry_during_outage
 from patchmesh_bus.nats.blobs import Blobs
-from patchmesh_bus.nats.replay import replay
+from patchmesh_bus.nats.messages import last_sequence
+from patchmesh_bus.nats.replay import replay, starting_after
 from patchmesh_bus.nats.streams import LOG
 from patchmesh_bus.nats.task_log import TOMBSTONE
 from patchmesh_domain.events import ACTIVE, TaskSummary
@@ -21,16 +26,19 @@ from patchmesh_observability.reports.digests import TaskDigest
 
 T = TypeVar("T")
 
-UNDIGESTED = Digest(unsettled=(("", ""),))  # its last entry has none, so its log has to be read
+UNDIGESTED = Digest(unsettled=(("", ""),))  # for a task whose last entry has no digest
 
-# The number is the layout's: under a new one, the next reader builds everything again.
+# The number in the cursor's key is the layout's version. Changing it makes the next reader rebuild
+# the index.
 _CURSOR, _ROWS, _BY_AGE, _BY_ID, _ACTIVE, _DIGESTS = _KEYS = [
     f"patchmesh:{{tasks}}:{name}"
     for name in ("cursor-2", "rows", "by-age", "by-id", "active", "digests")
 ]
 _PAGE = 2000
 
-# A batch counts only if the cursor is still where its reader found it.
+# ARGV is the expected cursor, the new cursor, and then five values for each task: its id, its
+# summary ("" if deleted), its creation time, SADD or SREM for the active set, and its digest.
+# Nothing is stored unless the cursor is still where the reader found it.
 _STORE = """
 if (redis.call('GET', KEYS[1]) or '0') ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[2])
@@ -61,25 +69,30 @@ end
 
 
 class _Head(msgspec.Struct):
+    """The fields of a log entry that the index needs."""
+
     summary: TaskSummary
     cause: str
     digest: Digest | None = None
 
 
 class TaskList:
+    """Looks up task summaries and digests by age, id or status."""
+
     def __init__(self, js: JetStreamContext, blobs: Blobs, store: RedisStore) -> None:
         self._js = js
         self._blobs = blobs
         self._store = store
 
     async def newest(self, limit: int, before: float | None = None) -> list[TaskSummary]:
+        """Return up to `limit` tasks that were created before the time `before`, newest first."""
         await self._catch_up()
         top = "+inf" if before is None else f"({before!r}"
         ids = await self._store.do(lambda r: r.zrevrangebyscore(_BY_AGE, top, "-inf", 0, limit))
         return await self._rows(ids)
 
     async def rows(self, ids: Iterable[str]) -> list[TaskSummary]:
-        """Unknown ids are left out."""
+        """Return the summaries of these tasks. Unknown ids are omitted."""
         await self._catch_up()
         return await self._rows(task_id.encode() for task_id in ids)
 
@@ -98,23 +111,23 @@ class TaskList:
         return await self._rows(ids)
 
     async def digests(self, since: float) -> list[TaskDigest]:
-        """Of the tasks that were submitted then or later."""
+        """Return the digests of the tasks that were submitted at or after the time `since`."""
         await self._catch_up()
         ids = await self._store.do(lambda r: r.zrangebyscore(_BY_AGE, since, "+inf"))
-        found: list[TaskDigest] = []
+        digests: list[TaskDigest] = []
         for start in range(0, len(ids), _PAGE):
-            found += await self._read(_DIGESTS, ids[start : start + _PAGE], TaskDigest)
-        return found
+            digests += await self._read(_DIGESTS, ids[start : start + _PAGE], TaskDigest)
+        return digests
 
     async def amend(self, changes: Iterable[tuple[TaskDigest, TaskDigest]]) -> None:
-        """Each is the old and the new. It counts only if the task has not moved on."""
+        """Replace each old digest with its new one, unless the stored one has changed."""
         encode = msgspec.json.encode
         rows = [(old.summary.id.encode(), encode(old), encode(new)) for old, new in changes]
         if rows:
             await self._store.do(lambda r: r.eval(_AMEND, 1, _DIGESTS, *chain(*rows)))
 
     async def forget(self) -> None:
-        """Have the next reader start again, for a log that has been replaced."""
+        """Delete the index, so that the next reader rebuilds it. For a log that was replaced."""
         await self._store.do(lambda r: r.delete(*_KEYS))
 
     async def _rows(self, ids: Iterable[object]) -> list[TaskSummary]:
@@ -127,7 +140,7 @@ class TaskList:
 
     async def _catch_up(self) -> None:
         cursor = await self._cursor()  # first, since the log can only grow meanwhile
-        end = (await retry_during_outage(lambda: self._js.stream_info(LOG))).state.last_seq
+        end = await last_sequence(self._js, LOG)
         if cursor > end:  # NATS has lost entries that Redis remembers
             await self.forget()
             cursor = 0
@@ -139,13 +152,10 @@ class TaskList:
         return int(await self._store.do(lambda r: r.get(_CURSOR)) or 0)
 
     async def _copy(self, cursor: int, end: int) -> None:
-        config = ConsumerConfig()
-        if cursor:
-            config.deliver_policy = DeliverPolicy.BY_START_SEQUENCE
-            config.opt_start_seq = cursor + 1
-        else:
-            config.deliver_policy = DeliverPolicy.LAST_PER_SUBJECT
-            config.filter_subject = "patchmesh.log.*"
+        # A new index needs only the last entry of each task.
+        policy = DeliverPolicy.LAST_PER_SUBJECT
+        latest = ConsumerConfig(deliver_policy=policy, filter_subject="patchmesh.log.*")
+        config = starting_after(cursor) if cursor else latest
         start = cursor
         async with aclosing(replay(self._js, LOG, config)) as batches:
             async for messages in batches:
@@ -158,6 +168,7 @@ class TaskList:
             await self._save(cursor, end, [])
 
     async def _save(self, cursor: int, reached: int, heads: list[_Head]) -> bool:
+        """Store a batch and advance the cursor. Returns False if another reader has moved it."""
         arguments: list[str | bytes | float] = [cursor, reached]
         for head in {head.summary.id: head for head in heads}.values():
             row = head.summary

@@ -101,7 +101,7 @@ class Templates:
         if (self._mirror.path / "shallow").exists():
             (tree / ".git/shallow").symlink_to(self._mirror.path / "shallow")
         (tree / ".git/HEAD").write_text(f"{commit}\n")
-        self._mirror.large_files.lend_to(tree / ".git")
+        self._mirror.large_files.install_filter(tree / ".git")
         await git(tree, "read-tree", "--reset", "-u", commit, env=WITHOUT_USER_CONFIG)
 
     def _newest_first(self) -> list[Path]:

@@ -1,7 +1,9 @@
-"""The git attributes that decide which bytes a commit may store for a file.
+"""Checking that changed files can be committed as their git attributes require.
 
-Git itself converts line endings, `ident` and `working-tree-encoding`, and the mirror does LFS.
-Any other filter is a program on the user's machine, which is never run.
+Git itself converts line endings, `ident` and `working-tree-encoding`, and the mirror handles LFS.
+Any other filter (git-crypt, for example) is a program on the user's machine, which patchmesh never
+runs. A change that would need such a filter is refused, because committing it unfiltered could
+corrupt the file or expose its plain text.
 """
 
 import os
@@ -19,22 +21,25 @@ from patchmesh_workspace.system.scratch import Scratch
 
 _RELEVANT = re.compile(rb"filter=(?!lfs(\s|$))|working-tree-encoding=")
 _NO_VALUE = ("unspecified", "unset", "set")
-_KEPT_FILES = 2000
+_MAX_CACHED_FILES = 2000
 
-_Rules = Mapping[str, bytes]  # the content of each .gitattributes
+_Rules = Mapping[str, bytes]  # the content of each .gitattributes file, by its path
 
 
 class Attributes(NamedTuple):
+    """A path's `filter` and `working-tree-encoding` attributes. Each is "" if it has no value."""
+
     filter: str = ""  # other than LFS
     encoding: str = ""
 
 
 def why_not_filtered(name: str) -> str:
+    """Return the reason to give for refusing a file that has the filter `name`."""
     return f"git stores it through the filter {name!r}, which patchmesh cannot run"
 
 
 class AttributeReader:
-    """Looks up attributes with git. Where no rule is relevant, it starts no process."""
+    """Looks up attributes with `git check-attr`. If no rule is relevant, git is not run."""
 
     def __init__(self, git: GitRunner, scratch: Scratch) -> None:
         self._git = git
@@ -42,7 +47,7 @@ class AttributeReader:
         self._contents: dict[str, bytes] = {}
 
     async def of(self, tree: Tree, changes: Sequence[FileChange], path: str) -> Attributes:
-        """A path's attributes after the changes. A filter that they remove still counts."""
+        """Return a path's attributes after the changes. A filter that they remove still counts."""
         old_rules, new_rules = await self._rules(tree, changes)
         old = new = (await self._look_up(old_rules, [path]))[path]
         if new_rules != old_rules:
@@ -50,7 +55,10 @@ class AttributeReader:
         return new._replace(filter=new.filter or old.filter)
 
     async def refusals(self, tree: Tree, changes: Sequence[FileChange]) -> dict[str, str]:
-        """The changes that cannot be stored faithfully, with reasons. All the others can."""
+        """Return the reason, by path, for each change that cannot be committed correctly.
+
+        The remaining changes can be committed together.
+        """
         old_rules, new_rules = await self._rules(tree, changes)
         if not any(map(_RELEVANT.search, [*old_rules.values(), *new_rules.values()])):
             return {}
@@ -66,7 +74,7 @@ class AttributeReader:
             stored_by = {old[source].filter for source in sources[path]}
             moved_from = [old[s].filter for s in sources[path] if s in changed and s not in written]
             if name := new[path].filter:
-                # Bytes that the same filter made can be moved, copied or given another mode.
+                # Content that the same filter produced may be moved, copied or given another mode.
                 reason = "" if name in stored_by else why_not_filtered(name)
             elif name := old[path].filter:
                 reason = why_not_filtered(name)
@@ -85,14 +93,14 @@ class AttributeReader:
             for rules in edited_rules:
                 if path.startswith(rules.removesuffix(ATTRIBUTES_FILE)):
                     refused.setdefault(rules, reason)
-        if refused.keys() & edited_rules:  # the other files were judged by the refused rules
+        if refused.keys() & edited_rules:  # the other files were checked against the refused rules
             rest = [change for path, change in changed.items() if path not in refused]
             refused |= await self.refusals(tree, rest)
         return refused
 
     async def _rules(self, tree: Tree, changes: Sequence[FileChange]) -> tuple[_Rules, _Rules]:
-        """Before the changes, and after them."""
-        if len(self._contents) > _KEPT_FILES:
+        """Return the .gitattributes files before the changes, and after them."""
+        if len(self._contents) > _MAX_CACHED_FILES:
             self._contents = {}
         contents, old = self._contents, {}
         for path, blob in tree.attribute_files.items():
@@ -108,22 +116,25 @@ class AttributeReader:
         return old, new
 
     async def _look_up(self, rules: _Rules, paths: Iterable[str]) -> dict[str, Attributes]:
-        found = dict.fromkeys(paths, Attributes())
-        if not (found and any(map(_RELEVANT.search, rules.values()))):
-            return found
+        attributes = dict.fromkeys(paths, Attributes())
+        if not (attributes and any(map(_RELEVANT.search, rules.values()))):
+            return attributes
         with self._scratch.folder() as folder:
             index = ScratchIndex(self._git, folder)
             files = [FileChange(os.fsencode(p), "file", content) for p, content in rules.items()]
             await index.write_files(files)
             args = ("check-attr", "-z", "--stdin", "filter", "working-tree-encoding")
-            answer = await index.git(*args, input=listed(found))
+            answer = await index.git(*args, input=listed(attributes))
         values = ["" if value in _NO_VALUE else value for value in names(answer)[2::3]]
-        rows = zip(found, values[::2], values[1::2], strict=True)
+        rows = zip(attributes, values[::2], values[1::2], strict=True)
         return {p: Attributes("" if name == "lfs" else name, codec) for p, name, codec in rows}
 
 
 async def require_filters(git: GitRunner, paths: Sequence[str]) -> None:
-    """Raises if the user's git lacks one of these files' filters, and so would skip it."""
+    """Raise UsageError if one of the paths has a filter that the user's git does not define.
+
+    Git would silently skip that filter, and store the unfiltered content.
+    """
     rows = names(await git("check-attr", "-z", "--stdin", "filter", input=listed(paths)))
     examples = dict(zip(rows[2::3], rows[::3], strict=True))
     for name in examples.keys() - {*_NO_VALUE, "lfs"}:

@@ -1,4 +1,8 @@
-"""Git on the host. It is for the user's repository and our mirrors, never for a checkout."""
+"""Running git on the host, in the user's repository or in a mirror.
+
+Never use this in a checkout: an agent controls a checkout's git configuration, and could make git
+run any program outside the sandbox.
+"""
 
 import os
 import re
@@ -8,7 +12,8 @@ from pathlib import Path
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.system.processes import Exited, call
 
-# Set when patchmesh is called from a git hook or alias, and they would point at the wrong place.
+# Git sets these for its hooks and aliases. If patchmesh is started from one, they would point our
+# git commands at the wrong repository.
 _INHERITED = (
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -18,8 +23,13 @@ _INHERITED = (
     "GIT_NAMESPACE",
     "GIT_PREFIX",
 )
-_QUIET = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=0")
-_NO_QUESTIONS = {
+_NO_HOOKS_OR_MAINTENANCE = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "gc.auto=0",
+    "maintenance.auto=0",
+)
+_NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
     "SSH_ASKPASS_REQUIRE": "never",
@@ -28,7 +38,7 @@ _NO_QUESTIONS = {
     "LC_ALL": "C",
 }
 FALLBACK_AUTHOR = ("patchmesh", "patchmesh@localhost")
-# By default git leaves loose objects and refs in memory, where a power cut empties them.
+# By default git does not fsync loose objects or refs, so a power cut can leave them empty.
 DURABLE = ("core.fsync=objects,reference",)
 QUIET_FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 WITHOUT_USER_CONFIG = {
@@ -45,11 +55,14 @@ GitRunner = Callable[..., Awaitable[bytes]]
 
 
 class GitError(EnvironmentProblem):
-    pass
+    """A git command failed."""
 
 
 def command(where: Path | str, *args: str, config: Sequence[str] = ()) -> tuple[str | Path, ...]:
-    settings = (part for setting in (*_QUIET, *config) for part in ("-c", setting))
+    """Return the arguments that run git in `where`, with hooks and background maintenance off."""
+    settings = (
+        part for setting in (*_NO_HOOKS_OR_MAINTENANCE, *config) for part in ("-c", setting)
+    )
     return ("git", "-C", where, *settings, *args)
 
 
@@ -61,6 +74,7 @@ async def attempt(
     config: Sequence[str] = (),
     keep_fds: Sequence[int] = (),
 ) -> Exited:
+    """Run git and return its result, whatever its exit code."""
     argv = command(where, *args, config=config)
     variables = {**unattended(os.environ), **(env or {})}
     try:
@@ -78,27 +92,29 @@ async def git(
     ok: Sequence[int] = (0,),
     keep_fds: Sequence[int] = (),
 ) -> bytes:
-    done = await attempt(where, *args, input=input, env=env, config=config, keep_fds=keep_fds)
-    # `cat-file --batch` calls a damaged object missing, and exits with 0.
-    if done.code not in ok or (args[0] == "cat-file" and "error: " in done.errors):
-        raise GitError(f"git {args[0]} failed: {done.errors[:600] or f'exit code {done.code}'}")
-    return done.output
+    """Run git and return its output. Raises GitError unless the exit code is in `ok`."""
+    result = await attempt(where, *args, input=input, env=env, config=config, keep_fds=keep_fds)
+    # `cat-file --batch` reports a damaged object as missing, and exits with 0.
+    if result.code not in ok or (args[0] == "cat-file" and "error: " in result.errors):
+        raise GitError(f"git {args[0]} failed: {result.errors[:600] or f'exit code {result.code}'}")
+    return result.output
 
 
 def unattended(env: Mapping[str, str]) -> dict[str, str]:
-    """A person's environment, made fit for a git that nobody watches."""
-    return {name: value for name, value in env.items() if name not in _INHERITED} | _NO_QUESTIONS
+    """Return the user's environment, adjusted so that git never prompts and obeys `-C`."""
+    return {name: value for name, value in env.items() if name not in _INHERITED} | _NO_PROMPTS
 
 
 async def author(where: Path | str, env: Mapping[str, str]) -> tuple[str, str]:
+    """Return the name and email that the user has configured, or else FALLBACK_AUTHOR."""
     config = ["user.useConfigOnly=true"]
     identity = await git(where, "var", "GIT_AUTHOR_IDENT", env=env, config=config, ok=(0, 128))
-    found = re.match(r"(.+) <(.*)> ", identity.decode(errors="replace"))
-    return (found[1], found[2]) if found else FALLBACK_AUTHOR
+    match = re.match(r"(.+) <(.*)> ", identity.decode(errors="replace"))
+    return (match[1], match[2]) if match else FALLBACK_AUTHOR
 
 
 def signed_by(author: tuple[str, str], at: float) -> dict[str, str]:
-    """The variables that make a commit the same on any machine."""
+    """Return the variables that fix a commit's author, committer and date, and so its id."""
     values = {"NAME": author[0], "EMAIL": author[1], "DATE": f"@{int(at)} +0000"}
     return {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in values.items()}
 
@@ -108,14 +124,15 @@ def is_commit_id(ref: str) -> bool:
 
 
 def listed(paths: Iterable[str]) -> bytes:
-    """The input for `-z --stdin`."""
+    """Encode paths as the input of a command that is given `-z --stdin`."""
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def line(output: bytes) -> str:
+    """Decode output, without its final newline."""
     return os.fsdecode(output).removesuffix("\n")
 
 
 def names(output: bytes) -> list[str]:
-    """The items of `-z` output."""
+    """Decode the NUL-terminated items of `-z` output."""
     return os.fsdecode(output).split("\0")[:-1]

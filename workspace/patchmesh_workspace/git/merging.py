@@ -1,4 +1,4 @@
-"""A three-way merge that touches no file."""
+"""A three-way merge of git trees that needs no working tree or index."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ from patchmesh_workspace.git.commands import (
 async def merge_trees(
     where: Path, old: str, ours: str, theirs: str, env: Mapping[str, str] | None = None
 ) -> tuple[str, list[str]]:
-    """The merged tree, and the files that it has with conflicts. Only `old` must be a commit."""
+    """Return the merged tree's id, and the paths that conflict.
+
+    `old` is the merge base, and must be a commit. `ours` and `theirs` may be commits or trees.
+    """
     # Before git 2.40, the only way to name a merge's base is to make it the parent of both sides.
     signed = {**(env or {}), **signed_by(FALLBACK_AUTHOR, 0)}
     commit = ("commit-tree", "--no-gpg-sign", "-p", old)
@@ -27,13 +30,13 @@ async def merge_trees(
         for side, tree in (("ours", ours), ("theirs", theirs))
     ]
     args = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-    done = await attempt(where, *args, env=env)
-    if done.code == 129:
+    result = await attempt(where, *args, env=env)
+    if result.code == 129:
         raise GitError("merging needs git 2.38 or later")
-    if not done.output:
-        raise GitError(f"git merge-tree failed: {done.errors[:600]}")
-    tree, *conflicts = names(done.output)
-    if done.code and not conflicts:  # a renamed folder's conflict names no file
+    if not result.output:
+        raise GitError(f"git merge-tree failed: {result.errors[:600]}")
+    tree, *conflicts = names(result.output)
+    if result.code and not conflicts:  # a renamed folder's conflict names no file
         conflicts = names(
             await git(where, "diff-tree", "-r", "-z", "--name-only", old, theirs, env=env)
         )

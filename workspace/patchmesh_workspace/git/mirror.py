@@ -1,4 +1,15 @@
-"""A worker's own copy of a repository's objects. No agent can write to it."""
+"""A worker's cache of a repository's git objects, which no agent can write to.
+
+A mirror is a bare repository that the processes of one machine share. Steps read files from it and
+build their commits in it. Commits reach other machines as packs (see `pack` and `unpack`).
+
+Besides git's own files, it has these:
+
+- `have/COMMIT` marks a commit as completely stored. The marker lists any submodules and LFS objects
+  that could not be fetched, and its modification time is the commit's last use.
+- `submodules/COMMIT` protects a submodule's commit from pruning.
+- `lfs/` holds LFS contents.
+"""
 
 import asyncio
 import fcntl
@@ -39,16 +50,16 @@ log = logging.getLogger("patchmesh.workspace")
 
 HISTORY_DEPTH = 100
 _WHOLE_HISTORY = 2**31 - 1
-_KEPT_TREES = 8
-_KEPT_SUBMODULE_LISTS = 2000
+_MAX_CACHED_TREES = 8
+_MAX_CACHED_SUBMODULE_LISTS = 2000
 
 
 class MirrorEmptied(GitError):
-    """The mirror was found damaged in the middle of some work, which can be tried again."""
+    """The mirror was found damaged during an operation and was emptied. Retry the operation."""
 
 
-class _Parcel(msgspec.Struct):
-    """A pack, with the contents that its LFS pointers stand for."""
+class _PackWithLfs(msgspec.Struct):
+    """A git pack, together with the contents that its LFS pointers refer to."""
 
     pack: bytes
     large_files: list[bytes]
@@ -56,13 +67,15 @@ class _Parcel(msgspec.Struct):
 
 
 class Mirror:
+    """A bare repository under `home` that caches the objects of `repo`, a path or a URL."""
+
     def __init__(self, repo: str, home: Path, scratch: Scratch) -> None:
         self.repo = repo
         self.home = home
         self.path = home / "mirror.git"
         self.large_files = lfs.LargeFiles.of(self.path)
         self.own = {**WITHOUT_USER_CONFIG, "GIT_DIR": str(self.path), "GIT_LITERAL_PATHSPECS": "1"}
-        self.schedule = Schedule()  # for it, and for the templates and installs made from it
+        self.schedule = Schedule()  # also used for the templates and installs made from it
         self.views: WeakSet[Mirror] = WeakSet()
         self._scratch = scratch
         self._attributes = AttributeReader(self.git, scratch)
@@ -70,22 +83,23 @@ class Mirror:
         self._submodules: dict[str, dict[str, str]] = {}
 
     async def git(self, *args: str, input: bytes = b"", **env: str) -> bytes:
+        """Run git in the mirror, without the user's configuration. `env` adds variables."""
         return await git(
             env.get("GIT_WORK_TREE", self.path), *args, input=input, env=self.own | env
         )
 
     @property
     def generation(self) -> tuple[int, int] | None:
-        """Changes when any process rebuilds the mirror."""
+        """A value that changes whenever any process rebuilds the mirror. None if there is none."""
         with suppress(FileNotFoundError):
-            about = (self.path / "HEAD").stat()
-            return about.st_ino, about.st_mtime_ns
+            status = (self.path / "HEAD").stat()
+            return status.st_ino, status.st_mtime_ns
         return None
 
     async def verify(self, *, thorough: bool = False) -> bool:
-        """Check the mirror if that is due, and empty it if it is damaged. Returns False if so.
+        """Check the mirror if a check is due. If it is damaged, empty it and return False.
 
-        Its commits are then fetched again as they are asked for, from the repository or the mesh.
+        Its commits are then fetched again on demand, from the repository or from the mesh's blobs.
         """
         if not (thorough or self.schedule.is_due(self.path)) or not (self.path / "have").exists():
             return True
@@ -93,7 +107,7 @@ class Mirror:
             if await is_sound(self.path, self.own, thorough=thorough):
                 return True
         self.schedule.expire(self.path)
-        async with locked(self.home):  # a fetch or a pruning may have been under way
+        async with locked(self.home):  # a concurrent fetch or pruning can look like damage
             if not self.path.exists():
                 return False  # another step has just emptied it
             if await is_sound(self.path, self.own, thorough=True):
@@ -103,7 +117,7 @@ class Mirror:
         return False
 
     async def require_sound(self) -> None:
-        """Verify it now. Raises if that empties it."""
+        """Verify the mirror now. Raises MirrorEmptied if it was damaged."""
         self.schedule.expire(self.path)
         if not await self.verify():
             raise MirrorEmptied(
@@ -111,39 +125,45 @@ class Mirror:
             )
 
     async def of(self, commit: str) -> str:
-        """The commit under the name that it has here."""
+        """Return the id that a commit has in this mirror. Only a FilteredMirror changes it."""
         return commit
 
     async def fetch(self, commit: str, secrets: Mapping[str, str] | None = None) -> None:
-        """Fetched, never cloned: a local clone would share its files with the user's."""
+        """Fetch a commit and its recent history from the repository, unless it is here already.
+
+        A mirror is never cloned, because a local clone would hard-link the user's object files.
+        """
         if not self.has(commit):
-            self.schedule.expire(self.path)  # damage would spoil the fetch
+            self.schedule.expire(self.path)  # verify first, since damage would break the fetch
         await self.verify()
         if not self.has(commit):
             async with self._fetching(commit) as lock:
                 if not self.has(commit):
-                    await self._gather(self._source(secrets or {}), commit, HISTORY_DEPTH, lock)
+                    await self._fetch_with_extras(
+                        self._source(secrets or {}), commit, HISTORY_DEPTH, lock
+                    )
 
     async def complete(self, commit: str, secrets: Mapping[str, str]) -> list[str]:
-        """Try again for what a fetched commit lacks. Returns what it still lacks."""
+        """Retry fetching a commit's missing submodules and LFS objects, and return `lacks`."""
         if self.lacks(commit):
             async with self._fetching(commit) as lock:
-                await self._gather(self._source(secrets), commit, HISTORY_DEPTH, lock)
+                await self._fetch_with_extras(self._source(secrets), commit, HISTORY_DEPTH, lock)
         return self.lacks(commit)
 
     def has(self, commit: str) -> bool:
-        """Asking counts as a use, which keeps the commit from being pruned."""
+        """Whether the commit is stored. Asking counts as a use, which delays its pruning."""
         try:
-            os.utime(self._mark(commit))
+            os.utime(self._marker(commit))
         except FileNotFoundError:
             return False
         return True
 
     def lacks(self, commit: str) -> list[str]:
-        """The submodules and LFS contents of a commit that could not be had."""
-        return names(self._mark(commit).read_bytes()) if self.has(commit) else []
+        """Describe each of a commit's submodules and LFS objects that could not be fetched."""
+        return names(self._marker(commit).read_bytes()) if self.has(commit) else []
 
     async def merge_base(self, one: str, other: str, secrets: Mapping[str, str]) -> str | None:
+        """Return the merge base of two commits, or None. Fetches their full history if needed."""
         for commit in (one, other):
             await self.fetch(commit, secrets)
         with suppress(GitError):
@@ -157,9 +177,10 @@ class Mirror:
 
     @asynccontextmanager
     async def _fetching(self, commit: str) -> AsyncIterator[int]:
+        """Lock the mirror for a fetch, creating it if needed, and yield the lock's descriptor."""
         async with locked(self.home) as lock:
             if not (self.path / "have").exists():
-                set_aside(self.path, self._scratch)  # if one was begun
+                set_aside(self.path, self._scratch)  # an earlier creation may have been interrupted
                 await init_repository(self.path, commit, "--bare")
                 (self.path / "have").mkdir()
             for stale in (self.path / "shallow.lock", *self.path.glob("refs/bases/*.lock")):
@@ -167,35 +188,38 @@ class Mirror:
             try:
                 yield lock
             finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # a credential cache that git started has it too
+                # Unlock explicitly: a credential cache daemon that git started inherits the
+                # descriptor, so closing it would not release the lock.
+                fcntl.flock(lock, fcntl.LOCK_UN)
 
-    async def _gather(self, source: Source, commit: str, depth: int, lock: int) -> None:
-        """Fetch a commit, with its submodules and LFS contents as far as they can be had."""
+    async def _fetch_with_extras(self, source: Source, commit: str, depth: int, lock: int) -> None:
+        """Fetch a commit, and those of its submodules and LFS objects that are available."""
         if not self.has(commit):
             await source.fetch_into(self.path, commit, depth, lock)
         tree = await self.tree(commit)
-        lacking = []
+        missing = []
         for path, name, url in await submodules.declared(self.git, commit, tree):
             inner = tree.submodules[path]
-            # Nothing would fetch it again for a commit that is here, so it is never pruned.
+            # Protect it from pruning: while its parent commit is stored, nothing would fetch it
+            # again.
             (self.path / "submodules").mkdir(exist_ok=True)
             (self.path / "submodules" / inner).touch()
             if not self.has(inner) or self.lacks(inner):
                 with suppress(GitError):
                     if clone := await source.submodule(path, name, url):
-                        await self._gather(clone, inner, 1, lock)
-            lacking += self.lacks(inner) if self.has(inner) else [f"submodule {path}"]
+                        await self._fetch_with_extras(clone, inner, 1, lock)
+            missing += self.lacks(inner) if self.has(inner) else [f"submodule {path}"]
         if await self._uses_lfs(commit, tree):
             pointed = await lfs.pointed_at(self.git, f"{commit}^{{tree}}")
             if wanted := self.large_files.without(pointed):
                 with suppress(GitError):
                     await source.fetch_large_files(self.path, commit, wanted)
-            lacking += [f"LFS object {oid}" for oid in self.large_files.without(pointed)]
-        if lacking:  # durably, since an empty mark says that nothing is lacking
-            with replacing(self._mark(commit)) as draft:
-                draft.write_bytes(listed(lacking))
+            missing += [f"LFS object {oid}" for oid in self.large_files.without(pointed)]
+        if missing:  # durably, since a marker emptied by a power cut would mean "complete"
+            with replacing(self._marker(commit)) as draft:
+                draft.write_bytes(listed(missing))
         else:
-            self._mark(commit).write_bytes(b"")
+            self._marker(commit).write_bytes(b"")
 
     async def _uses_lfs(self, commit: str, tree: Tree) -> bool:
         for path in [path for path in tree.paths if path.endswith(".gitattributes")]:
@@ -209,75 +233,82 @@ class Mirror:
         download: Callable[[str], Awaitable[bytes]],
         secrets: Mapping[str, str],
     ) -> None:
-        """A commit with no pack is a person's own, which the repository has."""
+        """Make a commit available: from its pack if a step made it, or else from the repository."""
         await (self.unpack(commit, download) if commit.pack else self.fetch(commit.sha, secrets))
 
     async def unpack(self, commit: Commit, download: Callable[[str], Awaitable[bytes]]) -> None:
+        """Download and store a commit that another mirror packed, unless it is here already."""
         if not self.has(commit.sha):
             pack = await download(commit.pack)
             if not pack.startswith(b"PACK"):
-                parcel = msgspec.msgpack.decode(pack, type=_Parcel)
-                pack = parcel.pack
-                for content in parcel.large_files:
+                bundle = msgspec.msgpack.decode(pack, type=_PackWithLfs)
+                pack = bundle.pack
+                for content in bundle.large_files:
                     await asyncio.to_thread(self.large_files.add, content)
             await self.git("unpack-objects", "-q", input=pack)
-            self._mark(commit.sha).touch()
+            self._marker(commit.sha).touch()
 
     async def pack(self, base: str, commit: str) -> bytes:
-        """What another mirror that has `base` needs to `unpack` the commit."""
+        """Return the data that another mirror, which has `base`, needs to `unpack` the commit."""
         pack = await self.objects(base, commit)
         if not (added := await self.large_files_added(base, commit)):
             return pack
         contents = [await asyncio.to_thread(self.large_files.path(oid).read_bytes) for oid in added]
-        return msgspec.msgpack.encode(_Parcel(pack, contents))
+        return msgspec.msgpack.encode(_PackWithLfs(pack, contents))
 
     async def objects(self, base: str, commit: str) -> bytes:
+        """Return a git pack of the objects that `commit` has and `base` does not."""
         wanted = f"{commit}\n^{base}\n".encode()
         return await self.git("pack-objects", "-q", "--revs", "--stdout", input=wanted)
 
     async def large_files_added(self, base: str, commit: str) -> list[str]:
+        """Return the ids of the stored LFS objects that `commit` adds to `base`."""
         if not self.large_files.folder.exists():
             return []
         pointed = await lfs.pointed_at(self.git, commit, f"^{base}")
         return [oid for oid in pointed if self.large_files.path(oid).exists()]
 
     async def tree(self, commit: str) -> Tree:
+        """Return the listing of a commit's files. The most recently used ones are cached."""
         if (tree := self._trees.pop(commit, None)) is None:
             tree = Tree(await self.git("ls-tree", "-r", "-z", commit))
         self._trees[commit] = tree
-        if len(self._trees) > _KEPT_TREES:
+        if len(self._trees) > _MAX_CACHED_TREES:
             del self._trees[next(iter(self._trees))]
         return tree
 
     async def submodules(self, commit: str) -> dict[str, str]:
-        """Kept apart from the trees, which a project's many submodules would crowd out."""
-        if (found := self._submodules.get(commit)) is None:
-            found = self._submodules[commit] = (await self.tree(commit)).submodules
-            if len(self._submodules) > _KEPT_SUBMODULE_LISTS:
+        """Return the commit of each submodule, by path.
+
+        These are cached separately, since a project's many submodules would evict every tree.
+        """
+        if (commits := self._submodules.get(commit)) is None:
+            commits = self._submodules[commit] = (await self.tree(commit)).submodules
+            if len(self._submodules) > _MAX_CACHED_SUBMODULE_LISTS:
                 del self._submodules[next(iter(self._submodules))]
-        return found
+        return commits
 
     async def read(self, commit: str, path: str) -> bytes | None:
-        """A file of a commit. Symbolic links are followed, but only inside that commit."""
+        """Return a file of a commit, or None. Links are followed, but only within the commit."""
         if "\n" in path or "\0" in path or path.startswith(("./", "../")):
             return None
-        asked = os.fsencode(f"{commit}:{path}\n")
-        answer = await self.look_up(commit, "--batch", asked)
+        request = os.fsencode(f"{commit}:{path}\n")
+        answer = await self.look_up(commit, "--batch", request)
         header, _, body = answer.partition(b"\n")
         return body[:-1] if header.split()[1:2] == [b"blob"] and b":" not in header else None
 
-    async def look_up(self, commit: str, mode: str, asked: bytes) -> bytes:
-        """`git cat-file` for paths of a commit. Raises if the commit itself is missing."""
+    async def look_up(self, commit: str, mode: str, request: bytes) -> bytes:
+        """Run a batch `git cat-file` on paths of a commit. Raises if the commit is missing."""
         if not self.has(commit):
             await self.git("cat-file", "-e", commit)
-        return await self.git("cat-file", mode, "--follow-symlinks", input=asked)
+        return await self.git("cat-file", mode, "--follow-symlinks", input=request)
 
     async def attributes(self, start: str, changes: Sequence[FileChange], path: str) -> Attributes:
-        """A path's attributes, in `start` with the changes made."""
+        """Return a path's attributes in the commit `start` with the changes applied."""
         return await self._attributes.of(await self.tree(start), changes, path)
 
     async def refusals(self, start: str, changes: Sequence[FileChange]) -> dict[str, str]:
-        """The paths for which `write_tree` would refuse these changes, with the reasons."""
+        """Return the reason, by path, for each change that `write_tree` would refuse."""
         changes = [change for change in changes if not change.left_out]
         refused = await self._attributes.refusals(await self.tree(start), changes)
         for change in changes:
@@ -287,11 +318,11 @@ class Mirror:
         return refused
 
     async def write_tree(self, start: str, changes: Sequence[FileChange]) -> str:
-        """The tree of `start` with the changes made. Their contents are as a checkout has them.
+        """Return the id of the tree of `start` with a checkout's changes applied.
 
         Raises `FileAccessError` if a change cannot be stored as the git attributes require.
 
-        Git sees only plain copies of the changed files. In a checkout it would also obey the
+        Git runs on plain copies of the changed files. In the checkout itself, it would obey any
         hooks, filters and nested repositories that an agent had put there.
         """
         for path, reason in (await self.refusals(start, changes)).items():
@@ -315,7 +346,7 @@ class Mirror:
             return await index.write_tree()
 
     async def mix(self, commit: str, other: str, paths: Sequence[str]) -> str:
-        """The tree of `commit`, with these paths as `other` has them."""
+        """Return the id of the tree of `commit`, with these paths taken from the commit `other`."""
         wanted = set(paths)
         fields = names(await self.git("diff-tree", "-r", "-z", commit, other))
         rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
@@ -344,12 +375,12 @@ class Mirror:
     async def commit(
         self, tree: str, parent: str, message: str, author: tuple[str, str], at: float
     ) -> str:
-        """The same arguments give the same commit, on any worker."""
+        """Create a commit and return its id. The same arguments give the same id on any worker."""
         env = signed_by(author, at)
         commit = line(
             await self.git("commit-tree", tree, "-p", parent, input=message.encode(), **env)
         )
-        self._mark(commit).touch()
+        self._marker(commit).touch()
         return commit
 
     async def diff(self, old: str, new: str, *flags: str) -> bytes:
@@ -359,6 +390,7 @@ class Mirror:
         return names(await self.git("diff-tree", "-r", "-z", "--name-only", old, new))
 
     async def stat(self, old: str, new: str) -> tuple[FileStat, ...]:
+        """Return the lines added and removed in each changed file. A binary file has no counts."""
         listing = await self.git("diff-tree", "-r", "-z", "--numstat", old, new)
         rows = (row.split("\t", 2) for row in listing.decode(errors="replace").split("\0")[:-1])
         return tuple(
@@ -369,11 +401,12 @@ class Mirror:
     def _source(self, secrets: Mapping[str, str]) -> Source:
         return open_source(self.repo, secrets)
 
-    def _mark(self, commit: str) -> Path:
+    def _marker(self, commit: str) -> Path:
         return self.path / "have" / commit
 
 
 async def init_repository(path: Path, like_commit: str, *flags: str) -> None:
+    """Create an empty repository that uses the hash algorithm of the id `like_commit`."""
     hashes = "sha1" if len(like_commit) == 40 else "sha256"
     args = ("init", "-q", "--template=", f"--object-format={hashes}", *flags, str(path))
     await git(path.parent, *args, env=WITHOUT_USER_CONFIG)

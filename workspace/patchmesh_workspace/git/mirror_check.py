@@ -1,7 +1,8 @@
-"""Verifying the files of a mirror.
+"""Checking a mirror's files for damage.
 
-Git does not flush most of them to disk, and takes an empty one for an object that it has. Each
-file is checked against its own name or checksum once per boot, and after that by size and time.
+Git does not flush most of its files to disk, and treats an empty object file as a stored object. So
+each file is checked against its name or checksum once per boot. The result is recorded, and later
+checks read only the files whose size or modification time has changed.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ import hashlib
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import msgspec
 
 from patchmesh_workspace.git.commands import attempt, is_commit_id
 from patchmesh_workspace.git.lfs import is_intact
+from patchmesh_workspace.system.durable_files import replacing
 from patchmesh_workspace.system.integrity import boot_id, walk
 
 _RECORD = "verified"
@@ -28,7 +30,7 @@ _TEXT = re.compile(r"HEAD|config|shallow|packed-refs|refs/bases/[0-9a-f]+")
 
 
 class _Record(msgspec.Struct):
-    """What was found intact."""
+    """The files (with size and modification time) and commits that were last found intact."""
 
     boot: str = ""
     files: dict[str, tuple[int, int]] = {}
@@ -36,25 +38,27 @@ class _Record(msgspec.Struct):
 
 
 async def is_sound(mirror: Path, env: Mapping[str, str], *, thorough: bool) -> bool:
-    """Whether its files are intact, and its commits whole. A `thorough` check reads them all."""
-    if (found := await asyncio.to_thread(_check_files, mirror, thorough)) is None:
+    """Whether the mirror's files are intact and its commits have all their objects.
+
+    A `thorough` check ignores the record of earlier checks, and reads every file.
+    """
+    if (records := await asyncio.to_thread(_check_files, mirror, thorough)) is None:
         return False
-    old, new = found
-    has_lost_files = not old.files.keys() <= new.files.keys()  # as after `git gc`, too
+    old, new = records
+    has_lost_files = not old.files.keys() <= new.files.keys()  # which `git gc` also causes
     if commits := new.commits if has_lost_files else new.commits - old.commits:
         args = ("rev-list", "--objects", "--no-walk", "--quiet", "--stdin")
         if (await attempt(mirror, *args, input="\n".join(commits).encode(), env=env)).code:
             return False
     if new != old:
-        with suppress(OSError):  # it only saves work
-            draft = mirror / f"{_RECORD}.{os.urandom(4).hex()}"
+        # The record is only a cache, so it may be lost.
+        with suppress(OSError), replacing(mirror / _RECORD, durable=False) as draft:
             draft.write_bytes(msgspec.msgpack.encode(new))
-            draft.replace(mirror / _RECORD)
     return True
 
 
 def _check_files(mirror: Path, thorough: bool) -> tuple[_Record, _Record] | None:
-    """What was known to be intact, and what is now. None if anything is damaged."""
+    """Return the previous record and the current one, or None if a file is damaged."""
     old, new = _Record(), _Record(boot_id())
     with suppress(OSError, msgspec.DecodeError):
         old = msgspec.msgpack.decode((mirror / _RECORD).read_bytes(), type=_Record)
@@ -66,10 +70,10 @@ def _check_files(mirror: Path, thorough: bool) -> tuple[_Record, _Record] | None
         algorithm = "sha256" if b"sha256" in (mirror / "config").read_bytes() else "sha1"
     except FileNotFoundError:
         return None
-    for path, about in walk(mirror):
+    for path, status in walk(mirror):
         if check := _check_for(path):
-            # Git renews a pack's time whenever it is asked to write an object that the pack has.
-            stamp = (about.st_size, 0 if path.endswith(".pack") else about.st_mtime_ns)
+            # Git touches a pack whenever it is asked to write an object that the pack contains.
+            stamp = (status.st_size, 0 if path.endswith(".pack") else status.st_mtime_ns)
             with suppress(FileNotFoundError):
                 if old.files.get(path) != stamp and not check(mirror / path, algorithm):
                     return None
@@ -79,15 +83,15 @@ def _check_files(mirror: Path, thorough: bool) -> tuple[_Record, _Record] | None
 
 def _check_for(path: str) -> Callable[[Path, str], bool] | None:
     if _LOOSE.fullmatch(path):
-        return _is_whole_object
+        return _is_valid_object
     if _CHECKSUMMED.fullmatch(path):
         return _ends_in_its_checksum
     if _LARGE_FILE.fullmatch(path):
         return lambda file, _: is_intact(file)
-    return _is_whole_text if _TEXT.fullmatch(path) else None
+    return _is_complete_text if _TEXT.fullmatch(path) else None
 
 
-def _is_whole_object(path: Path, algorithm: str) -> bool:
+def _is_valid_object(path: Path, algorithm: str) -> bool:
     try:
         digest = hashlib.new(algorithm, zlib.decompress(path.read_bytes()))
     except zlib.error:
@@ -98,15 +102,12 @@ def _is_whole_object(path: Path, algorithm: str) -> bool:
 def _ends_in_its_checksum(path: Path, algorithm: str) -> bool:
     digest = hashlib.new(algorithm)
     with path.open("rb") as file:
-        for size in _blocks(os.fstat(file.fileno()).st_size - digest.digest_size):
-            digest.update(file.read(size))
+        size = os.fstat(file.fileno()).st_size - digest.digest_size
+        for start in range(0, size, _BLOCK_BYTES):
+            digest.update(file.read(min(_BLOCK_BYTES, size - start)))
         return file.read() == digest.digest()
 
 
-def _blocks(size: int) -> Iterator[int]:
-    return (min(_BLOCK_BYTES, size - start) for start in range(0, size, _BLOCK_BYTES))
-
-
-def _is_whole_text(path: Path, _: str) -> bool:
+def _is_complete_text(path: Path, _: str) -> bool:
     content = path.read_bytes()
     return content.endswith(b"\n") and b"\0" not in content

@@ -1,4 +1,4 @@
-"""The user's repository. patchmesh reads it, and adds one branch."""
+"""The user's local git repository. patchmesh reads from it, and adds branches to it."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping
@@ -31,12 +31,15 @@ class NotARepository(UsageError):
 
 
 class Repository:
+    """A git repository on this machine. `Remote` is its counterpart for a URL."""
+
     def __init__(self, root: Path, secrets: Mapping[str, str] | None = None) -> None:
         self.root = root
         self._as_remote = Remote(str(root), secrets or {})
 
     @classmethod
     async def containing(cls, path: Path) -> "Repository":
+        """Return the repository that contains a folder. Raises NotARepository if none does."""
         if not path.is_dir():
             raise UsageError(f"{path} is not a folder; --repo takes a git repository")
         try:
@@ -51,10 +54,12 @@ class Repository:
             raise UsageError(str(error)) from None
 
     async def find(self, ref: str) -> str | None:
+        """Return the id of the commit that `ref` names, or None."""
         args = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
         return line(await git(self.root, *args, ok=(0, 1, 128))) or None
 
     async def resolve(self, ref: str) -> str:
+        """Return the id of the commit that `ref` names. Raises UsageError if there is none."""
         if commit := await self.find(ref):
             return commit
         if ref == "HEAD":
@@ -62,47 +67,50 @@ class Repository:
         raise UsageError(f"{ref!r} is not a branch, tag or commit of {self.root}")
 
     async def empty_commit(self, at: float) -> str:
-        """A first commit with no files. No ref holds it."""
+        """Create a root commit with no files, and return its id. No ref points at it."""
         tree, signed = line(await git(self.root, "mktree")), signed_by(await self.author(), at)
         args = ("commit-tree", "--no-gpg-sign", "-m", "Start the project", tree)
         return line(await git(self.root, *args, env=signed))
 
     async def checkouts_of(self, branches: Collection[str]) -> list["Repository"]:
-        """The working trees that are on one of these branches."""
-        refs = [f"refs/heads/{branch}" for branch in branches]
-        listing = refs and await git(
-            self.root, "for-each-ref", "--format=%(worktreepath)%00", *refs
-        )
-        folders = (name.lstrip("\n") for name in names(listing or b""))
+        """Return the working trees that have one of these branches checked out."""
+        if not (refs := [f"refs/heads/{branch}" for branch in branches]):
+            return []
+        listing = await git(self.root, "for-each-ref", "--format=%(worktreepath)%00", *refs)
+        folders = (name.lstrip("\n") for name in names(listing))
         return [Repository(Path(name)) for name in folders if name and Path(name).is_dir()]
 
     async def name_of(self, ref: str) -> str:
+        """Return `ref` for display, with "HEAD" replaced by the current branch's name."""
         if ref != "HEAD":
             return ref
         branch = await git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1))
         return branch.decode(errors="replace").strip() or "detached HEAD"
 
     async def contains(self, tip: str, commit: str) -> bool:
+        """Whether `commit` is `tip` or one of its ancestors."""
         return (await attempt(self.root, "merge-base", "--is-ancestor", commit, tip)).code == 0
 
     async def branches_with(self, commit: str, *patterns: str) -> list[str]:
+        """Return the branches that match the ref patterns and contain the commit."""
         args = ("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, *patterns)
         return line(await git(self.root, *args)).split()
 
     async def default_branches(self) -> list[str]:
-        """The default branch as it is here and on `origin`, since either may be ahead."""
+        """Return the default branch's local ref and its ref on `origin`: either may be ahead."""
         args = ("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
         named = line(await git(self.root, *args, ok=(0, 1))).removeprefix("refs/remotes/origin/")
         for name in filter(None, (named, *_USUAL_DEFAULTS)):
             refs = (f"refs/heads/{name}", f"refs/remotes/origin/{name}")
-            if found := [ref for ref in refs if await self.find(ref)]:
-                return found
+            if existing := [ref for ref in refs if await self.find(ref)]:
+                return existing
         raise UsageError(f"cannot tell the default branch of {self.root}; give --base")
 
     async def origin(self) -> str | None:
         return line(await git(self.root, "config", "remote.origin.url", ok=(0, 1))) or None
 
     async def git_path(self, name: str) -> Path:
+        """Return the location of a file of the git directory, such as "index"."""
         return self.root / line(await git(self.root, "rev-parse", "--git-path", name))
 
     async def require_working_tree(self) -> None:
@@ -110,9 +118,9 @@ class Repository:
             raise UsageError(f"{self.root} has no working tree")
 
     def working_settings(self) -> ProjectSettings | None:
-        """patchmesh.toml as it is in the working tree, committed or not."""
+        """Return the settings in the working tree's patchmesh.toml, committed or not."""
         for path in self.root.iterdir():
-            # A link could lead a repository's settings, and their errors, to any file.
+            # A link could point outside the repository, and a parse error would quote that file.
             if path.name.lower() == PROJECT_FILE and path.resolve().is_relative_to(self.root):
                 return read_settings(path, ProjectSettings)
         return None
@@ -121,6 +129,7 @@ class Repository:
         return bool(await self.uncommitted())
 
     async def uncommitted(self) -> list[str]:
+        """Return the paths that `git status` lists, apart from submodules."""
         args = ("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules")
         return [row[3:] for row in names(await git(self.root, *args, ok=(0, 128)))]
 
@@ -128,32 +137,38 @@ class Repository:
         return await author(self.root, self._as_remote.variables)
 
     async def untracked(self) -> list[str]:
-        """Ignored or not. A folder with nothing tracked in it is one item, ending in a slash."""
+        """Return the untracked paths, ignored or not. A wholly untracked folder is one "name/"."""
         return names(await git(self.root, "ls-files", "-z", "-o", "--directory", ok=(0, 128)))
 
     async def ignored(self, paths: list[str]) -> list[str]:
+        """Return those of the paths that git ignores."""
         if not paths:
             return []
         listed = "".join(f"./{path}\0" for path in paths).encode()
-        found = await git(self.root, "check-ignore", "-z", "--stdin", input=listed, ok=(0, 1))
-        return [path.removeprefix("./") for path in names(found)]
+        output = await git(self.root, "check-ignore", "-z", "--stdin", input=listed, ok=(0, 1))
+        return [path.removeprefix("./") for path in names(output)]
 
     async def require_room_for_branches(self) -> None:
+        """Raise if a branch named "patchmesh" exists, since it blocks "patchmesh/..." branches."""
         require_no_plain_branch(await self.find("refs/heads/patchmesh"))
 
     async def fetch_into(self, mirror: Path, commit: str, depth: int, lock: int) -> None:
+        """Fetch a commit and `depth` commits of history into a mirror, whose lock is `lock`."""
         try:
             await self._as_remote.fetch_into(mirror, commit, depth, lock)
         except GitError:
             if not await self.find(commit):
                 raise
-            # A partial clone lacks its history's files, and perhaps this commit's. A diff with
-            # nothing makes it download them all in one request.
-            nothing = line(await git(self.root, "mktree"))
-            await self._as_remote.git(self.root, "diff-tree", "-r", "--shortstat", nothing, commit)
+            # A partial clone lacks the blobs of its history, and perhaps of this commit. A diff
+            # against the empty tree makes it download the commit's blobs in one request.
+            empty_tree = line(await git(self.root, "mktree"))
+            await self._as_remote.git(
+                self.root, "diff-tree", "-r", "--shortstat", empty_tree, commit
+            )
             await self._as_remote.fetch_into(mirror, commit, 1, lock)
 
     async def fetch_large_files(self, mirror: Path, commit: str, wanted: Iterable[str]) -> None:
+        """Copy into a mirror those of the wanted LFS objects that this repository has."""
         await asyncio.to_thread(LargeFiles.of(mirror).copy, await self.large_files(), wanted)
 
     async def large_files(self) -> LargeFiles:
@@ -161,18 +176,16 @@ class Repository:
         return LargeFiles(await self._common_folder() / storage)
 
     async def submodule(self, path: str, name: str, url: str) -> "Repository | None":
-        """The user's own clone of a submodule. Its URL is the repository's word, so is not used."""
+        """Return the user's own clone of a submodule, if any. The untrusted `url` is unused."""
         modules = await self._common_folder() / "modules"
-        for inside, place in ((self.root, self.root / path), (modules, modules / name)):
-            is_clone = (
-                (place / ".git").exists() if inside == self.root else (place / "HEAD").exists()
-            )
-            if is_clone and inside.resolve() in place.resolve().parents:
-                return Repository(place, self._as_remote.secrets)
+        for parent, relative, marker in ((self.root, path, ".git"), (modules, name, "HEAD")):
+            clone = parent / relative
+            if (clone / marker).exists() and parent.resolve() in clone.resolve().parents:
+                return Repository(clone, self._as_remote.secrets)
         return None
 
     async def move_branch(self, branch: str, commit: str) -> bool:
-        """Make a branch or move it forward. One that is checked out, or has diverged, stays."""
+        """Create or fast-forward a branch. Returns False if it is checked out or diverged."""
         ref = f"refs/heads/{branch}"
         if await self.find(ref) is None:
             await git(self.root, "update-ref", "-m", "patchmesh", ref, commit, "", config=DURABLE)
@@ -184,7 +197,7 @@ class Repository:
             if await self.find(ref) != commit:
                 return False
         # git syncs the ref's file, but not the rename that puts it in place.
-        with suppress(FileNotFoundError, NotADirectoryError):  # a reftable has no such folder
+        with suppress(FileNotFoundError, NotADirectoryError):  # a reftable repository lacks it
             await asyncio.to_thread(flush, (await self._common_folder() / ref).parent)
         return True
 
@@ -196,5 +209,5 @@ Source = Repository | Remote
 
 
 def open_source(repo: str, secrets: Mapping[str, str]) -> Source:
-    """Where a task's code comes from and goes to. `repo` is as a request has it."""
+    """Return the repository that a task reads and delivers to. `repo` is a full path or URL."""
     return Repository(Path(repo), secrets) if repo.startswith("/") else Remote(repo, secrets)

@@ -1,4 +1,4 @@
-"""What a commit says of its submodules. `.gitmodules` is the repository's word, and untrusted."""
+"""Reading a commit's submodules. `.gitmodules` comes from the repository, and is untrusted."""
 
 import re
 from contextlib import suppress
@@ -11,12 +11,15 @@ from patchmesh_workspace.git.urls import parse_url
 
 
 class Submodule(NamedTuple):
+    """A submodule's path in the tree, with its name and URL from `.gitmodules`."""
+
     path: str
     name: str
     url: str
 
 
 async def declared(git: GitRunner, commit: str, tree: Tree) -> list[Submodule]:
+    """Return every submodule of the tree. One that `.gitmodules` omits has an empty URL."""
     values: dict[str, str] = {}
     if tree.submodules:
         with suppress(GitError):
@@ -31,7 +34,11 @@ async def declared(git: GitRunner, commit: str, tree: Tree) -> list[Submodule]:
 
 
 def locate(parent: str, url: str) -> str | None:
-    """A submodule's address, unless it is a local repository or a plain port of another host."""
+    """Resolve a submodule's URL against its parent's. Returns None if it is unsafe to fetch.
+
+    A URL is safe if it is on the parent's host, or uses https or ssh. That excludes local
+    repositories, and unencrypted connections to other hosts.
+    """
     if url.startswith(("./", "../")):
         address = parent.rstrip("/") + "/"
         for part in url.split("/"):
@@ -41,8 +48,8 @@ def locate(parent: str, url: str) -> str | None:
                 address += f"{part}/"
         url = address.removesuffix("/")
     try:
-        found = parse_url(url)
+        parsed = parse_url(url)
     except UsageError:
         return None
-    same_host = found.host and found.host == parse_url(parent).host
-    return found.address if same_host or found.scheme in ("https", "ssh") else None
+    same_host = parsed.host and parsed.host == parse_url(parent).host
+    return parsed.address if same_host or parsed.scheme in ("https", "ssh") else None

@@ -1,4 +1,4 @@
-"""The paths of one commit."""
+"""An in-memory listing of one commit's files, with lookups by path, name and content."""
 
 import hashlib
 import os
@@ -10,16 +10,22 @@ ATTRIBUTES_FILE = ".gitattributes"
 
 
 class Tree:
+    """The sorted file paths of a git tree.
+
+    `submodules` maps a submodule's path to its commit, and `attribute_files` maps the path of each
+    .gitattributes file to its blob.
+    """
+
     def __init__(self, listing: bytes) -> None:
-        """From the output of `git ls-tree -r -z`."""
+        """Parse the output of `git ls-tree -r -z`, whose rows are "MODE TYPE ID<tab>PATH"."""
         rows = [row.partition("\t") for row in os.fsdecode(listing).split("\0")[:-1]]
         self.paths = sorted(path for _, _, path in rows)
-        self.submodules = {path: about.split()[2] for about, _, path in rows if about[:2] == "16"}
+        self.submodules = {path: info.split()[2] for info, _, path in rows if info[:2] == "16"}
         self.attribute_files = {
-            path: about.split()[2]
-            for about, _, path in rows
+            path: info.split()[2]
+            for info, _, path in rows
             if path.endswith(ATTRIBUTES_FILE)
-            and about[:2] == "10"
+            and info[:2] == "10"
             and path.rpartition("/")[2] == ATTRIBUTES_FILE
         }
         self._listing = listing
@@ -29,6 +35,7 @@ class Tree:
         return self.paths[at : at + 1] == [path]
 
     def under(self, folder: str) -> list[str]:
+        """Return the paths inside a folder, at any depth."""
         return self.paths[slice(*self._span(folder))]
 
     def has_folder(self, folder: str) -> bool:
@@ -36,22 +43,22 @@ class Tree:
         return start < end
 
     def named(self, path: str) -> Iterator[str]:
-        """The paths that differ from `path` in letter case at most."""
+        """Return the paths that equal `path` when letter case is ignored."""
         wanted = path.lower()
         return (p for p in self.paths if len(p) == len(wanted) and p.lower() == wanted)
 
     def with_component(self, name: str) -> list[str]:
-        """The paths in which a file or folder has this name."""
+        """Return the paths in which a file or folder has this name."""
         return self._by_component.get(name, [])
 
     def with_content(self, content: bytes) -> list[str]:
-        """The paths whose blob is this, before or after git's conversion of line endings."""
-        found: list[str] = []
+        """Return the paths that have this content, as it is or with CRLF converted to LF."""
+        paths: list[str] = []
         algorithm = "sha256" if len(next(iter(self._by_blob), "")) == 64 else "sha1"
         for form in dict.fromkeys([content, content.replace(b"\r\n", b"\n")]):
             blob = hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest()
-            found += self._by_blob.get(blob, ())
-        return found
+            paths += self._by_blob.get(blob, ())
+        return paths
 
     @cached_property
     def _by_component(self) -> dict[str, list[str]]:
@@ -65,8 +72,8 @@ class Tree:
     def _by_blob(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for row in os.fsdecode(self._listing).split("\0")[:-1]:
-            about, _, path = row.partition("\t")
-            index.setdefault(about.rpartition(" ")[2], []).append(path)
+            info, _, path = row.partition("\t")
+            index.setdefault(info.rpartition(" ")[2], []).append(path)
         return index
 
     def _span(self, folder: str) -> tuple[int, int]:

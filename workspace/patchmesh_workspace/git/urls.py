@@ -1,4 +1,4 @@
-"""Repository URLs as people type them. No error repeats one, since it may hold a token."""
+"""Parsing the repository URLs that users give. No error quotes one, since it may hold a token."""
 
 import os
 import re
@@ -12,6 +12,8 @@ _SCP = re.compile(r"(?:\w[^/:@]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\]):(?![-:])[^@]+")
 
 
 class RepositoryUrl(NamedTuple):
+    """A repository's URL, split into an address and any login that it contained."""
+
     address: str  # safe to show and to store
     scheme: str
     host: str
@@ -20,15 +22,16 @@ class RepositoryUrl(NamedTuple):
 
 
 def is_url(given: str) -> bool:
-    """As git decides it, except that a folder that exists is a folder."""
+    """Whether git would treat the text as a URL. An existing folder is never one."""
     return ":" in given.partition("/")[0] and not os.path.isdir(given)
 
 
 def parse_url(given: str) -> RepositoryUrl:
+    """Parse a URL or an scp-style address. Raises UsageError if it is malformed or unsupported."""
     if not given.isprintable():
         raise UsageError("the repository's URL has a control character in it")
-    if "://" not in given and (found := _SCP.fullmatch(given)):
-        return RepositoryUrl(given, "ssh", found[1])
+    if "://" not in given and (scp := _SCP.fullmatch(given)):
+        return RepositoryUrl(given, "ssh", scp[1])
     scheme = given.partition("://")[0]
     if scheme not in SCHEMES:
         raise UsageError("a repository's URL is https://, ssh://, file:// or USER@HOST:PATH")
@@ -36,16 +39,16 @@ def parse_url(given: str) -> RepositoryUrl:
         return RepositoryUrl(given, scheme, "")
     try:
         parts = urlsplit(given)
-        sound = parts.port != 0 and not (parts.query or parts.fragment)
+        is_valid = parts.port != 0 and not (parts.query or parts.fragment)
     except ValueError:
-        sound = False
-    if not sound or not parts.hostname or "-" in (parts.hostname[0], parts.netloc[0]):
+        is_valid = False
+    if not is_valid or not parts.hostname or "-" in (parts.hostname[0], parts.netloc[0]):
         raise UsageError("the repository's URL is malformed; percent-encode any / ? # in a token")
-    user, _, place = parts.netloc.rpartition("@")
+    user, _, host_and_port = parts.netloc.rpartition("@")
     if scheme in ("http", "https"):
-        login = user and f"{scheme}://{user}@{place}"
+        login = user and f"{scheme}://{user}@{host_and_port}"
         return RepositoryUrl(
-            f"{scheme}://{place}{parts.path}", scheme, parts.hostname, login, ":" in user
+            f"{scheme}://{host_and_port}{parts.path}", scheme, parts.hostname, login, ":" in user
         )
     if parts.password is not None:
         raise UsageError(f"a {scheme}:// URL cannot carry a password; use an agent, or https://")

@@ -1,13 +1,13 @@
-"""Room on the disk."""
+"""Checking that a disk has enough free space for the local mesh."""
 
 import shutil
 from pathlib import Path
 
-_LEAST_MB = 16
+_MIN_FREE_MB = 16
 
 
 def shortage(folder: Path) -> str:
-    """What to tell the person if there is too little, or else nothing."""
-    if shutil.disk_usage(folder).free >= _LEAST_MB << 20:
+    """Return a message for the user if the folder's disk is nearly full, or "" if it is not."""
+    if shutil.disk_usage(folder).free >= _MIN_FREE_MB << 20:
         return ""
-    return f"the disk of {folder} is full: free at least {_LEAST_MB} MB. Your tasks are kept"
+    return f"the disk of {folder} is full: free at least {_MIN_FREE_MB} MB. Your tasks are kept"

@@ -1,22 +1,27 @@
-"""The encodings that `working-tree-encoding` names, by git's rules for byte order marks."""
+"""Git's `working-tree-encoding` attribute: finding its codec, and validating a file against it."""
 
 import codecs
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
-_WIDE = re.compile(r"utf-?(16|32)(le|be)?(-bom)?", re.I)
+_UTF_16_OR_32 = re.compile(r"utf-?(16|32)(le|be)?(-bom)?", re.I)
 
 
 class Encoding(NamedTuple):
+    """A Python codec's name, and the byte order mark that a file must start with, if any."""
+
     codec: str
     mark: bytes = b""
 
 
 def declared_encoding(name: str, content: bytes = b"") -> Encoding:
-    """Raises LookupError for an unknown name. `content` gives a byte order that it leaves open."""
-    if not (wide := _WIDE.fullmatch(name)):
-        "a".encode(name)  # unlike a lookup, this refuses codecs that are not for text
+    """Return the encoding that git uses for an attribute's value. Raises LookupError if unknown.
+
+    Where the name gives no byte order, as in "UTF-16", the byte order mark of `content` decides.
+    """
+    if not (wide := _UTF_16_OR_32.fullmatch(name)):
+        "a".encode(name)  # unlike codecs.lookup, this rejects non-text codecs such as base64
         return Encoding(codecs.lookup(name).name)
     bits, order, marked = wide.groups()
     is_big_endian = content.startswith("\ufeff".encode(f"utf-{bits}-be"))
@@ -25,7 +30,7 @@ def declared_encoding(name: str, content: bytes = b"") -> Encoding:
 
 
 def why_not_encoded(content: bytes, name: str) -> str:
-    """Why git would not read back these bytes as they were meant. Empty if it would."""
+    """Return why `content` is not valid in the encoding `name`, or "" if it is valid."""
     if not (name and content):
         return ""
     try:
@@ -36,8 +41,8 @@ def why_not_encoded(content: bytes, name: str) -> str:
         return ""
     with suppress(UnicodeError):
         is_marked = content.decode(codec).startswith("\ufeff")
-        # UTF-8 is often valid in another encoding too, where it is nonsense.
-        could_be_ascii = content.isascii() and not _WIDE.fullmatch(name)
+        # UTF-8 text often decodes without error in another encoding, but as garbage.
+        could_be_ascii = content.isascii() and not _UTF_16_OR_32.fullmatch(name)
         if is_marked == bool(mark) and (could_be_ascii or not _is_utf8_text(content)):
             return ""
     return f".gitattributes says that it is {name}, and it is not; Write and Edit encode it"

@@ -1,9 +1,8 @@
-"""Changes to files in a folder of the user's, which can all be rolled back."""
+"""Changing several files in the user's working tree, with a rollback if any change fails."""
 
 import errno
 import filecmp
 import os
-import secrets
 import shutil
 import stat
 import tempfile
@@ -15,13 +14,15 @@ from pathlib import Path
 from typing import Self
 
 from patchmesh_domain.errors import PatchmeshError
+from patchmesh_workspace.system.durable_files import flush, replacing
 
 
 class FileTransaction:
-    """Rolls back if its `with` block raises. Its methods may run in another thread.
+    """A set of file writes and deletions that is rolled back if its `with` block raises.
 
-    Each file is replaced by a rename, so after a power cut it is either the old one or the new one.
-    As with git, another hard link to a file keeps the old content.
+    Its methods may be called from another thread. Each file is replaced by a rename, so after a
+    power cut it is either the old one or the new one. As with git, another hard link to a file
+    keeps the old content.
     """
 
     def __init__(self, root: Path, backups_in: Path) -> None:
@@ -37,7 +38,7 @@ class FileTransaction:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        with self._lock:  # a cancelled caller's thread may still be at work
+        with self._lock:  # a cancelled caller's thread may still be writing
             self._ended = True
         problems = []
         for undo in reversed(self._undo if failure else ()):
@@ -59,32 +60,30 @@ class FileTransaction:
             self._undo.append(partial(_restore, self._originals[path], self._root / path))
 
     def write(self, path: str, source: Path, replaces: str | None, executable: bool | None) -> None:
-        """Copy a file or link to `path`, and read it back.
+        """Copy the file or link `source` to `path`, and verify the copy by reading it back.
 
-        It gets the owner, permissions and attributes of the file that it `replaces`: the one at the
-        same path, or a deleted one. `executable` changes those permissions, unless it is None.
+        `replaces` is the path of the old file whose owner, permissions and extended attributes the
+        new one inherits: `path` itself, or a deleted path if the file was renamed. `executable`
+        sets or clears the execute bits of those permissions, unless it is None.
         """
         with self._exclusive():
-            place = self._root / path
-            self._make_parents(place)
+            target = self._root / path
+            self._make_parents(target)
             if replaces == path:
                 self._back_up(path)
-            elif place.is_dir() and not place.is_symlink():
-                for folder, _, _ in os.walk(place, topdown=False):
+            elif target.is_dir() and not target.is_symlink():
+                for folder, _, _ in os.walk(target, topdown=False):
                     self._remove_folder(Path(folder))
-            elif os.path.lexists(place):
-                raise FileExistsError(errno.EEXIST, "a file is in the way", str(place))
-            draft = place.with_name(f".patchmesh-{secrets.token_hex(6)}")
-            try:
+            elif os.path.lexists(target):
+                raise FileExistsError(errno.EEXIST, "a file is in the way", str(target))
+            # _copy flushes the file, and finish flushes each folder once.
+            with replacing(target, durable=False) as draft:
                 _copy(source, draft, self._originals.get(replaces or ""), executable)
-                draft.replace(place)
-            finally:
-                draft.unlink(missing_ok=True)
-            self._touched.add(place.parent)
-            restore = partial(_restore, self._originals.get(path, place), place)
-            self._undo.append(restore if replaces == path else place.unlink)
-            if not source.is_symlink() and not filecmp.cmp(source, place, shallow=False):
-                raise OSError(errno.EIO, "it does not read back as it was written", str(place))
+            self._touched.add(target.parent)
+            restore = partial(_restore, self._originals.get(path, target), target)
+            self._undo.append(restore if replaces == path else target.unlink)
+            if not source.is_symlink() and not filecmp.cmp(source, target, shallow=False):
+                raise OSError(errno.EIO, "it does not read back as it was written", str(target))
 
     def finish(self, deleted: Iterable[str]) -> None:
         """Remove the folders that deletions have emptied, and make everything durable."""
@@ -105,17 +104,17 @@ class FileTransaction:
             yield
 
     def _back_up(self, path: str) -> None:
-        place, backup = self._root / path, self._backups / path
+        target, backup = self._root / path, self._backups / path
         backup.parent.mkdir(parents=True, exist_ok=True)
         try:
-            os.link(place, backup, follow_symlinks=False)
+            os.link(target, backup, follow_symlinks=False)
         except OSError:  # another file system, or one with no hard links
-            shutil.copy2(place, backup, follow_symlinks=False)
+            shutil.copy2(target, backup, follow_symlinks=False)
         self._originals[path] = backup
-        self._touched.add(place.parent)
+        self._touched.add(target.parent)
 
-    def _make_parents(self, place: Path) -> None:
-        for folder in reversed(place.relative_to(self._root).parents[:-1]):
+    def _make_parents(self, target: Path) -> None:
+        for folder in reversed(target.relative_to(self._root).parents[:-1]):
             folder = self._root / folder
             if folder.is_symlink() or not folder.is_dir():
                 folder.mkdir()
@@ -130,18 +129,14 @@ class FileTransaction:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a folder's entries survive a power cut, if it exists and its file system can."""
+    """Flush a folder's entries to disk, if it exists and its file system supports that."""
     with suppress(OSError):
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+        flush(f"{folder}/")  # with the slash, opening anything but a folder fails
 
 
-def _restore(backup: Path, place: Path) -> None:
-    place.unlink(missing_ok=True)
-    shutil.move(backup, place)
+def _restore(backup: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)
+    shutil.move(backup, target)
 
 
 def _copy(source: Path, draft: Path, original: Path | None, executable: bool | None) -> None:
@@ -165,10 +160,10 @@ def _copy(source: Path, draft: Path, original: Path | None, executable: bool | N
 def _inherit(original: Path, draft: Path, executable: bool | None) -> None:
     old = original.stat()
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
-        with suppress(PermissionError):  # only root can give a file away
+        with suppress(PermissionError):  # only root can change a file's owner
             os.chown(draft, owner, group)
     shutil.copystat(original, draft)
-    os.utime(draft)  # build tools and git go by the time
+    os.utime(draft)  # build tools and git detect a change by its modification time
     if executable is not None:
         mode = stat.S_IMODE(old.st_mode)
         draft.chmod(mode | (mode & 0o444) >> 2 if executable else mode & ~0o111)

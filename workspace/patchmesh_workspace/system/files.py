@@ -1,4 +1,9 @@
-"""File access that cannot leave a folder, whatever links a command makes while it runs."""
+"""Reading and writing a checkout's files from the host, without ever leaving its folder.
+
+A sandboxed command can replace any path with a symbolic link at any moment. So a path is opened one
+component at a time, relative to its parent's descriptor, and the kernel never follows a link.
+`Files.resolve` follows links itself, and rejects those that lead outside.
+"""
 
 import asyncio
 import errno
@@ -14,6 +19,7 @@ from typing import Self
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.task.plans import is_plain_path
 from patchmesh_domain.task.project import FileChange
+from patchmesh_workspace.system.descriptors import closing_fd
 
 MAX_FILE_BYTES = 50 * 1024 * 1024
 _MAX_LINKS = 40
@@ -22,12 +28,14 @@ _FILE = os.O_NOFOLLOW | os.O_NONBLOCK  # a named pipe must not hang the worker
 
 
 class FileAccessError(PatchmeshError):
-    pass
+    """A file cannot be read, written or committed. The message is meant for the agent."""
 
 
 class Files:
+    """Access to the files under one folder, safe against symbolic links that lead out of it."""
+
     def __init__(self, folder: Path, seen_as: Path | None = None) -> None:
-        """`seen_as` is the folder's path inside the sandbox."""
+        """`seen_as` is the folder's path inside the sandbox, which absolute paths start with."""
         self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         self._closing = threading.Lock()
         self._prefix = f"{seen_as or folder}/"
@@ -39,16 +47,17 @@ class Files:
         self.close()
 
     def close(self) -> None:
-        # A cancelled step's thread may still be at work, and the number will be used again.
+        # A cancelled step's thread may still be running. It must not use the descriptor's number
+        # after the kernel has reassigned it.
         with self._closing:
             root, self._root = self._root, -1
         os.close(root)
 
     def resolve(self, path: str) -> str:
-        """The path from the root, free of links and `..`. It need not exist."""
+        """Return the path relative to the root, with links and `..` resolved. It need not exist."""
         if "\0" in path or len(path) > 4096:
             raise FileAccessError("that is not a valid path")
-        done: list[str] = []
+        resolved: list[str] = []
         todo = self._parts(path, path)
         links = 0
         while todo:
@@ -56,24 +65,24 @@ class Files:
             if name.lower() == ".git":
                 raise FileAccessError(f"{path} is inside .git, which is off limits")
             if name == "..":
-                if not done:
+                if not resolved:
                     raise FileAccessError(f"{path} is outside the repository")
-                done.pop()
-            elif (target := self._link("/".join([*done, name]))) is None:
-                done.append(name)
+                resolved.pop()
+            elif (target := self._link("/".join([*resolved, name]))) is None:
+                resolved.append(name)
             elif (links := links + 1) > _MAX_LINKS:
                 raise FileAccessError(f"{path} is a loop of symbolic links")
             else:
                 todo += self._parts(target, path)
-                done = [] if target.startswith("/") else done
-        return "/".join(done) or "."
+                resolved = [] if target.startswith("/") else resolved
+        return "/".join(resolved) or "."
 
     def read(self, path: str) -> bytes:
         with self._parent(self.resolve(path)) as (folder, name):
             return _read(folder, name, path)[0]
 
     def write(self, path: str, content: bytes) -> None:
-        """In place, so that an existing file keeps its mode."""
+        """Write a file in place, so that an existing one keeps its mode. Creates its folders."""
         with self._parent(self.resolve(path), create=True) as (folder, name):
             _write(folder, name, content, 0o666)
 
@@ -86,7 +95,7 @@ class Files:
         return stat.S_IFMT(self._mode(path)) in (stat.S_IFREG, stat.S_IFLNK)
 
     def entry(self, path: str) -> FileChange:
-        """What git would see at exactly this path."""
+        """Return what git would see at exactly this path: a file, a link, or nothing ("gone")."""
         key = os.fsencode(path)
         with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (folder, name):
             mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
@@ -98,6 +107,7 @@ class Files:
         return FileChange(key, "gone")
 
     async def apply(self, changes: Sequence[FileChange]) -> None:
+        """Write and delete files as the changes say. Deletions come first, to free their paths."""
         if changes:
             await asyncio.to_thread(self._apply, sorted(changes, key=lambda c: c.kind != "gone"))
 
@@ -119,6 +129,7 @@ class Files:
                         _write(at, name, change.content, 0o666 if change.kind == "file" else 0o777)
 
     def _parts(self, path: str, asked: str) -> list[str]:
+        """Return the path's components in reverse order. `asked` is the path to name in errors."""
         if path.startswith("/"):
             if not f"{path}/".startswith(self._prefix):
                 raise FileAccessError(
@@ -141,7 +152,7 @@ class Files:
 
     @contextmanager
     def _parent(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
-        """Walks one name at a time and follows no link, so a swap cannot lead it outside."""
+        """Yield a descriptor of the path's folder and the path's last name, following no link."""
         *folders, last = path.split("/")
         with self._closing:
             fd = os.dup(self._root)
@@ -164,19 +175,15 @@ class Files:
 
 
 def _read(folder: int, name: str, path: str) -> tuple[bytes, int]:
-    fd = os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)
-    try:
-        about = os.fstat(fd)
-        if not stat.S_ISREG(about.st_mode):
-            raise FileAccessError(
-                f"{path} is {'a folder' if stat.S_ISDIR(about.st_mode) else 'no file'}"
-            )
-        if about.st_size > MAX_FILE_BYTES:
+    with closing_fd(os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)) as fd:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+            raise FileAccessError(f"{path} is {kind}")
+        if status.st_size > MAX_FILE_BYTES:
             raise FileAccessError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
         with open(fd, "rb", closefd=False) as file:
-            return file.read(about.st_size), about.st_mode
-    finally:
-        os.close(fd)
+            return file.read(status.st_size), status.st_mode
 
 
 def _write(folder: int, name: str, content: bytes, mode: int) -> None:

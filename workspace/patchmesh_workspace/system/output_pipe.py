@@ -1,4 +1,4 @@
-"""A named pipe that collects what commands write to it, up to a limit."""
+"""Collecting a command's output through a named pipe, up to a size limit."""
 
 import asyncio
 import os
@@ -9,10 +9,16 @@ _CHUNK = 64 * 1024
 
 
 class OutputPipe:
+    """A named pipe that the event loop reads into a buffer.
+
+    If more than `limit` bytes arrive between two calls of `take`, the pipe sets `flooded`, calls
+    `on_flood` and closes.
+    """
+
     def __init__(self, path: Path, limit: int, on_flood: Callable[[], None] = lambda: None) -> None:
         os.mkfifo(path, 0o600)
         self._reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        # While we hold it open for writing too, a pause between writers is not the end.
+        # Holding the write end open prevents an end-of-file between two writers.
         self._writer: int | None = os.open(path, os.O_WRONLY)
         self._limit = limit
         self._on_flood = on_flood
@@ -23,15 +29,15 @@ class OutputPipe:
         asyncio.get_running_loop().add_reader(self._reader, self._read)
 
     def take(self) -> bytes:
-        """What has been written since the last call."""
-        for _ in range(20):  # enough for a full pipe, and not for ever if a child keeps writing
+        """Return what has been written since the last call."""
+        for _ in range(20):  # drains a full pipe, but ends even if a child keeps writing
             if self.closed or not self._read():
                 break
         data, self._chunks, self._size = b"".join(self._chunks), [], 0
         return data
 
     def abandon(self) -> None:
-        """Discard what comes from now on, so that a server left running can still log."""
+        """Discard all further output, but keep reading so that a background server can log."""
         if self._writer is not None:
             os.close(self._writer)
             self._writer = None
@@ -44,6 +50,7 @@ class OutputPipe:
             os.close(self._reader)
 
     def _read(self) -> bool:
+        """Read one chunk, and return whether there may be more to read now."""
         try:
             chunk = os.read(self._reader, _CHUNK)
         except BlockingIOError:

@@ -1,7 +1,7 @@
-"""Starting programs on the host.
+"""Running programs on the host without blocking the event loop.
 
-uvloop's own way copies the whole worker with `fork` each time, and leaves descriptors open in the
-child. Popen does neither, so it starts the program, and a thread waits for it.
+uvloop's subprocess support copies the whole worker with `fork` each time, and leaves descriptors
+open in the child. Popen does neither, so Popen starts the program and a thread waits for it.
 """
 
 import asyncio
@@ -18,9 +18,11 @@ T = TypeVar("T")
 
 
 class Exited(NamedTuple):
+    """A finished program's exit code, standard output and standard error."""
+
     code: int
     output: bytes
-    errors: str  # on one line
+    errors: str  # with its whitespace collapsed to one line
 
 
 async def call(
@@ -29,6 +31,7 @@ async def call(
     env: Mapping[str, str] | None = None,
     keep_fds: Sequence[int] = (),
 ) -> Exited:
+    """Run a program to its end. If the caller is cancelled, the program's group gets SIGTERM."""
     process = subprocess.Popen(  # noqa: ASYNC220
         argv,
         stdin=subprocess.PIPE,
@@ -48,7 +51,7 @@ async def call(
 
 
 async def in_own_thread(wait: Callable[[], T]) -> T:
-    """A long wait in the shared pool would hold up everyone's file reads."""
+    """Run a blocking call in a new thread, so that a long wait does not occupy the shared pool."""
     pool = ThreadPoolExecutor(1)
     try:
         waiting = pool.submit(wait)

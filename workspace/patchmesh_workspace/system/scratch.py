@@ -1,4 +1,4 @@
-"""Short-lived folders. They are deleted in the background, and after a crash by the next user."""
+"""Temporary folders that are deleted in the background."""
 
 import asyncio
 import os
@@ -14,15 +14,22 @@ _REMOVE = 'rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX -- "$@"; rm -rf -- "$@
 
 
 class Scratch:
+    """Creates temporary folders under one root, which several processes may share.
+
+    A folder is locked from its creation until it has been deleted. So an unlocked one was left by a
+    crash, and any process may delete it with `sweep`.
+    """
+
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._rubbish: list[tuple[Path, int]] = []
+        self._pending: list[tuple[Path, int]] = []
         self._remover: asyncio.Task[None] | None = None
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
+        """Yield a new, empty folder, and start deleting it when the block ends."""
         lock = None
-        while lock is None:  # another process's sweep can get there first
+        while lock is None:  # another process's sweep can take the folder before it is locked
             path = self._root / os.urandom(6).hex()
             path.mkdir(parents=True)
             lock = try_lock(path)
@@ -38,21 +45,23 @@ class Scratch:
             self._remove(path.rename(self._root / os.urandom(6).hex()), lock)
 
     def sweep(self) -> None:
+        """Delete every folder under the root that no process has locked."""
         for path in list(self._root.glob("*")):
             self.discard(path)
 
     async def close(self) -> None:
+        """Wait for the pending deletions."""
         if self._remover:
             await self._remover
 
     def _remove(self, path: Path, lock: int) -> None:
-        self._rubbish.append((path, lock))
+        self._pending.append((path, lock))
         if self._remover is None or self._remover.done():
-            self._remover = asyncio.create_task(self._empty())
+            self._remover = asyncio.create_task(self._delete_pending())
 
-    async def _empty(self) -> None:
-        while self._rubbish:
-            batch, self._rubbish = self._rubbish, []
+    async def _delete_pending(self) -> None:
+        while self._pending:
+            batch, self._pending = self._pending, []
             try:
                 await call("sh", "-c", _REMOVE, "sh", *(path for path, _ in batch))
             finally:

@@ -1,4 +1,4 @@
-"""Files that a person wrote or named."""
+"""Reading files that the user wrote or named, with errors that the user can act on."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +11,7 @@ S = TypeVar("S", bound=ProjectSettings)
 
 
 def read_start(path: Path, size: int) -> bytes:
+    """Return the first `size` bytes of a file. Raises UsageError if it cannot be read."""
     try:
         with path.open("rb") as file:
             return file.read(size)
@@ -23,5 +24,6 @@ def read_settings(path: Path, kind: type[S]) -> S:
 
 
 def operator_settings(home: Path) -> OperatorSettings:
+    """Return the operator's settings from the patchmesh home, or the defaults if there are none."""
     path = home / OPERATOR_FILE
     return read_settings(path, OperatorSettings) if path.exists() else OperatorSettings()

@@ -1,7 +1,8 @@
-"""Merging changes into the user's working tree: all of them, or nothing.
+"""Merging a task's changes into the user's working tree: all of them, or none.
 
-Git merges trees and converts the results into a scratch folder. It never writes the user's files,
-since it would reset their permissions, drop what a clean filter hides, and skip some silently.
+Git merges the trees, and checks the results out into a temporary folder. A FileTransaction then
+copies them into place. Git never writes the user's files itself, because it would reset their
+permissions, drop content that a clean filter hides from it, and silently skip some files.
 """
 
 import asyncio
@@ -21,14 +22,14 @@ from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.file_transaction import FileTransaction
 from patchmesh_workspace.working_tree.snapshot import WorkingTree, working_tree
 
-Change = tuple[str, str]  # from one commit to another
+Change = tuple[str, str]  # the old commit and the new commit
 
 _ABSENT, _FILE, _EXECUTABLE, _SUBMODULE = "000000", "100644", "100755", "160000"
 _REGULAR = (_FILE, _EXECUTABLE)
 
 
 class Conflict(PatchmeshError):
-    """The state of these files keeps a change from being applied."""
+    """The changes cannot be applied because of the state of the files in `paths`."""
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class Conflict(PatchmeshError):
 
 
 class _Edit(NamedTuple):
-    """One path's part of a change, with git's modes and object ids."""
+    """The change to one path, with git's modes and object ids."""
 
     path: str
     old_mode: str
@@ -54,10 +55,10 @@ class _Edit(NamedTuple):
 
 
 async def merge_into(repository: Repository, changes: Sequence[Change]) -> list[str]:
-    """Make the changes in the files, one after another. Returns the files that changed."""
+    """Apply the changes to the working tree, in order. Returns the paths that changed."""
     try:
         async with working_tree(repository) as work:
-            merged = ours = await _as_it_is(work, changes)
+            merged = ours = await _current_tree(work, changes)
             for old, new in changes:
                 merged, conflicts = await merge_trees(work.root, old, merged, new)
                 if conflicts:
@@ -78,29 +79,36 @@ async def merge_into(repository: Repository, changes: Sequence[Change]) -> list[
 
 
 async def has_change(repository: Repository, change: Change) -> bool:
-    """Whether the files already have all of a change, so that making it would alter nothing."""
+    """Whether the working tree already contains a change, so that applying it would do nothing."""
     async with working_tree(repository) as work:
-        ours = await _as_it_is(work, [change])
+        ours = await _current_tree(work, [change])
         return await merge_trees(work.root, change[0], ours, change[1]) == (ours, [])
 
 
-async def _as_it_is(work: WorkingTree, changes: Sequence[Change]) -> str:
-    """The files as a tree, with whatever is untracked, ignored or hidden in the changes' way."""
+async def _current_tree(work: WorkingTree, changes: Sequence[Change]) -> str:
+    """Return the working tree as a git tree, with any file that the changes would overwrite.
+
+    That includes untracked and ignored files and hidden edits, so that they cause a merge conflict.
+    """
     edits = [edit for change in changes for edit in await _edits(work, *change)]
     paths = {edit.path for edit in edits if _SUBMODULE not in (edit.old_mode, edit.new_mode)}
     await work.reveal(paths)
     tracked = Tree(await work.git("ls-tree", "-r", "-z", await work.tree()))
     untracked = (path for path in paths if path not in tracked)
-    return await work.tree(await asyncio.to_thread(lambda: {*_occupants(work.root, untracked)}))
+    return await work.tree(
+        await asyncio.to_thread(lambda: {*_files_in_the_way(work.root, untracked)})
+    )
 
 
-def _occupants(root: Path, paths: Iterable[str]) -> Iterator[str]:
+def _files_in_the_way(root: Path, paths: Iterable[str]) -> Iterator[str]:
+    """Yield the existing files that are at, above or below each path."""
     for path in map(PurePosixPath, paths):
-        for place in (*reversed(path.parents[:-1]), path):
-            if (root / place).is_symlink() or (root / place).is_file():
-                # Where case is ignored, the new name of a renamed file finds the old one.
-                if place.name in os.listdir(root / place.parent):
-                    yield str(place)
+        for candidate in (*reversed(path.parents[:-1]), path):
+            if (root / candidate).is_symlink() or (root / candidate).is_file():
+                # On a case-insensitive file system, a renamed file's new name also matches the old
+                # one.
+                if candidate.name in os.listdir(root / candidate.parent):
+                    yield str(candidate)
                 break
         else:
             inside = (root / path).rglob("*")
@@ -110,10 +118,11 @@ def _occupants(root: Path, paths: Iterable[str]) -> Iterator[str]:
 async def _edits(work: WorkingTree, old: str, new: str) -> list[_Edit]:
     rows = names(await work.git("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new))
     pairs = zip(rows[::2], rows[1::2], strict=True)
-    return [_Edit(path, *about[1:].split()[:4]) for about, path in pairs]
+    return [_Edit(path, *info[1:].split()[:4]) for info, path in pairs]
 
 
 def _require_possible(work: WorkingTree, edits: Sequence[_Edit]) -> None:
+    """Raise if an edit is to a submodule, or to a file that is unmerged, absent or unwritable."""
     if paths := [e.path for e in edits if _SUBMODULE in (e.old_mode, e.new_mode)]:
         raise Conflict(paths, "only git can change the submodule", "merge the task's branch")
     if paths := [e.path for e in edits if e.path in work.unmerged]:
@@ -129,7 +138,11 @@ def _require_possible(work: WorkingTree, edits: Sequence[_Edit]) -> None:
 
 
 class _Writer:
-    """Takes the files from the tree `ours` to the tree `merged`."""
+    """Updates the user's files from the tree `ours` to the tree `merged`.
+
+    A file has "hidden content" if it differs from what git would check out for it: for example, it
+    has other line endings, or lines that a clean filter strips. That content must be preserved.
+    """
 
     def __init__(
         self, work: WorkingTree, files: FileTransaction, scratch: Path, ours: str, merged: str
@@ -138,14 +151,14 @@ class _Writer:
         self._files = files
         self._ours, self._merged = ours, merged
         self._before, self._after = scratch / "before", scratch / "after"
-        self._with_hidden: set[str] = set()  # files that have more than git sees in them
+        self._with_hidden_content: set[str] = set()  # the paths that have hidden content
 
     async def write(self, edits: Sequence[_Edit]) -> None:
         existing = [edit.path for edit in edits if edit.old_mode in _REGULAR]
         await self._convert(self._ours, existing, self._before)
-        self._with_hidden = await asyncio.to_thread(self._differing, existing)
+        self._with_hidden_content = await asyncio.to_thread(self._differing, existing)
         for edit in edits:
-            if edit.path in self._with_hidden and edit.new_mode not in _REGULAR:
+            if edit.path in self._with_hidden_content and edit.new_mode not in _REGULAR:
                 await self._require_nothing_hidden(edit)
 
         deleted = [edit.path for edit in edits if edit.new_mode == _ABSENT]
@@ -173,13 +186,13 @@ class _Writer:
         return {p for p in paths if not filecmp.cmp(root / p, self._before / p, shallow=False)}
 
     async def _renames(self) -> dict[str, str]:
-        """The old path of each renamed file, by its new one."""
+        """Return the old path of each renamed file, by its new path."""
         args = ("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status")
         rows = names(await self._work.git(*args, self._ours, self._merged))
         return dict(zip(rows[2::3], rows[1::3], strict=True))
 
     async def _write(self, edit: _Edit, renamed_from: str | None) -> None:
-        if edit.path in self._with_hidden and edit.new_mode in _REGULAR:
+        if edit.path in self._with_hidden_content and edit.new_mode in _REGULAR:
             await self._carry_over_hidden(edit)
         replaces = renamed_from if edit.old_mode == _ABSENT else edit.path
         executable = None if edit.old_mode == edit.new_mode else edit.new_mode == _EXECUTABLE
@@ -203,16 +216,16 @@ class _Writer:
             for path in (before, after):
                 content = _with_lf(path.read_bytes())
                 path.write_bytes(content.replace(b"\n", b"\r\n") if crlf else content)
-        done = await attempt(
+        result = await attempt(
             self._work.root, "merge-file", "-p", *map(str, (actual, before, after))
         )
-        if done.code:
+        if result.code:
             await self._require_nothing_hidden(edit)
         else:
-            after.write_bytes(done.output)
+            after.write_bytes(result.output)
 
     async def _verify(self, edits: Sequence[_Edit]) -> None:
-        """See that git reads the merged content from the files. A failed conversion only warns."""
+        """Check that git reads the merged content back. Git only warns of a failed conversion."""
         if not edits:
             return
         paths = listed(edit.path for edit in edits)
@@ -229,9 +242,9 @@ class _Writer:
         if wanted == _with_lf(await self._blob(difference.new_blob)):
             return False
         # A clean filter may hide some of what the task wrote, though the file has it.
-        said = line(await self._work.git("check-attr", "working-tree-encoding", "--", path))
+        attribute = line(await self._work.git("check-attr", "working-tree-encoding", "--", path))
         is_verbatim = wanted == _with_lf((self._work.root / path).read_bytes())
-        return not (is_verbatim and said.endswith(": unspecified"))
+        return not (is_verbatim and attribute.endswith(": unspecified"))
 
     async def _blob(self, name: str) -> bytes:
         return await self._work.git("cat-file", "blob", name)

@@ -1,4 +1,4 @@
-"""The user's working tree, seen through a copy of their index so that the real one stays."""
+"""Reading the user's working tree through a copy of their git index, which stays unchanged."""
 
 import asyncio
 import os
@@ -27,7 +27,11 @@ _KEY_SEARCH_BYTES = 4 << 20
 
 
 class WorkingTree:
-    """A working tree with a private index, and the flags that the user's index has on files."""
+    """The user's working tree with a private index.
+
+    `unmerged`, `skip_worktree` and `assume_unchanged` are the paths that have those flags in the
+    user's own index.
+    """
 
     def __init__(self, root: Path, index: Path, config: Sequence[str]) -> None:
         self.root = root
@@ -41,7 +45,7 @@ class WorkingTree:
         return await git(self.root, *args, input=input, env=self._env, config=self._config)
 
     async def load(self) -> None:
-        """Note the index's flags, and take in the changes that `git status` shows."""
+        """Record the index's flags, and stage the changes to tracked files."""
         rows = names(await self.git("ls-files", "-z", "-v"))
         self.unmerged = {row[2:] for row in rows if row[0] in "Mm"}
         self.skip_worktree = {row[2:] for row in rows if row[0] in "Ss"}
@@ -50,7 +54,7 @@ class WorkingTree:
             await self.git("add", "--update", "--sparse")
 
     async def reveal(self, paths: Set[str]) -> None:
-        """Take in the changes to these files that skip-worktree or assume-unchanged hides."""
+        """Stage the changes to these files that skip-worktree or assume-unchanged hides."""
         skipped = paths & self.skip_worktree
         absent = await asyncio.to_thread(
             lambda: {path for path in skipped if not os.path.lexists(self.root / path)}
@@ -64,25 +68,21 @@ class WorkingTree:
         return names(await self.git("diff-tree", "-r", "-z", "--name-only", old, new))
 
     async def tree(self, untracked: Iterable[str] = ()) -> str:
-        """The tracked files as they are now, and these others."""
+        """Stage these untracked files too, and return the id of the index's tree."""
         if paths := listed(untracked):
             await self.git("update-index", "--add", "--replace", "-z", "--stdin", input=paths)
         return line(await self.git("write-tree"))
 
-    async def commit(
-        self, tree: str, parent: str | None, message: str, author: tuple[str, str], at: float
-    ) -> str:
-        args = ("commit-tree", "--no-gpg-sign", "-m", message, *(("-p", parent) if parent else ()))
-        return line(await git(self.root, *args, tree, env=signed_by(author, at)))
-
 
 @asynccontextmanager
 async def working_tree(repository: Repository) -> AsyncIterator[WorkingTree]:
+    """Yield the repository's working tree, with its changes staged in a temporary index."""
     await repository.require_working_tree()
     with tempfile.TemporaryDirectory(prefix="patchmesh-") as folder:
         index = Path(folder, "index")
         with suppress(FileNotFoundError):
-            # With its time, by which git knows the entries that it cannot trust.
+            # Copy2 keeps the index's modification time, which git uses to detect racily clean
+            # entries.
             await asyncio.to_thread(shutil.copy2, await repository.git_path("index"), index)
         tree = WorkingTree(repository.root, index, await _required_filters(repository.root))
         await tree.load()
@@ -90,7 +90,7 @@ async def working_tree(repository: Repository) -> AsyncIterator[WorkingTree]:
 
 
 async def _required_filters(root: Path) -> list[str]:
-    """Settings that make a filter's failure an error. Git would go on with unfiltered content."""
+    """Return settings that make a failing filter an error. By default git ignores the failure."""
     pattern = r"^filter\..+\.(clean|smudge|process)$"
     rows = names(await git(root, "config", "-z", "--get-regexp", pattern, ok=(0, 1)))
     commands = {key: value for key, _, value in (row.partition("\n") for row in rows)}
@@ -104,20 +104,22 @@ async def _required_filters(root: Path) -> list[str]:
 
 
 class Snapshot(NamedTuple):
+    """A commit of the user's uncommitted work, and the paths that were left out of it."""
+
     commit: str
     left_out: list[str]
 
 
 async def snapshot(repository: Repository, at: float) -> Snapshot:
-    """A commit of the uncommitted work, on top of HEAD. No ref points at it.
+    """Commit the uncommitted work on top of HEAD, without moving or creating any ref.
 
-    Edits that the user hides from git, which are often private settings, are left out and named.
+    Edits that the user hides from git, which are often private settings, are left out and listed.
     """
     head = await repository.find("HEAD")
     async with working_tree(repository) as work:
         tracked = Tree(await work.git("ls-tree", "-r", "-z", await work.tree()))
         untracked = names(await work.git("ls-files", "-z", "--others", "--exclude-standard"))
-        admitted = await asyncio.to_thread(_admitted, work.root, tracked, untracked)
+        admitted = await asyncio.to_thread(_committable, work.root, tracked, untracked)
         tree = await work.tree(admitted)
         await work.reveal(work.skip_worktree | work.assume_unchanged)
         hidden = await work.changed(tree, await work.tree())
@@ -127,22 +129,25 @@ async def snapshot(repository: Repository, at: float) -> Snapshot:
         listing = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d")
         start = head or line(await work.git("mktree"))
         await require_filters(work.git, names(await work.git(*listing, start, tree)))
-        author = await repository.author()
-        return Snapshot(await work.commit(tree, head, "Uncommitted work", author, at), left_out)
+        parents = ("-p", head) if head else ()
+        args = ("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *parents, tree)
+        identity = signed_by(await repository.author(), at)
+        return Snapshot(line(await git(work.root, *args, env=identity)), left_out)
 
 
-def _admitted(root: Path, tracked: Tree, untracked: list[str]) -> list[str]:
-    # Git has applied the ignore rules.
-    admission = CommitFilter(
+def _committable(root: Path, tracked: Tree, untracked: list[str]) -> list[str]:
+    """Return the untracked files that may be committed: no build output, environments or keys."""
+    # Git has already applied the ignore rules, so the filter is given none.
+    commit_filter = CommitFilter(
         generated_names(), tracked, lambda _: b"", (), lambda path: os.path.lexists(root / path)
     )
     files = [path for path in untracked if not path.endswith("/")]  # not nested repositories
     for path in files:
         if set(path.split("/")).isdisjoint(ENVIRONMENT_MARKERS):
-            admission.note_deliberate(path)
+            commit_filter.note_deliberate(path)
 
     def holds_key(path: str) -> bool:
         content = b"" if os.path.islink(root / path) else read_start(root / path, _KEY_SEARCH_BYTES)
-        return bool(admission.why_not_content(path, content))
+        return bool(commit_filter.why_not_content(path, content))
 
-    return [path for path in files if not admission.why_not(path) and not holds_key(path)]
+    return [path for path in files if not commit_filter.why_not(path) and not holds_key(path)]
