@@ -1,26 +1,20 @@
-"""Memory, open files, disk and the speed of `list` and `show`, over thousands of tasks.
+"""Measures memory, open files and disk use over thousands of tasks.
 
     python -m benchmarks.soak [--tasks 5000] [--keep 60]
 
 Each task is a real one: a checkout, a model call, an edit and a branch, which is then deleted as
 after a merge. One in five has a check, on the base and on the change. Caches last for `--keep`
-seconds. At first every task is kept, which is the hard case for `list` and `show`. Then the
-orchestrator alone is started again, to keep tasks no longer than caches, and a fifth as many
-follow. Linux only.
+seconds. At first every task is kept. Then only the orchestrator is restarted, with the same
+retention for tasks as for caches, and a fifth as many tasks follow. Linux only.
 """
 
 import argparse
 import asyncio
-import compileall
 import os
 import signal
 import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from statistics import median
-from subprocess import DEVNULL
 
 import uvloop
 
@@ -67,28 +61,6 @@ def disk(*folders: Path) -> str:
     return f"{int(sizes.split()[-2]) / 1024:.1f} MB"
 
 
-def command(rig: Rig, *args: str, runs: int = 3) -> str:
-    """The median time, and beside it the command's own CPU time, which other work changes less."""
-    argv, env = [Path(sys.executable).with_name("patchmesh"), *args], rig.environment("client")
-    walls, cpus = [], []
-    for _ in range(runs):
-        started = time.monotonic()
-        process = subprocess.Popen(argv, env=env, stdout=DEVNULL, stderr=DEVNULL)
-        _, process.returncode, used = os.wait4(process.pid, 0)
-        if process.returncode:
-            raise SystemExit(f"`patchmesh {' '.join(args)}` failed")
-        walls.append(time.monotonic() - started)
-        cpus.append(used.ru_utime + used.ru_stime)
-    return f"{1000 * median(walls):.0f} ms ({1000 * median(cpus):.0f})"
-
-
-def compile_source() -> None:
-    """As an installer leaves it. A checkout may have no bytecode, and would be compiled anew."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("patchmesh") and "." not in name:
-            compileall.compile_dir(module.__path__[0], quiet=2)
-
-
 async def measure(rig: Rig, done: int) -> None:
     if died := [name for name, child in rig.children.items() if child.deaths]:
         raise SystemExit(f"these were started again, which spoils the figures: {died}")
@@ -98,22 +70,19 @@ async def measure(rig: Rig, done: int) -> None:
         *(usage(rig.children[name].pid) for name in HOSTS),
         disk(rig.folder / rig.nodes[0]),
         disk(*(rig.folder / name for name in HOSTS)),
-        await asyncio.to_thread(command, rig, "list"),
-        await asyncio.to_thread(command, rig, "show", "last"),
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 async def main(folder: Path, tasks: int, keep: float, rows: int) -> None:
     os.environ["PATCHMESH_HOME"] = str(folder / "client")
-    compile_source()
     repo, days, done = make_repo(folder / "repo"), keep / 86400, 0
     model = ScriptedModel(answer, key=None, keep=False, strict=False)
     async with model, Rig(folder, model, f"mesh.keep_caches_days = {days}\n{FREE}") as rig:
         for name, arguments in HOSTS.items():
             rig.serve(name, *arguments)
         await rig.ready()
-        heads = ["Tasks", "Kept", *HOSTS, "NATS's disk", "Workers' disk", "`list`", "`show`"]
+        heads = ["Tasks", "Kept", *HOSTS, "NATS's disk", "Workers' disk"]
         print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
         for _ in range(rows):
             await run_tasks(rig, repo, tasks // rows)

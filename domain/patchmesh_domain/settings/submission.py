@@ -1,12 +1,13 @@
 """What every front door takes: the command line, the Python client, NATS and HTTP."""
 
+import os
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from patchmesh_domain.agent.knowledge import Upload
 from patchmesh_domain.errors import UsageError
@@ -21,6 +22,9 @@ S = TypeVar("S", bound=Struct)
 
 _Argument = Annotated[str, Meta(max_length=20_000)]
 _Several = _Argument | Annotated[tuple[_Argument, ...], Meta(max_length=100)]
+_Documents = _Argument | Upload | tuple[_Argument | Upload, ...]
+_GivenDocument = str | os.PathLike[str] | Upload | Mapping[str, str]
+_REVIEW, _BOTH = ("review",), ("review", "retro")
 _CHECKED_WHEN_READ = ("text", "doc")  # a text may hold a NUL, and a file's name any bytes
 
 
@@ -35,33 +39,56 @@ def require_plain_strings(request: Struct) -> None:
                 raise UsageError(f"`{name}` is not valid UTF-8")
 
 
+class TaskOption(NamedTuple):
+    """How the command line and the web page present one option of `Submission`."""
+
+    name: str
+    description: str
+    repeatable: bool
+    metavar: str  # names the kind of value, such as USD; empty for an on/off flag
+    also_in: tuple[str, ...]  # the commands that take it, besides `run` and `submit`
+    choices: tuple[str, ...] = ()
+    local_only: bool = False  # refused over HTTP and NATS
+
+
+def _option(about: str, metavar: str = "", also_in: tuple[str, ...] = (), **more: Any) -> Meta:
+    """Mark a field of `Submission` as an option. `more` holds other fields of `TaskOption`."""
+    return Meta(description=about, extra={"metavar": metavar, "also_in": also_in, **more})
+
+
 class Submission(Struct, frozen=True, omit_defaults=True):
-    """A task as it is asked for. Each option is that of `patchmesh run`."""
+    """A request for a new task or a review. Its options are those of `patchmesh run`."""
 
     text: Annotated[str, Meta(description="What should change")] = ""
     repo: Annotated[
         Location, Meta(description="A URL, or an absolute path on the mesh's machine")
     ] = "."
     review: Annotated[Name | None, Meta(description="In place of text: a ref to review")] = None
-    base: Annotated[Name | None, Meta(description="The commit to start from")] = None
-    flow: Annotated[Name | None, Meta(description=", ".join(FLOWS))] = None
-    check: Annotated[_Several, Meta(description="Commands that must pass")] = ()
-    model: Annotated[_Several, Meta(description="PROVIDER:NAME, or ROLE=PROVIDER:NAME")] = ()
-    fallback_model: Name | None = None
-    budget: Dollars | None = None
-    token_cap: Count | None = None
-    approve: Annotated[Name | None, Meta(description=", ".join(APPROVALS))] = None
-    attempts: Count | None = None
-    parallel: Annotated[bool, Meta(description="Build a team's independent modules at once")] = (
-        False
-    )
-    doc: _Argument | Upload | tuple[_Argument | Upload, ...] = ()
-    key: Annotated[Name | None, Meta(description="An owner's same key gives the same task")] = None
-    pr: Annotated[bool, Meta(description="Open a pull request")] = False
-    ci: Annotated[bool, Meta(description="Also wait for its CI, and mend what fails")] = False
-    merge: Annotated[bool, Meta(description="Also merge it once CI is green")] = False
-    dirty: Annotated[bool, Meta(description="Never over HTTP or NATS")] = False
-    no_sandbox: Annotated[bool, Meta(description="Never over HTTP or NATS")] = False
+    base: Annotated[Name | None, _option("the commit to start from (default: HEAD)", "REF")] = None
+    flow: Annotated[
+        Name | None, _option("which roles work on it (default: auto)", "FLOW", choices=tuple(FLOWS))
+    ] = None
+    check: Annotated[_Several, _option("a command that must pass", "COMMAND", _REVIEW)] = ()
+    model: Annotated[_Several, _option("the model to use", "[ROLE=]PROVIDER:NAME", _BOTH)] = ()
+    fallback_model: Annotated[
+        Name | None, _option("used when the model is overloaded", "PROVIDER:NAME", _REVIEW)
+    ] = None
+    budget: Annotated[Dollars | None, _option("the task's cost limit", "USD", _BOTH)] = None
+    token_cap: Annotated[Count | None, _option("the limit for unpriced models", "N", _BOTH)] = None
+    approve: Annotated[
+        Name | None, _option("what needs approval (team default: all)", "WHAT", choices=APPROVALS)
+    ] = None
+    attempts: Annotated[Count | None, _option("coders per step; the best one is kept", "N")] = None
+    parallel: Annotated[bool, _option("build a team's independent modules at once")] = False
+    doc: Annotated[_Documents, _option("a PDF, web page or text to use", "PATH|URL", _REVIEW)] = ()
+    key: Annotated[Name | None, _option("the same key gives the same task", "TEXT", _REVIEW)] = None
+    pr: Annotated[bool, _option("open a pull request")] = False
+    ci: Annotated[bool, _option("also wait for its CI, and fix what fails")] = False
+    merge: Annotated[bool, _option("also merge it once CI is green")] = False
+    dirty: Annotated[bool, _option("use uncommitted work (local only)", local_only=True)] = False
+    no_sandbox: Annotated[
+        bool, _option("run commands unconfined (local only)", also_in=_BOTH, local_only=True)
+    ] = False
 
     def __post_init__(self) -> None:
         require_plain_strings(self)
@@ -78,6 +105,41 @@ class Submission(Struct, frozen=True, omit_defaults=True):
         raw = {name: getattr(self, name) for name in names} | _models(_several(self.model))
         raw |= {"checks": _several(self.check) or None, "parallel": self.parallel or None}
         return convert(raw, ProjectSettings, "options")
+
+
+TASK_OPTIONS = tuple(
+    TaskOption(field.name, meta.description, field.default == (), **meta.extra)
+    for field in fields(Submission)
+    if (meta := get_args(field.type)[-1]).extra
+)
+
+
+class SubmitKeywords(TypedDict, total=False):
+    """The keywords of `Mesh.submit` and `Mesh.review`. None leaves an option at its default.
+
+    A type checker cannot derive these from `Submission`, because the client also accepts lists,
+    paths and None. A test fails when the two have different names or incompatible types.
+    """
+
+    review: str | None
+    base: str | None
+    flow: str | None
+    check: str | Sequence[str] | None
+    model: str | Sequence[str] | None
+    fallback_model: str | None
+    budget: float | str | None
+    token_cap: int | str | None
+    approve: str | None
+    attempts: int | str | None
+    parallel: bool | None
+    doc: _GivenDocument | Sequence[_GivenDocument] | None
+    key: str | None
+    pr: bool | None
+    ci: bool | None
+    merge: bool | None
+    dirty: bool | None
+    no_sandbox: bool | None
+    sandbox: bool  # the inverse of `no_sandbox`
 
 
 class Listing(Struct, frozen=True, omit_defaults=True):

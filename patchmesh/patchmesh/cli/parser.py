@@ -1,11 +1,21 @@
-"""The commands and their options."""
+"""Defines the commands and their options.
+
+Every command imports this module, including `--help`, so it imports almost nothing itself.
+"""
 
 import argparse
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
+
+    AddArgument = Callable[..., None]
+
+_NEW_REPO_HELP = "the task's URL with a new token, or the path that its folder was moved to"
+_PAUSE_HELP = "only if the task is still at this pause (`pause` in its JSON)"
+_METRICS_HELP = "serve /healthz, /readyz and /metrics"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,7 +33,15 @@ class _Version(argparse.Action):
         sys.exit(0)
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(
+    only: str | None = None, on_argument: "Callable[[argparse.Action], None]" = lambda _: None
+) -> argparse.ArgumentParser:
+    """Return the parser of all commands. Each sets `handler` to "module:function" in commands/.
+
+    The options of a task are generated from `Submission`, which is slow to import. If `only` names
+    the command that is about to be parsed, no other command gets them. `on_argument` is called
+    with each argument of each command, so that shell completion can annotate it.
+    """
     parser = _Parser(
         prog="patchmesh",
         description="Takes a task and a git repository, and returns a tested, reviewed branch.",
@@ -34,185 +52,154 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def add(
-        name: str, handler: str, about: str, *, task: bool = False, reports: bool = True
-    ) -> argparse.ArgumentParser:
+        name: str, handler: str, about: str, *, task: bool = False, json: bool = True
+    ) -> "AddArgument":
+        """Add a command, and return the function that adds an argument to it."""
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.set_defaults(handler=handler)
-        if task:
-            command.add_argument("id", metavar="ID", help="an id, a unique prefix, or `last`")
-        if reports:
-            command.add_argument("--json", action="store_true", help="print one JSON value")
-        return command
 
-    _task_options(add("run", "tasks:run", "submit a task and follow it"))
-    _task_options(add("submit", "tasks:submit", "submit a task and print its id"))
-    command = add("list", "inspection:list_tasks", "list tasks, newest first")
-    command.add_argument("-n", "--limit", type=_count, default=100, help="how many (default: 100)")
+        def arg(*names: str, **settings: "Any") -> None:
+            on_argument(command.add_argument(*names, **settings))
+
+        if task:
+            arg("id", metavar="ID", help="an id, a unique prefix, or `last`")
+        if json:
+            arg("--json", action="store_true", help="print one JSON value")
+        if name in ("run", "submit", "review", "retro") and only in (None, name):
+            _submission_options(arg, name)
+        return arg
+
+    for name, then in (("run", "follow it"), ("submit", "print its id")):
+        arg = add(name, f"tasks:{name}", f"submit a task and {then}")
+        about = "what should change; `-` for standard input, @FILE, or a GitHub issue's URL"
+        arg("text", metavar="TEXT", help=about)
+    arg = add("list", "inspection:list_tasks", "list tasks, newest first")
+    arg("-n", "--limit", type=_count, default=100, help="how many (default: 100)")
     add("show", "inspection:show", "show a task's steps, evidence and cost", task=True)
     add("watch", "tasks:watch", "follow a task", task=True)
     add("diff", "inspection:diff", "print a task's work so far as a patch", task=True)
-    command = add("log", "inspection:log", "print a task's events and its agents' turns", task=True)
-    command.add_argument("step", nargs="?", metavar="STEP", help="only this step, uncut")
-    command = add("reply", "tasks:reply", "answer a task, hint, or follow up", task=True)
-    command.add_argument("text", metavar="TEXT", help="the text, `-` for standard input, or @FILE")
-    _pause(command)
-    _login(command)
-    command = add("approve", "tasks:approve", "let a task that waits for you go on", task=True)
-    command.add_argument("--budget", metavar="USD", help="the most that the whole task may cost")
-    _pause(command)
-    command = add("rewind", "tasks:rewind", "go back to just after a step", task=True)
-    command.add_argument("step", metavar="STEP", help="as `show` lists it")
+    arg = add("log", "inspection:log", "print a task's events and its agents' turns", task=True)
+    arg("step", nargs="?", metavar="STEP", help="only this step, in full")
+    arg = add("reply", "tasks:reply", "answer a task, give it a hint, or follow up", task=True)
+    arg("text", metavar="TEXT", help="the text, `-` for standard input, or @FILE")
+    arg("--pause", metavar="NAME", help=_PAUSE_HELP)
+    arg("--repo", metavar="PATH|URL", help=_NEW_REPO_HELP)
+    arg = add("approve", "tasks:approve", "approve a task that is waiting for you", task=True)
+    arg("--budget", metavar="USD", help="a new cost limit for the whole task")
+    arg("--pause", metavar="NAME", help=_PAUSE_HELP)
+    arg = add("rewind", "tasks:rewind", "go back to just after a step", task=True)
+    arg("step", metavar="STEP", help="a step's name, as `show` lists it")
     add("cancel", "tasks:cancel", "stop a task, keeping its work", task=True)
-    command = add("resume", "tasks:resume", "go on with a task after a stop", task=True)
-    _caps(command)
-    _login(command)
-    command = add("apply", "results:apply", "bring a task's result into your files", task=True)
-    command.add_argument("--repo", metavar="PATH", help="the working tree (default: here)")
-    command = add("checkout", "results:checkout", "open a task's result in a folder", task=True)
-    command.add_argument("folder", metavar="DIR", help="a new or empty folder")
-    _login(command)
-    command = add("review", "tasks:review", "run the checks and the reviewer on a change")
-    about = "a branch, tag or commit; or a pull request's URL or #N"
-    command.add_argument("ref", metavar="REF|PR", help=about)
-    command.add_argument("--base", metavar="REF", help="its target (default: the default branch)")
-    _shared_options(command)
-    command = add("memory", "memory:memory", "list or delete what a repository's tasks taught")
-    command.add_argument("--repo", default=".", metavar="PATH|URL")
-    command.add_argument("--forget", metavar="ID", help="an id, a unique prefix, or `all`")
-    command = add("stats", "reports:stats", "success and cost figures, from the task log")
-    option = command.add_argument
-    option("--by", choices=("role", "model", "repository", "owner", "day", "flow"))
-    option("--since", metavar="DATE", help="from this UTC day, or a number of days such as 7d")
-    option("--repo", metavar="PATH|URL", help="only this repository's tasks")
-    option("--owner", metavar="NAME", help="only this owner's tasks")
-    option("--csv", action="store_true", help="print CSV")
-    command = add("eval", "evaluate:evaluate", "run the tasks of a SWE-bench file")
-    option = command.add_argument
-    option("file", metavar="FILE", help="JSONL, as SWE-bench has it")
-    option("--flow", action="append", metavar="FLOW", help="once for each flow to compare")
-    option("--instance", action="append", metavar="ID", help="only these; * stands for any text")
-    option("--model", action="append", metavar="[ROLE=]PROVIDER:NAME")
-    option("--budget", metavar="USD", help="the most that all the tasks together may cost")
-    option("--token-cap", metavar="N", help="the same, for a model with no price")
-    option("--task-budget", metavar="USD", help="the most that one task may cost")
-    option("--parallel", type=_count, default=4, metavar="N", help="tasks at once (default: 4)")
-    option("--repos", metavar="DIR|URL", help="where OWNER/NAME is found (default: GitHub)")
-    option("--test", metavar="COMMAND", help="judges each result, where a line names none")
-    option("--settings", metavar="FILE", help="a patchmesh.toml, where a line names none")
-    option("--out", metavar="DIR", help="for the predictions and the report (default: FILE.eval)")
-    option("--no-sandbox", action="store_true", help="run commands unconfined")
-    command = add("retro", "tasks:retro", "propose changes to roles and skills, from incidents")
-    about = "an incident of your own; `-` for standard input, or @FILE"
-    command.add_argument("text", nargs="?", metavar="TEXT", help=about)
-    command.add_argument("--repo", default=".", metavar="PATH|URL")
-    command.add_argument("--model", action="append", metavar="PROVIDER:NAME")
-    command.add_argument("--no-sandbox", action="store_true", help="run its searches unconfined")
-    _caps(command)
+    arg = add("resume", "tasks:resume", "continue a task that has stopped", task=True)
+    arg("--budget", metavar="USD", help="a new cost limit for the whole task")
+    arg("--token-cap", metavar="N", help="a new token limit, for a model with no price")
+    arg("--repo", metavar="PATH|URL", help=_NEW_REPO_HELP)
+    arg = add("apply", "results:apply", "apply a task's result to your files", task=True)
+    arg("--repo", metavar="PATH", help="the working tree (default: here)")
+    arg = add("checkout", "results:checkout", "check a task's result out in a folder", task=True)
+    arg("folder", metavar="DIR", help="a new or empty folder")
+    arg("--repo", metavar="PATH|URL", help=_NEW_REPO_HELP)
+    arg = add("review", "tasks:review", "run the checks and the reviewer on a change")
+    arg("ref", metavar="REF|PR", help="a branch, tag or commit; or a pull request's URL or #N")
+    arg("--base", metavar="REF", help="the change's target (default: the default branch)")
+    arg = add("memory", "memory:memory", "list or delete the lessons of a repository's tasks")
+    _repo_option(arg)
+    arg("--forget", metavar="ID", help="an id, a unique prefix, or `all`")
+    arg = add("stats", "reports:stats", "show success and cost figures, from the task log")
+    arg("--by", choices=("role", "model", "repository", "owner", "day", "flow"))
+    arg("--since", metavar="DATE", help="from this UTC day, or a number of days such as 7d")
+    arg("--repo", metavar="PATH|URL", help="only this repository's tasks")
+    arg("--owner", metavar="NAME", help="only this owner's tasks")
+    arg("--csv", action="store_true", help="print CSV")
+    arg = add("eval", "evaluate:evaluate", "run the tasks of a SWE-bench file")
+    arg("file", metavar="FILE", help="instances in SWE-bench's JSONL format")
+    arg("--flow", action="append", metavar="FLOW", help="once for each flow to compare")
+    arg("--instance", action="append", metavar="ID", help="only these; * matches any text")
+    arg("--model", action="append", metavar="[ROLE=]PROVIDER:NAME")
+    arg("--budget", metavar="USD", help="the cost limit for all tasks together")
+    arg("--token-cap", metavar="N", help="their token limit, for a model with no price")
+    arg("--task-budget", metavar="USD", help="the cost limit for one task")
+    arg("--parallel", type=_count, default=4, metavar="N", help="tasks at once (default: 4)")
+    arg("--repos", metavar="DIR|URL", help="where OWNER/NAME is found (default: GitHub)")
+    arg("--test", metavar="COMMAND", help="the test command, for instances that have none")
+    arg("--settings", metavar="FILE", help="a patchmesh.toml, for instances that name none")
+    arg("--out", metavar="DIR", help="for the predictions and the report (default: FILE.eval)")
+    arg("--no-sandbox", action="store_true", help="run commands unconfined")
+    arg = add("retro", "tasks:retro", "propose changes to roles and skills, from incidents")
+    arg("text", nargs="?", metavar="TEXT", help="an incident; `-` for standard input, or @FILE")
     add("matrix", "reports:matrix", "show what each role of the team flow may read and write")
 
-    command = add("search", "search:search", "find the code that bears on a text")
-    command.add_argument("query", metavar="QUERY", help="words or a report; `-` for standard input")
-    command.add_argument("-k", type=_count, default=10, metavar="N", help="how many (default: 10)")
-    _folder_options(command)
-    _folder_options(add("index", "search:index", "index a folder, so that searches are quick"))
-    command = add("up", "mesh:up", "keep a local mesh running")
-    command.add_argument("--scale", action="append", default=[], metavar="ROLE=N")
-    command.add_argument("--detach", action="store_true", help="return once it is up")
+    search = add("search", "search:search", "find the code that is relevant to a query")
+    search("query", metavar="QUERY", help="words or a bug report; `-` for standard input")
+    search("-k", type=_count, default=10, metavar="N", help="how many (default: 10)")
+    for arg in (search, add("index", "search:index", "index a folder, so that searches are quick")):
+        arg("--repo", default=".", metavar="PATH|URL", help="any folder (default: here)")
+        arg("--budget", metavar="USD", help="the cost limit for embedding and reranking")
+    arg = add("up", "mesh:up", "keep a local mesh running")
+    arg("--scale", action="append", default=[], metavar="ROLE=N")
+    arg("--detach", action="store_true", help="return once it is up")
     add("down", "mesh:down", "stop the local mesh")
     add("status", "serve:status", "show the mesh's processes and queues")
-    command = add("worker", "mesh:worker", "serve roles of a mesh", reports=False)
-    command.add_argument("roles", nargs="+", metavar="ROLE")
-    command.add_argument("--slots", type=_count, default=64, help="steps at once, for each role")
-    command.add_argument("--no-sandbox", action="store_true", help="accept --no-sandbox tasks")
-    _metrics(command)
-    _metrics(add("orchestrator", "mesh:orchestrator", "run the flows of a mesh", reports=False))
-    command = add("serve", "serve:serve", "serve the HTTP API of a mesh", reports=False)
-    command.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
-    command.add_argument("--port", type=_port, default=8420, help="default: 8420; 0 for any")
-    command = add("token", "admin:token", "create, list or revoke the HTTP API's tokens")
-    command.add_argument("action", choices=("create", "list", "revoke"))
-    command.add_argument("name", nargs="?", metavar="NAME", help="the owner of its tasks")
-    option = command.add_argument
-    option("--repo", action="append", metavar="PATH|URL", help="one that it may use, or PARENT/*")
-    option("--budget", metavar="USD", help="for all its tasks, each day (default: 50)")
-    option("--grants", action="store_true", help="its tasks get what `trust` has granted")
-    option("--operator", action="store_true", help="any repository, and anyone's task")
+    arg = add("worker", "mesh:worker", "serve roles of a mesh", json=False)
+    arg("roles", nargs="+", metavar="ROLE")
+    arg("--slots", type=_count, default=64, help="steps at once, for each role")
+    arg("--no-sandbox", action="store_true", help="accept --no-sandbox tasks")
+    arg("--metrics-listen", metavar="[HOST:]PORT", help=_METRICS_HELP)
+    arg = add("orchestrator", "mesh:orchestrator", "run the flows of a mesh", json=False)
+    arg("--metrics-listen", metavar="[HOST:]PORT", help=_METRICS_HELP)
+    arg = add("serve", "serve:serve", "serve the HTTP API of a mesh", json=False)
+    arg("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    arg("--port", type=_port, default=8420, help="default: 8420; 0 for any")
+    arg = add("token", "admin:token", "create, list or revoke the HTTP API's tokens")
+    arg("action", choices=("create", "list", "revoke"))
+    arg("name", nargs="?", metavar="NAME", help="the owner of its tasks")
+    arg("--repo", action="append", metavar="PATH|URL", help="one that it may use, or PARENT/*")
+    arg("--budget", metavar="USD", help="the daily limit for all its tasks (default: 50)")
+    arg("--grants", action="store_true", help="its tasks get what `trust` has granted")
+    arg("--operator", action="store_true", help="allow any repository, and anyone's task")
     add("github-event", "serve:event", "act on the event of a GitHub Actions run")
-    command = add("backup", "admin:backup", "write the mesh's tasks and memory to a file")
-    command.add_argument("file", metavar="FILE")
-    command = add("restore", "admin:restore", "fill an empty mesh from a backup")
-    command.add_argument("file", metavar="FILE")
+    arg = add("backup", "admin:backup", "write the mesh's tasks and memory to a file")
+    arg("file", metavar="FILE")
+    arg = add("restore", "admin:restore", "restore a backup into an empty mesh")
+    arg("file", metavar="FILE")
 
     add("setup", "setup:setup", "install the programs that patchmesh needs")
-    command = add("doctor", "doctor:doctor", "say what is wrong")
-    command.add_argument("--repo", default=".", metavar="PATH|URL")
-    command.add_argument("--no-sandbox", action="store_true", help="try the checks unconfined")
-    command = add("init", "onboarding:init", "write the project's commands to patchmesh.toml")
-    command.add_argument("--repo", default=".", metavar="PATH")
-    command = add("trust", "onboarding:trust", "grant what patchmesh.toml and .mcp.json ask for")
-    command.add_argument("--repo", default=".", metavar="PATH|URL")
-    command.add_argument("--yes", action="store_true", help="do not ask")
-    command.add_argument("--revoke", action="store_true", help="end the grant")
-    command = add("demo", "demo:demo", "solve a task in a small example repository")
-    command.add_argument("--no-sandbox", action="store_true", help="run commands unconfined")
-    command = add("completion", "setup:completion", "print a shell's script", reports=False)
-    command.add_argument("shell", choices=("bash", "zsh", "fish"))
+    arg = add("doctor", "doctor:doctor", "check the installation and the project")
+    _repo_option(arg)
+    arg("--no-sandbox", action="store_true", help="try the checks unconfined")
+    arg = add("init", "onboarding:init", "write the project's commands to patchmesh.toml")
+    _repo_option(arg, "PATH")
+    arg = add("trust", "onboarding:trust", "grant what patchmesh.toml and .mcp.json ask for")
+    _repo_option(arg)
+    arg("--yes", action="store_true", help="do not ask")
+    arg("--revoke", action="store_true", help="revoke the grant")
+    arg = add("demo", "demo:demo", "solve a task in a small example repository")
+    arg("--no-sandbox", action="store_true", help="run commands unconfined")
+    arg = add("completion", "setup:completion", "print a shell completion script", json=False)
+    arg("shell", choices=("bash", "zsh", "fish"))
     return parser
 
 
-def _task_options(command: argparse.ArgumentParser) -> None:
-    option = command.add_argument
-    about = "what should change; `-` for standard input, @FILE, or a GitHub issue's URL"
-    option("text", metavar="TEXT", help=about)
-    option("--base", metavar="REF", help="the commit to start from (default: HEAD)")
-    option("--dirty", action="store_true", help="start from your uncommitted work")
-    option("--flow", metavar="FLOW", help="auto (default), solo, quick, standard or team")
-    option("--approve", metavar="WHAT", help="wait for you: none, plan or all (a team's default)")
-    option("--parallel", action="store_true", help="build a team's independent modules at once")
-    option("--attempts", metavar="N", help="run N coders on each step, and keep the best")
-    option("--pr", action="store_true", help="open a pull request")
-    option("--ci", action="store_true", help="also wait for its CI, and mend what fails")
-    option("--merge", action="store_true", help="also merge it once CI is green")
-    _shared_options(command)
+def _submission_options(arg: "AddArgument", command: str) -> None:
+    """Add the options of `Submission` that `command` takes. `Mesh` validates their values."""
+    from patchmesh_domain.settings.submission import TASK_OPTIONS
+
+    _repo_option(arg)
+    for option in TASK_OPTIONS:
+        if command not in ("run", "submit", *option.also_in):
+            continue
+        flag, about = f"--{option.name.replace('_', '-')}", option.description
+        if option.choices:
+            about += f"; one of {', '.join(option.choices)}"
+        if option.metavar:
+            action = "append" if option.repeatable else "store"
+            arg(flag, action=action, metavar=option.metavar, help=about)
+        else:
+            arg(flag, action="store_true", help=about)
 
 
-def _shared_options(command: argparse.ArgumentParser) -> None:
-    option = command.add_argument
-    option("--repo", default=".", metavar="PATH|URL", help="the repository (default: here)")
-    option("--doc", action="append", metavar="PATH|URL", help="a PDF, web page or text to go by")
-    option("--check", action="append", metavar="COMMAND", help="a command that must pass")
-    option("--model", action="append", metavar="[ROLE=]PROVIDER:NAME")
-    option("--fallback-model", metavar="PROVIDER:NAME", help="for when the model is overloaded")
-    _caps(command)
-    option("--key", metavar="TEXT", help="the same key gives the same task")
-    option("--no-sandbox", action="store_true", help="run the agents' commands unconfined")
-
-
-def _folder_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--repo", default=".", metavar="PATH|URL", help="any folder (default: here)"
-    )
-    command.add_argument("--budget", metavar="USD", help="the most that models may cost")
-
-
-def _login(command: argparse.ArgumentParser) -> None:
-    about = "the task's URL again, with its token; or the path that its folder was moved to"
-    command.add_argument("--repo", metavar="PATH|URL", help=about)
-
-
-def _pause(command: argparse.ArgumentParser) -> None:
-    about = "only if the task is still at this stop: `pause` in its JSON"
-    command.add_argument("--pause", metavar="NAME", help=about)
-
-
-def _caps(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--budget", metavar="USD", help="the most that the task may cost")
-    command.add_argument("--token-cap", metavar="N", help="the same, for a model with no price")
-
-
-def _metrics(command: argparse.ArgumentParser) -> None:
-    about = "serve /healthz, /readyz and /metrics"
-    command.add_argument("--metrics-listen", metavar="[HOST:]PORT", help=about)
+def _repo_option(arg: "AddArgument", metavar: str = "PATH|URL") -> None:
+    arg("--repo", default=".", metavar=metavar, help="the repository (default: here)")
 
 
 def _port(text: str) -> int:

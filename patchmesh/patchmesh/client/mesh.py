@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from patchmesh.client.task_handle import TaskHandle
 from patchmesh.client.transport import Transport
@@ -12,7 +12,7 @@ from patchmesh.home import configured_servers, find_home
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import TaskSummary
 from patchmesh_domain.settings.parsing import convert
-from patchmesh_domain.settings.submission import Listing, Submission
+from patchmesh_domain.settings.submission import Listing, Submission, SubmitKeywords
 
 if TYPE_CHECKING:
     from patchmesh_bus.bus import Bus
@@ -25,13 +25,17 @@ class Mesh:
         self.transport = transport
         self.home = home
 
-    async def submit(self, text: str, repo: str | Path = ".", **options: Any) -> TaskHandle:
+    async def submit(
+        self, text: str, repo: str | Path = ".", **options: Unpack[SubmitKeywords]
+    ) -> TaskHandle:
         """Takes the options of `patchmesh run`, and returns once the task is stored."""
         return await self._start(text=text, repo=repo, **options)
 
-    async def review(self, ref: str, repo: str | Path = ".", **options: Any) -> TaskHandle:
+    async def review(
+        self, ref: str, repo: str | Path = ".", **options: Unpack[SubmitKeywords]
+    ) -> TaskHandle:
         """Takes the options of `patchmesh review`, and returns once the task is stored."""
-        return await self._start(review=ref, repo=repo, **options)
+        return await self._start(**{**options, "review": ref}, repo=repo)
 
     async def task(self, name: str) -> TaskHandle:
         """By its id, a unique prefix of it, or `last`."""

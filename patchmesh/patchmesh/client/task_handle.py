@@ -6,8 +6,9 @@ import os
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from patchmesh.client.transport import Transport
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.schema import ProjectSettings
@@ -15,14 +16,22 @@ from patchmesh_domain.task.request import require_text
 from patchmesh_domain.task.state import Task, fold
 
 if TYPE_CHECKING:
-    from patchmesh.client.mesh import Mesh
     from patchmesh.client.results import Applied, CheckedOut
     from patchmesh_domain.task.journal import JournalEntry
     from patchmesh_observability.reports.task_report import TaskReport
 
 
+class MeshConnection(Protocol):
+    """The part of `Mesh` that a task handle and its users need."""
+
+    transport: Transport
+    home: Path
+
+    async def served_roles(self) -> set[str]: ...
+
+
 class TaskHandle:
-    def __init__(self, mesh: Mesh, task_id: str) -> None:
+    def __init__(self, mesh: MeshConnection, task_id: str) -> None:
         self.id = task_id
         self.mesh = mesh
         self._transport = mesh.transport

@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchmesh.client.bus_transport import BusTransport
-from patchmesh.client.mesh import Mesh
 from patchmesh.server.event_filter import screen_entry, screen_journal
 from patchmesh.submission.quotas import QuotaRequest, Quotas
 from patchmesh.submission.repo_allowlist import admit, allows
@@ -22,7 +21,7 @@ from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.settings.callers import Caller, Forbidden, NotFound
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import Grants, OperatorSettings, ProjectSettings
-from patchmesh_domain.settings.submission import Listing, Submission
+from patchmesh_domain.settings.submission import TASK_OPTIONS, Listing, Submission
 from patchmesh_domain.task.journal import JournalEntry
 from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.state import Task
@@ -41,7 +40,6 @@ class ApiGateway:
         self.allowance = Quotas(bus)
         self._settings = settings or partial(operator_settings, home)
         self._environment = dict(os.environ)
-        self.mesh = Mesh(self.guest(Caller.operating()), home)
 
     def guest(self, caller: Caller) -> "AuthorizedTransport":
         return AuthorizedTransport(self, caller, self._environment)
@@ -74,9 +72,9 @@ class AuthorizedTransport(BusTransport):
         return self._gateway.bus
 
     async def submit(self, submission: Submission) -> str:
-        for option in ("no_sandbox", "dirty"):
-            if getattr(submission, option):
-                raise Forbidden(f"`{option}` is only for a person on the mesh's own machine")
+        for option in TASK_OPTIONS:
+            if option.local_only and getattr(submission, option.name):
+                raise Forbidden(f"`{option.name}` is only for a user on the mesh's own machine")
         repo = admit(submission.repo, self.caller.repos)
         task_id, operator = self.id_for(submission.key), self._gateway.settings()
         if submission.key is not None and (known := await (await self.bus()).log.load(task_id)):

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import pytest
 
 from patchmesh import UsageError
-from patchmesh.runtime import health_endpoints as probes
+from patchmesh.runtime.health_endpoints import HealthEndpoints
 from patchmesh.server.http import app, connections
 from patchmesh.server.http.endpoints import ENDPOINTS
 from patchmesh.server.page.endpoints import PAGE_ENDPOINTS
@@ -129,7 +129,7 @@ async def test_slow_connections_are_closed_and_an_event_stream_is_not(idle, monk
 
 @pytest.mark.parametrize("drip", [b"", b"x"])
 async def test_the_probe_server_closes_slow_connections(team, monkeypatch, drip):
-    monkeypatch.setattr(probes, "_REQUEST_SECONDS", 0.2)
-    async with probes.HealthEndpoints(team.bus, Metrics()).listening("0") as url:
+    monkeypatch.setattr(connections, "_HEAD_SECONDS", 0.2)
+    async with HealthEndpoints(team.bus, Metrics()).listening("0") as url:
         port = int(url.rpartition(":")[2].partition("/")[0])
         assert await until_closed(port, drip=drip) == b""

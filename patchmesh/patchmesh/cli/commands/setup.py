@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from argparse import ArgumentParser, Namespace, _SubParsersAction
+from argparse import Action, Namespace
 from pathlib import Path
 
 import shtab
@@ -81,16 +81,10 @@ def _commands(packages: list[str]) -> list[list[str]]:
 
 
 async def completion(args: Namespace) -> int:
-    parser = build_parser()
-    _complete_folders(parser)
-    say(shtab.complete(parser, args.shell))
+    say(shtab.complete(build_parser(on_argument=_complete_folders), args.shell))
     return 0
 
 
-def _complete_folders(parser: ArgumentParser) -> None:
-    for action in parser._actions:
-        if isinstance(action, _SubParsersAction):
-            for command in action.choices.values():
-                _complete_folders(command)
-        elif action.metavar in ("DIR", "PATH", "PATH|URL"):
-            vars(action)["complete"] = shtab.DIRECTORY
+def _complete_folders(argument: Action) -> None:
+    if argument.metavar in ("DIR", "PATH", "PATH|URL"):
+        vars(argument)["complete"] = shtab.DIRECTORY

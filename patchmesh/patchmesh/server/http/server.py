@@ -2,17 +2,20 @@
 
 import asyncio
 import socket
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 import uvicorn
 from starlette.routing import BaseRoute
+from starlette.types import ASGIApp
 
-from patchmesh.server.gateway import ApiGateway
-from patchmesh.server.http.app import make_app
 from patchmesh.server.http.connections import KEEP_ALIVE_SECONDS, TimedConnection, timed
-from patchmesh.server.tokens import TokenStore
 from patchmesh_domain.errors import UsageError
+
+if TYPE_CHECKING:
+    from patchmesh.server.gateway import ApiGateway
+    from patchmesh.server.tokens import TokenStore
 
 _GRACE_SECONDS = 5
 
@@ -29,12 +32,11 @@ def listen(host: str, port: int) -> socket.socket:
         raise UsageError(f"cannot listen on {host}, port {port}: {error}") from None
 
 
-async def serve_api(
-    listener: socket.socket, gateway: ApiGateway, tokens: TokenStore, more: Sequence[BaseRoute] = ()
-) -> None:
-    stopping = asyncio.Event()
+@asynccontextmanager
+async def serving(listener: socket.socket, app: ASGIApp) -> AsyncIterator[asyncio.Task[None]]:
+    """Serve `app` in the background until the block ends, and yield the task that does so."""
     config = uvicorn.Config(
-        timed(make_app(gateway, tokens, stopping, more)),
+        timed(app),
         http=TimedConnection,
         ws="none",
         lifespan="off",
@@ -45,10 +47,26 @@ async def serve_api(
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
+    task = asyncio.create_task(server.serve([listener]))
     try:
-        await asyncio.shield(serving)
+        yield task
     finally:
-        stopping.set()
         server.should_exit = True
-        await serving
+        await task
+
+
+async def serve_api(
+    listener: socket.socket,
+    gateway: "ApiGateway",
+    tokens: "TokenStore",
+    more: Sequence[BaseRoute] = (),
+) -> None:
+    """Serve the HTTP API and the web page, with the routes in `more`, until cancelled."""
+    from patchmesh.server.http.app import make_app  # a worker's health endpoints do not need it
+
+    stopping = asyncio.Event()
+    async with serving(listener, make_app(gateway, tokens, stopping, more)) as task:
+        try:
+            await asyncio.shield(task)
+        finally:
+            stopping.set()  # ends the event streams, which would otherwise delay the shutdown

@@ -14,15 +14,12 @@ from patchmesh.server.page.trajectory import Trajectory, trajectory
 from patchmesh_bus.transcript import transcript
 from patchmesh_domain.events import Status, TaskSummary
 from patchmesh_domain.settings.callers import Caller
-from patchmesh_domain.settings.flows import FLOWS
-from patchmesh_domain.settings.schema import APPROVALS
-from patchmesh_domain.settings.submission import Listing
+from patchmesh_domain.settings.submission import TASK_OPTIONS, Listing
 
 
 class Choices(Struct):
     caller: Caller
-    flows: tuple[str, ...] = tuple(FLOWS)
-    approvals: tuple[str, ...] = APPROVALS
+    options: list[dict[str, object]]  # each `TaskOption` that a remote caller may give
     statuses: tuple[str, ...] = get_args(Status)
 
 
@@ -36,7 +33,7 @@ class Stretch(Struct):
 
 
 async def choices(call: ApiCall, _: Nothing) -> Choices:
-    return Choices(call.guest.caller)
+    return Choices(call.guest.caller, [o._asdict() for o in TASK_OPTIONS if not o.local_only])
 
 
 async def search(call: ApiCall, given: TaskSearch) -> list[TaskRow]:

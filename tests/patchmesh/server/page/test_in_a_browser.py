@@ -1,4 +1,4 @@
-"""One person's visit, in Chromium."""
+"""One user's visit, in Chromium."""
 
 import re
 
@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import Error, expect
 
 from patchmesh.server.page.login import login_link
+from patchmesh_domain.settings.submission import Submission
 from patchmesh_models.scripted import Call, Say
 from tests.support import DONE, FIX, PASS, QUICK_CHECK, TASK, Gate, stop, write
 
@@ -52,6 +53,30 @@ async def test_a_task_from_the_form_to_its_branch(api, page):
     await expect(page.get_by_text("Your token no longer works.")).to_be_visible()
     await page.goto(link)
     await expect(page.get_by_text("this link is used up")).to_be_visible()
+
+
+async def test_the_form_sends_every_option_that_a_remote_caller_may_give(idle, page):
+    await idle.user("ann")
+    await logs_in(idle, page)
+    await page.keyboard.press("n")
+    await page.get_by_text("More options").click()
+    typed = {"text": "Do it", "repo": "/nowhere", "base": "main", "fallback_model": "openai:b"}
+    typed |= {"budget": 1.5, "token_cap": 9000, "attempts": 2}
+    listed = {"check": ["true", "false"], "model": ["openai:a"], "doc": ["a.md"]}
+    chosen = {"flow": "team", "approve": "plan"}
+    ticked = dict.fromkeys(("parallel", "pr", "ci", "merge"), True)
+    for name, value in (typed | {name: "\n".join(v) for name, v in listed.items()}).items():
+        await page.locator(f"form [name={name}]").fill(str(value))
+    for name, value in chosen.items():
+        await page.locator(f"[name={name}]").select_option(value)
+    for name in ticked:
+        await page.locator(f"[name={name}]").check()
+    async with page.expect_request(lambda request: request.method == "POST") as sending:
+        await click(page, "button", "Start the task")
+
+    sent = (await sending.value).post_data_json
+    assert set(Submission.__struct_fields__) - set(sent) == {"review", "dirty", "no_sandbox"}
+    assert sent == typed | listed | chosen | ticked | {"key": sent["key"]}
 
 
 async def click(page, role, name):

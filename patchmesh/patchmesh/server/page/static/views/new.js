@@ -1,4 +1,4 @@
-// The form for a new task.
+// The form for a new task. Its options come from the server, which derives them from `Submission`.
 
 import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
@@ -9,31 +9,68 @@ import { amount, field, form, options } from "../parts/forms.js";
 const DRAFT = "patchmesh.draft";
 const lines = (text) => text?.split("\n").map((line) => line.trim()).filter(Boolean);
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+
+// These options are always visible. All others are under "More options".
+const PROMINENT = ["flow", "approve", "budget", "check"];
+// An option needs no entry here: by default it is shown with its own name and description.
+const WORDING = {
+  approve: { label: "Ask for approval of" },
+  base: { label: "Start from" },
+  budget: { label: "Budget, $" },
+  check: { label: "Checks", hint: "One command per line. Default: the project's own" },
+  doc: { label: "Documents", hint: "One per line: a path in the repository, or a public URL" },
+  model: { label: "Models", hint: "One per line" },
+};
+
+function control({ name, metavar, choices, repeatable }) {
+  if (choices.length) return h("select", { name }, options(choices, null, "Default"));
+  if (repeatable) return h("textarea.mono", { name, rows: 2, placeholder: metavar });
+  if (metavar === "USD") return amount(name, { placeholder: "Default" });
+  if (metavar === "N") return amount(name, { min: 1, step: 1, placeholder: "Default" });
+  return h("input", { name, placeholder: metavar });
+}
+
+function labelled(option) {
+  const { label = option.name.replaceAll("_", " "), hint = option.description } =
+    WORDING[option.name] ?? {};
+  return field(sentence(label), control(option), `${sentence(hint)}.`);
+}
+
+const checkbox = ({ name, description }) =>
+  h("label.line", h("input", { name, type: "checkbox" }), sentence(description));
+
+// Single values side by side, then the lists, then the checkboxes.
+const layOut = (group) => [
+  h("div.fields", group.filter((each) => each.metavar && !each.repeatable).map(labelled)),
+  group.filter((each) => each.repeatable).map(labelled),
+  group.filter((each) => !each.metavar).map(checkbox),
+];
+
+// Converts a field's text to the JSON value of its option. An empty field gives undefined.
+function valueOf({ metavar, repeatable }, text) {
+  if (!metavar) return Boolean(text);
+  if (repeatable) return lines(text);
+  return text && ["USD", "N"].includes(metavar) ? Number(text) : text;
+}
 
 export function newTask(root, { choices }) {
-  // Sent again after a lost answer, the same form gives the same task.
+  // The form sets the idempotency key itself, so sending it again after a lost response returns
+  // the same task.
   let key = newKey();
+  const offered = choices.options.filter((option) => option.name !== "key");
 
-  async function send({ repo, budget, attempts, check, model, doc, pr, parallel, ...rest }) {
+  async function send(filled) {
     const task = await post("api/tasks", {
-      ...rest,
-      repo: repo?.trim() ?? "",
-      budget: budget && Number(budget),
-      attempts: attempts && Number(attempts),
-      check: lines(check),
-      model: lines(model),
-      doc: lines(doc),
-      pr: Boolean(pr),
-      parallel: Boolean(parallel),
+      ...Object.fromEntries(offered.map((each) => [each.name, valueOf(each, filled[each.name])])),
+      text: filled.text,
+      repo: filled.repo?.trim() ?? "",
       key,
     });
     sessionStorage.removeItem(DRAFT);
     location.hash = link(`tasks/${task.id}`);
   }
 
-  const area = (name, placeholder) => h("textarea.mono", { name, rows: 2, placeholder });
-  const select = (name, values) => h("select", { name }, options(values, null, "Default"));
-  const box = (name, label) => h("label.line", h("input", { name, type: "checkbox" }), label);
   const known = h("datalist", { id: "repos" });
   const example = "slugify() drops digits; keep them";
   const text = h("textarea", { name: "text", rows: 6, required: true, placeholder: example });
@@ -44,28 +81,11 @@ export function newTask(root, { choices }) {
     field("What should change?", text, "Or the address of one of the repository's issues."),
     field("Repository", repo, "A URL, or an absolute path on the mesh's machine."),
     known,
-    h(
-      "div.fields",
-      field("Flow", select("flow", choices.flows)),
-      field("Ask for approval of", select("approve", choices.approvals)),
-      field("Budget, $", amount("budget", { placeholder: "Default" })),
-    ),
-    field("Checks", area("check", "pytest -q"), "One command a line. Default: the project's own."),
+    layOut(offered.filter((option) => PROMINENT.includes(option.name))),
     h(
       "details",
       h("summary", "More options"),
-      h(
-        "div.stack",
-        h(
-          "div.fields",
-          field("Start from", h("input", { name: "base", placeholder: "HEAD" })),
-          field("Attempts", amount("attempts", { min: 1, step: 1, placeholder: "Default" })),
-        ),
-        field("Models", area("model", "PROVIDER:NAME, or ROLE=PROVIDER:NAME")),
-        field("Documents", area("doc", "A path in the repository, or a public URL")),
-        box("pr", "Open a pull request"),
-        box("parallel", "In the team flow, build independent modules at once"),
-      ),
+      h("div.stack", layOut(offered.filter((option) => !PROMINENT.includes(option.name)))),
     ),
     h("div.buttons", h("button.button.primary", "Start the task")),
   );
