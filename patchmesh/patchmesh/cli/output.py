@@ -50,7 +50,7 @@ def money(usd: float | None) -> str:
 
 
 def spending(usd: float | None, tokens: Tokens) -> str:
-    return f"{tokens.total:,} tokens, {'cost ' * (usd is None)}{money(usd)}"
+    return f"{tokens.total:,} tokens, {'cost unknown' if usd is None else money(usd)}"
 
 
 def duration(seconds: float) -> str:

@@ -26,11 +26,14 @@ _LISTED_FILES = 30
 
 def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
     reason = f" ({task.reason})" if task.reason and task.reason != task.status else ""
+    other_branch = (
+        f"{task.instead_of} is checked out or has other commits, so the result is on {task.branch}."
+    )
     blocks = [
         [f"{task.status}{reason}: {headline(task.text)}"],
         _indented(task.summary if task.summary != task.detail else ""),
         _indented(clip(task.detail, 100_000 if task.reason in APPROVABLE else 4000)),
-        _indented(_detour(task)),
+        _indented(other_branch if task.instead_of else ""),
         _diffstat(task.files) if steps or not _is_between_moves(task) else [],
         _left_out([each for each in task.left_out if steps or not each.routine]),
         _steps(task) if steps else [],
@@ -44,14 +47,6 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
 
 def _indented(text: str) -> list[str]:
     return [textwrap.indent(text.strip(), "  ")] if text.strip() else []
-
-
-def _detour(task: TaskReport) -> str:
-    if not task.instead_of:
-        return ""
-    return (
-        f"{task.instead_of} is checked out or has other commits, so the result is on {task.branch}."
-    )
 
 
 def _diffstat(files: tuple[FileStat, ...]) -> list[str]:
@@ -116,9 +111,7 @@ def _evidence(task: TaskReport) -> list[str]:
     # Otherwise they were sent back to the coder, or are in the detail.
     shown = task.review and (task.review.verdict == "pass" or task.flow == "review")
     findings = task.review.findings if task.review and shown else ()
-    lines = [
-        f"        - {'Applied: ' * (finding in task.applied)}{finding}" for finding in findings
-    ]
+    lines = [f"        - {'Applied: ' if each in task.applied else ''}{each}" for each in findings]
     for report in task.checks:
         first, *rest = describe(report)
         lines += [f"Check   {first}", *(f"      {line}" for line in rest)]

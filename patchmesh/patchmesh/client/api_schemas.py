@@ -36,10 +36,7 @@ class Nothing(Struct):
 
 class Reply(Struct):
     text: str
-    pause: Annotated[
-        str | None,
-        Meta(description="The task's `pause` that this answers"),
-    ] = None
+    pause: Annotated[str | None, Meta(description="The task's `pause` that this answers")] = None
 
 
 class Resume(Struct):

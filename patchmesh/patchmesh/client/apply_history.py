@@ -1,7 +1,6 @@
 """Which of a task's results a working tree has, and the way from there to another result."""
 
 import asyncio
-import os
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +14,7 @@ from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Delivered
 from patchmesh_workspace.git.commands import GitError, git, line
 from patchmesh_workspace.git.repository import Repository
+from patchmesh_workspace.system.durable_files import replacing
 from patchmesh_workspace.system.file_transaction import sync_folder
 from patchmesh_workspace.working_tree.apply import Change, has_change, merge_into
 
@@ -110,14 +110,9 @@ class _History:
 
     async def partly_written(self, record: _Record) -> tuple[str, ...]:
         """The results of which an interrupted `apply` has left something in the files."""
-        return tuple(
-            [
-                commit
-                for commit in record.unfinished
-                if await self._obtain(commit)
-                and not await has_change(self._repository, (commit, record.commit))
-            ]
-        )
+        available = [commit for commit in record.unfinished if await self._obtain(commit)]
+        undone = [c for c in available if await has_change(self._repository, (c, record.commit))]
+        return tuple(commit for commit in available if commit not in undone)
 
     async def recognized(self, in_head: str) -> str:
         """With no record to go by: the result whose changes are all in the files."""
@@ -168,13 +163,9 @@ def _read(path: Path) -> _Record | None:
 
 async def _write(path: Path, record: _Record) -> None:
     def write() -> None:
-        draft = path.with_suffix(".draft")
-        with draft.open("wb") as file:
-            file.write(msgspec.json.encode(record))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-        for folder in path.parents[:3]:  # the first `apply` makes them
+        with replacing(path) as draft:
+            draft.write_bytes(msgspec.json.encode(record))
+        for folder in path.parents[1:3]:  # the first `apply` makes them
             sync_folder(folder)
 
     try:

@@ -56,9 +56,8 @@ class DirectTransport(BusTransport):
         request = await prepare_request(submission, place, self.home)
         settings = local_settings(request, self.home)
         if self._servers is None:
-            request = replace(
-                request, endpoints=ProviderCredentials.from_env(self.environment).endpoints
-            )
+            endpoints = ProviderCredentials.from_env(self.environment).endpoints
+            request = replace(request, endpoints=endpoints)
             keys = self.environment if request.endpoints else await self._operator_environment()
             require_models(settings, keys, bool(request.review))
             await require_github_access(request, place)
@@ -128,9 +127,8 @@ class DirectTransport(BusTransport):
         from patchmesh_workspace.git.remote import LOGIN
 
         if self.link and task_id not in self._logins and LOGIN not in self.environment:
-            self._keep_login(
-                task_id, (await self.link.ask(protocol.GetCredentials(task_id))).variables
-            )
+            stored = await self.link.ask(protocol.GetCredentials(task_id))
+            self._keep_login(task_id, stored.variables)
         return await super().secrets(task_id)
 
     async def attend(self, task: Task, waiting: Awaitable[T]) -> T:
@@ -174,9 +172,8 @@ class DirectTransport(BusTransport):
         from patchmesh.local.credentials import for_continuing
 
         if await self._local():
-            await self._lend(
-                task.id, for_continuing(await self.secrets(task.id), task.request.endpoints)
-            )
+            variables = for_continuing(await self.secrets(task.id), task.request.endpoints)
+            await self._lend(task.id, variables)
             await self._need(protocol.EVERYTHING)
 
     async def _offer_credentials(self, task_id: str, request: TaskRequest) -> None:

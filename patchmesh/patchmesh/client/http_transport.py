@@ -85,9 +85,8 @@ class HttpTransport(Transport):
         rows: list[ev.TaskSummary] = []
         while True:
             size = min(listing.limit - len(rows), shapes.MOST_ROWS)
-            page = await self._ask(
-                list[ev.TaskSummary], "GET", "tasks", replace(listing, limit=size)
-            )
+            query = replace(listing, limit=size)
+            page = await self._ask(list[ev.TaskSummary], "GET", "tasks", query)
             rows += page
             if len(page) < size or len(rows) == listing.limit:
                 return rows

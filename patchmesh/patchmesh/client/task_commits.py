@@ -79,18 +79,15 @@ class TaskCommits:
             match step.result:
                 case Finished(report=CodeReport() | ModuleReport(), commit=made) | Merged(made):
                     commit, changes = made, []
-                case Project(team_documents=team_documents) if (
-                    team_documents
-                ):  # a team starts each move from its branch
+                case Project(team_documents=documents) if documents:
+                    # A team starts each turn of work from its branch.
                     commit, changes = None, []
                 case Delivered(commit=sha) if not is_branch_move(step):
                     commit, changes = self._known(sha), []
                 case Stopped() | Failed() | None:
                     entries = await self.transport.journal(self.task.id, step.name)
-                    start = next(
-                        (e.start for e in entries if isinstance(e, ConversationStarted)), None
-                    )
-                    if start == commit and (found := net_changes(entries)):
+                    starts = (e.start for e in entries if isinstance(e, ConversationStarted))
+                    if next(starts, None) == commit and (found := net_changes(entries)):
                         changes = found
         return commit, changes
 

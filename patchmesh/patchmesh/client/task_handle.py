@@ -60,6 +60,14 @@ class TaskHandle:
             async for _, entry in entries:
                 yield entry
 
+    async def log_until(self, last: int) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
+        """Yield each log entry with its sequence number, from the first up to number `last`."""
+        async with aclosing(self._transport.follow(self.id)) as entries:
+            async for seq, entry in entries:
+                yield seq, entry
+                if seq >= last:
+                    return
+
     def listening(self, hear: Callable[[ev.Progress], None]) -> AbstractAsyncContextManager[None]:
         """Hear what each step is doing, during `result` or `events`."""
         return self._transport.listening(self.id, hear)
@@ -76,9 +84,8 @@ class TaskHandle:
         `repo` is the task's URL again, with its token, or the path that its folder was moved to.
         """
         require_text(text, "reply")
-        await self._go_on(
-            await self._with_repo(repo), ev.Replied(text, pause=pause or self._seen_pause or "")
-        )
+        task = await self._with_repo(repo)
+        await self._go_on(task, ev.Replied(text, pause=pause or self._seen_pause or ""))
 
     async def resume(
         self,

@@ -6,8 +6,6 @@ the caps of those that may be spending and the bills of the rest never add up to
 
 import asyncio
 
-from msgspec.structs import astuple
-
 from patchmesh.evaluation.limits import EvaluationLimits
 from patchmesh.evaluation.output_folder import OutputFolder, Trial
 from patchmesh_domain.errors import UsageError
@@ -64,6 +62,5 @@ class Budget:
         return self._without(trial) + self._task_cap
 
     def _fits(self, amount: Amount) -> bool:
-        return all(
-            part <= cap for part, cap in zip(astuple(amount), astuple(self._cap), strict=True)
-        )
+        cap = self._cap
+        return amount.nano_usd <= cap.nano_usd and amount.unpriced_tokens <= cap.unpriced_tokens

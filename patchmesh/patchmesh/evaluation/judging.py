@@ -111,7 +111,7 @@ class Judge:
         listed = (*instance.fail_to_pass, *(instance.pass_to_pass or ()))
         paths = {*self._hidden, *(name.partition("::")[0] for name in listed)}
         found = sorted(path for path in paths if path in tree and path.endswith(_SOURCES))
-        files = shlex.join("./" * path.startswith("-") + path for path in found)
+        files = shlex.join(f"./{path}" if path.startswith("-") else path for path in found)
         return Check(instance.test_command.replace("{files}", files))
 
     async def _run_hidden(self, commit: str) -> CheckRun:

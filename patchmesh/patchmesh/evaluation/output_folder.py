@@ -15,6 +15,7 @@ from patchmesh.evaluation.limits import EvaluationLimits
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.spend.amounts import Spend
+from patchmesh_workspace.system.durable_files import replacing
 from patchmesh_workspace.system.locks import try_lock
 
 FORMAT = 1
@@ -101,11 +102,9 @@ class OutputFolder:
     def write(self, name: str, content: bytes) -> Path:
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
-        with (draft := path.with_suffix(".draft")).open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        return draft.replace(path)
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+        return path
 
 
 @contextmanager

@@ -56,9 +56,9 @@ class Evaluation:
     async def run(self, rows: Sequence[tuple[Instance, list[Trial]]]) -> None:
         """Tasks that were under way go first, since the rest may need what they leave."""
         for instance, trials in rows:
-            for trial in trials:
-                if trial.patch is not None and (verdict := self._plain_verdict(instance, trial)):
-                    self.verdicts[trial.instance, trial.flow] = verdict
+            self._record_known_verdicts(
+                instance, [trial for trial in trials if trial.patch is not None]
+            )
         begun = [(each, [trial for trial in trials if trial.held]) for each, trials in rows]
         rest = [(each, [trial for trial in trials if not trial.held]) for each, trials in rows]
         for part in (begun, rest):
@@ -75,14 +75,18 @@ class Evaluation:
     async def _work_through(self, queue: list[tuple[Instance, list[Trial]]]) -> None:
         while queue and not self._bad_usage:
             instance, trials = queue.pop()
-            due = []
-            for trial in trials:
-                if verdict := self._plain_verdict(instance, trial):
-                    self.verdicts[trial.instance, trial.flow] = verdict
-                else:
-                    due.append(trial)
-            if due:
+            if due := self._record_known_verdicts(instance, trials):
                 await self._take(instance, due)
+
+    def _record_known_verdicts(self, instance: Instance, trials: list[Trial]) -> list[Trial]:
+        """Record each verdict that is known without any work, and return the other trials."""
+        due = []
+        for trial in trials:
+            if verdict := self._plain_verdict(instance, trial):
+                self.verdicts[trial.instance, trial.flow] = verdict
+            else:
+                due.append(trial)
+        return due
 
     def _plain_verdict(self, instance: Instance, trial: Trial) -> Verdict | None:
         """One that takes no task and no test run."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import get_args
 
 from msgspec import Struct
 
@@ -71,33 +72,27 @@ def score(
         return verdicts.get((trial.instance, trial.flow), _STOPPED)
 
     common = {row[0].instance for row in grid if all(verdict(t).is_final for t in row)}
-    flows = []
-    for trials in zip(*grid, strict=True):
-        flow = trials[0].flow
+
+    def flow_score(trials: Sequence[Trial]) -> Score:
         counts = Counter(verdict(trial).outcome for trial in trials)
         resolved = [trial for trial in trials if verdict(trial).outcome == "resolved"]
         judged = len(resolved) + counts["unresolved"]
         spend = sum((trial.spend for trial in trials), Spend())
-        flows.append(
-            Score(
-                flow,
-                len(trials),
-                len(resolved),
-                counts["unresolved"],
-                counts["not_judged"],
-                counts["environment_broken"],
-                counts["not_run"],
-                resolved_share=len(resolved) / judged if judged else None,
-                resolved_in_common=sum(trial.instance in common for trial in resolved),
-                stopped_at_cap=sum(t.reason == "budget" and t.patch is not None for t in trials),
-                tokens=spend.tokens,
-                cost_usd=spend.cost_usd,
-                predictions=str(predictions[flow]),
-            )
+        return Score(
+            trials[0].flow,
+            len(trials),
+            **{outcome: counts[outcome] for outcome in get_args(Outcome)},
+            resolved_share=len(resolved) / judged if judged else None,
+            resolved_in_common=sum(trial.instance in common for trial in resolved),
+            stopped_at_cap=sum(t.reason == "budget" and t.patch is not None for t in trials),
+            tokens=spend.tokens,
+            cost_usd=spend.cost_usd,
+            predictions=str(predictions[trials[0].flow]),
         )
+
     total = sum((trial.spend for trial in record.trials.values()), Spend())
     return Scores(
-        flows,
+        [flow_score(column) for column in zip(*grid, strict=True)],
         len(common),
         terms.budget,
         terms.cap.unpriced_tokens,

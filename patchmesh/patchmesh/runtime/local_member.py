@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from patchmesh.home import find_home
 from patchmesh.local.credentials import with_same_endpoints
@@ -41,14 +41,12 @@ async def _endpoints_of(bus: Bus, task_id: str) -> dict[str, str]:
 
 
 async def _ask_supervisor(task_id: str) -> SupervisorResponse:
-    try:
+    with suppress(MeshStopped):
         if link := await SupervisorClient.find(find_home()):
             try:
                 return await link.ask(GetCredentials(task_id))
             finally:
                 await link.leave()
-    except MeshStopped:
-        pass
     raise ServerUnavailable("the mesh is stopping")
 
 

@@ -61,12 +61,8 @@ class AuthorizedTransport(BusTransport):
         self.caller = caller
         self._gateway = gateway
         self._allows = cache(partial(allows, patterns=caller.repos))
-        self._wanted: Callable[[ev.TaskSummary], bool] = lambda _: True
-
-    def seeing_only(self, wanted: Callable[[ev.TaskSummary], bool]) -> "AuthorizedTransport":
-        narrowed = self._gateway.guest(self.caller)
-        narrowed._wanted = wanted
-        return narrowed
+        # An extra filter on the tasks that are visible, which the page's search sets.
+        self.task_filter: Callable[[ev.TaskSummary], bool] = lambda _: True
 
     async def bus(self) -> Bus:
         return self._gateway.bus
@@ -137,7 +133,7 @@ class AuthorizedTransport(BusTransport):
 
     def _sees(self, task: ev.TaskSummary) -> bool:
         may_see = self._allows(task.repo) and (self.caller.grants or not task.privileged)
-        return may_see and self._wanted(task)
+        return may_see and self.task_filter(task)
 
     async def _latest(self) -> list[ev.TaskSummary]:
         return await self._rows(Listing(1, owner=None if self.caller.operator else self.owner))

@@ -6,6 +6,7 @@ A stream on the subject would answer the caller itself, so a subscriber stores e
 import asyncio
 import logging
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 import nats.errors
@@ -18,7 +19,6 @@ from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import ANY_REPO, NATS_OWNER, Caller, TryLater, require_name
 from patchmesh_domain.settings.submission import Submission, from_json
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from patchmesh.server.gateway import ApiGateway
 
@@ -79,7 +79,8 @@ async def _submit(gateway: "ApiGateway", message: Msg, private: bool) -> dict[st
         if name := message.subject.removeprefix(SUBJECT)[1:]:
             owner += f":{require_name(name)}"
         limits = gateway.settings().api.nats
-        repos = (ANY_REPO,) * private if limits.repos is None else limits.repos
+        default = (ANY_REPO,) if private else ()
+        repos = default if limits.repos is None else limits.repos
         caller = Caller(owner, repos, limits.budget, grants=limits.grants)
         return {"id": await gateway.submit(caller, from_json(message.data, Submission))}
     except PatchmeshError as error:

@@ -5,7 +5,7 @@ import hmac
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -71,30 +71,24 @@ class TokenStore:
         if require_name(caller.name) in _RESERVED:
             raise UsageError(f"the name {caller.name!r} is reserved; choose another")
         secret = f"pm_{secrets.token_hex(24)}"
-
-        def add(tokens: tuple[Token, ...]) -> tuple[Token, ...]:
+        async with locked(self.path.parent):
+            tokens = self.stored()
             if any(token.caller.name == caller.name for token in tokens):
                 raise UsageError(f"there is a token named {caller.name!r}; revoke it first")
-            return (*tokens, Token(caller, _hash(secret), time.time()))
-
-        await self._change(add)
+            self._save((*tokens, Token(caller, _hash(secret), time.time())))
         return secret
 
     async def revoke(self, name: str) -> None:
-        def remove(tokens: tuple[Token, ...]) -> tuple[Token, ...]:
-            kept = tuple(token for token in tokens if token.caller.name != name)
-            if kept == tokens:
-                raise UsageError(f"{self.path} has no token named {name!r}")
-            return kept
-
-        await self._change(remove)
-
-    async def _change(self, change: Callable[[tuple[Token, ...]], tuple[Token, ...]]) -> None:
         async with locked(self.path.parent):
-            data = msgspec.json.encode(_Stored(tokens=change(self.stored())))
-            with replacing(self.path) as draft:
-                draft.write_bytes(data + b"\n")
-                draft.chmod(self.path.stat().st_mode if self.path.exists() else 0o600)
+            tokens = self.stored()
+            if not any(token.caller.name == name for token in tokens):
+                raise UsageError(f"{self.path} has no token named {name!r}")
+            self._save(tuple(token for token in tokens if token.caller.name != name))
+
+    def _save(self, tokens: tuple[Token, ...]) -> None:
+        with replacing(self.path) as draft:
+            draft.write_bytes(msgspec.json.encode(_Stored(tokens=tokens)) + b"\n")
+            draft.chmod(self.path.stat().st_mode if self.path.exists() else 0o600)
 
 
 def _hash(secret: str) -> str:

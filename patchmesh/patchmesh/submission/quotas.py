@@ -207,7 +207,5 @@ class _DefaultCaps(NamedTuple):
 
 
 def _keys(caller: Caller) -> tuple[str, str]:
-    return (
-        f"patchmesh:{{callers}}:tasks:{caller.name}",
-        f"patchmesh:{{callers}}:claims:{caller.name}",
-    )
+    prefix = "patchmesh:{callers}"
+    return f"{prefix}:tasks:{caller.name}", f"{prefix}:claims:{caller.name}"

@@ -61,7 +61,9 @@ def _match(repo: str, patterns: Sequence[str]) -> str | None:
         if not is_tree:
             return parse_url(pattern).address
         if _PLAIN_PATH.fullmatch(rest := wanted[len(known) - 2 :]):
-            return parse_url(pattern).address[:-2] + rest + ".git" * repo.endswith(".git")
+            return (
+                parse_url(pattern).address[:-2] + rest + (".git" if repo.endswith(".git") else "")
+            )
     return None
 
 

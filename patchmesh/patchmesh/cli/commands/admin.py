@@ -16,6 +16,8 @@ from patchmesh_domain.settings.callers import ANY_REPO, Caller
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_orchestrator.engine.service import Orchestrator
 
+_DEFAULT_DAILY_USD = 50
+
 
 async def backup(args: Namespace) -> int:
     path = Path(args.file).expanduser()
@@ -36,9 +38,6 @@ async def restore(args: Namespace) -> int:
 def _report(args: Namespace, path: Path, count: int, text: str) -> int:
     say_json({"file": str(path.absolute()), "messages": count}) if args.json else say(text)
     return 0
-
-
-_DAILY_USD = 50
 
 
 async def token(args: Namespace) -> int:
@@ -63,7 +62,7 @@ def _caller(args: Namespace) -> Caller:
     raw = {
         "name": args.name,
         "repos": [spell_out(repo) for repo in args.repo or [ANY_REPO]],
-        "budget": args.budget or (None if args.operator else _DAILY_USD),
+        "budget": args.budget or (None if args.operator else _DEFAULT_DAILY_USD),
         "operator": args.operator,
         "grants": args.grants or args.operator,
     }
@@ -80,6 +79,6 @@ def _list(tokens: TokenStore, as_json: bool) -> None:
 
 
 def _row(caller: Caller) -> tuple[str, ...]:
-    may = "operate" if caller.operator else "submit" + ", use grants" * caller.grants
+    may = "submit, use grants" if caller.grants else "submit"
     budget = money(caller.budget) if caller.budget else "no limit"
-    return caller.name, budget, may, ", ".join(caller.repos)
+    return caller.name, budget, "operate" if caller.operator else may, ", ".join(caller.repos)

@@ -8,16 +8,13 @@ from pathlib import Path
 
 from patchmesh.cli.commands.tasks import see_through
 from patchmesh.cli.output import note, say
+from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import connect
 from patchmesh.demo.example import SCRIPT, TASK, make_repository
 from patchmesh.home import find_home
 from patchmesh.submission.requests import require_models
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.parsing import convert, from_environment
-from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import ProjectSettings
 from patchmesh_models.scripted import ScriptedModel
-from patchmesh_workspace.system.user_files import operator_settings
 
 
 async def demo(args: Namespace) -> int:
@@ -42,10 +39,7 @@ async def demo(args: Namespace) -> int:
 
 def _has_a_model() -> bool:
     try:
-        flags = convert(from_environment(os.environ), ProjectSettings, "environment")
-        require_models(
-            resolve(flags, ProjectSettings(), operator_settings(find_home())), os.environ
-        )
+        require_models(machine_settings(), os.environ)
     except UsageError:
         return False
     return True

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from patchmesh.cli.output import note, say, say_json
+from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import connect
 from patchmesh.home import configured_servers, find_home
 from patchmesh.local.programs import PACKAGES, require_program
@@ -17,9 +18,6 @@ from patchmesh_agents.executor.base_checks import try_base
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_bus.health import check_inbox
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.settings.parsing import convert, from_environment
-from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import ProjectSettings
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.project import Check, Project
@@ -39,7 +37,8 @@ class DoctorFinding(Struct):
 
 
 async def doctor(args: Namespace) -> int:
-    needed = [name for name in PACKAGES if not (name.endswith("-server") and _is_elsewhere())]
+    is_remote = os.environ.get("PATCHMESH_NATS_URL") or os.environ.get("PATCHMESH_URL")
+    needed = [name for name in PACKAGES if not (name.endswith("-server") and is_remote)]
     examinations: dict[str, Callable[[], Awaitable[str]]] = {
         **{name: partial(_program, name) for name in needed},
         **({} if args.no_sandbox else {"sandbox": _sandbox}),
@@ -107,8 +106,7 @@ async def _mesh() -> str:
 
 
 async def _model() -> str:
-    flags = convert(from_environment(os.environ), ProjectSettings, "environment")
-    settings = resolve(flags, ProjectSettings(), operator_settings(find_home()))
+    settings = machine_settings()
     if configured_servers():
         return "the mesh's workers hold the keys"
     model = ProviderCredentials.from_env(os.environ).choose(settings.roles["coder"].model, "strong")
@@ -165,9 +163,4 @@ def _explain(check: Check, run: CheckRun) -> str:
             "tests need some, see `setup`, `services`, `env` and `grants` in patchmesh.toml."
         )
     last_lines = "\n".join(run.output.strip().splitlines()[-15:])
-    return f"{name} fails{': ' * bool(failed)}{some(failed, 5)}\n{last_lines}\n{advice}"
-
-
-def _is_elsewhere() -> bool:
-    """The mesh's servers are not this machine's to start."""
-    return any(os.environ.get(name) for name in ("PATCHMESH_NATS_URL", "PATCHMESH_URL"))
+    return f"{name} fails{': ' if failed else ''}{some(failed, 5)}\n{last_lines}\n{advice}"

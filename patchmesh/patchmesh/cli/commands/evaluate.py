@@ -9,24 +9,23 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh.cli.output import money, note, say, say_json, spending, table
+from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import Mesh, connect
 from patchmesh.evaluation.instances import read_instances, select
 from patchmesh.evaluation.limits import EvaluationLimits, RequestedLimits, new_terms, renewed_terms
-from patchmesh.evaluation.output_folder import OutputFolder, Trial, open_record
+from patchmesh.evaluation.output_folder import Trial, open_record
 from patchmesh.evaluation.repositories import require_out_of_sight
 from patchmesh.evaluation.running import Evaluation
 from patchmesh.evaluation.scores import Scores, score
 from patchmesh.evaluation.verdicts import Verdict
-from patchmesh.home import configured_servers, find_home
+from patchmesh.home import configured_servers
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.flows import EXECUTOR, traits_of
 from patchmesh_domain.settings.parsing import convert
-from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import ProjectSettings, Settings, require_within_limit
+from patchmesh_domain.settings.schema import require_within_limit
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.spend.amounts import NANO
 from patchmesh_domain.text import counted, headline
-from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace
 
 _MAX_CAUSES = 5
@@ -34,15 +33,12 @@ _MAX_CAUSES = 5
 
 async def evaluate(args: Namespace) -> int:
     file = Path(args.file).expanduser()
-    wishes = convert(
-        {name: vars(args)[name] for name in RequestedLimits.__struct_fields__},
-        RequestedLimits,
-        "options",
-    )
+    limit_options = {name: vars(args)[name] for name in RequestedLimits.__struct_fields__}
+    wishes = convert(limit_options, RequestedLimits, "options")
     given = Path(args.settings).expanduser() if args.settings else None
     instances = select(read_instances(file, args.repos, args.test, given), args.instance or ())
     asked = {flow: _submission(args, flow) for flow in args.flow or [None]}
-    settings = [_settings(submission) for submission in asked.values()]
+    settings = [machine_settings(submission) for submission in asked.values()]
     flows, models = [each.flow for each in settings], next(iter(asked.values())).model
     if any(traits_of(flow).is_advisory for flow in flows):
         raise UsageError("the retro flow resolves no issue; choose another --flow")
@@ -65,7 +61,7 @@ async def evaluate(args: Namespace) -> int:
             evaluation = Evaluation(mesh, workspace, record, terms, args.parallel, _tell)
             record.agree(terms)
             rows = [(each, [record.trial(each, flow) for flow in flows]) for each in instances]
-            _announce(record, terms, len(instances), flows)
+            _announce(folder, terms, len(instances), flows)
             try:
                 await evaluation.run(rows)
             finally:
@@ -81,10 +77,6 @@ def _submission(args: Namespace, flow: str | None) -> Submission:
     return convert(raw, Submission, "options").with_defaults(os.environ)
 
 
-def _settings(submission: Submission) -> Settings:
-    return resolve(submission.flags(), ProjectSettings(), operator_settings(find_home()))
-
-
 async def _require_this_machine(mesh: Mesh) -> None:
     """Each task's repository is a folder here."""
     is_deployed = os.environ.get("PATCHMESH_URL") or configured_servers()
@@ -94,11 +86,9 @@ async def _require_this_machine(mesh: Mesh) -> None:
         )
 
 
-def _announce(
-    record: OutputFolder, terms: EvaluationLimits, instances: int, flows: list[str]
-) -> None:
+def _announce(folder: Path, terms: EvaluationLimits, instances: int, flows: list[str]) -> None:
     cap = terms.task_cap
-    note(f"{counted(instances, 'instance')} with {', '.join(flows)}, into {record.folder}")
+    note(f"{counted(instances, 'instance')} with {', '.join(flows)}, into {folder}")
     note(
         f"At most {money(terms.budget)} in all and {money(cap.nano_usd / NANO)} a task (with no "
         f"known price, {terms.cap.unpriced_tokens:,} and {cap.unpriced_tokens:,} tokens). "
@@ -135,8 +125,7 @@ def _describe(scores: Scores, folder: Path) -> list[str]:
         if row.outcome not in ("resolved", "unresolved")
     )
     lines += [f"{n} {outcome}: {why}" for (outcome, why), n in causes.most_common(_MAX_CAUSES)]
-    unsure = f", and up to {money(scores.unconfirmed_usd)} for calls that were cut off"
-    lines.append(
-        f"Spent: {spending(scores.cost_usd, scores.tokens)}{unsure * bool(scores.unconfirmed_usd)}"
-    )
-    return [*lines, f"The predictions and report.json are in {folder}"]
+    spent = f"Spent: {spending(scores.cost_usd, scores.tokens)}"
+    if scores.unconfirmed_usd:
+        spent += f", and up to {money(scores.unconfirmed_usd)} for calls that were cut off"
+    return [*lines, spent, f"The predictions and report.json are in {folder}"]

@@ -5,14 +5,12 @@ import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import aclosing
 
 import msgspec
 
 from patchmesh.cli.output import money, note, say, say_json, spending, table
 from patchmesh.cli.summary import summarize
 from patchmesh.client.mesh import connect
-from patchmesh.client.task_handle import TaskHandle
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.schema import require_known
 from patchmesh_domain.spend.amounts import Spend
@@ -72,7 +70,7 @@ async def log(args: Namespace) -> int:
             require_known("step", args.step, state.steps)
         names = [args.step] if args.step else state.steps
         journals = {name: await task.journal(name) for name in names}
-        entries = [] if args.step else await _entries(task, len(state.causes))
+        entries = [] if args.step else [each async for _, each in task.log_until(state.seq)]
     if args.json:
         say_json({"id": task.id, "entries": entries, "journals": journals})
         return 0
@@ -83,11 +81,6 @@ async def log(args: Namespace) -> int:
         if any(isinstance(entry, ConversationStarted) for entry in journal):
             say("", f"== {name}", *_turns(journal, whole=bool(args.step)))
     return 0
-
-
-async def _entries(task: TaskHandle, count: int) -> list[ev.LogEntry]:
-    async with aclosing(task.events()) as entries:
-        return [await anext(entries) for _ in range(count)]
 
 
 def _row(task: ev.TaskSummary) -> tuple[str, ...]:
@@ -115,7 +108,7 @@ def _event(event: ev.Event) -> str:
         case ev.StepQueued() | ev.StepEnded() | ev.StepCancelled():
             return f"{event.step} {str(event.__struct_config__.tag).removeprefix('step_')}"
         case ev.Outcome():
-            return f"status: {event.status}" + f" ({event.reason})" * bool(event.reason)
+            return f"status: {event.status}" + (f" ({event.reason})" if event.reason else "")
     return str(event.__struct_config__.tag).replace("_", " ")
 
 

@@ -10,11 +10,12 @@ from patchmesh_domain.memory import Lesson, describe_lesson
 
 
 async def memory(args: Namespace) -> int:
-    return await (_list(args) if args.forget is None else _forget(args))
-
-
-async def _list(args: Namespace) -> int:
     async with connect() as mesh:
+        if args.forget is not None:
+            ids = await mesh.forget(args.forget, args.repo)
+            which = ids[0] if len(ids) == 1 else f"{len(ids)} tasks"
+            say_json({"forgotten": ids}) if args.json else say(f"Forgot {which}.")
+            return 0
         lessons = await mesh.memory(args.repo)
     if args.json:
         say_json([_json(lesson) for lesson in lessons])
@@ -22,16 +23,6 @@ async def _list(args: Namespace) -> int:
         say("\n\n".join(map(describe_lesson, lessons)))
     else:
         note("Nothing is remembered of this repository.")
-    return 0
-
-
-async def _forget(args: Namespace) -> int:
-    async with connect() as mesh:
-        tasks = await mesh.forget(args.forget, args.repo)
-    if args.json:
-        say_json({"forgotten": tasks})
-    else:
-        say(f"Forgot {tasks[0] if len(tasks) == 1 else f'{len(tasks)} tasks'}.")
     return 0
 
 

@@ -4,7 +4,6 @@ import asyncio
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from pathlib import Path
 
 from patchmesh.cli.output import note, say, say_json, table
@@ -76,7 +75,7 @@ async def status(args: Namespace) -> int:
         finally:
             await link.leave()
     elif args.json:
-        say_json(_status_json(protocol.SupervisorResponse(), (), {}, (), ()))
+        say_json(_status_json(protocol.SupervisorResponse()))
     else:
         say("No mesh is running. `patchmesh run` starts one; `patchmesh up` keeps one running.")
     return 0
@@ -156,17 +155,16 @@ async def _print_status(
             page = await login_link(bus.store, mesh.http_url, mesh.http_token)
     own = {process.pid for process in mesh.processes}
     others = [p for p in present if p.pid not in own]
-    processes = [
-        *mesh.processes,
-        *(LocalProcess(f"{p.name}@{p.host}", p.roles, p.pid) for p in others),
-    ]
+    joined = [LocalProcess(f"{p.name}@{p.host}", p.roles, p.pid) for p in others]
+    processes = [*mesh.processes, *joined]
     unserved = [role for role in _ALL_ROLES if not any(role in p.roles for p in processes)]
     metrics = [process.metrics_url for process in present if process.metrics_url]
     if as_json:
-        shown = _status_json(mesh, processes, queues, unserved, metrics)
+        details = {"processes": processes, "queues": queues, "unserved_roles": unserved}
+        shown = _status_json(mesh, metrics_urls=metrics, **details)
         return say_json(shown | ({"login_url": page} if page else {}))
     listed = [(process.name, str(process.pid)) for process in processes]
-    rows = [(r, str(queues[r]), "no worker serves it" * (r in unserved)) for r in _ALL_ROLES]
+    rows = [(r, str(queues[r]), "no worker serves it" if r in unserved else "") for r in _ALL_ROLES]
     addresses = {"NATS": mesh.nats_url, "Redis": mesh.redis_url, "HTTP": mesh.http_url}
     return say(
         *table((name, without_login(url)) for name, url in addresses.items() if url),
@@ -178,20 +176,8 @@ async def _print_status(
     )
 
 
-def _status_json(
-    mesh: protocol.SupervisorResponse,
-    processes: Sequence[LocalProcess],
-    queues: dict[str, int],
-    unserved: Sequence[str],
-    metrics: Sequence[str],
-) -> dict[str, object]:
-    return {
-        "nats_url": mesh.nats_url or None,
-        "redis_url": mesh.redis_url or None,
-        "http_url": mesh.http_url or None,
-        "http_token": mesh.http_token or None,
-        "metrics_urls": metrics,
-        "processes": processes,
-        "queues": queues,
-        "unserved_roles": unserved,
-    }
+def _status_json(mesh: protocol.SupervisorResponse, **details: object) -> dict[str, object]:
+    """Return the JSON of `status`. Every key is present even when no mesh is running."""
+    names = ("nats_url", "redis_url", "http_url", "http_token")
+    empty = {"metrics_urls": (), "processes": (), "queues": {}, "unserved_roles": ()}
+    return {name: getattr(mesh, name) or None for name in names} | empty | details

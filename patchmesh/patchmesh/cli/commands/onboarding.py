@@ -44,14 +44,12 @@ async def init(args: Namespace) -> int:
         mirror = await workspace.mirror(str(repository.root), head)
         recognized = recognize(await Manifests.of(mirror, head))
     found = combine(recognized.values())
-    text = "\n".join(
-        [
-            "version = 1\n",
-            _setting("checks", found.test, "Must pass before a task counts as passed."),
-            _setting("lint", found.lint, "Must pass too, unless they already fail on the base."),
-            _setting("setup", found.setup, "Installs the dependencies when none can be borrowed."),
-        ]
-    )
+    sections = [
+        _setting("checks", found.test, "Must pass before a task counts as passed."),
+        _setting("lint", found.lint, "Must pass too, unless they already fail on the base."),
+        _setting("setup", found.setup, "Installs the dependencies when none can be borrowed."),
+    ]
+    text = "\n".join(["version = 1\n", *sections])
     path = repository.root / PROJECT_FILE
     with path.open("x", encoding="utf-8") as file:
         file.write(text + _HINTS)
@@ -87,9 +85,8 @@ async def trust(args: Namespace) -> int:
             servers = await read_servers(mirror, base, notices)
             try:
                 operator = operator_settings(home)
-                grants = (
-                    await read_project(workspace, request, operator, place.secrets, base)
-                ).settings.grants
+                project = await read_project(workspace, request, operator, place.secrets, base)
+                grants = project.settings.grants
             except Untrusted as error:
                 grants = error.asked
     for notice in notices:

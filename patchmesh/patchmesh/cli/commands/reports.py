@@ -21,7 +21,7 @@ _Column = tuple[str, str, Callable[[Figures], str]]  # a heading, a label, and t
 _COLUMNS: tuple[_Column, ...] = (
     ("TASKS", "Tasks", lambda row: f"{row.tasks:,}"),
     ("SUCCESS", "Success rate", lambda row: _percent(row.success_rate)),
-    ("COST", "Cost", lambda row: money(row.priced_usd) + " + unknown" * bool(row.unpriced_tokens)),
+    ("COST", "Cost", lambda row: _cost(row)),
     ("PER PASSED", "Cost per passed task", lambda row: _per_passed(row)),
     ("TOKENS", "Tokens", lambda row: f"{row.tokens.total:,}"),
     ("CACHED", "Input read from the cache", lambda row: _percent(row.cache_hit_rate)),
@@ -78,11 +78,15 @@ def _numbers(row: Figures) -> dict[str, object]:
 def _inert(text: str) -> str:
     """A spreadsheet takes a cell that starts with one of these for a formula, even in quotes."""
     text = " ".join(printable(text).split())
-    return "'" * text.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) + text
+    return f"'{text}" if text.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text
 
 
 def _percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.0%}"
+
+
+def _cost(row: Figures) -> str:
+    return money(row.priced_usd) + (" + unknown" if row.unpriced_tokens else "")
 
 
 def _per_passed(row: Figures) -> str:

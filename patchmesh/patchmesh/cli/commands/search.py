@@ -40,7 +40,7 @@ async def search(args: Namespace) -> int:
     if operator and operator.search.uses_models:
         from patchmesh.cli.commands import search_models as embedding
 
-        hits = await embedding.search(args, find_home(), operator, view, query)
+        hits = await embedding.search(args, operator, view, query)
     else:
         hits = view.search(query, args.k)
     # JSON cannot hold a file name that is not UTF-8.
@@ -61,18 +61,17 @@ async def index(args: Namespace) -> int:
         from patchmesh.cli.commands import search_models as embedding
 
         with _progress("Embedding") as progress:
-            vectors = await embedding.embed(args, find_home(), operator, view, progress)
+            vectors = await embedding.embed(args, operator, view, progress)
     files, chunks, seconds = len(view.files), view.chunk_count, time.monotonic() - started
     if args.json:
         fields = {"files": files, "chunks": chunks, "seconds": round(seconds, 3)}
-        say_json({**fields, **(vectors.fields if vectors else {})})
+        say_json({**fields, **(vectors._asdict() if vectors else {})})
     else:
-        say(
-            f"Indexed {counted(files, 'file')}, {counted(chunks, 'chunk')}, in {duration(seconds)}."
-        )
+        indexed = f"{counted(files, 'file')}, {counted(chunks, 'chunk')}"
+        say(f"Indexed {indexed}, in {duration(seconds)}.")
         if vectors:
             say(str(vectors))
-    return 1 if vectors and vectors.embedded.left else 0
+    return 1 if vectors and vectors.not_embedded else 0
 
 
 def _operator() -> "OperatorSettings | None":

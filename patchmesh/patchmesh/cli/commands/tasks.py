@@ -4,12 +4,13 @@ import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from patchmesh.cli.keyboard import ask_line, read_input
 from patchmesh.cli.output import note, say, say_json, spending
 from patchmesh.cli.unconfirmed import pause_to_answer
 from patchmesh.client.mesh import Mesh, connect
+from patchmesh.client.task_handle import TaskHandle
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
 from patchmesh_domain.memory.incidents import UNDESCRIBED
@@ -21,9 +22,7 @@ from patchmesh_domain.text import read_text
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.system.user_files import read_start
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from patchmesh.client.task_handle import TaskHandle
     from patchmesh_observability.reports.task_report import TaskReport
 
 
@@ -105,7 +104,7 @@ async def cancel(args: Namespace) -> int:
     return 0
 
 
-async def see_through(task: "TaskHandle", as_json: bool) -> int:
+async def see_through(task: TaskHandle, as_json: bool) -> int:
     """Follow a task to its end, and on a terminal ask the person when it waits."""
     from patchmesh.cli.progress import follow
     from patchmesh.cli.summary import EXIT_CODES, summarize
@@ -119,7 +118,7 @@ async def see_through(task: "TaskHandle", as_json: bool) -> int:
             return EXIT_CODES[report.status]
 
 
-async def _name_uncommitted_work(task: "TaskHandle", report: "TaskReport") -> None:
+async def _name_uncommitted_work(task: TaskHandle, report: "TaskReport") -> None:
     from patchmesh.client.manual_edits import commit_command, uncommitted
 
     found = await uncommitted(await task.state()) if traits_of(report.flow).hands_off else {}
@@ -128,7 +127,7 @@ async def _name_uncommitted_work(task: "TaskHandle", report: "TaskReport") -> No
         note(f"  {commit_command(folder)}")
 
 
-async def _submit(mesh: Mesh, args: Namespace) -> "TaskHandle":
+async def _submit(mesh: Mesh, args: Namespace) -> TaskHandle:
     text = await _text(args.text, "task")
     task = await mesh.submit(text, **_options(args))
     await _announce(task, warn=not args.dirty)
@@ -140,7 +139,7 @@ def _options(args: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name in names}
 
 
-async def _announce(task: "TaskHandle", warn: bool = False) -> None:
+async def _announce(task: TaskHandle, warn: bool = False) -> None:
     request = (await task.state()).request
     note(f"Task {task.id} starts from {request.base[:10]} ({request.base_name}) of {request.repo}")
     if request.left_out:
@@ -164,7 +163,7 @@ async def _text(given: str, what: str) -> str:
     return read_text(data, name)
 
 
-async def _ask_person(task: "TaskHandle", report: "TaskReport") -> bool:
+async def _ask_person(task: TaskHandle, report: "TaskReport") -> bool:
     """Returns whether the task goes on."""
     if report.limit == "daily_budget":
         return False  # no answer of theirs can raise it

@@ -65,11 +65,8 @@ def make_app(
             challenge = {"www-authenticate": "Bearer"}
             raise HTTPException(401, f"the token is missing or unknown: {advice}", challenge)
         endpoint = endpoints[request.method.replace("HEAD", "GET")]
-        given, guest, path = (
-            await _given(endpoint, request),
-            gateway.guest(caller),
-            request.path_params,
-        )
+        given = await _given(endpoint, request)
+        guest, path = gateway.guest(caller), request.path_params
         task_id = await guest.find(path["id"][:100]) if "id" in path else ""
         call = ApiCall(
             gateway,
@@ -166,8 +163,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     if not isinstance(error, PatchmeshError):
         return as_json(Problem("the server failed; its log says how"), 500)
     status = next((code for code, kind in STATUSES.items() if isinstance(error, kind)), 503)
-    status = (
-        504 if isinstance(error, OrchestratorTimeout) else status
-    )  # it is stored: do not send it again
+    if isinstance(error, OrchestratorTimeout):
+        status = 504  # the request is stored, so the caller must not send it again
     later = {"retry-after": str(TryLater.seconds)} if status in (429, 503) else {}
     return as_json(Problem(printable(redact(str(error)))), status, later)

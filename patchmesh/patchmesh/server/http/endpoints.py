@@ -1,8 +1,6 @@
 """The API's endpoints. The routes and the OpenAPI document are both made from this table."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
@@ -70,13 +68,8 @@ async def events(call: ApiCall, following: shapes.Following) -> EventStream:
 
 async def log(call: ApiCall, _: shapes.Nothing) -> list[shapes.Logged]:
     """Read a task's log so far."""
-    last, logged = (await call.task.state()).seq, []
-    async with aclosing(call.guest.follow(call.task.id)) as entries:
-        async for seq, entry in entries:
-            logged.append(shapes.Logged(seq, entry))
-            if seq >= last:
-                break
-    return logged
+    last = (await call.task.state()).seq
+    return [shapes.Logged(seq, entry) async for seq, entry in call.task.log_until(last)]
 
 
 async def journal(call: ApiCall, turns: shapes.Turns) -> shapes.JournalPage:
@@ -151,13 +144,12 @@ async def me(call: ApiCall, _: shapes.Nothing) -> shapes.CallerInfo:
 async def status(call: ApiCall, _: shapes.Nothing) -> shapes.MeshStatus:
     """Show the mesh's queues and processes."""
     bus = call.gateway.bus
-    queues = {ORCHESTRATOR: bus.inbox} | {role: bus.work(role) for role in ROLES}
-    depths = await asyncio.gather(*(queue.depth() for queue in queues.values()))
-    present = await bus.presence.processes()
+    depths, present = await bus.depths(), await bus.presence.processes()
+    queues = {role: depths[role] for role in (ORCHESTRATOR, *ROLES)}
     shown = present if call.guest.caller.operator else []
     return shapes.MeshStatus(
         [shapes.Serving(f"{p.name}@{p.host}", p.roles, p.pid) for p in shown],
-        dict(zip(queues, depths, strict=True)),
+        queues,
         [role for role in queues if not any(role in p.roles for p in present)],
     )
 

@@ -43,7 +43,8 @@ async def search(call: ApiCall, given: TaskSearch) -> list[TaskRow]:
         text = f"{task.id} {task.title} {task.owner} {task.repo}".casefold()
         return all(word in text for word in words)
 
-    return await list_tasks(call._replace(guest=call.guest.seeing_only(matches)), given)
+    call.guest.task_filter = matches  # each request has its own transport
+    return await list_tasks(call, given)
 
 
 async def show(call: ApiCall, _: Nothing) -> Overview:

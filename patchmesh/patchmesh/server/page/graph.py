@@ -59,7 +59,7 @@ def _planned(task: Task) -> list[Node]:
 
 
 def _modules(task: Task) -> list[Node]:
-    read = (getattr(step.result, "papers", None) for step in reversed(task.standing()))
+    read = (getattr(step.result, "team_documents", None) for step in reversed(task.standing()))
     team_documents: TeamDocuments | None = next(filter(None, read), None)
     if team_documents is None:
         return []
@@ -74,9 +74,8 @@ def _modules(task: Task) -> list[Node]:
                 node.status = "done" if verdict == "pass" else verdict
             case Finished():
                 node.status = "built"
-        if team_documents.record.verified.get(module) == about.digest and not any(
-            s.open for s in own
-        ):
+        is_verified = team_documents.record.verified.get(module) == about.digest
+        if is_verified and not any(step.open for step in own):
             node.status = "done"
         nodes.append(node)
     return nodes

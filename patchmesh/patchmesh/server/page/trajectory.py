@@ -77,7 +77,8 @@ def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
             case ModelReplied(reply=reply):
                 turns += 1
                 cost, actions = Spend(billed=entry.charge).cost_usd, [*map(_action, reply.calls)]
-                note = "compaction" if entry.compaction else reply.stop * (reply.stop != "done")
+                stop = "" if reply.stop == "done" else reply.stop
+                note = "compaction" if entry.compaction else stop
                 last = TurnView(turns, reply.model, reply.tokens, cost, reply.text, actions, note)
                 items.append(last)
             case ToolsRan(message=message) if last:
@@ -94,11 +95,8 @@ def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
 def _context(opened: ConversationStarted) -> Context:
     tools = "\n".join(f"{tool.name}: {tool.description}" for tool in opened.tools)
     layers = {name: Layer(name, 0, []) for name in _LAYERS}
-    for section in (
-        Section("System prompt", opened.system),
-        Section("Tools", tools),
-        *opened.sections,
-    ):
+    preamble = (Section("System prompt", opened.system), Section("Tools", tools))
+    for section in (*preamble, *opened.sections):
         layer = next(layers[name] for name, title in _LAYERS.items() if title.match(section.title))
         layer.sections.append(section)
         layer.characters += len(section.text)
