@@ -51,7 +51,7 @@ async def fill(rig: Rig, like: TaskHandle, count: int) -> None:
         events = (ev.Submitted(state.request), ev.Outcome(status))
         entry = ev.LogEntry(time.time(), "fill", owner, "", events, replace(row, status=status))
         await rig.bus.log.append(entry, 0)
-    await rig.bus.store.client.flushall()  # so that the token's books are made anew, with these
+    await rig.bus.store.client.flushall()  # so that the token's quota is rebuilt with these tasks
 
 
 def through_client(mesh: Mesh, repo: Path, shown: str) -> list[Timed]:

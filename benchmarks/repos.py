@@ -1,4 +1,4 @@
-"""A repository of any size, with one page of 4 KB for agents to read."""
+"""Creates a repository of any size, with one 4 KB file for agents to read."""
 
 import subprocess
 from hashlib import sha256

@@ -1,4 +1,4 @@
-"""A deployed mesh as plain processes: NATS nodes, Redis, and workers with a home each."""
+"""Runs a deployed mesh for benchmarks: NATS nodes, Redis, and workers with a home each."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What is timed, and the one way in which all of them are."""
+"""The interface of an agent that is benchmarked, and the procedure that times all of them."""
 
 import asyncio
 import time

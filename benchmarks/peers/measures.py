@@ -17,7 +17,7 @@ CROWD, CROWD_TURNS = 50, 20
 FLIGHT, FLIGHT_TURNS, LATENCY = 500, 30, 2.0
 LARGE = 7000
 
-# The crowd comes before the long runs, which would leave their mark on a worker's memory.
+# The concurrent run comes before the long runs, which would inflate a worker's memory.
 SHARED = ("launch", "crowd", "turn20", "turn200")
 MEASURES = (*SHARED, "cold", "help", "list", "show", "large", "flight")
 

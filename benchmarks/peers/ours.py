@@ -34,7 +34,7 @@ class Patchmesh(Contender):
     def __init__(self, folder: Path, provider: str, url: str) -> None:
         self._folder = folder
         self._model = f"{provider}:{MODELS[provider]}"
-        # The client reads this process's environment, and lends it to the tasks.
+        # The client passes this process's environment on to the tasks.
         for name in list(os.environ):
             ours = name.startswith(("PATCHMESH_", "ANTHROPIC_", "OPENAI_", "OTEL_"))
             if ours or name == "PYTHONDONTWRITEBYTECODE" or name.lower().endswith("_proxy"):

@@ -1,4 +1,4 @@
-"""Running a command, and weighing what is running."""
+"""Runs commands, and measures the memory of running processes."""
 
 import asyncio
 import re

@@ -1,4 +1,7 @@
-"""patchmesh takes a task and a git repository, and returns a tested, reviewed branch."""
+"""patchmesh takes a task and a git repository, and returns a tested, reviewed branch.
+
+The public names are imported on first use, so that the command line starts quickly.
+"""
 
 from importlib import import_module
 

@@ -1,4 +1,4 @@
-"""Where local state lives, and which servers to use."""
+"""Finds the folder for local state (PATCHMESH_HOME), and the servers of a deployed mesh."""
 
 import os
 from pathlib import Path
@@ -7,14 +7,16 @@ from patchmesh_domain.errors import UsageError
 
 
 def find_home() -> Path:
-    if not (chosen := os.environ.get("PATCHMESH_HOME")):
+    """Return PATCHMESH_HOME or the user's data folder, creating it if necessary."""
+    if not (folder := os.environ.get("PATCHMESH_HOME")):
         from platformdirs import user_data_dir
 
-        chosen = user_data_dir("patchmesh")
-    home = Path(chosen).expanduser().resolve()
+        folder = user_data_dir("patchmesh")
+    home = Path(folder).expanduser().resolve()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The servers' passwords and every task's code are in these, whoever made the home.
+        # These hold the servers' passwords and every task's code, so they must be private even if
+        # the user created the home folder with wider permissions.
         for private in ("mesh", "work"):
             (home / private).mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
@@ -23,7 +25,7 @@ def find_home() -> Path:
 
 
 def configured_servers() -> tuple[str, str] | None:
-    """The NATS and Redis URLs of a mesh that someone else runs."""
+    """Return the NATS and Redis URLs of a deployed mesh, or None to use a local one."""
     nats, redis = os.environ.get("PATCHMESH_NATS_URL"), os.environ.get("PATCHMESH_REDIS_URL")
     if nats and redis:
         return nats, redis

@@ -1,4 +1,8 @@
-"""What every front door takes: the command line, the Python client, NATS and HTTP."""
+"""The requests that all interfaces share: the command line, the Python client, NATS and HTTP.
+
+To add a task option, add a field with `_option` to `Submission` and a line to `SubmitKeywords`. The
+command line's flag, the page's form field and the OpenAPI schema are generated from the field.
+"""
 
 import os
 import re
@@ -21,15 +25,16 @@ from patchmesh_domain.text import read_text
 S = TypeVar("S", bound=Struct)
 
 _Argument = Annotated[str, Meta(max_length=20_000)]
-_Several = _Argument | Annotated[tuple[_Argument, ...], Meta(max_length=100)]
+_OneOrMore = _Argument | Annotated[tuple[_Argument, ...], Meta(max_length=100)]
 _Documents = _Argument | Upload | tuple[_Argument | Upload, ...]
 _GivenDocument = str | os.PathLike[str] | Upload | Mapping[str, str]
-_REVIEW, _BOTH = ("review",), ("review", "retro")
-_CHECKED_WHEN_READ = ("text", "doc")  # a text may hold a NUL, and a file's name any bytes
+_REVIEW, _BOTH = ("review",), ("review", "retro")  # values for `also_in`
+# Text may contain a NUL and a file name any bytes, so these are checked where they are read.
+_CHECKED_WHEN_READ = ("text", "doc")
 
 
 def require_plain_strings(request: Struct) -> None:
-    """Refuse strings that git, the file system or the bus cannot take. For `__post_init__`."""
+    """Refuse a struct with strings that git, the file system or the bus cannot handle."""
     for name in request.__struct_fields__:
         value = () if name in _CHECKED_WHEN_READ else getattr(request, name)
         for item in value if isinstance(value, tuple) else (value,):
@@ -68,8 +73,8 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     flow: Annotated[
         Name | None, _option("which roles work on it (default: auto)", "FLOW", choices=tuple(FLOWS))
     ] = None
-    check: Annotated[_Several, _option("a command that must pass", "COMMAND", _REVIEW)] = ()
-    model: Annotated[_Several, _option("the model to use", "[ROLE=]PROVIDER:NAME", _BOTH)] = ()
+    check: Annotated[_OneOrMore, _option("a command that must pass", "COMMAND", _REVIEW)] = ()
+    model: Annotated[_OneOrMore, _option("the model to use", "[ROLE=]PROVIDER:NAME", _BOTH)] = ()
     fallback_model: Annotated[
         Name | None, _option("used when the model is overloaded", "PROVIDER:NAME", _REVIEW)
     ] = None
@@ -94,16 +99,18 @@ class Submission(Struct, frozen=True, omit_defaults=True):
         require_plain_strings(self)
 
     def with_defaults(self, env: Mapping[str, str]) -> "Submission":
-        found, models = from_environment(env), _several(self.model)
-        if "model" in found and "model" not in _models(models):
-            models = (*models, found["model"])
-        budget = self.budget or (float(found["budget"]) if "budget" in found else None)
-        return replace(self, flow=self.flow or found.get("flow"), budget=budget, model=models)
+        """Return a copy whose unset flow, budget and model come from the PATCHMESH_* variables."""
+        defaults, models = from_environment(env), _as_tuple(self.model)
+        if "model" in defaults and "model" not in _models(models):
+            models = (*models, defaults["model"])
+        budget = self.budget or (float(defaults["budget"]) if "budget" in defaults else None)
+        return replace(self, flow=self.flow or defaults.get("flow"), budget=budget, model=models)
 
     def flags(self) -> ProjectSettings:
+        """Return the options that override the project's settings, validated as such."""
         names = ("flow", "fallback_model", "budget", "token_cap", "approve", "attempts")
-        raw = {name: getattr(self, name) for name in names} | _models(_several(self.model))
-        raw |= {"checks": _several(self.check) or None, "parallel": self.parallel or None}
+        raw = {name: getattr(self, name) for name in names} | _models(_as_tuple(self.model))
+        raw |= {"checks": _as_tuple(self.check) or None, "parallel": self.parallel or None}
         return convert(raw, ProjectSettings, "options")
 
 
@@ -158,7 +165,7 @@ class Listing(Struct, frozen=True, omit_defaults=True):
 
 
 def from_json(data: bytes, kind: type[S]) -> S:
-    """A request's body. An empty one is `{}`."""
+    """Decode and validate a request's JSON body. An empty body counts as `{}`."""
     try:
         raw = msgspec.json.decode(read_text(data, "the request").strip() or "{}")
     except (msgspec.DecodeError, RecursionError) as error:
@@ -166,18 +173,19 @@ def from_json(data: bytes, kind: type[S]) -> S:
     return convert(raw, kind, "the request")
 
 
-def _several(given: str | tuple[str, ...]) -> tuple[str, ...]:
+def _as_tuple(given: str | tuple[str, ...]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else given
 
 
 def _models(choices: tuple[str, ...]) -> dict[str, Any]:
-    found: dict[str, Any] = {"roles": {}}
+    """Convert --model values to the `model` and `roles` keys of the settings."""
+    settings: dict[str, Any] = {"roles": {}}
     for choice in choices:
         role, equals, model = choice.partition("=")
         if equals and ":" not in role:
-            found["roles"][role] = {"model": model}
-        elif "model" in found:
+            settings["roles"][role] = {"model": model}
+        elif "model" in settings:
             raise UsageError("two models are given for all roles; use ROLE=PROVIDER:NAME for one")
         else:
-            found["model"] = choice
-    return found
+            settings["model"] = choice
+    return settings

@@ -9,7 +9,8 @@ from patchmesh.cli.parser import build_parser
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # most of a short command is imports, which make no garbage
+    """Run the command that `sys.argv` names, and exit with its exit code."""
+    gc.set_threshold(50_000)  # a short command is mostly imports, which create no garbage
     try:
         sys.exit(_run())
     except KeyboardInterrupt:

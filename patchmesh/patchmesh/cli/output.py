@@ -1,4 +1,8 @@
-"""Printing. Whatever a person or a model wrote stays text."""
+"""Prints results and messages, and formats figures.
+
+Control characters are made harmless first, so text from a user or a model cannot drive the
+terminal.
+"""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -13,13 +17,13 @@ from patchmesh_domain.text import printable
 
 
 def say(*lines: str) -> None:
-    """On standard output: the command's result."""
+    """Print lines of the command's result on standard output."""
     sys.stdout.buffer.write(printable("".join(f"{line}\n" for line in lines)).encode())
     sys.stdout.buffer.flush()
 
 
 def note(line: str) -> None:
-    """On standard error: progress and advice. A closed terminal is no reason to fail."""
+    """Print progress or advice on standard error. A closed terminal is ignored."""
     with suppress(OSError):
         print(printable(line), file=sys.stderr, flush=True)
 
@@ -30,6 +34,7 @@ def say_json(value: object) -> None:
 
 
 def fail(error: Exception, as_json: bool) -> int:
+    """Report an error without its secrets, and return the exit code: 2 for bad input, else 1."""
     expected = isinstance(error, PatchmeshError | OSError)
     text = str(error) if expected else f"{error!r}; set PATCHMESH_DEBUG=1 to see where"
     message = " ".join(printable(redact(text)).split("\n"))
@@ -40,16 +45,19 @@ def fail(error: Exception, as_json: bool) -> int:
 
 
 def table(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
+    """Return the rows as lines with aligned columns."""
     cells = [[" ".join(cell.split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def money(usd: float | None) -> str:
+    """Format dollars, with four decimals below $1. None means that the price is unknown."""
     return "unknown" if usd is None else f"${usd:.2f}" if usd >= 1 or not usd else f"${usd:.4f}"
 
 
 def spending(usd: float | None, tokens: Tokens) -> str:
+    """Format a token count and its cost."""
     return f"{tokens.total:,} tokens, {'cost unknown' if usd is None else money(usd)}"
 
 

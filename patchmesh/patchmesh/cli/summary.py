@@ -1,4 +1,4 @@
-"""A task in words: how it stands, and what to type next."""
+"""Formats a task's report for the terminal: its status, its evidence and what to run next."""
 
 import shlex
 import textwrap
@@ -25,6 +25,7 @@ _LISTED_FILES = 30
 
 
 def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
+    """Return the lines of a task's summary. With `steps`, add the details that `show` prints."""
     reason = f" ({task.reason})" if task.reason and task.reason != task.status else ""
     other_branch = (
         f"{task.instead_of} is checked out or has other commits, so the result is on {task.branch}."
@@ -34,13 +35,13 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
         _indented(task.summary if task.summary != task.detail else ""),
         _indented(clip(task.detail, 100_000 if task.reason in APPROVABLE else 4000)),
         _indented(other_branch if task.instead_of else ""),
-        _diffstat(task.files) if steps or not _is_between_moves(task) else [],
+        _diffstat(task.files) if steps or not _is_at_handoff(task) else [],
         _left_out([each for each in task.left_out if steps or not each.routine]),
         _steps(task) if steps else [],
         _indented("\n".join(task.notices) if steps else ""),
         _indented("\n".join(task.knowledge.notes) if task.knowledge else ""),
-        _facts(task) + ([] if _is_between_moves(task) else _evidence(task)),
-        [] if _is_judged(task) or task.merged else _advice(task),
+        _facts(task) + ([] if _is_at_handoff(task) else _evidence(task)),
+        [] if _is_finished_review(task) or task.merged else _next_commands(task),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block).split("\n")
 
@@ -100,15 +101,15 @@ def _facts(task: TaskReport) -> list[str]:
 
 def _pull_request(task: TaskReport) -> str:
     if task.pull_request:
-        is_news = task.pull_status and task.pull_status != task.detail
-        return f"{task.pull_request} ({task.pull_status})" if is_news else task.pull_request
+        is_new = task.pull_status and task.pull_status != task.detail
+        return f"{task.pull_request} ({task.pull_status})" if is_new else task.pull_request
     if task.pushed_to:
         return f"none, since the remote is not GitHub; the branch is pushed to {task.pushed_to}"
     return ""
 
 
 def _evidence(task: TaskReport) -> list[str]:
-    # Otherwise they were sent back to the coder, or are in the detail.
+    # In other cases the findings went back to the coder, or are already in the task's detail.
     shown = task.review and (task.review.verdict == "pass" or task.flow == "review")
     findings = task.review.findings if task.review and shown else ()
     lines = [f"        - {'Applied: ' if each in task.applied else ''}{each}" for each in findings]
@@ -118,16 +119,18 @@ def _evidence(task: TaskReport) -> list[str]:
     return lines
 
 
-def _is_between_moves(task: TaskReport) -> bool:
-    """Its detail has the files and the evidence of just this handoff."""
+def _is_at_handoff(task: TaskReport) -> bool:
+    """Whether a team waits at a handoff. Its detail then has that handoff's files and evidence."""
     return traits_of(task.flow).hands_off and task.status == "waiting"
 
 
-def _is_judged(task: TaskReport) -> bool:
+def _is_finished_review(task: TaskReport) -> bool:
+    """Whether this is a review that has finished, and so has no next step."""
     return task.flow == "review" and (task.review is not None or task.status == "unchanged")
 
 
-def _ways_to_take(task: TaskReport) -> list[tuple[str, str]]:
+def _how_to_take(task: TaskReport) -> list[tuple[str, str]]:
+    """Return the commands that get the result, each with a comment."""
     apply = f"patchmesh apply {task.id[:8]}"
     if task.pull_request:
         return []
@@ -140,9 +143,9 @@ def _ways_to_take(task: TaskReport) -> list[tuple[str, str]]:
     return [(apply, "put it in your files"), (f"{git} merge {task.branch}", "or merge it")]
 
 
-def _ways_to_apply_proposals(task: TaskReport) -> list[tuple[str, str]]:
+def _how_to_apply_proposals(task: TaskReport) -> list[tuple[str, str]]:
     patches = [file.path for file in task.files if file.path.startswith(PROPOSALS)]
-    fetch = [] if task.repo.startswith("/") else _ways_to_take(task)[:1]
+    fetch = [] if task.repo.startswith("/") else _how_to_take(task)[:1]
     return [
         (f"patchmesh diff {task.id[:8]}", "read them"),
         *fetch,
@@ -153,7 +156,7 @@ def _ways_to_apply_proposals(task: TaskReport) -> list[tuple[str, str]]:
     ]
 
 
-def _ways_to_approve(task: TaskReport, reply: str) -> list[tuple[str, str]]:
+def _how_to_approve(task: TaskReport, reply: str) -> list[tuple[str, str]]:
     approve = f"patchmesh approve {task.id[:8]}"
     if task.reason == "manual_test":
         commands = [(approve, "if the test passes"), (reply, "or say what went wrong")]
@@ -161,46 +164,47 @@ def _ways_to_approve(task: TaskReport, reply: str) -> list[tuple[str, str]]:
         budget = f"{approve} --budget {task.budget_usd:g}"
         commands = [(budget, "build it, for this much in all"), (reply, "or say what to change")]
     else:
-        commands = [(approve, "go on"), (reply, "or say what to change")]
+        commands = [(approve, "continue"), (reply, "or say what to change")]
     if traits_of(task.flow).hands_off:
         commands.append((f"patchmesh checkout {task.id[:8]} DIR", "read, run or edit it first"))
     return commands
 
 
-def _advice(task: TaskReport) -> list[str]:
+def _next_commands(task: TaskReport) -> list[str]:
+    """Return the "Next:" block: the commands that make sense in the task's present state."""
     name = task.id[:8]
     diff, reply = f"patchmesh diff {name}", f'patchmesh reply {name} "..."'
     if task.status in ("queued", "running"):
         commands = [(f"patchmesh watch {name}", "follow it")]
     elif traits_of(task.flow).is_advisory and task.status == "unverified":
-        commands = _ways_to_apply_proposals(task)
+        commands = _how_to_apply_proposals(task)
     elif task.status in ("passed", "unverified"):
-        commands = [(diff, "read the change"), *_ways_to_take(task), (reply, "ask for more")]
+        commands = [(diff, "read the change"), *_how_to_take(task), (reply, "ask for more")]
     elif task.status == "unchanged":
         commands = [(reply, "say more")]
     elif task.reason in APPROVABLE:
-        commands = _ways_to_approve(task, reply)
+        commands = _how_to_approve(task, reply)
     elif task.reason == "question":
         commands = [(reply, "answer"), (f"patchmesh resume {name}", "or let it guess")]
     elif task.limit == "daily_budget":
-        when = "go on, after 00:00 UTC or once the day's budget is raised"
+        when = "continue, after 00:00 UTC or once the day's budget is raised"
         commands = [(f"patchmesh resume {name}", when), (diff, "see the work so far")]
     elif task.reason == "budget":
         more = f"--budget {2 * (task.budget_usd or 5):g}"
         more = "--token-cap N" if task.limit == "token_cap" else more
-        commands = [(f"patchmesh resume {name} {more}", "go on"), (diff, "see the work so far")]
+        commands = [(f"patchmesh resume {name} {more}", "continue"), (diff, "see the work so far")]
     elif task.reason in ("provider", "environment"):
-        commands = [(f"patchmesh resume {name}", "go on, once that is fixed")]
+        commands = [(f"patchmesh resume {name}", "continue, once that is fixed")]
     elif task.reason in ("ci", "merge"):
-        commands = [(f"patchmesh resume {name}", "look again"), (reply, "or ask for a change")]
+        commands = [(f"patchmesh resume {name}", "check again"), (reply, "or ask for a change")]
     elif task.flow == "review":
-        commands = [(f"patchmesh resume {name}", "go on")]
+        commands = [(f"patchmesh resume {name}", "continue")]
     else:
         commands = [
-            (reply, "go on, with a hint"),
-            (f"patchmesh resume {name}", "go on, without one"),
+            (reply, "continue, with a hint"),
+            (f"patchmesh resume {name}", "continue, without one"),
             (diff, "see the work so far"),
         ]
-    # One long command does not push every comment off the screen.
+    # Long commands are left out of the alignment, or they would push all comments off the screen.
     width = max((len(command) for command, _ in commands if len(command) < 60), default=0)
     return ["Next:", *(f"  {command:{width}}  # {why}" for command, why in commands)]

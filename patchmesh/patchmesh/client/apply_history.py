@@ -1,4 +1,10 @@
-"""Which of a task's results a working tree has, and the way from there to another result."""
+"""Works out which of a task's results a working tree holds, and updates it to another one.
+
+A task can deliver several results, through follow-ups and rewinds, and the user may apply each of
+them. `apply` must merge only the difference from the last one. The files cannot show which that was
+once the user has edited them, so it is recorded for each working tree. The record is then checked
+against what the user has done since: merging with git, or undoing the changes.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -22,30 +28,33 @@ _FORMAT = 1
 
 
 class _Record(Struct, frozen=True):
-    """The result that one working tree has had. Its files cannot say, once they are edited."""
+    """The result that was last applied to one working tree."""
 
     commit: str
     format: int = _FORMAT
-    earlier: tuple[str, ...] = ()  # what it had before, oldest first
+    earlier: tuple[str, ...] = ()  # the results applied before it, oldest first
     in_head: str = ""  # the result or base that HEAD contained at the time
-    unfinished: tuple[str, ...] = ()  # what was being written when a process died
+    unfinished: tuple[str, ...] = ()  # results that were being written when a process died
 
 
-async def bring_to(work: TaskCommits, repository: Repository, target: str, path: Path) -> list[str]:
-    """Make the working tree hold the result `target`, and return the files that changed.
+async def bring_to(
+    source: TaskCommits, repository: Repository, target: str, path: Path
+) -> list[str]:
+    """Update the working tree to the result `target`, and return the files that changed.
 
-    `path` is the working tree's record. It is written before the files and again after them.
+    `path` is the working tree's record. It is written before the files, with `target` marked as
+    unfinished, and again after them. So the next `apply` can complete one that crashed.
     """
-    history, record = _History(work, repository, target), _read(path)
+    history, record = _History(source, repository, target), _read(path)
     await history.load()
     in_head = await history.in_head()
-    if record and await history.still_holds(record, in_head):
+    if record and await history.is_current(record, in_head):
         earlier = tuple(dict.fromkeys((*record.earlier, record.commit)))
         start = await history.after_undoing(record, in_head)
         unfinished = await history.partly_written(record) if start == record.commit else ()
     else:
-        earlier, start, unfinished = (), await history.recognized(in_head), ()
-    changes = [*pairwise((start, *unfinished, target)), *await history.own_commits(start)]
+        earlier, start, unfinished = (), await history.detect_applied(in_head), ()
+    changes = [*pairwise((start, *unfinished, target)), *await history.user_changes(start)]
 
     before = _Record(start, _FORMAT, earlier, in_head, unfinished)
     await _write(path, msgspec.structs.replace(before, unfinished=(*unfinished, target)))
@@ -54,42 +63,44 @@ async def bring_to(work: TaskCommits, repository: Repository, target: str, path:
     except PatchmeshError:
         await _write(path, before)
         raise
-    with suppress(UsageError):  # the files are written, and the first record leads here too
+    # The files are already written. If this write fails, the first record still leads the next
+    # `apply` to the same state..
+    with suppress(UsageError):
         await _write(path, _Record(target, _FORMAT, (*earlier, start), in_head))
     return files
 
 
 class _History:
-    """A task's bases and results, rewound or not, as they relate to one working tree."""
+    """A task's bases and results, including rewound ones, as they relate to one working tree."""
 
-    def __init__(self, work: TaskCommits, repository: Repository, target: str) -> None:
-        assert work.task.base
-        self._work = work
+    def __init__(self, source: TaskCommits, repository: Repository, target: str) -> None:
+        assert source.task.base
+        self._commits = source
         self._repository = repository
         self._target = target
-        self._base = work.task.base
-        ended = [s.result for s in sorted(work.task.steps.values(), key=lambda step: step.place)]
+        self._base = source.task.base
+        ended = [s.result for s in sorted(source.task.steps.values(), key=lambda step: step.place)]
         self._results = [each.commit for each in ended if isinstance(each, Delivered)]
         self._bases = [each.base for each in ended if isinstance(each, Project)]
 
     async def load(self) -> None:
-        """Give the repository the commits. Those of a rewound round may be gone for good."""
-        await self._work.give(self._repository, self._base)
+        """Copy the commits into the repository. Those of a rewound round may no longer exist."""
+        await self._commits.give(self._repository, self._base)
         self._bases = [commit for commit in self._bases if await self._obtain(commit)]
         self._results = [commit for commit in self._results if await self._obtain(commit)]
-        await self._work.give(self._repository, self._target)
+        await self._commits.give(self._repository, self._target)
 
     async def in_head(self) -> str:
-        """The furthest result, or base of the target, that came into HEAD through git."""
-        contains, found = self._repository.contains, self._base
+        """Return the latest result, or base of the target, that HEAD contains."""
+        contains, latest = self._repository.contains, self._base
         bases = [base for base in self._bases if await contains(self._target, base)]
         for commit in (*bases, *self._results):
-            if await contains("HEAD", commit) and not await contains(found, commit):
-                found = commit
-        return found
+            if await contains("HEAD", commit) and not await contains(latest, commit):
+                latest = commit
+        return latest
 
-    async def still_holds(self, record: _Record, in_head: str) -> bool:
-        """False if the user has since gone past the record with git."""
+    async def is_current(self, record: _Record, in_head: str) -> bool:
+        """Whether the record is current, which it is not if git has since moved HEAD past it."""
         if not await self._obtain(record.commit):
             raise UsageError(
                 f"nothing was applied, since the result that was applied here last, "
@@ -98,7 +109,7 @@ class _History:
         return record.in_head == in_head or await self._repository.contains(record.commit, in_head)
 
     async def after_undoing(self, record: _Record, in_head: str) -> str:
-        """The recorded result or, if the user has put the files back, the one that they are at."""
+        """Return the recorded result or, if the user has undone it, the commit the files match."""
         for commit in dict.fromkeys((in_head, *record.earlier)):
             if (
                 commit != record.commit
@@ -109,24 +120,25 @@ class _History:
         return record.commit
 
     async def partly_written(self, record: _Record) -> tuple[str, ...]:
-        """The results of which an interrupted `apply` has left something in the files."""
+        """Return the results that an interrupted `apply` has partly written to the files."""
         available = [commit for commit in record.unfinished if await self._obtain(commit)]
         undone = [c for c in available if await has_change(self._repository, (c, record.commit))]
         return tuple(commit for commit in available if commit not in undone)
 
-    async def recognized(self, in_head: str) -> str:
-        """With no record to go by: the result whose changes are all in the files."""
-        found = in_head
+    async def detect_applied(self, in_head: str) -> str:
+        """Return the last result whose changes are all in the files. Used with no valid record."""
+        latest = in_head
         if self._results != [self._target]:
             for commit in self._results:
-                if commit != found and await has_change(self._repository, (found, commit)):
-                    found = commit
-        return found
+                if commit != latest and await has_change(self._repository, (latest, commit)):
+                    latest = commit
+        return latest
 
-    async def own_commits(self, start: str) -> list[Change]:
-        """What HEAD has of other people's commits that are in `start` and not in the target.
+    async def user_changes(self, start: str) -> list[Change]:
+        """Return the changes of the user's commits that `start` contains and the target lacks.
 
-        A rewound round may have built on them. Going back must not take them out of the files.
+        A rewound round may have built on commits that are in HEAD. Going back from `start` to the
+        target would remove them from the files, so they are applied again.
         """
         contains, changes = self._repository.contains, []
         if await contains(self._target, start):
@@ -139,13 +151,14 @@ class _History:
                 and await contains(start, commit)
                 and not await contains(self._target, commit)
             ):
-                under = [result for result in self._results if await contains(commit, result)]
-                changes.append((under[-1] if under else self._base, commit))
+                contained = [result for result in self._results if await contains(commit, result)]
+                changes.append((contained[-1] if contained else self._base, commit))
         return changes
 
     async def _obtain(self, commit: str) -> bool:
+        """Copy a commit into the repository, and return whether it still exists."""
         try:
-            await self._work.give(self._repository, commit)
+            await self._commits.give(self._repository, commit)
         except GitError:
             return False
         return True
@@ -165,7 +178,7 @@ async def _write(path: Path, record: _Record) -> None:
     def write() -> None:
         with replacing(path) as draft:
             draft.write_bytes(msgspec.json.encode(record))
-        for folder in path.parents[1:3]:  # the first `apply` makes them
+        for folder in path.parents[1:3]:  # the first `apply` creates these folders
             sync_folder(folder)
 
     try:

@@ -1,4 +1,4 @@
-"""Reading and steering tasks over the mesh's own servers."""
+"""Reads and controls tasks directly over the mesh's NATS and Redis servers."""
 
 from __future__ import annotations
 
@@ -36,10 +36,16 @@ T = TypeVar("T")
 
 ID_LENGTH = 12
 _ORCHESTRATOR_SECONDS = 30
-_PAGE = 1000
+_PAGE_SIZE = 1000
 
 
 class BusTransport(Transport):
+    """The base of the transports that have a connection to the bus.
+
+    `DirectTransport` serves a user who has the servers' credentials. `AuthorizedTransport` serves a
+    remote caller inside the API server, and overrides the hooks that restrict access.
+    """
+
     def __init__(self, home: Path, owner: str, secrets: Mapping[str, str]) -> None:
         super().__init__(secrets)
         self.home = home
@@ -47,54 +53,57 @@ class BusTransport(Transport):
 
     @abstractmethod
     async def _name_of(self, repo: str) -> str:
-        """The repository as its tasks name it."""
+        """Return the name under which tasks record this repository."""
 
-    def _sees(self, task: ev.TaskSummary) -> bool:
+    def _can_see(self, task: ev.TaskSummary) -> bool:
+        """Whether this caller may see the task."""
         return True
 
     async def find(self, name: str) -> str:
         bus = await self.bus()
         name = name.strip().lower()
         is_id = len(name) == ID_LENGTH and name.isalnum()
-        if is_id and (task := await bus.log.load(name)) and self._sees(task.summary()):
+        if is_id and (task := await bus.log.load(name)) and self._can_see(task.summary()):
             return name
         if name == "last":
-            found = await self._latest()
+            matches = await self._latest()
         else:
-            rows = await bus.tasks.starting_with(name, _PAGE) if name else []
-            found = [row for row in rows if self._sees(row)]
-        if not found:
+            rows = await bus.tasks.starting_with(name, _PAGE_SIZE) if name else []
+            matches = [row for row in rows if self._can_see(row)]
+        if not matches:
             missing = "there is no task yet" if name == "last" else f"there is no task {name!r}"
             raise NotFound(f"{missing}; `patchmesh list` shows them")
-        return _only_one(name, [row.id for row in found])
+        return _only_one(name, [row.id for row in matches])
 
     async def _latest(self) -> list[ev.TaskSummary]:
+        """Return the task that `last` refers to, as a list of at most one."""
         return await self._rows(Listing(1))
 
     async def tasks(self, listing: Listing) -> list[ev.TaskSummary]:
         rows = await self._rows(listing)
         for index, row in enumerate(rows):
-            if row.unsettled:
+            if row.unsettled:  # the cost of these steps is so far only in their journals
                 spends = await self._spending(row.id, row.unsettled)
                 rows[index] = replace(row, spend=sum(spends.values(), row.spend), unsettled=())
         return rows
 
     async def _rows(self, listing: Listing) -> list[ev.TaskSummary]:
+        """Page through the task list until enough visible rows match the filters."""
         tasks, size, before = (await self.bus()).tasks, listing.limit, listing.before
-        found: list[ev.TaskSummary] = []
+        matches: list[ev.TaskSummary] = []
         while True:
             page = await tasks.newest(size, before)
-            found += (
+            matches += (
                 row
                 for row in page
                 if listing.status in (None, row.status)
                 and listing.owner in (None, row.owner)
                 and listing.repo in (None, row.repo)
-                and self._sees(row)
+                and self._can_see(row)
             )
-            if len(found) >= listing.limit or len(page) < size:
-                return found[: listing.limit]
-            size, before = _PAGE, page[-1].created
+            if len(matches) >= listing.limit or len(page) < size:
+                return matches[: listing.limit]
+            size, before = _PAGE_SIZE, page[-1].created
 
     async def stats(self, query: StatsQuery) -> Stats:
         from patchmesh_bus.digests import complete
@@ -108,7 +117,7 @@ class BusTransport(Transport):
             for task in await bus.tasks.digests(start)
             if query.owner in (None, task.summary.owner)
             and repo in (None, task.summary.repo)
-            and self._sees(task.summary)
+            and self._can_see(task.summary)
         ]
         return await asyncio.to_thread(sum_up, await complete(bus, chosen), groups)
 
@@ -131,9 +140,9 @@ class BusTransport(Transport):
 
     @asynccontextmanager
     async def listening(
-        self, task_id: str, hear: Callable[[ev.Progress], None]
+        self, task_id: str, on_progress: Callable[[ev.Progress], None]
     ) -> AsyncIterator[None]:
-        async with (await self.bus()).listening(task_id, hear):
+        async with (await self.bus()).listening(task_id, on_progress):
             yield
 
     async def journal(self, task_id: str, step: str) -> list[JournalEntry]:
@@ -155,114 +164,124 @@ class BusTransport(Transport):
     async def forget(self, task: str, repo: str) -> list[str]:
         name, task = await self._name_of(repo), task.strip().lower()
         memory = (await self.bus()).memory
-        found = [lesson.id for lesson in await memory.lessons(name)]
+        matches = [lesson.id for lesson in await memory.lessons(name)]
         if task != "all":
-            found = [known for known in found if task and known.startswith(task)]
-            if not found:
+            matches = [known for known in matches if task and known.startswith(task)]
+            if not matches:
                 raise NotFound(f"no lesson has the id {task!r}; `patchmesh memory` lists them")
-            _only_one(task, found)
-        await self._may_forget(found)
-        await memory.forget(name, set(found))
-        return found
+            _only_one(task, matches)
+        await self._require_may_forget(matches)
+        await memory.forget(name, set(matches))
+        return matches
 
-    async def _may_forget(self, tasks: list[str]) -> None:
-        pass
+    async def _require_may_forget(self, tasks: list[str]) -> None:
+        """Raise if this caller may not delete these tasks' lessons."""
 
     async def served_roles(self) -> set[str]:
         present = await (await self.bus()).presence.processes()
         return {role for process in present for role in process.roles}
 
     def id_for(self, key: str | None) -> str:
+        """Return a new task's id. It is random, unless an idempotency key determines it."""
         seed = os.urandom(16) if key is None else os.fsencode(f"{self.owner}\0{key}")
         return hashlib.sha256(seed).hexdigest()[:ID_LENGTH]
 
     async def _start(self, task_id: str, request: TaskRequest) -> None:
+        """Store a request's documents, and submit it."""
         if request.docs:
             from patchmesh.submission.documents import store_docs
 
             request = await store_docs(request, (await self.bus()).blobs)
         await self._send(task_id, ev.Submitted(request), new_trace())
 
-    async def send_order(self, task: Task, order: ev.Command, signal_id: str | None = None) -> None:
-        """Send an order for an existing task, through the budget check if it lets the task spend.
+    async def send_order(
+        self, task: Task, command: ev.Command, signal_id: str | None = None
+    ) -> None:
+        """Send a command to an existing task, after a quota check if it lets the task spend.
 
-        Every interface ends here. The orchestrator refuses an order that has skipped the check.
+        Every interface goes through here. The orchestrator refuses a command that has skipped the
+        check. Commands with the same `signal_id` take effect only once.
         """
-        if task.is_repeat(order):
+        if task.is_repeat(command):
             return
-        task.require_possible(order)
+        task.require_possible(command)
         async with AsyncExitStack() as claims:
-            if isinstance(order, ev.ContinueCommand):
-                order = replace(order, quota=await self._claim_quota(task, order, claims))
-            await self._send(task.id, order, signal_id=signal_id)
+            if isinstance(command, ev.ContinueCommand):
+                command = replace(command, quota=await self._claim_quota(task, command, claims))
+            await self._send(task.id, command, signal_id=signal_id)
 
     async def _claim_quota(
-        self, task: Task, order: ev.ContinueCommand, claims: AsyncExitStack
+        self, task: Task, command: ev.ContinueCommand, claims: AsyncExitStack
     ) -> Quota:
-        """Hold room in each daily budget that applies, and return the lowest limit."""
-        if not (payers := self._payers(task, order)):
+        """Reserve money in each daily budget that applies, and return the lowest limit."""
+        if not (payers := self._payers(task, command)):
             return Quota()
         from patchmesh.submission.quotas import QuotaRequest
 
-        allowance, operator = await self._allowance()
-        tokens = order.token_cap if isinstance(order, ev.Resumed) else None
-        wish = QuotaRequest(task.id, order.budget, tokens, task.own_budget)
+        limiter, operator = await self._quotas()
+        tokens = command.token_cap if isinstance(command, ev.Resumed) else None
+        quota_request = QuotaRequest(task.id, command.budget, tokens, task.own_budget)
         quotas = [
-            await claims.enter_async_context(allowance.claim(payer, wish, operator))
+            await claims.enter_async_context(limiter.claim(payer, quota_request, operator))
             for payer in payers
         ]
         return min(quotas, key=lambda quota: quota.limit_usd or math.inf)
 
-    def _payers(self, task: Task, order: ev.ContinueCommand) -> list[Caller]:
-        """Return whose daily budgets apply. An operator lifts the owner's by naming a budget."""
+    def _payers(self, task: Task, command: ev.ContinueCommand) -> list[Caller]:
+        """Return whose daily budgets apply. An operator who names a budget bypasses the owner's."""
         daily = task.request.owner_daily_budget
-        return [Caller(task.owner, budget=daily)] if daily and not order.budget else []
+        return [Caller(task.owner, budget=daily)] if daily and not command.budget else []
 
-    async def _allowance(self) -> tuple[Quotas, OperatorSettings]:
+    async def _quotas(self) -> tuple[Quotas, OperatorSettings]:
         from patchmesh.submission.quotas import Quotas
         from patchmesh_workspace.system.user_files import operator_settings
 
         return Quotas(await self.bus()), operator_settings(self.home)
 
     async def _send(
-        self, task_id: str, order: ev.Command, trace: str = "", signal_id: str | None = None
+        self, task_id: str, command: ev.Command, trace: str = "", signal_id: str | None = None
     ) -> None:
-        """Store an order, and wait until the orchestrator has logged it."""
+        """Store a command in the task's inbox, and wait until the orchestrator has logged it."""
         bus = await self.bus()
         task = await bus.log.load(task_id)
-        if task and (isinstance(order, ev.Submitted) or signal_id in task.causes):
+        if task and (isinstance(command, ev.Submitted) or signal_id in task.causes):
             await bus.sync()  # the first copy may not have reached the disk yet
             return
-        signal = await bus.signal(task_id, order, self.owner, trace, signal_id)
+        signal = await bus.signal(task_id, command, self.owner, trace, signal_id)
         try:
             async with asyncio.timeout(_ORCHESTRATOR_SECONDS):
-                refusal = await self._while_mesh_runs(self._logged(task_id, signal, task))
+                refusal = await self._while_mesh_runs(self._until_logged(task_id, signal, task))
         except TimeoutError:
             raise OrchestratorTimeout(
-                f"no orchestrator answers; what you sent for task {task_id} is stored, and takes "
+                f"no orchestrator answers; your request for task {task_id} is stored, and takes "
                 "effect once `patchmesh orchestrator` runs"
             ) from None
         if refusal:
             raise InvalidState(refusal)
 
-    async def _logged(self, task_id: str, signal: str, task: Task | None) -> str:
+    async def _until_logged(self, task_id: str, signal: str, task: Task | None) -> str:
+        """Wait for the log entry that `signal` causes. Return why it was refused, or ""."""
         async with aclosing(self.follow(task_id, task.seq if task else 0)) as entries:
             async for _, entry in entries:
-                if task is None or entry.cause == signal:  # with a key, another's submit will do
+                # For a new task any first entry counts: a concurrent submission with the same key
+                # may have created it.
+                if task is None or entry.cause == signal:
                     break
         return entry.refusal
 
     async def _while_mesh_runs(self, work: Awaitable[T]) -> T:
+        """Await `work`. A subclass raises if its local mesh stops first."""
         return await work
 
     async def _spending(self, task_id: str, steps: tuple[str, ...]) -> dict[str, Spend]:
+        """Return what each step has spent, according to its journal."""
         bus = await self.bus()
         journals = [bus.journal(task_id, step) for step in steps]
         await asyncio.gather(*(journal.skip_to_end() for journal in journals))
         return {journal.step: journal.spend for journal in journals}
 
 
-def _only_one(name: str, found: list[str]) -> str:
-    if len(found) > 1:
-        raise UsageError(f"{name!r} could be {' or '.join(found[:5])}")
-    return found[0]
+def _only_one(name: str, matches: list[str]) -> str:
+    if len(matches) > 1:
+        raise UsageError(f"{name!r} could be {' or '.join(matches[:5])}")
+    return matches[0]

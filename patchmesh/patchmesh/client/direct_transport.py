@@ -1,4 +1,8 @@
-"""A person's own connection to a mesh, which it starts if the mesh is a local one."""
+"""The transport of a user who connects straight to NATS and Redis.
+
+With no servers configured, it starts a local mesh through the supervisor, and hands the supervisor
+this process's API keys for each task, which the workers then ask for.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,11 @@ T = TypeVar("T")
 
 
 class DirectTransport(BusTransport):
-    """Nothing is started or connected until it is needed, so bad input costs nothing."""
+    """A user's own connection to a deployed or local mesh.
+
+    Nothing is started or connected until it is needed, so bad input is refused quickly. `link` is
+    the connection to the supervisor, and is None for a deployed mesh.
+    """
 
     def __init__(
         self,
@@ -52,43 +60,44 @@ class DirectTransport(BusTransport):
         from patchmesh.submission.requests import local_settings, prepare_request, require_models
         from patchmesh_models.access import ProviderCredentials
 
-        place = await self.locate(await repository_for(submission, self.environment))
-        request = await prepare_request(submission, place, self.home)
+        location = await self.locate(await repository_for(submission, self.environment))
+        request = await prepare_request(submission, location, self.home)
         settings = local_settings(request, self.home)
         if self._servers is None:
             endpoints = ProviderCredentials.from_env(self.environment).endpoints
             request = replace(request, endpoints=endpoints)
             keys = self.environment if request.endpoints else await self._operator_environment()
             require_models(settings, keys, bool(request.review))
-            await require_github_access(request, place)
+            await require_github_access(request, location)
         task_id = self.id_for(submission.key)
-        self._keep_login(task_id, place.secrets)
+        self._keep_login(task_id, location.secrets)
         # With a key, the task may exist already, and may have been submitted with other keys.
-        known = None if submission.key is None else await (await self.bus()).log.load(task_id)
-        if known:
-            await self._offer_credentials(task_id, known.request)
+        existing = None if submission.key is None else await (await self.bus()).log.load(task_id)
+        if existing:
+            await self._offer_credentials(task_id, existing.request)
         else:
-            await self._lend(task_id, await self.secrets(task_id))
-        await self._need(protocol.EVERYTHING)
+            await self._send_keys(task_id, await self.secrets(task_id))
+        await self._start_processes(protocol.EVERYTHING)
         await self._start(task_id, request)
         return task_id
 
-    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
+    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
         from patchmesh.submission.requests import this_terminal
 
-        if task.is_repeat(order):
+        if task.is_repeat(command):
             return
-        task.require_possible(order)
-        # Another mesh's workers have logins of their own.
-        if isinstance(order, ev.Replied | ev.Resumed) and self.link and not task.request.is_local:
+        task.require_possible(command)
+        # Check that the remote is still reachable with this process's git login. The workers of a
+        # deployed mesh use their own.
+        if isinstance(command, ev.Replied | ev.Resumed) and self.link and not task.request.is_local:
             await self.log_in(task, task.request.repo)
-        if isinstance(order, ev.Resumed) and task.request.terminal:
-            order = replace(order, terminal=this_terminal())
-        if isinstance(order, ev.Cancelled):
-            await self._need((protocol.CONTROL,))
+        if isinstance(command, ev.Resumed) and task.request.terminal:
+            command = replace(command, terminal=this_terminal())
+        if isinstance(command, ev.Cancelled):
+            await self._start_processes((protocol.CONTROL,))
         else:
             await self.activate(task)
-        await self.send_order(task, order)
+        await self.send_order(task, command)
 
     async def relocate(self, task: Task, path: str) -> None:
         from patchmesh_workspace.git.repository import Repository
@@ -100,17 +109,20 @@ class DirectTransport(BusTransport):
             raise UsageError(f"{repository.root} lacks the task's base commit, {base[:10]}")
         # Active tasks get their steps again at once, and those need the task's keys.
         await self._offer_credentials(task.id, task.request)
-        await self._need((protocol.CONTROL,))
+        await self._start_processes((protocol.CONTROL,))
         await self.send_order(task, ev.Relocated(str(repository.root)))
 
     async def served_roles(self) -> set[str]:
-        """With those of a local process that is still starting."""
+        """Return the roles that are served, counting local processes that are still starting."""
         starting = (await self.link.working()).processes if self.link else ()
         present = await super().served_roles()
         return present | {role for process in starting for role in process.roles}
 
     async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
-        """A local mesh is waited for as long as it runs, since it ends when its followers leave."""
+        """Follow the log, retrying through outages for as long as the local supervisor runs.
+
+        Giving up would stop the task too, because a local mesh ends when its clients leave.
+        """
         from patchmesh_bus.connections import ServerUnavailable
 
         while True:
@@ -133,7 +145,7 @@ class DirectTransport(BusTransport):
 
     async def attend(self, task: Task, waiting: Awaitable[T]) -> T:
         await self._offer_credentials(task.id, task.request)
-        await self._need(protocol.EVERYTHING)
+        await self._start_processes(protocol.EVERYTHING)
         return await self._while_mesh_runs(waiting)
 
     async def detach(self, task_id: str) -> None:
@@ -141,7 +153,7 @@ class DirectTransport(BusTransport):
             await self.link.ask(protocol.KeepRunning(task_id))
 
     async def bus(self) -> Bus:
-        link = await self._local()
+        link = await self._supervisor()
         async with self._connecting:
             if self._bus is None:
                 from patchmesh_bus.bus import open_bus
@@ -156,6 +168,7 @@ class DirectTransport(BusTransport):
         return self._bus
 
     async def locate(self, repo: str) -> RepoLocation:
+        """Resolve a path or URL to a repository that the mesh's executor can reach."""
         from patchmesh.submission.repo_location import locate
 
         elsewhere = False
@@ -164,37 +177,40 @@ class DirectTransport(BusTransport):
         return await locate(repo, self.environment, elsewhere)
 
     async def _name_of(self, repo: str) -> str:
-        """A URL need not answer, since its memory outlasts it."""
+        """Return the repository's name. A URL is not contacted, as its lessons can outlive it."""
         return parse_url(repo).address if is_url(repo) else (await self.locate(repo)).repo
 
     async def activate(self, task: Task) -> None:
-        """On a local mesh, give the task this process's keys, and have workers running."""
+        """On a local mesh, give the task this process's keys, and start the workers."""
         from patchmesh.local.credentials import for_continuing
 
-        if await self._local():
+        if await self._supervisor():
             variables = for_continuing(await self.secrets(task.id), task.request.endpoints)
-            await self._lend(task.id, variables)
-            await self._need(protocol.EVERYTHING)
+            await self._send_keys(task.id, variables)
+            await self._start_processes(protocol.EVERYTHING)
 
     async def _offer_credentials(self, task_id: str, request: TaskRequest) -> None:
-        """Give a task this process's keys if it has none, and they are for its own servers."""
+        """Give a task this process's keys, if it has none and they are for the same endpoints."""
         from patchmesh.local.credentials import with_same_endpoints
         from patchmesh_models.access import ProviderCredentials
 
-        if request.endpoints and await self._local():
+        if request.endpoints and await self._supervisor():
             matching = with_same_endpoints(await self.secrets(task_id), request.endpoints)
             if ProviderCredentials.from_env(matching).providers:
-                await self._lend(task_id, matching, replace=False)
+                await self._send_keys(task_id, matching, replace=False)
 
-    async def _lend(self, task_id: str, env: Mapping[str, str], *, replace: bool = True) -> None:
-        if link := await self._local():
+    async def _send_keys(
+        self, task_id: str, env: Mapping[str, str], *, replace: bool = True
+    ) -> None:
+        if link := await self._supervisor():
             await link.ask(protocol.SetCredentials(task_id, protocol.sendable(env), replace))
 
-    async def _need(self, processes: tuple[tuple[str, ...], ...]) -> None:
-        if link := await self._local():
+    async def _start_processes(self, processes: tuple[tuple[str, ...], ...]) -> None:
+        if link := await self._supervisor():
             await link.ask(protocol.StartProcesses(processes))
 
-    async def _local(self) -> SupervisorClient | None:
+    async def _supervisor(self) -> SupervisorClient | None:
+        """Return the supervisor, starting it if necessary, or None for a deployed mesh."""
         async with self._connecting:
             if self._servers is None and self.link is None:
                 self.link = await SupervisorClient.open(self.home)
@@ -202,6 +218,7 @@ class DirectTransport(BusTransport):
         return self.link
 
     async def _operator_environment(self) -> dict[str, str]:
+        """Return the variables that `up` or `serve` gave the local mesh, if one is running."""
         if (link := await SupervisorClient.find(self.home)) is None:
             return {}
         try:

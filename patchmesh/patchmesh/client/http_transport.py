@@ -1,4 +1,4 @@
-"""The client's transport to `patchmesh serve`."""
+"""The client's transport to the HTTP API of `patchmesh serve`."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ import httpx2
 import msgspec
 from msgspec.structs import replace
 
-from patchmesh.client import api_schemas as shapes
+from patchmesh.client import api_schemas as schemas
 from patchmesh.client.transport import Transport
 from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh_domain import events as ev
@@ -30,19 +30,21 @@ from patchmesh_workspace.git.urls import is_url, parse_url
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 60
-_ANSWER_SECONDS = 600  # a review or a diff may have a repository to fetch first
+_RECONNECT_SECONDS = 60
+_RESPONSE_SECONDS = 600  # a review or a diff may have a repository to fetch first
 
 
 class ApiUnreachable(PatchmeshError):
-    pass
+    """The API server cannot be reached, or answered with a server error."""
 
 
-class _Named(msgspec.Struct):
+class _TaskId(msgspec.Struct):
     id: str
 
 
 class HttpTransport(Transport):
+    """Reads and controls tasks over HTTP, with a token."""
+
     def __init__(self, client: httpx2.AsyncClient, secrets: Mapping[str, str]) -> None:
         super().__init__(secrets)
         self._client = client
@@ -52,41 +54,42 @@ class HttpTransport(Transport):
         from patchmesh.submission.forge_options import repository_for
 
         repo = await repository_for(submission, self.environment)
-        submission = await self._from_here(replace(submission, repo=repo))
+        submission = await self._for_server(replace(submission, repo=repo))
         if submission.doc:
             from patchmesh.submission.documents import as_uploads, read_docs
 
             docs = await read_docs(submission.doc, remote=False)
             submission = replace(submission, doc=tuple(as_uploads(docs)))
-        return (await self._ask(_Named, "POST", "tasks", submission)).id
+        return (await self._call(_TaskId, "POST", "tasks", submission)).id
 
-    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
-        match order:
+    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+        action: tuple[str, object]
+        match command:
             case ev.Replied():
-                action: tuple[str, object] = "reply", shapes.Reply(order.text, order.pause or None)
+                action = "reply", schemas.Reply(command.text, command.pause or None)
             case ev.Resumed():
-                action = "resume", shapes.Resume(order.budget, order.token_cap)
+                action = "resume", schemas.Resume(command.budget, command.token_cap)
             case ev.Approved():
-                action = "approve", shapes.Approve(order.pause, order.budget)
+                action = "approve", schemas.Approve(command.pause, command.budget)
             case ev.Rewound():
-                action = "rewind", shapes.Rewind(order.step)
+                action = "rewind", schemas.Rewind(command.step)
             case ev.Cancelled():
-                action = "cancel", shapes.Nothing()
+                action = "cancel", schemas.Nothing()
         await self._request("POST", f"tasks/{task.id}/{action[0]}", action[1])
 
     async def find(self, name: str) -> str:
         if not name.strip().isalnum():
             raise NotFound(f"there is no task {name!r}; `patchmesh list` shows them")
-        return (await self._ask(_Named, "GET", f"tasks/{quote(name.strip())}")).id
+        return (await self._call(_TaskId, "GET", f"tasks/{quote(name.strip())}")).id
 
     async def tasks(self, listing: Listing) -> list[ev.TaskSummary]:
         if listing.repo:
             listing = replace(listing, repo=await self._name_of(listing.repo))
         rows: list[ev.TaskSummary] = []
         while True:
-            size = min(listing.limit - len(rows), shapes.MOST_ROWS)
+            size = min(listing.limit - len(rows), schemas.MAX_ROWS)
             query = replace(listing, limit=size)
-            page = await self._ask(list[ev.TaskSummary], "GET", "tasks", query)
+            page = await self._call(list[ev.TaskSummary], "GET", "tasks", query)
             rows += page
             if len(page) < size or len(rows) == listing.limit:
                 return rows
@@ -95,27 +98,27 @@ class HttpTransport(Transport):
     async def stats(self, query: StatsQuery) -> Stats:
         if query.repo:
             query = replace(query, repo=await self._name_of(query.repo))
-        return await self._ask(Stats, "GET", "stats", query)
+        return await self._call(Stats, "GET", "stats", query)
 
     async def state(self, task_id: str) -> Task:
         task = None
-        for logged in await self._ask(list[shapes.Logged], "GET", f"tasks/{task_id}/log"):
+        for logged in await self._call(list[schemas.Logged], "GET", f"tasks/{task_id}/log"):
             task = fold(task, logged.entry, logged.seq)
         assert task
         return task
 
     async def report(self, task_id: str) -> TaskReport:
-        return await self._ask(TaskReport, "GET", f"tasks/{task_id}")
+        return await self._call(TaskReport, "GET", f"tasks/{task_id}")
 
     async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
-        """It rides out a restart of the server."""
-        answered = time.monotonic()
+        """Follow the task's event stream, reconnecting for up to a minute after an outage."""
+        last_response = time.monotonic()
         while True:
             try:
                 async with self._client.sse(
                     f"tasks/{task_id}/events",
                     params={"after": after, "forever": True},
-                    timeout=_PATIENCE_SECONDS,
+                    timeout=_RECONNECT_SECONDS,
                     max_event_size=None,
                 ) as events:
                     await _require_success(events.response)
@@ -125,27 +128,27 @@ class HttpTransport(Transport):
                                 after = int(event.id)
                                 yield after, msgspec.json.decode(event.data, type=ev.LogEntry)
                             elif event.event == "progress":
-                                self._tell(task_id, event.data)
+                                self._notify_listeners(task_id, event.data)
                     finally:
-                        answered = time.monotonic()
+                        last_response = time.monotonic()
             except (httpx2.TransportError, ApiUnreachable) as error:
-                if time.monotonic() > answered + _PATIENCE_SECONDS:
+                if time.monotonic() > last_response + _RECONNECT_SECONDS:
                     raise self._unreachable(error) from None
             await asyncio.sleep(0.25)
 
     @asynccontextmanager
     async def listening(
-        self, task_id: str, hear: Callable[[ev.Progress], None]
+        self, task_id: str, on_progress: Callable[[ev.Progress], None]
     ) -> AsyncIterator[None]:
-        self._listeners.append((task_id, hear))
+        self._listeners.append((task_id, on_progress))
         try:
             yield
         finally:
-            self._listeners.remove((task_id, hear))
+            self._listeners.remove((task_id, on_progress))
 
     async def journal(self, task_id: str, step: str) -> list[JournalEntry]:
         path = f"tasks/{task_id}/journal"
-        return (await self._ask(shapes.JournalPage, "GET", path, {"step": step})).entries
+        return (await self._call(schemas.JournalPage, "GET", path, {"step": step})).entries
 
     async def diff(self, task_id: str) -> bytes:
         return await self._request("GET", f"tasks/{task_id}/diff")
@@ -154,24 +157,29 @@ class HttpTransport(Transport):
         return await self._request("GET", f"tasks/{task_id}/packs/{name}")
 
     async def memory(self, repo: str) -> list[Lesson]:
-        query = shapes.OfRepo(await self._name_of(repo))
-        return await self._ask(list[Lesson], "GET", "memory", query)
+        query = schemas.OfRepo(await self._name_of(repo))
+        return await self._call(list[Lesson], "GET", "memory", query)
 
     async def forget(self, task: str, repo: str) -> list[str]:
-        query = shapes.Forget(await self._name_of(repo), task)
-        return (await self._ask(shapes.Forgotten, "DELETE", "memory", query)).forgotten
+        query = schemas.Forget(await self._name_of(repo), task)
+        return (await self._call(schemas.Forgotten, "DELETE", "memory", query)).forgotten
 
     async def served_roles(self) -> set[str]:
         return {ORCHESTRATOR, *ROLES} - set((await self.status()).unserved_roles)
 
-    async def status(self) -> shapes.MeshStatus:
-        return await self._ask(shapes.MeshStatus, "GET", "status")
+    async def status(self) -> schemas.MeshStatus:
+        return await self._call(schemas.MeshStatus, "GET", "status")
 
     async def _name_of(self, repo: str) -> str:
-        return (await self._from_here(Submission(repo=repo), pin=False)).repo
+        return (await self._for_server(Submission(repo=repo), pin=False)).repo
 
-    async def _from_here(self, submission: Submission, *, pin: bool = True) -> Submission:
-        """A folder here means itself to a server on this machine, and else its `origin`."""
+    async def _for_server(self, submission: Submission, *, pin: bool = True) -> Submission:
+        """Translate the submission's repository into one that the server can reach.
+
+        A local folder stays a path if the server is on this machine and the token allows it.
+        Otherwise it is replaced by its `origin` URL and, with `pin`, the base becomes the commit
+        that it names in the folder.
+        """
         from patchmesh.submission.repo_allowlist import allows
         from patchmesh.submission.repo_location import locate
         from patchmesh_workspace.git.repository import Repository
@@ -180,30 +188,32 @@ class HttpTransport(Transport):
         if is_url(given):
             return replace(submission, repo=parse_url(given).address)
         if given.startswith("/") and not Path(given).exists():
-            return submission  # it may be one of the server's
-        you = await self._ask(shapes.CallerInfo, "GET", "me")
-        place = await locate(given, self.environment)
-        origin = await Repository(Path(place.repo)).origin()
-        is_here = you.machine == shapes.this_machine()
-        if is_here and (allows(place.repo, you.caller.repos) or not is_url(origin or "")):
-            return replace(submission, repo=place.repo)
-        place = await locate(given, self.environment, elsewhere=True)
+            return submission  # it may be a path on the server's machine
+        me = await self._call(schemas.CallerInfo, "GET", "me")
+        location = await locate(given, self.environment)
+        origin = await Repository(Path(location.repo)).origin()
+        is_here = me.machine == schemas.this_machine()
+        if is_here and (allows(location.repo, me.caller.repos) or not is_url(origin or "")):
+            return replace(submission, repo=location.repo)
+        location = await locate(given, self.environment, elsewhere=True)
         if pin and not submission.review:
-            submission = replace(submission, base=await place.resolve(submission.base or "HEAD"))
-        return replace(submission, repo=place.repo)
+            submission = replace(submission, base=await location.resolve(submission.base or "HEAD"))
+        return replace(submission, repo=location.repo)
 
-    def _tell(self, task_id: str, data: str) -> None:
-        for followed, hear in self._listeners:
+    def _notify_listeners(self, task_id: str, data: str) -> None:
+        for followed, on_progress in self._listeners:
             if followed == task_id:
-                hear(msgspec.json.decode(data, type=ev.Progress))
+                on_progress(msgspec.json.decode(data, type=ev.Progress))
 
-    async def _ask(self, kind: type[T], method: str, path: str, given: object = None) -> T:
+    async def _call(self, kind: type[T], method: str, path: str, given: object = None) -> T:
+        """Send a request, and decode its response as `kind`."""
         try:
             return msgspec.json.decode(await self._request(method, path, given), type=kind)
         except msgspec.DecodeError as error:
-            raise UsageError(f"PATCHMESH_URL does not answer as patchmesh does: {error}") from None
+            raise UsageError(f"PATCHMESH_URL is not a patchmesh server: {error}") from None
 
     async def _request(self, method: str, path: str, given: object = None) -> bytes:
+        """Send a request with `given` as its JSON body (POST) or query, and return the body."""
         try:
             sent: dict[str, Any] = {"params": msgspec.to_builtins(given)}
             if method == "POST":
@@ -226,6 +236,7 @@ class HttpTransport(Transport):
 async def over_http(
     url: str, token: str, secrets: Mapping[str, str]
 ) -> AsyncIterator[HttpTransport]:
+    """Validate the server's URL and token, and yield a transport to it."""
     url, token = url.strip(), token.strip()
     if not url.startswith(("http://", "https://")) or parse_url(url).login:
         raise UsageError("PATCHMESH_URL must be http://HOST:PORT or https://HOST, with no login")
@@ -234,18 +245,19 @@ async def over_http(
     async with httpx2.AsyncClient(
         base_url=f"{url.rstrip('/')}/api/",
         headers={"authorization": f"Bearer {token}"},
-        timeout=httpx2.Timeout(_ANSWER_SECONDS, connect=10),
-        limits=httpx2.Limits(max_connections=None),  # each followed task keeps one
+        timeout=httpx2.Timeout(_RESPONSE_SECONDS, connect=10),
+        limits=httpx2.Limits(max_connections=None),  # each followed task holds a connection
     ) as client:
         yield HttpTransport(client, secrets)
 
 
 async def _require_success(response: httpx2.Response) -> None:
+    """Raise the error that corresponds to a failed response's status."""
     if response.is_success:
         return
     status = response.status_code
     try:
-        said = msgspec.json.decode(await response.aread(), type=shapes.Problem).error
+        message = msgspec.json.decode(await response.aread(), type=schemas.Problem).error
     except msgspec.DecodeError:
-        said = f"PATCHMESH_URL answers {status} {response.reason_phrase}, as patchmesh would not"
-    raise shapes.STATUSES.get(status, ApiUnreachable if status >= 500 else UsageError)(said)
+        message = f"PATCHMESH_URL answers {status} {response.reason_phrase}; is it patchmesh?"
+    raise schemas.STATUSES.get(status, ApiUnreachable if status >= 500 else UsageError)(message)

@@ -1,4 +1,7 @@
-"""What a person has changed, and not committed, in a checkout of a team's branch."""
+"""Finds the user's uncommitted edits in checkouts of a team's branch.
+
+The team sees only commits, so the user is told about edits that it would miss.
+"""
 
 import shlex
 from pathlib import Path
@@ -11,7 +14,7 @@ from patchmesh_workspace.git.repository import Repository
 
 
 async def uncommitted(task: Task) -> dict[str, list[str]]:
-    """By folder."""
+    """Return the uncommitted paths in each checkout of the task's branches, by folder."""
     project, root = task.latest(Project), Path(task.request.repo)
     if not (project and project.team_documents and task.request.at_working_tree and root.is_dir()):
         return {}
@@ -21,7 +24,7 @@ async def uncommitted(task: Task) -> dict[str, list[str]]:
 
 
 async def require_committed_prd(task: Task) -> None:
-    """The team would go on from the old one, and the person would not know."""
+    """Refuse to continue while the PRD has uncommitted edits, which the team would not see."""
     project = task.latest(Project)
     for folder, paths in (await uncommitted(task)).items():
         if project and project.team_documents and project.team_documents.prd in paths:
@@ -32,4 +35,5 @@ async def require_committed_prd(task: Task) -> None:
 
 
 def commit_command(folder: str, *paths: str) -> str:
+    """Return the shell command that commits these paths, or all edits if none is given."""
     return shlex.join(["git", "-C", folder, "commit", "-m", "Edit by hand", *(paths or ["-a"])])

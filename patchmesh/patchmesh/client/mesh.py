@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Mesh:
+    """A connection to a mesh, through which tasks are submitted and found. Use `connect`."""
+
     def __init__(self, transport: Transport, home: Path) -> None:
         self.transport = transport
         self.home = home
@@ -28,25 +30,25 @@ class Mesh:
     async def submit(
         self, text: str, repo: str | Path = ".", **options: Unpack[SubmitKeywords]
     ) -> TaskHandle:
-        """Takes the options of `patchmesh run`, and returns once the task is stored."""
-        return await self._start(text=text, repo=repo, **options)
+        """Submit a task with the options of `patchmesh run`, and return once it is stored."""
+        return await self._start({**options, "text": text, "repo": repo})
 
     async def review(
         self, ref: str, repo: str | Path = ".", **options: Unpack[SubmitKeywords]
     ) -> TaskHandle:
-        """Takes the options of `patchmesh review`, and returns once the task is stored."""
-        return await self._start(**{**options, "review": ref}, repo=repo)
+        """Submit a review with the options of `patchmesh review`, and return once it is stored."""
+        return await self._start({**options, "review": ref, "repo": repo})
 
     async def task(self, name: str) -> TaskHandle:
-        """By its id, a unique prefix of it, or `last`."""
+        """Find a task by its id, a unique prefix of it, or `last`."""
         return TaskHandle(self, await self.transport.find(name))
 
     async def tasks(self, limit: int = 100, **filters: Any) -> list[TaskSummary]:
-        """Newest first. The filters are `status`, `owner`, `repo` and `before`."""
+        """List tasks, newest first. The filters are `status`, `owner`, `repo` and `before`."""
         return await self.transport.tasks(convert({"limit": limit} | filters, Listing, "filters"))
 
     async def stats(self, by: str | Sequence[str] = (), **filters: Any) -> "Stats":
-        """In all and in each grouping. The filters are `since`, `repo` and `owner`."""
+        """Return figures in total and grouped `by`. The filters are `since`, `repo` and `owner`."""
         from patchmesh_observability.reports.stats import StatsQuery
 
         raw = {name: _plain(value) for name, value in filters.items()}
@@ -54,21 +56,23 @@ class Mesh:
         return await self.transport.stats(convert(raw, StatsQuery, "filters"))
 
     async def memory(self, repo: str | Path = ".") -> "list[Lesson]":
-        """What the repository's ended tasks have taught, newest first."""
+        """Return the lessons that the repository's finished tasks recorded, newest first."""
         return await self.transport.memory(os.fspath(repo))
 
     async def forget(self, task: str, repo: str | Path = ".") -> list[str]:
-        """Delete a task's lesson, by its id or a unique prefix, or `all`. Returns the ids."""
+        """Delete a task's lesson by its id or a unique prefix, or `all`. Return the deleted ids."""
         return await self.transport.forget(task, os.fspath(repo))
 
     async def served_roles(self) -> set[str]:
+        """Return the roles that a running process serves."""
         return await self.transport.served_roles()
 
     async def bus(self) -> "Bus":
+        """Return the connection to NATS and Redis. It is not available over HTTP."""
         return await self.transport.bus()
 
-    async def _start(self, *, sandbox: bool = True, **options: Any) -> TaskHandle:
-        raw = {"no_sandbox": not sandbox}
+    async def _start(self, options: dict[str, Any]) -> TaskHandle:
+        raw = {"no_sandbox": not options.pop("sandbox", True)}
         raw |= {name: _plain(value) for name, value in options.items() if value is not None}
         submission = convert(raw, Submission, "options").with_defaults(os.environ)
         return TaskHandle(self, await self.transport.submit(submission))
@@ -105,6 +109,7 @@ async def connect(
 
 
 def _plain(value: Any) -> Any:
+    """Convert paths to strings and tuples to lists, for validation as plain data."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,4 +1,4 @@
-"""Taking a task's result: into a working tree, or into a folder of its own."""
+"""Applies a task's result to a working tree, or checks it out in a folder of its own."""
 
 import hashlib
 import os
@@ -22,20 +22,25 @@ from patchmesh_workspace.system.locks import locked
 
 
 class Applied(Struct, frozen=True):
+    """What `apply` did."""
+
     id: str
     folder: str
     commit: str
-    files: tuple[str, ...]  # those that changed just now
+    files: tuple[str, ...]  # the files that this call changed
 
 
 class CheckedOut(Struct, frozen=True):
+    """What `checkout` did."""
+
     id: str
     folder: str
     branch: str | None  # None: unfinished work, on a detached HEAD
 
 
-async def apply(work: TaskCommits, into: str | Path | None, home: Path) -> Applied:
-    task = work.task
+async def apply(commits: TaskCommits, into: str | Path | None, home: Path) -> Applied:
+    """Merge the task's latest result into a working tree, leaving the changes unstaged."""
+    task = commits.task
     if (delivered := task.latest(Delivered)) is None:
         raise UsageError(
             f"task {task.id} has delivered nothing; `patchmesh diff` shows any work so far"
@@ -44,37 +49,39 @@ async def apply(work: TaskCommits, into: str | Path | None, home: Path) -> Appli
     key = hashlib.sha256(os.fsencode(repository.root)).hexdigest()[:16]
     record = home / "work/applied" / key / f"{task.id}.json"
     async with locked(record.parent):
-        files = await bring_to(work, repository, delivered.commit, record)
+        files = await bring_to(commits, repository, delivered.commit, record)
     return Applied(task.id, str(repository.root), delivered.commit, tuple(map(printable, files)))
 
 
-async def checkout(work: TaskCommits, folder: Path) -> CheckedOut:
-    task, delivered = work.task, work.task.latest(Delivered)
+async def checkout(commits: TaskCommits, folder: Path) -> CheckedOut:
+    """Put the task's work in a new folder: a git worktree if it is local, or else a clone."""
+    task, delivered = commits.task, commits.task.latest(Delivered)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is in the way; name a new or empty folder")
-    if task.base is None or (commit := await work.so_far()) == task.base:
+        raise UsageError(f"{folder} is not an empty folder; name a new or empty folder")
+    if task.base is None or (commit := await commits.so_far()) == task.base:
         raise UsageError(f"task {task.id} has changed nothing")
     finished = delivered and (task.outcome.status in COMPLETE or commit == delivered.commit)
     branch = delivered.branch if delivered and finished else None
     with as_bad_input():
         if task.request.is_local:
             repository = Repository(Path(task.request.repo))
-            await work.give(repository, commit)
+            await commits.give(repository, commit)
             if branch and not await repository.find(f"refs/heads/{branch}"):
                 await repository.move_branch(branch, commit)
             what = [str(folder), branch] if branch else ["--detach", str(folder), commit]
             await git(repository.root, "worktree", "add", "-q", *what)
         else:
-            remote = Remote(task.request.repo, work.secrets)
+            remote = Remote(task.request.repo, commits.secrets)
             which = ["--branch", branch] if branch else ["--no-checkout"]
             await remote.git(Path("/"), "clone", "-q", *which, "--", remote.url, str(folder))
             if not branch:
-                await work.give(Repository(folder), commit)
+                await commits.give(Repository(folder), commit)
                 await remote.git(folder, "checkout", "-q", "--detach", commit)
     return CheckedOut(task.id, str(folder), branch)
 
 
 async def _working_tree(task: Task, into: str | Path | None) -> Repository:
+    """Return the repository at `into`; by default the current one, or else the task's own."""
     assert task.base
     if into is not None:
         here = await Repository.containing(Path(into).expanduser())

@@ -1,4 +1,4 @@
-"""A task's work as git objects, in this machine's mirror."""
+"""Rebuilds a task's commits in this machine's mirror, from the packs and journals on the mesh."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -20,19 +20,22 @@ from patchmesh_workspace.workspace import Workspace
 
 @dataclass
 class TaskCommits:
+    """Access to one task's work as git commits."""
+
     task: Task
     transport: Transport
     workspace: Workspace
     secrets: Mapping[str, str] = field(repr=False)
 
     async def diff(self) -> bytes:
+        """Return all work so far as a patch against the task's base."""
         if self.task.base is None:
             return b""
         end = await self.so_far()
         return await (await self._mirror()).diff(self.task.base, end, "--binary")
 
     async def so_far(self) -> str:
-        """A commit of everything, including the work of a step that has not finished."""
+        """Return a commit of all work so far, including that of a step that has not finished."""
         task, mirror, project = self.task, await self._mirror(), self.task.latest(Project)
         assert project
         if task.request.review:
@@ -51,7 +54,7 @@ class TaskCommits:
         return await mirror.commit(tree, start, message, project.author, task.updated)
 
     async def give(self, repository: Repository, commit: str) -> None:
-        """See that a repository has one of the task's commits."""
+        """Copy one of the task's commits into a repository, unless it is already there."""
         if await repository.find(commit):
             return
         assert self.task.base
@@ -59,21 +62,25 @@ class TaskCommits:
         await copy_objects(repository, await self._mirror(), commit, [self.task.base])
 
     async def _obtain(self, commit: str) -> str:
-        """Bring one of the task's commits into the mirror, and return it."""
+        """Bring one of the task's commits into the mirror, and return its id."""
         mirror = await self._mirror()
-        if known := self._known(commit):
+        if known := self._logged_commit(commit):
             await mirror.unpack(known, self._pack)
-        else:  # the user's own, which a team has taken as it is
+        else:  # a commit by the user, which a team has adopted unchanged
             await mirror.fetch(commit, self.secrets)
         return commit
 
     async def _mirror(self) -> Mirror:
+        """Return the mirror, after fetching every base that the task has had."""
         for project in self.task.results(Project):
             mirror = await self.workspace.mirror(project.repo, project.base, self.secrets)
         return mirror
 
     async def _latest(self) -> tuple[Commit | None, list[FileChange]]:
-        """While a plan's steps run side by side, it is the work of the one that is furthest on."""
+        """Return the latest commit, and the changes that an unfinished step has made to it.
+
+        While a plan's steps run in parallel, this is the work of the one that is furthest along.
+        """
         commit, changes = None, list[FileChange]()
         for step in self.task.standing(self.task.round):
             match step.result:
@@ -83,15 +90,15 @@ class TaskCommits:
                     # A team starts each turn of work from its branch.
                     commit, changes = None, []
                 case Delivered(commit=sha) if not is_branch_move(step):
-                    commit, changes = self._known(sha), []
+                    commit, changes = self._logged_commit(sha), []
                 case Stopped() | Failed() | None:
                     entries = await self.transport.journal(self.task.id, step.name)
                     starts = (e.start for e in entries if isinstance(e, ConversationStarted))
-                    if next(starts, None) == commit and (found := net_changes(entries)):
-                        changes = found
+                    if next(starts, None) == commit and (unfinished := net_changes(entries)):
+                        changes = unfinished
         return commit, changes
 
-    def _known(self, sha: str) -> Commit | None:
+    def _logged_commit(self, sha: str) -> Commit | None:
         return next((commit for commit in self.task.commits() if commit.sha == sha), None)
 
     async def _pack(self, name: str) -> bytes:

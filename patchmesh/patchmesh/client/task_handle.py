@@ -1,4 +1,4 @@
-"""One task, as a client sees and steers it."""
+"""The client's handle on one task."""
 
 from __future__ import annotations
 
@@ -31,23 +31,26 @@ class MeshConnection(Protocol):
 
 
 class TaskHandle:
+    """Reads, follows and controls one task. `Mesh.submit` and `Mesh.task` return one."""
+
     def __init__(self, mesh: MeshConnection, task_id: str) -> None:
         self.id = task_id
         self.mesh = mesh
         self._transport = mesh.transport
-        self._seen_pause: str | None = None  # in the last report, unless an order has followed it
+        self._seen_pause: str | None = None  # the pause in the last report, until a command is sent
 
     async def state(self) -> Task:
+        """Return the task's full state, as folded from its log."""
         return await self._transport.state(self.id)
 
     async def report(self) -> TaskReport:
-        """The task as it is now."""
+        """Return the task's current status, evidence and cost."""
         report = await self._transport.report(self.id)
         self._seen_pause = report.pause
         return report
 
     async def result(self, on_change: Callable[[Task], None] = lambda _: None) -> TaskReport:
-        """Wait until the task has ended, or needs a person."""
+        """Wait until the task has ended or needs the user, and return its report."""
         task = await self.state()
         on_change(task)
         if task.outcome.status in ev.ACTIVE:
@@ -55,7 +58,7 @@ class TaskHandle:
         return await self.report()
 
     async def events(self) -> AsyncGenerator[ev.LogEntry]:
-        """Every entry of the log from the first, and then each new one as it is stored."""
+        """Yield every log entry from the first, and then each new one as it is stored."""
         async with aclosing(self._transport.follow(self.id)) as entries:
             async for _, entry in entries:
                 yield entry
@@ -68,11 +71,14 @@ class TaskHandle:
                 if seq >= last:
                     return
 
-    def listening(self, hear: Callable[[ev.Progress], None]) -> AbstractAsyncContextManager[None]:
-        """Hear what each step is doing, during `result` or `events`."""
-        return self._transport.listening(self.id, hear)
+    def listening(
+        self, on_progress: Callable[[ev.Progress], None]
+    ) -> AbstractAsyncContextManager[None]:
+        """Return a context that passes on the steps' progress during `result` or `events`."""
+        return self._transport.listening(self.id, on_progress)
 
     async def journal(self, step: str) -> list[JournalEntry]:
+        """Return a step's journal: its context, model replies and tool results."""
         require_text(step, "step")
         return await self._transport.journal(self.id, step)
 
@@ -85,7 +91,7 @@ class TaskHandle:
         """
         require_text(text, "reply")
         task = await self._with_repo(repo)
-        await self._go_on(task, ev.Replied(text, pause=pause or self._seen_pause or ""))
+        await self._continue(task, ev.Replied(text, pause=pause or self._seen_pause or ""))
 
     async def resume(
         self,
@@ -93,65 +99,67 @@ class TaskHandle:
         token_cap: int | str | None = None,
         repo: str | None = None,
     ) -> None:
-        """`budget` is the new cap for the whole task."""
+        """Continue a stopped task. `budget` and `token_cap` are new limits for the whole task."""
         caps = convert({"budget": budget, "token_cap": token_cap}, ProjectSettings, "options")
         task = await self._with_repo(repo)
         if task.outcome.status not in ev.COMPLETE or budget or token_cap:
-            await self._go_on(task, ev.Resumed(caps.budget, caps.token_cap))
+            await self._continue(task, ev.Resumed(caps.budget, caps.token_cap))
 
     async def approve(self, pause: str | None = None, budget: float | str | None = None) -> None:
-        """Let a task that waits for approval, or for a manual test, go on.
+        """Continue a task that waits for approval or for a manual test.
 
-        With `pause`, only if it waits there. `budget` is the new cap for the whole task.
+        With `pause`, it is refused unless the task waits at that pause. `budget` is the new limit
+        for the whole task.
         """
         cap, task = convert({"budget": budget}, ProjectSettings, "options"), await self.state()
         pause = pause or self._seen_pause or task.pause or ""
-        await self._go_on(task, ev.Approved(pause, cap.budget))
+        await self._continue(task, ev.Approved(pause, cap.budget))
 
     async def rewind(self, step: str) -> None:
-        """Go back to just after a step, and on from there. What was spent since stays spent."""
-        await self._order(await self.state(), ev.Rewound(step))
+        """Go back to just after a step, and continue from there. Later spending still counts."""
+        await self._send(await self.state(), ev.Rewound(step))
 
     async def cancel(self) -> None:
-        await self._order(await self.state(), ev.Cancelled())
+        """Stop the task, keeping its work."""
+        await self._send(await self.state(), ev.Cancelled())
 
     async def detach(self) -> None:
-        """Keep a local mesh running until the task stops, though this client leaves."""
+        """Keep a local mesh running until the task stops, even after this client disconnects."""
         await self._transport.detach(self.id)
 
     async def diff(self) -> bytes:
-        """All the work so far as a patch, including that of a step that has not finished."""
+        """Return all work so far as a patch, including that of a step that has not finished."""
         return await self._transport.diff(self.id)
 
     async def apply(self, into: str | Path | None = None) -> Applied:
-        """Bring what is not applied yet of the result into a working tree, or raise `Conflict`.
+        """Apply the part of the result that a working tree still lacks, or raise `Conflict`.
 
-        The default is the one that this process is in or, if that is unrelated, the task's own.
+        The default is the current working tree or, if that is unrelated, the task's own.
         """
         from patchmesh.client.results import apply
         from patchmesh.client.task_commits import open_task_commits
 
-        async with open_task_commits(self._transport, self.id, self.mesh.home) as work:
-            return await apply(work, into, self.mesh.home)
+        async with open_task_commits(self._transport, self.id, self.mesh.home) as commits:
+            return await apply(commits, into, self.mesh.home)
 
     async def checkout(self, folder: str | Path, repo: str | None = None) -> CheckedOut:
-        """The branch in a folder of its own or, if the task is not complete, the work so far."""
+        """Check out the task's branch in a folder or, if it is not complete, its work so far."""
         from patchmesh.client.results import checkout
         from patchmesh.client.task_commits import open_task_commits
 
         await self._with_repo(repo)
-        async with open_task_commits(self._transport, self.id, self.mesh.home) as work:
-            return await checkout(work, Path(folder).expanduser().absolute())
+        async with open_task_commits(self._transport, self.id, self.mesh.home) as commits:
+            return await checkout(commits, Path(folder).expanduser().absolute())
 
-    async def _go_on(self, task: Task, order: ev.ContinueCommand) -> None:
+    async def _continue(self, task: Task, command: ev.ContinueCommand) -> None:
         from patchmesh.client.manual_edits import require_committed_prd
 
         if task.outcome.status not in ev.ACTIVE:
             await require_committed_prd(task)
-        await self._order(task, order)
+        await self._send(task, command)
 
-    async def _order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
-        await self._transport.order(task, order)
+    async def _send(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+        await self._transport.order(task, command)
         self._seen_pause = None
 
     async def _with_repo(self, repo: str | None) -> Task:

@@ -1,4 +1,4 @@
-"""What a client needs of a mesh, whether it is reached over its bus or over HTTP."""
+"""The interface between the client and a mesh, which is reached over its bus or over HTTP."""
 
 from __future__ import annotations
 
@@ -23,21 +23,29 @@ T = TypeVar("T")
 
 
 class Transport(ABC):
+    """The operations that `Mesh` and `TaskHandle` are built on.
+
+    `environment` holds this client's variables, such as API keys and git logins.
+    """
+
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self.environment = dict(secrets)
-        self._logins: dict[str, dict[str, str]] = {}  # by task
+        self._logins: dict[str, dict[str, str]] = {}  # git logins, by task id
 
     @abstractmethod
     async def submit(self, submission: Submission) -> str:
-        """The task's id, once it is in the log."""
+        """Submit a task, and return its id once it is in the log."""
 
     @abstractmethod
-    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
-        """Returns once it is in the log."""
+    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+        """Send a command to a task, and return once it is in the log."""
 
     @abstractmethod
     async def find(self, name: str) -> str:
-        """The id that a name stands for. Every method below trusts an id that came from here."""
+        """Resolve an id, a prefix or `last` to a task's id, checking that the caller may see it.
+
+        The methods that take a task id trust that it came from here.
+        """
 
     @abstractmethod
     async def tasks(self, listing: Listing) -> list[ev.TaskSummary]: ...
@@ -53,13 +61,13 @@ class Transport(ABC):
 
     @abstractmethod
     def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
-        """Each entry after `after`, stored or yet to come."""
+        """Yield each entry after number `after` with its number, waiting for new ones."""
 
     @abstractmethod
     def listening(
-        self, task_id: str, hear: Callable[[ev.Progress], None]
+        self, task_id: str, on_progress: Callable[[ev.Progress], None]
     ) -> AbstractAsyncContextManager[None]:
-        """Hear the steps' progress, while the task is being followed."""
+        """Return a context in which the steps' progress is passed on while the task is followed."""
 
     @abstractmethod
     async def journal(self, task_id: str, step: str) -> list[JournalEntry]: ...
@@ -69,7 +77,7 @@ class Transport(ABC):
 
     @abstractmethod
     async def pack(self, task_id: str, name: str) -> bytes:
-        """The git objects of one of the task's commits."""
+        """Return the git pack of one of the task's commits."""
 
     @abstractmethod
     async def memory(self, repo: str) -> list[Lesson]: ...
@@ -84,14 +92,14 @@ class Transport(ABC):
         raise UsageError("this needs the mesh's own servers, and PATCHMESH_URL is set; unset it")
 
     async def attend(self, task: Task, waiting: Awaitable[T]) -> T:
-        """Wait for a task, with workers there to carry it out."""
+        """Await `waiting`, while making sure that a local mesh has workers for the task."""
         return await waiting
 
     async def detach(self, task_id: str) -> None:  # noqa: B027
-        """Only a local mesh needs telling to go on without its client."""
+        """Keep the task running after this client leaves. Only a local mesh needs to be told."""
 
     async def secrets(self, task_id: str) -> dict[str, str]:
-        """This process's environment, with the login for the task's URL if it has one."""
+        """Return this client's variables, with the git login for the task's URL if it has one."""
         return self.environment | self._logins.get(task_id, {})
 
     async def relocate(self, task: Task, path: str) -> None:
@@ -99,7 +107,7 @@ class Transport(ABC):
         raise UsageError("only a command on the mesh's own machine can give a task a new path")
 
     async def log_in(self, task: Task, url: str) -> None:
-        """Take the login from the task's URL, given again."""
+        """Check that the task's remote can be reached at `url`, and keep the login in it."""
         from patchmesh.submission.repo_location import reach
         from patchmesh_workspace.git.urls import parse_url
 

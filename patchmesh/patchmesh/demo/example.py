@@ -1,4 +1,4 @@
-"""The example repository, and what the scripted model does in it."""
+"""The example task of `patchmesh demo`, and the replies of the scripted model that solves it."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -88,6 +88,7 @@ SCRIPT = by_role(
 
 
 async def make_repository(folder: Path) -> None:
+    """Copy the example project into `folder`, and commit it to a new repository."""
     for file in files(__package__).joinpath("repo").iterdir():
         if file.is_file():
             (folder / file.name).write_bytes(file.read_bytes())

@@ -1,7 +1,8 @@
-"""One budget for all of an evaluation's tasks.
+"""Enforces one budget across all of an evaluation's tasks.
 
-The mesh holds each task to its cap. A task starts only once its whole cap is set aside, on disk, so
-the caps of those that may be spending and the bills of the rest never add up to more.
+The mesh keeps each task within its own cap. A task starts only after its whole cap has been
+reserved, and the reservation is saved to disk. So the caps of the tasks that may be spending, plus
+what the others have spent, never exceed the budget, even after a crash.
 """
 
 import asyncio
@@ -13,50 +14,53 @@ from patchmesh_domain.spend.amounts import NANO, Amount, Spend
 
 
 class Budget:
-    def __init__(self, record: OutputFolder, terms: EvaluationLimits) -> None:
-        self._record = record
-        self._cap, self._task_cap = terms.cap, terms.task_cap
+    """Reserves and settles the caps of trials. `committed` is all that is spent or reserved."""
+
+    def __init__(self, output: OutputFolder, limits: EvaluationLimits) -> None:
+        self._output = output
+        self._cap, self._task_cap = limits.cap, limits.task_cap
         self._running = 0
-        self._turn = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._freed = asyncio.Event()
-        self.committed = sum(map(self._share, record.trials.values()), Amount())
-        if any(trial.held for trial in record.trials.values()) and not self._fits(self.committed):
+        self.committed = sum(map(self._committed_for, output.trials.values()), Amount())
+        if any(trial.held for trial in output.trials.values()) and not self._fits(self.committed):
             raise UsageError(
                 f"${self.committed.nano_usd / NANO:g} and {self.committed.unpriced_tokens:,} "
                 "tokens are spent, or promised to tasks under way; give at least that much"
             )
 
     def may_afford(self, trial: Trial) -> bool:
+        """Whether the trial fits in the budget now, or might once running tasks have settled."""
         return trial.held or bool(self._running) or self._fits(self._with_held(trial))
 
     async def hold(self, trial: Trial) -> bool:
-        """Wait for room, first come first served. Returns False if none can come."""
+        """Reserve the trial's cap, in order of arrival. Return False if it can never fit."""
         if not trial.held:
-            async with self._turn:
+            async with self._queue:
                 while not self._fits(wanted := self._with_held(trial)):
                     if not self._running:
                         return False
                     self._freed.clear()
                     await self._freed.wait()
                 self.committed, trial.held = wanted, True
-                self._record.save(trial)
+                self._output.save(trial)
         self._running += 1
         return True
 
     def settle(self, trial: Trial, spend: Spend) -> None:
-        """Its task has stopped, and `spend` is all that it has spent."""
+        """Replace a stopped trial's reservation with `spend`, which is its total spending."""
         others = self._without(trial)
         trial.held, trial.spend = False, spend
-        self._record.save(trial)
+        self._output.save(trial)
         self.committed = others + spend.charged
         self._running -= 1
         self._freed.set()
 
-    def _share(self, trial: Trial) -> Amount:
+    def _committed_for(self, trial: Trial) -> Amount:
         return self._task_cap if trial.held else trial.spend.charged
 
     def _without(self, trial: Trial) -> Amount:
-        return self.committed - self._share(trial)
+        return self.committed - self._committed_for(trial)
 
     def _with_held(self, trial: Trial) -> Amount:
         return self._without(trial) + self._task_cap

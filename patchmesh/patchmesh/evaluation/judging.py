@@ -1,4 +1,4 @@
-"""Running an instance's hidden tests, in a repository that no agent has."""
+"""Runs an instance's hidden tests, in a copy of the repository that no agent can read."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchmesh.evaluation.instances import Instance
-from patchmesh.evaluation.verdicts import Standard, Verdict
+from patchmesh.evaluation.verdicts import Criteria, Verdict
 from patchmesh.submission.requests import this_terminal
 from patchmesh_agents.executor.base_checks import try_base
 from patchmesh_agents.executor.prepare import read_project
@@ -32,15 +32,17 @@ NO_COMMAND = Verdict("not_judged", "no test command; give --test, or test_comman
 _SOURCES = (".py", ".js", ".jsx", ".cjs", ".mjs", ".ts", ".tsx", ".go", ".rs", ".rb", ".sh")
 
 
-class _Misfit(Exception):
-    pass
+class _PatchDoesNotApply(Exception):
+    """A patch does not apply to the base commit."""
 
 
 class Judge:
+    """Judges results for one instance. Call `prepare` once, and then `judge` for each result."""
+
     _project: Project
     _mirror: Mirror
-    _tests: str  # the base, with `test_patch`
-    _standard: Standard
+    _with_tests: str  # the base, with `test_patch`
+    _criteria: Criteria
 
     def __init__(self, workspace: Workspace, instance: Instance, cores: asyncio.Semaphore) -> None:
         self._workspace = workspace
@@ -50,7 +52,10 @@ class Judge:
         self._in_gold: set[str] = set()
 
     async def prepare(self, root: Path, base: str, sandbox: bool) -> Verdict | None:
-        """Try the tests on the base and with the gold patch. Returns why they can judge nothing."""
+        """Run the hidden tests on the base and with the gold (reference) patch.
+
+        Return None if they can judge results, or else the verdict that says why they cannot.
+        """
         request = TaskRequest("", str(root), base, sandbox=sandbox, terminal=this_terminal())
         operator = operator_settings(self._workspace.home)
         try:
@@ -63,65 +68,72 @@ class Judge:
             return NO_COMMAND
         self._mirror = await self._workspace.mirror(str(root), base)
         try:
-            self._standard = await self._measure()
-        except _Misfit as error:
+            self._criteria = await self._measure()
+        except _PatchDoesNotApply as error:
             return Verdict("not_judged", str(error))
-        if (flaw := self._standard.flaw()) or not self._standard.is_doubtful:
+        if (flaw := self._criteria.flaw()) or not self._criteria.is_doubtful:
             return flaw
-        plain = replace(self._project, checks=(await self._check(base),))
-        return self._standard.flaw_beside(await self._run(plain, base))
+        without_hidden = replace(self._project, checks=(await self._check(base),))
+        return self._criteria.resolve_doubt(await self._run(without_hidden, base))
 
     async def judge(self, patch: str) -> Verdict:
+        """Apply a result to the base, run the hidden tests on it, and return the verdict."""
         if not patch:
-            return self._standard.judge(self._standard.base)
+            return self._criteria.judge(self._criteria.base)
         try:
             result = await self._apply(patch, "the result")
-        except _Misfit as error:
+        except _PatchDoesNotApply as error:
             return Verdict("not_judged", str(error))
         try:
-            return self._standard.judge(await self._run_hidden(result))
+            return self._criteria.judge(await self._run_hidden(result))
         except InstallFailed as error:
             if not await dependencies_differ(self._mirror, self._project.base, result):
                 raise
             return Verdict("unresolved", str(error))
 
-    async def _measure(self) -> Standard:
+    async def _measure(self) -> Criteria:
+        """Run the hidden tests without and with the gold patch, to learn what a result must do."""
         instance, base = self._instance, self._project.base
-        self._tests = await self._apply(instance.test_patch, "test_patch")
+        self._with_tests = await self._apply(instance.test_patch, "test_patch")
         gold = await self._apply(instance.patch, "patch")
-        self._hidden = await self._mirror.changed(base, self._tests)
+        self._hidden = await self._mirror.changed(base, self._with_tests)
         self._in_gold = set(await self._mirror.changed(base, gold))
-        check = await self._check(self._tests)
+        check = await self._check(self._with_tests)
         self._project = replace(self._project, checks=(check,))
 
         async def on_base(project: Project) -> list[CheckRun]:
-            return [await self._run(project, self._tests)]
+            return [await self._run(project, self._with_tests)]
 
         (before,), installed = await try_base(self._project, on_base)
         if installed:
             self._project = self._project.with_installed_dependencies()
-        if before.having("failed"):  # a flaky failure must not pass for a fix
-            before = steady(before, await self._run(self._project, self._tests))
+        if before.having("failed"):  # so that a flaky failure is not mistaken for a fix
+            before = steady(before, await self._run(self._project, self._with_tests))
         with_gold = await self._run_hidden(gold) if instance.patch else None
-        return Standard(replace(instance, test_command=check.command), before, with_gold)
+        return Criteria(replace(instance, test_command=check.command), before, with_gold)
 
     async def _check(self, commit: str) -> Check:
+        """Return the test command, with {files} replaced by the test files that `commit` has."""
         tree, instance = await self._mirror.tree(commit), self._instance
         assert instance.test_command
         listed = (*instance.fail_to_pass, *(instance.pass_to_pass or ()))
         paths = {*self._hidden, *(name.partition("::")[0] for name in listed)}
-        found = sorted(path for path in paths if path in tree and path.endswith(_SOURCES))
-        files = shlex.join(f"./{path}" if path.startswith("-") else path for path in found)
+        test_files = sorted(path for path in paths if path in tree and path.endswith(_SOURCES))
+        files = shlex.join(f"./{path}" if path.startswith("-") else path for path in test_files)
         return Check(instance.test_command.replace("{files}", files))
 
     async def _run_hidden(self, commit: str) -> CheckRun:
-        """Its own tests and test settings have no say, unless the gold patch changes them too."""
+        """Run the hidden tests on a result.
+
+        The result's own changes to tests and test settings are reverted first, so that they cannot
+        affect the verdict. Files that the gold patch also changes are exempt.
+        """
         touched = await touched_definitions(self._mirror, self._project, commit)
         restored = [*self._hidden, *(p for p in touched.everything if p not in self._in_gold)]
-        mixed = await self._commit(await self._mirror.mix(commit, self._tests, restored))
-        # Its manifests stay its own, unless they are among the hidden files.
-        apart = await dependencies_differ(self._mirror, self._project.base, self._tests)
-        return await self._run(self._project, mixed, None if apart else commit)
+        mixed = await self._commit(await self._mirror.mix(commit, self._with_tests, restored))
+        # Dependencies come from the result's own manifests, unless the hidden tests change those.
+        differ = await dependencies_differ(self._mirror, self._project.base, self._with_tests)
+        return await self._run(self._project, mixed, None if differ else commit)
 
     async def _run(self, project: Project, commit: str, manifests: str | None = None) -> CheckRun:
         opened = self._workspace.checkout(project, commit, os.environ, manifests)
@@ -130,6 +142,7 @@ class Judge:
         return run
 
     async def _apply(self, patch: str, name: str) -> str:
+        """Return a commit of the base with `patch` applied. `name` is for the error message."""
         if not patch:
             return self._project.base
         git, text = self._mirror.git, patch.removesuffix("\n").encode() + b"\n"
@@ -140,7 +153,7 @@ class Judge:
                 args = ("apply", "--cached", "--whitespace=nowarn")
                 await git(*args, input=text, GIT_INDEX_FILE=index)
             except GitError as error:
-                raise _Misfit(f"{name} does not fit base_commit: {error}") from None
+                raise _PatchDoesNotApply(f"{name} does not apply to base_commit: {error}") from None
             return await self._commit(line(await git("write-tree", GIT_INDEX_FILE=index)))
 
     async def _commit(self, tree: str) -> str:

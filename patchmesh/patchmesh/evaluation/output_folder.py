@@ -1,4 +1,4 @@
-"""An evaluation's folder: all that a later run needs to go on, and what it reports."""
+"""An evaluation's output folder: its predictions, its report, and the state needed to resume."""
 
 import json
 import os
@@ -24,20 +24,20 @@ S = TypeVar("S", bound=Struct)
 
 
 class Trial(Struct):
-    """One flow's go at one instance."""
+    """One flow's attempt at one instance."""
 
     instance: str
     flow: str
-    question: str
+    question: str  # a digest of the instance's base commit and problem statement
     task: str | None = None
     held: bool = False  # its task may be spending, so all of its cap counts against the budget
     spend: Spend = Spend()
     status: str | None = None
     reason: str | None = None
     seconds: float = 0
-    patch: str | None = None  # None until its task has got as far as it will
+    patch: str | None = None  # None until its task has stopped for good
     verdict: Verdict | None = None
-    standard: str = ""  # that the verdict was reached by
+    standard: str = ""  # a digest of the tests and settings that gave the verdict
     format: int = FORMAT
 
     @property
@@ -50,30 +50,34 @@ class _Version(Struct):
 
 
 class OutputFolder:
+    """Reads and writes the folder. `limits` holds the stored limits, or None in a new folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         path = folder / "terms.json"
-        self.terms = _read(path, EvaluationLimits) if path.exists() else None
-        found = (_read(path, Trial) for path in sorted(folder.glob("trials/*.json")))
-        self.trials = {(trial.instance, trial.flow): trial for trial in found}
+        self.limits = _read(path, EvaluationLimits) if path.exists() else None
+        stored = (_read(path, Trial) for path in sorted(folder.glob("trials/*.json")))
+        self.trials = {(trial.instance, trial.flow): trial for trial in stored}
 
     @property
     def has_begun(self) -> bool:
         return any(trial.has_begun for trial in self.trials.values())
 
-    def agree(self, terms: EvaluationLimits) -> None:
-        if self.terms and self.terms.id != terms.id:
+    def set_limits(self, limits: EvaluationLimits) -> None:
+        """Store the limits. If they belong to a new evaluation, delete the earlier trials."""
+        if self.limits and self.limits.id != limits.id:
             for path in self.folder.glob("trials/*.json"):
                 path.unlink()
             self.trials = {}
-        self.terms = terms
-        self.write("terms.json", msgspec.json.encode(terms))
+        self.limits = limits
+        self.write("terms.json", msgspec.json.encode(limits))
 
     def trial(self, instance: Instance, flow: str) -> Trial:
-        found = self.trials.get(key := (instance.instance_id, flow))
-        if found and found.question == instance.question:
-            return found
-        if found and found.has_begun:
+        """Return the stored trial of this instance and flow, or a new one."""
+        stored = self.trials.get(key := (instance.instance_id, flow))
+        if stored and stored.question == instance.question:
+            return stored
+        if stored and stored.has_begun:
             raise UsageError(
                 f"{instance.instance_id} had another base_commit or problem_statement when it "
                 "was run; give it a new instance_id, or use another --out"
@@ -85,11 +89,14 @@ class OutputFolder:
         self.write(f"trials/{digest(trial.instance, trial.flow)}.json", msgspec.json.encode(trial))
 
     def write_predictions(self, flows: Sequence[str]) -> dict[str, Path]:
-        """In ASCII, since SWE-bench's harness reads them in the locale's encoding."""
-        assert self.terms
+        """Write each flow's patches in SWE-bench's format, and return the files by flow.
+
+        They are ASCII, because SWE-bench's harness reads them in the locale's encoding.
+        """
+        assert self.limits
         paths = {}
         for flow in flows:
-            name = f"patchmesh-{flow}-{self.terms.id[:6]}"
+            name = f"patchmesh-{flow}-{self.limits.id[:6]}"
             rows = (
                 {"instance_id": t.instance, "model_name_or_path": name, "model_patch": t.patch}
                 for _, t in sorted(self.trials.items())
@@ -100,6 +107,7 @@ class OutputFolder:
         return paths
 
     def write(self, name: str, content: bytes) -> Path:
+        """Write a file in the folder atomically."""
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as draft:
@@ -108,13 +116,14 @@ class OutputFolder:
 
 
 @contextmanager
-def open_record(folder: Path) -> Iterator[OutputFolder]:
+def open_output_folder(folder: Path) -> Iterator[OutputFolder]:
+    """Create and lock the output folder, refusing one with files that are not an evaluation's."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"cannot use {folder}: {error.strerror}; give another --out") from None
     if (lock := try_lock(folder)) is None:
-        raise UsageError(f"another `patchmesh eval` is at work in {folder}")
+        raise UsageError(f"another `patchmesh eval` is running in {folder}")
     try:
         names = {path.name for path in folder.iterdir()}
         if names & {"trials", "report.json"} and "terms.json" not in names:

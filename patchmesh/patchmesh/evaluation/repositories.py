@@ -1,8 +1,9 @@
-"""A repository of its own for each task, and for each instance's judge.
+"""Creates a separate repository for each task, and for each instance's judge.
 
 A sandbox can read every object in its repository's mirror. Mirrors, installs, long-term memory and
-delivered branches all go by the repository's path, so a path that nothing else uses keeps a task
-from later commits, hidden tests and other tasks' work, and keeps its own from the user.
+delivered branches are all keyed by the repository's path. A path that nothing else uses therefore
+hides later commits, hidden tests and other tasks' work from a task, and keeps the task's branches
+and lessons out of the user's repository.
 """
 
 import os
@@ -27,38 +28,47 @@ from patchmesh_workspace.workspace import Workspace
 
 
 class InstanceOrigin(NamedTuple):
+    """An instance's source repository, fetched at its base commit."""
+
     mirror: Mirror
     base: str
     name: str
-    settings: bytes | None  # None: those that the base has
+    settings: bytes | None  # the content of patchmesh.toml; None to use the committed one
 
 
 class Copies:
+    """Creates and cleans up the repositories of one evaluation."""
+
     def __init__(self, workspace: Workspace, evaluation: str, sandboxed: bool) -> None:
         self._workspace = workspace
         self._root = workspace.home / "work/evaluations" / evaluation
         self._sandboxed = sandboxed
 
     async def fetch(self, instance: Instance) -> InstanceOrigin:
-        place = await locate(instance.repo, os.environ)
-        base = await place.resolve(instance.base_commit)
+        """Fetch the instance's base commit into a mirror, and find its settings."""
+        location = await locate(instance.repo, os.environ)
+        base = await location.resolve(instance.base_commit)
         settings = None if instance.settings is None else instance.settings.encode()
-        if isinstance(place.source, Repository):
+        if isinstance(location.source, Repository):
             if self._sandboxed:
-                require_out_of_sight(place.source.root)
-            settings = _working_settings(place.source.root) if settings is None else settings
-        mirror = await self._workspace.mirror(place.repo, base, place.secrets)
-        name = re.findall(r"\w[\w.-]*", place.repo.removesuffix(".git")) or ["repo"]
+                require_out_of_sight(location.source.root)
+            settings = _working_settings(location.source.root) if settings is None else settings
+        mirror = await self._workspace.mirror(location.repo, base, location.secrets)
+        name = re.findall(r"\w[\w.-]*", location.repo.removesuffix(".git")) or ["repo"]
         return InstanceOrigin(mirror, base, name[-1][:50], settings)
 
-    async def make(self, origin: InstanceOrigin, instance: Instance, user: str) -> Path:
-        """It borrows the origin's objects. A mirror fetches only those that the base has."""
-        # The path is an agent's working folder, and an instance's id could jog a model's memory.
-        name = digest(self._root.name, instance.instance_id, origin.base, user)
+    async def make(self, origin: InstanceOrigin, instance: Instance, purpose: str) -> Path:
+        """Return the path of the repository for `purpose` (a flow or the judge), creating it.
+
+        It shares the origin's objects through git alternates. That leaks nothing, because a task's
+        mirror fetches only the objects that the base commit can reach.
+        """
+        # The agent sees this path, so it is a hash: a model might recognize an instance's id.
+        name = digest(self._root.name, instance.instance_id, origin.base, purpose)
         root = self._root / name / origin.name
         if not root.exists():
             with self._workspace.private_folder() as folder:
-                await _lend(origin.mirror, folder / "repo", origin.base)
+                await _init_with_alternates(origin.mirror, folder / "repo", origin.base)
                 root.parent.mkdir(parents=True, exist_ok=True)
                 (folder / "repo").rename(root)
         if origin.settings is None:
@@ -69,13 +79,14 @@ class Copies:
         return root
 
     async def release(self, root: Path, base: str) -> None:
-        """Delete its files and installed dependencies. `patchmesh diff` can still make do."""
+        """Delete a repository's mirror and installed dependencies. `patchmesh diff` still works."""
         with suppress(GitError), self._workspace.private_folder() as folder:
             mirror = await self._workspace.mirror(str(root), base)
             mirror.home.rename(folder / "mirror")
 
 
 def require_out_of_sight(path: Path) -> None:
+    """Refuse a path inside a folder that every sandbox can read, such as a toolchain's."""
     toolchains = Toolchains().find(toolchain_variables(os.environ), [])
     for folder in (*toolchains, *(mount.at for mount in sandbox.system_mounts())):
         if path.resolve().is_relative_to(folder):
@@ -83,14 +94,15 @@ def require_out_of_sight(path: Path) -> None:
 
 
 def _working_settings(root: Path) -> bytes | None:
-    """As `run` has it, the working tree's file speaks for its owner."""
+    """Return the working tree's patchmesh.toml, which overrides the committed one as in `run`."""
     for path in root.iterdir():
         if path.name.lower() == PROJECT_FILE and not path.is_symlink():
             return read_start(path, MAX_FILE_BYTES + 1)
     return None
 
 
-async def _lend(mirror: Mirror, root: Path, commit: str) -> None:
+async def _init_with_alternates(mirror: Mirror, root: Path, commit: str) -> None:
+    """Create a repository at `commit`, with its submodules, that uses the mirror's objects."""
     await init_repository(root, commit)
     (root / ".git/objects/info/alternates").write_text(f"{mirror.path}/objects\n")
     for name in ("shallow", "lfs"):
@@ -101,4 +113,4 @@ async def _lend(mirror: Mirror, root: Path, commit: str) -> None:
         # A crafted commit can name any path.
         if mirror.has(inner) and is_plain_path(path):
             (root / path).mkdir(parents=True, exist_ok=True)
-            await _lend(mirror, root / path, inner)
+            await _init_with_alternates(mirror, root / path, inner)

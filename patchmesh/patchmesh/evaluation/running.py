@@ -1,4 +1,4 @@
-"""Running each flow on each instance, and having each result judged."""
+"""Runs each flow on each instance, and has each result judged."""
 
 import asyncio
 import os
@@ -24,37 +24,43 @@ from patchmesh_forges.github.hosts import link_in
 from patchmesh_workspace.workspace import Workspace
 
 _MAX_REFUSALS = 3
-_CAP_TOO_LOW = "a task's cap has no room for one call; raise --task-budget or --token-cap"
-_NO_ROOM = Verdict("not_run", "the budget has no room for it; raise --budget or --token-cap")
+_CAP_TOO_LOW = "a task's cap is too low for one call; raise --task-budget or --token-cap"
+_OVER_BUDGET = Verdict("not_run", "too little of the budget is left; raise --budget or --token-cap")
 
 
 class Evaluation:
+    """One run of an evaluation. It collects `verdicts` by instance and flow."""
+
     def __init__(
         self,
         mesh: Mesh,
         workspace: Workspace,
-        record: OutputFolder,
-        terms: EvaluationLimits,
+        output: OutputFolder,
+        limits: EvaluationLimits,
         parallel: int,
-        tell: Callable[[Trial, Verdict], None],
+        on_verdict: Callable[[Trial, Verdict], None],
     ) -> None:
         self._mesh = mesh
         self._workspace = workspace
-        self._record = record
-        self._terms = terms
-        self._tell = tell
-        self._budget = Budget(record, terms)
-        self._copies = Copies(workspace, terms.id, terms.sandbox)
+        self._output = output
+        self._limits = limits
+        self._on_verdict = on_verdict
+        self._budget = Budget(output, limits)
+        self._copies = Copies(workspace, limits.id, limits.sandbox)
         self._parallel = parallel
         self._slots = asyncio.Semaphore(parallel)
         self._cores = asyncio.Semaphore(max(2, os.cpu_count() or 1))
-        self._refusals = 0  # new tasks in a row that could not call their model
-        self._halt: Verdict | None = None
-        self._bad_usage: UsageError | None = None
+        self._refusals = 0  # consecutive new tasks that could not call their model
+        self._halt: Verdict | None = None  # once set, the verdict of all trials not yet started
+        self._usage_error: UsageError | None = None
         self.verdicts: dict[tuple[str, str], Verdict] = {}
 
     async def run(self, rows: Sequence[tuple[Instance, list[Trial]]]) -> None:
-        """Tasks that were under way go first, since the rest may need what they leave."""
+        """Run and judge the trials.
+
+        Those that an earlier run left in progress go first, because the others may need the budget
+        that they have reserved.
+        """
         for instance, trials in rows:
             self._record_known_verdicts(
                 instance, [trial for trial in trials if trial.patch is not None]
@@ -69,51 +75,52 @@ class Evaluation:
                         group.create_task(self._work_through(queue))
             except ExceptionGroup as errors:
                 raise _first(errors) from None
-        if self._bad_usage:
-            raise self._bad_usage
+        if self._usage_error:
+            raise self._usage_error
 
     async def _work_through(self, queue: list[tuple[Instance, list[Trial]]]) -> None:
-        while queue and not self._bad_usage:
+        while queue and not self._usage_error:
             instance, trials = queue.pop()
             if due := self._record_known_verdicts(instance, trials):
-                await self._take(instance, due)
+                await self._run_instance(instance, due)
 
     def _record_known_verdicts(self, instance: Instance, trials: list[Trial]) -> list[Trial]:
         """Record each verdict that is known without any work, and return the other trials."""
         due = []
         for trial in trials:
-            if verdict := self._plain_verdict(instance, trial):
+            if verdict := self._known_verdict(instance, trial):
                 self.verdicts[trial.instance, trial.flow] = verdict
             else:
                 due.append(trial)
         return due
 
-    def _plain_verdict(self, instance: Instance, trial: Trial) -> Verdict | None:
-        """One that takes no task and no test run."""
+    def _known_verdict(self, instance: Instance, trial: Trial) -> Verdict | None:
+        """Return the trial's verdict if it needs neither a task nor a test run."""
         if trial.patch is None:
             if trial.held:
                 return None
-            return self._halt or (None if self._budget.may_afford(trial) else _NO_ROOM)
+            return self._halt or (None if self._budget.may_afford(trial) else _OVER_BUDGET)
         if instance.test_command is None:
             return NO_COMMAND
         return trial.verdict if trial.standard == instance.standard else None
 
-    async def _take(self, instance: Instance, trials: list[Trial]) -> None:
+    async def _run_instance(self, instance: Instance, trials: list[Trial]) -> None:
+        """Prepare an instance's judge, then run and judge its trials concurrently."""
         judge, root = Judge(self._workspace, instance, self._cores), None
         try:
             origin = await self._copies.fetch(instance)
             root = await self._copies.make(origin, instance, f"judge {origin.mirror.repo}")
-            flaw = await judge.prepare(root, origin.base, self._terms.sandbox)
+            flaw = await judge.prepare(root, origin.base, self._limits.sandbox)
         except (EnvironmentProblem, UsageError) as error:
             flaw = Verdict("environment_broken", str(error))
 
         async def try_one(trial: Trial) -> None:
-            # No money goes to a new task whose result could not be judged here.
-            is_doomed = flaw and flaw.outcome == "environment_broken" and not trial.held
+            # Spend nothing on a new task whose result could not be judged on this machine.
+            cannot_be_judged = flaw and flaw.outcome == "environment_broken" and not trial.held
             verdict = None
-            if root and trial.patch is None and not is_doomed:
+            if root and trial.patch is None and not cannot_be_judged:
                 async with self._slots:
-                    verdict = await self._carry_out(instance, origin, trial)
+                    verdict = await self._run_task(instance, origin, trial)
             self._conclude(trial, verdict or flaw or await self._judge(judge, instance, trial))
 
         async with asyncio.TaskGroup() as group:
@@ -129,22 +136,22 @@ class Evaluation:
             return Verdict("environment_broken", str(error))
         if verdict.is_final:
             trial.verdict, trial.standard = verdict, instance.standard
-            self._record.save(trial)
+            self._output.save(trial)
         return verdict
 
     def _conclude(self, trial: Trial, verdict: Verdict) -> None:
         verdict = Verdict(verdict.outcome, redact(verdict.why))
         self.verdicts[trial.instance, trial.flow] = verdict
-        if not self._bad_usage:
-            self._tell(trial, verdict)
+        if not self._usage_error:
+            self._on_verdict(trial, verdict)
 
-    async def _carry_out(
+    async def _run_task(
         self, instance: Instance, origin: InstanceOrigin, trial: Trial
     ) -> Verdict | None:
-        """Give the trial its patch, or return why it has none."""
-        is_new, was_held, cap = trial.task is None, trial.held, self._terms.task_cap
+        """Run the trial's task and store its patch, or return the verdict on why it has none."""
+        is_new, was_held, cap = trial.task is None, trial.held, self._limits.task_cap
         if not await self._budget.hold(trial):
-            return _NO_ROOM
+            return _OVER_BUDGET
         if self._halt and not was_held:
             self._budget.settle(trial, trial.spend)
             return self._halt
@@ -152,6 +159,7 @@ class Evaluation:
         try:
             handle = await self._submit(instance, root, origin.base, trial)
         except NotFound:
+            # The task's spending is unknown, so assume that it used its whole cap.
             lost = Spend(unconfirmed=cap - trial.spend.charged) if was_held else Spend()
             self._budget.settle(trial, trial.spend + lost)
             return Verdict("not_run", f"this mesh does not have its task, {trial.task}")
@@ -159,15 +167,16 @@ class Evaluation:
             if isinstance(error, OrchestratorTimeout) or was_held:
                 raise
             self._budget.settle(trial, trial.spend)
-            self._bad_usage, self._halt = error, Verdict("not_run", str(error))
+            self._usage_error, self._halt = error, Verdict("not_run", str(error))
             return self._halt
         verdict = await self._collect(handle, trial, is_new)
         await self._copies.release(root, origin.base)
         return verdict
 
     async def _collect(self, handle: TaskHandle, trial: Trial, is_new: bool) -> Verdict | None:
+        """Wait for a task, record its patch and spending, and return any failure verdict."""
         task = await attend(handle)
-        spend = await spending(await self._mesh.bus(), task, self._terms.task_cap)
+        spend = await spending(await self._mesh.bus(), task, self._limits.task_cap)
         outcome = task.outcome
         never_began = outcome.reason == "budget" and not spend.tokens.total
         try:
@@ -193,25 +202,29 @@ class Evaluation:
         return Verdict("not_run", why)
 
     async def _submit(self, instance: Instance, root: Path, base: str, trial: Trial) -> TaskHandle:
-        """Again after a stop too: the key gives the same task, and the mesh gets today's keys."""
-        terms, text = self._terms, instance.problem_statement
+        """Submit the trial's task.
+
+        This is repeated when an evaluation resumes: the idempotency key returns the same task, and
+        the mesh gets this process's API keys.
+        """
+        limits, text = self._limits, instance.problem_statement
         if trial.task:
-            await self._mesh.task(trial.task)
+            await self._mesh.task(trial.task)  # raises NotFound if this mesh does not have it
         handle = await self._mesh.submit(
             # A link at the very start would be replaced by its thread, which may have the fix.
             f"Resolve this:\n{text}" if link_in(text) else text,
             root,
             base=base,
             flow=trial.flow,
-            model=terms.models,
-            budget=terms.task_cap.nano_usd / NANO,
-            token_cap=terms.task_cap.unpriced_tokens,
+            model=limits.models,
+            budget=limits.task_cap.nano_usd / NANO,
+            token_cap=limits.task_cap.unpriced_tokens,
             approve="none",
-            key=f"eval/{terms.id}/{trial.flow}/{trial.question}/{trial.instance}",
-            sandbox=terms.sandbox,
+            key=f"eval/{limits.id}/{trial.flow}/{trial.question}/{trial.instance}",
+            sandbox=limits.sandbox,
         )
         trial.task = handle.id
-        self._record.save(trial)
+        self._output.save(trial)
         return handle
 
 

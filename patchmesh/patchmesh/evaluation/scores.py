@@ -1,4 +1,4 @@
-"""An evaluation's figures, for each flow."""
+"""Computes an evaluation's scores, which are the content of report.json."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,8 @@ _STOPPED = Verdict("not_run", "the evaluation was stopped first")
 
 
 class InstanceResult(Struct, frozen=True):
+    """The verdict, status and cost of one flow on one instance."""
+
     instance_id: str
     flow: str
     outcome: Outcome
@@ -29,6 +31,8 @@ class InstanceResult(Struct, frozen=True):
 
 
 class Score(Struct, frozen=True):
+    """One flow's totals."""
+
     flow: str
     instances: int
     resolved: int
@@ -45,6 +49,8 @@ class Score(Struct, frozen=True):
 
 
 class Scores(Struct, frozen=True):
+    """The report of an evaluation."""
+
     flows: list[Score]
     judged_in_common: int  # instances that have a verdict in every flow
     budget_usd: float
@@ -60,13 +66,13 @@ class Scores(Struct, frozen=True):
 
 
 def score(
-    record: OutputFolder,
-    terms: EvaluationLimits,
+    output: OutputFolder,
+    limits: EvaluationLimits,
     grid: Sequence[Sequence[Trial]],
     verdicts: Mapping[tuple[str, str], Verdict],
     predictions: Mapping[str, Path],
 ) -> Scores:
-    """`grid` has a row for each instance, and a column for each flow."""
+    """Sum up the trials. `grid` has a row for each instance, and a column for each flow."""
 
     def verdict(trial: Trial) -> Verdict:
         return verdicts.get((trial.instance, trial.flow), _STOPPED)
@@ -90,14 +96,14 @@ def score(
             predictions=str(predictions[trials[0].flow]),
         )
 
-    total = sum((trial.spend for trial in record.trials.values()), Spend())
+    total = sum((trial.spend for trial in output.trials.values()), Spend())
     return Scores(
         [flow_score(column) for column in zip(*grid, strict=True)],
         len(common),
-        terms.budget,
-        terms.cap.unpriced_tokens,
-        terms.task_cap.nano_usd / NANO,
-        terms.task_cap.unpriced_tokens,
+        limits.budget,
+        limits.cap.unpriced_tokens,
+        limits.task_cap.nano_usd / NANO,
+        limits.task_cap.unpriced_tokens,
         total.tokens,
         total.cost_usd,
         total.unconfirmed.nano_usd / NANO,

@@ -1,4 +1,4 @@
-"""Seeing one task through with nobody there, and collecting what it spent and made."""
+"""Runs one task to its end with no user present, and collects its spending and its patch."""
 
 import asyncio
 from contextlib import suppress
@@ -11,19 +11,19 @@ from patchmesh_domain.spend.amounts import Amount, Spend
 from patchmesh_domain.task.journal import Ended, Released
 from patchmesh_domain.task.state import Task
 
-_NOBODY = "Nobody can answer. Use your best judgement, and go on."
+_AUTOMATIC_REPLY = "Nobody can answer. Use your best judgement, and go on."
 _MAX_REPLIES = 3
-_QUIET_SECONDS = 20  # a dead worker's step comes round again in 8
+_JOURNAL_WAIT_SECONDS = 20  # a dead worker's step is delivered again within 8 s
 
 
 def is_interrupted(outcome: Outcome) -> bool:
-    """Whether it stopped for a cause that says nothing of its flow."""
+    """Whether the task stopped for an outside cause, which says nothing about its flow."""
     is_day_spent = outcome.limit == "daily_budget"
     return outcome.reason in ("provider", "environment", "crashes", "cancelled") or is_day_spent
 
 
 async def attend(handle: TaskHandle) -> Task:
-    """Returns the task once it can get no further."""
+    """Approve and answer a task automatically, and return it once it can get no further."""
     if is_interrupted((await handle.state()).outcome):
         await handle.resume()
     while True:
@@ -32,39 +32,46 @@ async def attend(handle: TaskHandle) -> Task:
         if task.outcome.reason in APPROVABLE:
             await handle.approve()
         elif task.outcome.reason == "question" and len(task.replies) < _MAX_REPLIES:
-            await handle.reply(_NOBODY)
+            await handle.reply(_AUTOMATIC_REPLY)
         elif task.outcome.status not in ACTIVE:
             return task
 
 
 async def spending(bus: Bus, task: Task, cap: Amount) -> Spend:
-    """A step that was cancelled as the task stopped may have had a call in flight."""
+    """Return what a stopped task has spent.
+
+    A step that was cancelled as the task stopped may still have a call in flight, so this waits for
+    its journal to close. If it does not, the rest of `cap` counts as unconfirmed spending.
+    """
     summary = task.summary()
-    spend, is_quiet = summary.spend, True
+    spend, all_closed = summary.spend, True
     for step in summary.unsettled:
         journal = bus.journal(task.id, step)
         try:
-            async with asyncio.timeout(_QUIET_SECONDS):
+            async with asyncio.timeout(_JOURNAL_WAIT_SECONDS):
                 entries = await journal.read()
                 while entries and not isinstance(entries[-1], Ended | Released):
                     await asyncio.sleep(0.05)
                     entries += await journal.read()
         except TimeoutError:
-            is_quiet = False
+            all_closed = False
         spend += journal.spend
-    return spend if is_quiet else spend + Spend(unconfirmed=cap - spend.charged)
+    return spend if all_closed else spend + Spend(unconfirmed=cap - spend.charged)
 
 
 async def patch_of(handle: TaskHandle) -> str:
-    """A prediction is text, so a change to a file that is not UTF-8 takes git's binary form."""
-    async with open_task_commits(handle.mesh.transport, handle.id, handle.mesh.home) as work:
-        if (base := work.task.base) is None:
+    """Return the task's work as a patch in text form.
+
+    If it changes a file that is not UTF-8, the whole patch uses git's binary encoding.
+    """
+    async with open_task_commits(handle.mesh.transport, handle.id, handle.mesh.home) as commits:
+        if (base := commits.task.base) is None:
             return ""
-        end = await work.so_far()
-        mirror = await work.workspace.mirror(work.task.request.repo, base)
+        end = await commits.so_far()
+        mirror = await commits.workspace.mirror(commits.task.request.repo, base)
         with suppress(UnicodeDecodeError):
             return (await mirror.diff(base, end, "--binary")).decode()
-        with work.workspace.private_folder() as folder:
+        with commits.workspace.private_folder() as folder:
             (folder / "attributes").write_text("* -diff\n")
             setting = f"core.attributesFile={folder / 'attributes'}"
             args = ("-c", setting, "diff-tree", "-r", "-p", "--binary", base, end)

@@ -1,4 +1,8 @@
-"""What the runs of an instance's hidden tests show."""
+"""Decides from runs of an instance's hidden tests whether a result resolves it.
+
+In SWE-bench's terms, the FAIL_TO_PASS tests must pass, and the PASS_TO_PASS tests must keep
+passing. The gold patch is the instance's reference solution.
+"""
 
 import re
 from collections import defaultdict
@@ -17,20 +21,23 @@ from patchmesh_workspace.checks.results import CheckRun, TestStatus
 Outcome = Literal["resolved", "unresolved", "not_judged", "environment_broken", "not_run"]
 
 _UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)")
-_GRAVEST_FIRST: tuple[TestStatus, ...] = ("failed", "passed", "skipped")
+_STATUS_PRIORITY: tuple[TestStatus, ...] = ("failed", "passed", "skipped")
 
 
 class Verdict(Struct, frozen=True):
+    """The outcome of one trial, with the reason for it."""
+
     outcome: Outcome
     why: str = ""
 
     @property
     def is_final(self) -> bool:
+        """Whether the tests judged the result. Other outcomes are retried by a later run."""
         return self.outcome in ("resolved", "unresolved")
 
 
 class Results:
-    """A run's tests, by the names that SWE-bench's log parsers give them."""
+    """A run's test statuses, looked up by the names that SWE-bench's log parsers use."""
 
     def __init__(self, run: CheckRun) -> None:
         self.run = run
@@ -44,88 +51,97 @@ class Results:
         if name in self._tests:
             return self._tests[name]
         found = self._known_as.get(_dotted(name), ())
-        return next((status for status in _GRAVEST_FIRST if status in found), None)
+        return next((status for status in _STATUS_PRIORITY if status in found), None)
 
     @property
     def names_all(self) -> bool:
+        """Whether the run reported tests, and gave a name for each of them."""
         return bool(self._tests) and not (self.run.unnamed_passed or self.run.unnamed_failed)
 
     @property
     def reached_all(self) -> bool:
+        """Whether the run also got to every test, so that an absent name does not exist."""
         run = self.run
         return not (run.groups or run.unexplained or run.stopped_early) and self.names_all
 
 
-class Standard:
-    """What a result must do, given the hidden tests' runs on the base and with the gold patch."""
+class Criteria:
+    """What a result must do, given the hidden tests' runs on the base and with the gold patch.
+
+    If the instance lists no FAIL_TO_PASS tests, they are those that the gold patch fixes. If none
+    can be derived either, the test command as a whole must pass.
+    """
 
     def __init__(self, instance: Instance, base: CheckRun, gold: CheckRun | None) -> None:
         self.base = base
         self._check = Check(instance.test_command or "")
         self._before = Results(base)
         self._gold = Results(gold) if gold else None
-        self._kept = instance.pass_to_pass
-        self._wanted = instance.fail_to_pass
-        if self._gold and self._gold.names_all and self._before.run.exit_code and not self._wanted:
+        self._to_keep = instance.pass_to_pass
+        self._to_fix = instance.fail_to_pass
+        if self._gold and self._gold.names_all and self._before.run.exit_code and not self._to_fix:
             passed = self._gold.run.having("passed")
             fixed = compare(self._check, base, self._gold.run).fixed
-            self._wanted = tuple(sorted(passed.intersection(fixed) if base.tests else passed))
+            self._to_fix = tuple(sorted(passed.intersection(fixed) if base.tests else passed))
 
     def flaw(self) -> Verdict | None:
-        """Why no result can be judged."""
+        """Return the verdict on why no result can be judged, or None if results can be."""
         before, gold = self._before, self._gold
-        if gold and not self._wanted and gold.run.exit_code:
+        if gold and not self._to_fix and gold.run.exit_code:
             return _broken("the tests fail with the gold patch too", gold.run)
-        if not self._wanted:
+        if not self._to_fix:
             passes = Verdict("not_judged", "the test command passes on the base already")
             return None if self.base.exit_code else passes
-        if gold and (unmet := [name for name in self._wanted if gold[name] != "passed"]):
+        if gold and (unmet := [name for name in self._to_fix if gold[name] != "passed"]):
             if not gold.run.exit_code and not any(gold[name] for name in unmet):
                 return _unknown(unmet)
             return _broken(f"{some(unmet, 5)} does not pass with the gold patch", gold.run)
-        # After a runner has given up, a test that it did not name may well pass.
+        # If the runner stopped early, a test that it did not report might have passed.
         is_cut_off = self.base.stopped_early and not self.base.groups
-        if not any(before[n] != "passed" and (before[n] or not is_cut_off) for n in self._wanted):
+        if not any(before[n] != "passed" and (before[n] or not is_cut_off) for n in self._to_fix):
             return Verdict("not_judged", "no test of FAIL_TO_PASS fails on the base")
         return None
 
     @property
     def is_doubtful(self) -> bool:
-        """Whether it is unclear that any result could pass here."""
-        is_mute = bool(self._wanted) and not self._before.names_all
-        return not self._gold and (is_mute or bool(self.base.missing_dependency))
+        """Whether, with no gold patch as proof, it is unclear that any result could pass here."""
+        lacks_test_names = bool(self._to_fix) and not self._before.names_all
+        return not self._gold and (lacks_test_names or bool(self.base.missing_dependency))
 
-    def flaw_beside(self, plain: CheckRun) -> Verdict | None:
-        """Settles that, by a run on the base without the hidden tests.
+    def resolve_doubt(self, without_hidden: CheckRun) -> Verdict | None:
+        """Decide a doubtful case, given a run on the base without the hidden tests.
 
-        What only those tests miss may be the very module that the task asks for.
+        A dependency that both runs lack means a broken environment. One that only the hidden tests
+        lack may be the very module that the task asks for. Returns None if results can be judged.
         """
-        lacking = set(self.base.missing_dependency if plain.missing_dependency else ())
-        if plain.having("passed") or plain.unnamed_passed:
-            lacking &= set(plain.missing_dependency)
-        hungry = Results(CheckRun(0, 0, "", dict.fromkeys(lacking, "failed")))
-        needed = any(hungry[n] or lacking.intersection(enclosing(n)) for n in self._wanted)
-        if needed or self._check.command in lacking or (lacking and not self._wanted):
-            return _broken("the tests lack a module, tool or server", plain)
-        if self._wanted and not (self._before.names_all or Results(plain).names_all):
+        lacking = set(self.base.missing_dependency if without_hidden.missing_dependency else ())
+        if without_hidden.having("passed") or without_hidden.unnamed_passed:
+            lacking &= set(without_hidden.missing_dependency)
+        blocked = Results(CheckRun(0, 0, "", dict.fromkeys(lacking, "failed")))
+        needed = any(blocked[n] or lacking.intersection(enclosing(n)) for n in self._to_fix)
+        if needed or self._check.command in lacking or (lacking and not self._to_fix):
+            return _broken("the tests lack a module, tool or server", without_hidden)
+        if self._to_fix and not (self._before.names_all or Results(without_hidden).names_all):
             why = f"the test command gives no result for each test\n{_tail(self.base)}"
             return Verdict("not_judged", why.strip())
         return None
 
     def judge(self, run: CheckRun) -> Verdict:
+        """Return the verdict on a result, given its run of the hidden tests."""
         now = Results(run)
-        if not self._wanted:
+        if not self._to_fix:
             return self._as_a_whole(run)
-        if unmet := [name for name in self._wanted if now[name] != "passed"]:
+        if unmet := [name for name in self._to_fix if now[name] != "passed"]:
             is_seen = self._gold or any(self._before[name] or now[name] for name in unmet)
             if now.reached_all and not is_seen:
                 return _unknown(unmet)
             return Verdict("unresolved", f"does not pass: {some(unmet, 5)}")
-        if lost := self._lost(now):
-            return Verdict("unresolved", f"no longer passes: {some(lost, 5)}")
+        if broken := self._regressions(now):
+            return Verdict("unresolved", f"no longer passes: {some(broken, 5)}")
         return Verdict("resolved")
 
     def _as_a_whole(self, run: CheckRun) -> Verdict:
+        """Judge by the whole test command, when no single tests are required."""
         report = compare(self._check, self.base, run)
         if failing := report.broken + report.still_failing:
             return Verdict("unresolved", f"does not pass: {some(failing, 5)}")
@@ -137,33 +153,36 @@ class Standard:
             return Verdict("unresolved", "no test ran")
         return Verdict("resolved")
 
-    def _lost(self, now: Results) -> list[str]:
-        """A test that cannot pass here is no loss."""
+    def _regressions(self, now: Results) -> list[str]:
+        """Return the tests that the result broke. One that cannot pass here does not count."""
         known = self._gold or self._before
-        lost = [
+        broken = [
             name
-            for name in self._kept or ()
+            for name in self._to_keep or ()
             if (known[name] == "passed" and now[name] != "passed")
             or (known[name] is None and now[name] == "failed")
         ]
-        if self._kept is None or not all(known[name] or now[name] for name in self._kept):
-            # Some are not named, so every test that has passed is held to it.
+        if self._to_keep is None or not all(known[name] or now[name] for name in self._to_keep):
+            # PASS_TO_PASS is missing or has unknown names, so every test that passed must still
+            # pass.
             report = compare(self._check, known.run, now.run)
             gone = report.broken + report.missing
-            lost += [test for test in gone if known[test] == "passed" and test not in lost]
-        return lost
+            broken += [test for test in gone if known[test] == "passed" and test not in broken]
+        return broken
 
 
 def _spellings(test: str) -> Iterator[str]:
+    """Yield the normalized names by which an instance may refer to a test."""
     head, bracket, parameters = test.partition("[")
     parts = head.split("::")
     for name in (head, parts[-1], "::".join(parts[1:]), " ".join(parts[1:])):
         yield _dotted(name + bracket + parameters)
-    if " " in parameters:  # most of its parsers for pytest end a name at the first space
+    if " " in parameters:  # most of SWE-bench's pytest parsers end a name at the first space
         yield _dotted(f"{head}[{parameters.partition(' ')[0]}")
 
 
 def _dotted(name: str) -> str:
+    """Normalize a pytest or unittest name to the form module.Class.test."""
     if found := _UNITTEST.fullmatch(name):
         return f"{found[2].removesuffix(f'.{found[1]}')}.{found[1]}"
     head, bracket, parameters = name.partition("[")

@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics of a worker or an orchestrator."""
+"""Serves /healthz, /readyz and /metrics for a worker or an orchestrator."""
 
 import asyncio
 import socket
@@ -22,13 +22,15 @@ _ANSWER_SECONDS = 3
 
 
 class HealthEndpoints:
+    """The liveness, readiness and Prometheus endpoints of one process."""
+
     def __init__(self, bus: Bus, metrics: Metrics) -> None:
         self._bus = bus
         self._metrics = metrics
 
     @asynccontextmanager
     async def listening(self, address: str) -> AsyncIterator[str]:
-        """Yields the URL of the metrics."""
+        """Serve on `address`, which is [HOST:]PORT, and yield the URL of the metrics."""
         host, _, port = address.strip().rpartition(":")
         host = host.strip("[]") or "127.0.0.1"
         if not (port.isdecimal() and len(port) < 6 and int(port) < 65_536):
@@ -53,6 +55,7 @@ class HealthEndpoints:
         return PlainTextResponse("ok\n")
 
     async def _depths(self) -> dict[str, int]:
+        """Return the depth of each queue, or nothing if NATS does not answer in time."""
         with suppress(TimeoutError, ServerUnavailable, nats.errors.Error):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 depths = await self._bus.depths()

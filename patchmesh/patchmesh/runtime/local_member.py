@@ -1,4 +1,7 @@
-"""A process of a local mesh, as the supervisor starts it."""
+"""The entry point of a worker or orchestrator that the local supervisor starts.
+
+Unlike a deployed process, it has no API keys of its own: it asks the supervisor for each task's.
+"""
 
 import gc
 import sys
@@ -17,16 +20,20 @@ from patchmesh_models.access import ProviderCredentials
 
 
 async def _environment_of(bus: Bus, task_id: str) -> dict[str, str]:
-    """Return the task's keys and settings, by the rules in `credentials`."""
+    """Return the variables that a task runs with, by the rules in `local.credentials`.
+
+    A task uses the keys of the command that submitted it. If it has none, it may use the
+    operator's, but only those for the endpoints that it was submitted with.
+    """
     answer = await _ask_supervisor(task_id)
-    if ProviderCredentials.from_env(own := answer.variables).providers:
-        return own
+    if ProviderCredentials.from_env(task_variables := answer.variables).providers:
+        return task_variables
     endpoints = await _endpoints_of(bus, task_id)
     operator = with_same_endpoints(answer.operator_variables, endpoints)
-    access = ProviderCredentials.from_env(operator)
-    if own:
-        return own | access.variables
-    if not operator or (endpoints and not access.providers):
+    credentials = ProviderCredentials.from_env(operator)
+    if task_variables:
+        return task_variables | credentials.variables
+    if not operator or (endpoints and not credentials.providers):
         raise MissingCredentials(
             "The mesh does not have this task's credentials: it keeps them only while it runs, and "
             "never uses another command's. Run `patchmesh resume` in a shell that has them."
@@ -35,6 +42,7 @@ async def _environment_of(bus: Bus, task_id: str) -> dict[str, str]:
 
 
 async def _endpoints_of(bus: Bus, task_id: str) -> dict[str, str]:
+    """Return the model endpoints that the task was submitted with."""
     async with aclosing(bus.log.follow(task_id)) as entries:
         _, first = await anext(entries)
     return next((e.request.endpoints for e in first.events if isinstance(e, Submitted)), {})
@@ -42,16 +50,16 @@ async def _endpoints_of(bus: Bus, task_id: str) -> dict[str, str]:
 
 async def _ask_supervisor(task_id: str) -> SupervisorResponse:
     with suppress(MeshStopped):
-        if link := await SupervisorClient.find(find_home()):
+        if supervisor := await SupervisorClient.find(find_home()):
             try:
-                return await link.ask(GetCredentials(task_id))
+                return await supervisor.ask(GetCredentials(task_id))
             finally:
-                await link.leave()
+                await supervisor.leave()
     raise ServerUnavailable("the mesh is stopping")
 
 
 if __name__ == "__main__":
-    gc.disable()  # until `host` has loaded everything
+    gc.disable()  # `host` enables it again once everything is imported
     from patchmesh.runtime.service_process import host
 
     run_until_signal(

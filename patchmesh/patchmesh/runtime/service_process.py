@@ -1,4 +1,4 @@
-"""Running roles in this process."""
+"""Runs a set of roles in this process: any of the workers, and the orchestrator."""
 
 import asyncio
 import gc
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from patchmesh.home import configured_servers, find_home
 from patchmesh.local.protocol import METRICS_LISTEN, ORCHESTRATOR, PRELOAD
-from patchmesh.runtime.maintenance import expire_tasks, now_and_then
+from patchmesh.runtime.maintenance import expire_tasks, run_periodically
 from patchmesh.server.nats_intake import serve_submissions
 from patchmesh_agents.executor.executor import Executor
 from patchmesh_agents.worker.service import DEFAULT_SLOTS, Performer, Worker
@@ -49,7 +49,12 @@ async def host(
     listen: str | None = None,
     private: bool = False,
 ) -> int:
-    """Serve until cancelled, or until the steps are handed over after a SIGTERM."""
+    """Serve `roles` until cancelled, or until the steps are handed over after a SIGTERM.
+
+    `environment_of` returns the variables, such as API keys, that a task runs with. `listen` is the
+    address of the health endpoints. `private` marks a local mesh, where NATS callers may use any
+    repository by default.
+    """
     start_logging()
     _allow_more_open_files()
     home = find_home()
@@ -65,9 +70,9 @@ async def host(
         telemetry = stack.enter_context(open_telemetry(roles, scraped=bool(address)))
         workspace = await enter(Workspace(home, allow_unsandboxed=allow_unsandboxed))
         performers: dict[str, Performer] = {}
-        draining: list[Service] = []  # each ends of itself once the process is leaving
-        beside: list[Service] = []
-        caches = partial(now_and_then, settings.keep_caches_days)
+        draining: list[Service] = []  # these return by themselves once `bus.leaving` is set
+        others: list[Service] = []  # these run until they are cancelled
+        caches = partial(run_periodically, settings.keep_caches_days)
         if EXECUTOR in roles:
             performers[EXECUTOR] = Executor(lambda: operator_settings(home)).perform
         if INDEXER in roles:
@@ -75,40 +80,41 @@ async def host(
 
             indexer = Indexer(bus, workspace, secrets)
             performers[INDEXER] = indexer.perform
-            beside += [indexer.serve, partial(caches, indexer.prune)]
+            others += [indexer.serve, partial(caches, indexer.prune)]
         if agents := [role for role in roles if role in AGENT_ROLES]:
             performers |= await _agents(agents, stack)
         if performers:
             worker = Worker(bus, workspace, performers, secrets, telemetry)
             draining.append(partial(worker.serve, slots))
-            beside.append(partial(caches, workspace.prune))
+            others.append(partial(caches, workspace.prune))
         if ORCHESTRATOR in roles:
             draining.append(Orchestrator(bus, telemetry).serve)
-            beside.append(partial(serve_submissions, bus, private=private))
+            others.append(partial(serve_submissions, bus, private=private))
             if days := settings.keep_tasks_days:
-                beside.append(partial(now_and_then, days, partial(expire_tasks, bus)))
+                others.append(partial(run_periodically, days, partial(expire_tasks, bus)))
         metrics_url = ""
         if telemetry.metrics:
             from patchmesh.runtime.health_endpoints import HealthEndpoints
 
             metrics_url = await enter(HealthEndpoints(bus, telemetry.metrics).listening(address))
-        beside.append(partial(bus.presence.announce, Process.this(roles, metrics_url)))
-        gc.freeze()  # the SDKs' many classes would otherwise be scanned again and again
+        others.append(partial(bus.presence.announce, Process.this(roles, metrics_url)))
+        gc.freeze()  # or every collection would scan the SDKs' many classes
         gc.enable()
         log.info("serving %s", ", ".join(roles))
-        await _serve(bus, draining, beside, settings.grace_seconds)
+        await _serve(bus, draining, others, settings.grace_seconds)
     return 0
 
 
-async def _serve(bus: Bus, draining: list[Service], beside: list[Service], grace: float) -> None:
+async def _serve(bus: Bus, draining: list[Service], others: list[Service], grace: float) -> None:
+    """Run the services. After a SIGTERM, the draining ones get `grace` seconds to finish."""
     loop = asyncio.get_running_loop()
     async with asyncio.TaskGroup() as group:
         work = [group.create_task(service()) for service in draining]
-        tasks = [*work, *(group.create_task(service()) for service in beside)]
+        tasks = [*work, *(group.create_task(service()) for service in others)]
 
         def stop() -> None:
             for task in tasks:
-                if not task.cancelling():  # a second one would cut its cleaning up short
+                if not task.cancelling():  # a second cancellation would interrupt its cleanup
                     task.cancel()
 
         def leave() -> None:
@@ -122,7 +128,7 @@ async def _serve(bus: Bus, draining: list[Service], beside: list[Service], grace
 
 
 def _mesh_settings(home: Path) -> MeshSettings:
-    """The operator's file, and over it the variables, which suit a container better."""
+    """Return the [mesh] settings of config.toml, overridden by PATCHMESH_* variables."""
     settings = operator_settings(home).mesh
     for key in MeshSettings.__struct_fields__:
         if value := os.environ.get(name := f"PATCHMESH_{key.upper()}", "").strip():
@@ -132,7 +138,8 @@ def _mesh_settings(home: Path) -> MeshSettings:
 
 
 async def _agents(roles: Sequence[str], stack: AsyncExitStack) -> dict[str, Performer]:
-    gc.disable()  # loading an SDK makes no garbage, and takes a third less time without it
+    """Load the model clients, and return the function that performs each agent role's steps."""
+    gc.disable()  # importing an SDK creates no garbage, and is a third faster this way
     from patchmesh_agents.loop.agent import Agent
     from patchmesh_agents.roles.builtin import built_in_role
     from patchmesh_models.access import ProviderCredentials
@@ -144,7 +151,7 @@ async def _agents(roles: Sequence[str], stack: AsyncExitStack) -> dict[str, Perf
 
 
 def _allow_more_open_files() -> None:
-    """Each step holds about ten, and the usual limit is 1,024."""
+    """Raise the limit on open files: each step holds about ten, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

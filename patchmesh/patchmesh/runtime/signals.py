@@ -1,4 +1,4 @@
-"""Running a process's main coroutine, so that any polite request to stop lets it clean up."""
+"""Runs a process's main coroutine, and cancels it on a signal so that it can clean up."""
 
 import asyncio
 import gc
@@ -10,7 +10,7 @@ import uvloop
 
 
 def run_until_signal(main: Coroutine[Any, Any, int]) -> int:
-    """The coroutine's exit code or, as a shell would report it, the signal's."""
+    """Return the coroutine's exit code or, after SIGINT, SIGTERM or SIGHUP, 128 + the signal."""
 
     async def guarded() -> int:
         task = asyncio.current_task()
@@ -22,7 +22,8 @@ def run_until_signal(main: Coroutine[Any, Any, int]) -> int:
             task.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup
+            # A signal that is ignored, as SIGHUP is under nohup, stays ignored, except for SIGINT.
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
                 asyncio.get_running_loop().add_signal_handler(number, stop, number)
         try:
             return await main

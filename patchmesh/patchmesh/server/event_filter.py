@@ -1,4 +1,7 @@
-"""Stored events and journals as a caller sees them: without what they say of the server."""
+"""Removes details of the server's machine from the logs and journals that remote callers read.
+
+These are environment variables, service and MCP server definitions, and knowledge settings.
+"""
 
 from msgspec.structs import replace
 
@@ -9,10 +12,12 @@ from patchmesh_domain.task.project import Project
 
 
 def screen_entry(entry: ev.LogEntry) -> ev.LogEntry:
+    """Return a log entry without the server's details."""
     return replace(entry, events=tuple(map(_event, entry.events)))
 
 
 def screen_journal(entry: JournalEntry) -> JournalEntry:
+    """Return a journal entry without the server's details."""
     if isinstance(entry, Ended) and isinstance(entry.result, Project):
         return replace(entry, result=_project(entry.result))
     return entry

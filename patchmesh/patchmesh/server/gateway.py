@@ -1,4 +1,4 @@
-"""The mesh as a caller from elsewhere has it. HTTP and NATS both come through here."""
+"""Authorizes remote requests and applies quotas. HTTP, NATS and webhooks all go through here."""
 
 import logging
 import os
@@ -32,30 +32,36 @@ log = logging.getLogger("patchmesh.reception")
 
 
 class ApiGateway:
+    """What all remote callers share: the bus, the quotas and the operator's settings."""
+
     def __init__(
         self, bus: Bus, home: Path, settings: Callable[[], OperatorSettings] | None = None
     ) -> None:
         self.bus = bus
         self.home = home
-        self.allowance = Quotas(bus)
+        self.quotas = Quotas(bus)
         self._settings = settings or partial(operator_settings, home)
         self._environment = dict(os.environ)
 
     def guest(self, caller: Caller) -> "AuthorizedTransport":
+        """Return a new transport that acts with this caller's permissions."""
         return AuthorizedTransport(self, caller, self._environment)
 
     async def submit(self, caller: Caller, submission: Submission) -> str:
         return await self.guest(caller).submit(submission)
 
     def settings(self) -> OperatorSettings:
+        """Read the operator's current settings."""
         try:
             return self._settings()
         except UsageError as error:
-            log.error("%s", error)  # it quotes the operator's file, which is not for a caller
-            raise PatchmeshError("the mesh's settings are broken; its log says how") from None
+            log.error("%s", error)  # it quotes the operator's file, which callers may not see
+            raise PatchmeshError("the mesh's settings are invalid; see the server's log") from None
 
 
 class AuthorizedTransport(BusTransport):
+    """A transport that is limited to one remote caller's repositories, tasks and budget."""
+
     def __init__(self, gateway: ApiGateway, caller: Caller, environment: dict[str, str]) -> None:
         super().__init__(gateway.home, caller.name, environment)
         self.caller = caller
@@ -73,42 +79,48 @@ class AuthorizedTransport(BusTransport):
                 raise Forbidden(f"`{option.name}` is only for a user on the mesh's own machine")
         repo = admit(submission.repo, self.caller.repos)
         task_id, operator = self.id_for(submission.key), self._gateway.settings()
-        if submission.key is not None and (known := await (await self.bus()).log.load(task_id)):
-            if not self._sees(known.summary()):
+        if submission.key is not None and (existing := await (await self.bus()).log.load(task_id)):
+            if not self._can_see(existing.summary()):
                 raise Forbidden("that key belongs to a task that you may not see")
             return task_id
-        asked = submission.with_defaults(self.environment)
-        resolve(asked.flags(), ProjectSettings(), operator)
-        place = await locate(repo, self.environment)
-        admit(place.repo, self.caller.repos)  # git looks for a repository in the folders above
-        request = await prepare_request(asked, place, self.home, remote=True)
-        if (asked.base or asked.review) and not (self.caller.grants or request.github.reviewed):
+        options = submission.with_defaults(self.environment)
+        resolve(options.flags(), ProjectSettings(), operator)
+        location = await locate(repo, self.environment)
+        admit(location.repo, self.caller.repos)  # git may have found it in a parent folder
+        request = await prepare_request(options, location, self.home, remote=True)
+        if (options.base or options.review) and not (self.caller.grants or request.github.reviewed):
             await _require_shared(request)
-        wish = QuotaRequest(task_id, asked.budget, asked.token_cap)
-        async with self._gateway.allowance.claim(self.caller, wish, operator) as quota:
+        quota_request = QuotaRequest(task_id, options.budget, options.token_cap)
+        async with self._gateway.quotas.claim(self.caller, quota_request, operator) as quota:
+            # None keeps the project's trusted grants, and an empty Grants() removes them.
             flags = replace(request.flags, grants=None if self.caller.grants else Grants())
             daily = self.caller.budget
             request = replace(request, flags=flags, owner_daily_budget=daily, quota=quota)
             await self._start(task_id, request)
         return task_id
 
-    async def order(self, task: Task, order: ev.ContinueCommand | ev.Cancelled) -> None:
+    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+        """Send a command to one of the caller's tasks.
+
+        Only an operator may continue a task that has more access than the caller could submit: one
+        from a local terminal, without a sandbox, or with grants that the caller lacks.
+        """
         self._require_owner(task.id, task.owner)
         request = task.request
         has_grants = request.flags.grants is None
-        reaches_more = (
+        is_privileged = (
             request.terminal or not request.sandbox or (has_grants and not self.caller.grants)
         )
-        if isinstance(order, ev.ContinueCommand) and reaches_more and not self.caller.operator:
-            raise Forbidden(f"task {task.id} reaches more of the mesh's machine than you may")
-        await self.send_order(task, order)
+        if isinstance(command, ev.ContinueCommand) and is_privileged and not self.caller.operator:
+            raise Forbidden(f"task {task.id} has more access to the mesh's machine than you")
+        await self.send_order(task, command)
 
-    def _payers(self, task: Task, order: ev.ContinueCommand) -> list[Caller]:
-        others = [] if task.owner == self.owner else super()._payers(task, order)
+    def _payers(self, task: Task, command: ev.ContinueCommand) -> list[Caller]:
+        others = [] if task.owner == self.owner else super()._payers(task, command)
         return [self.caller, *others]
 
-    async def _allowance(self) -> tuple[Quotas, OperatorSettings]:
-        return self._gateway.allowance, self._gateway.settings()
+    async def _quotas(self) -> tuple[Quotas, OperatorSettings]:
+        return self._gateway.quotas, self._gateway.settings()
 
     async def tasks(self, listing: Listing) -> list[ev.TaskSummary]:
         repo = await self._name_of(listing.repo) if listing.repo else None
@@ -117,7 +129,7 @@ class AuthorizedTransport(BusTransport):
     async def follow(self, task_id: str, after: int = 0) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
         async with aclosing(super().follow(task_id, after)) as entries:
             async for seq, entry in entries:
-                if not self._sees(entry.summary):
+                if not self._can_see(entry.summary):
                     raise NotFound(f"there is no task {task_id!r}")
                 yield seq, screen_entry(entry)
 
@@ -131,7 +143,7 @@ class AuthorizedTransport(BusTransport):
             raise NotFound(f"task {task_id} has no such pack")
         return await super().pack(task_id, name)
 
-    def _sees(self, task: ev.TaskSummary) -> bool:
+    def _can_see(self, task: ev.TaskSummary) -> bool:
         may_see = self._allows(task.repo) and (self.caller.grants or not task.privileged)
         return may_see and self.task_filter(task)
 
@@ -141,7 +153,7 @@ class AuthorizedTransport(BusTransport):
     async def _name_of(self, repo: str) -> str:
         return admit(repo, self.caller.repos)
 
-    async def _may_forget(self, tasks: list[str]) -> None:
+    async def _require_may_forget(self, tasks: list[str]) -> None:
         owners = {row.id: row.owner for row in await (await self.bus()).tasks.rows(tasks)}
         for task_id in tasks:
             self._require_owner(task_id, owners.get(task_id))
@@ -154,7 +166,10 @@ class AuthorizedTransport(BusTransport):
 
 
 async def _require_shared(request: TaskRequest) -> None:
-    """A repository on this machine also holds someone's stash and snapshots."""
+    """Refuse a commit of a local repository that is on no branch or tag.
+
+    Such a repository also holds its user's stashes and snapshots of uncommitted work.
+    """
     if (path := request.repo.removeprefix("file://")).startswith("/"):
         repository, commit = Repository(Path(path)), request.review or request.base
         shared = ("refs/heads", "refs/tags", "refs/remotes")

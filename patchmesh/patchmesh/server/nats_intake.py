@@ -1,6 +1,7 @@
-"""Tasks that arrive as NATS requests.
+"""Accepts tasks that are submitted as NATS requests.
 
-A stream on the subject would answer the caller itself, so a subscriber stores each, then replies.
+A JetStream stream on the subject would send its own acknowledgement as the reply. So a plain
+subscriber validates and stores each task, and then replies with its id or an error.
 """
 
 import asyncio
@@ -25,31 +26,35 @@ if TYPE_CHECKING:
 log = logging.getLogger("patchmesh.intake")
 
 SUBJECT = "patchmesh.submit"
-_AT_ONCE = 16
-_WAITING = 5000
+_MAX_CONCURRENT = 16
+_MAX_WAITING = 5000
 
 
 async def serve_submissions(bus: Bus, *, private: bool) -> None:
-    """Until cancelled. On a `private` mesh, whoever has the password may name any repository."""
+    """Answer submissions until cancelled.
+
+    On a `private` mesh, anyone who has the NATS password may by default use any repository.
+    """
     gateway: ApiGateway | None = None
-    # A share for each subject, so that one caller's burst does not keep another waiting.
-    shares: dict[str, asyncio.Semaphore] = {}
+    # Each subject has its own concurrency limit, so one caller's burst does not delay another.
+    slots: dict[str, asyncio.Semaphore] = {}
     waiting = dict[str, int]()
 
     async def answer(message: Msg, gateway: "ApiGateway") -> None:
         name = message.subject
         waiting[name] = waiting.get(name, 0) + 1
         try:
-            if waiting[name] > _WAITING:
+            if waiting[name] > _MAX_WAITING:
                 reply = _refusal(TryLater("too many of your requests are waiting; try later"))
             else:
-                async with shares.setdefault(name, asyncio.Semaphore(_AT_ONCE)):
+                async with slots.setdefault(name, asyncio.Semaphore(_MAX_CONCURRENT)):
                     reply = await _submit(gateway, message, private)
         finally:
             waiting[name] -= 1
             if not waiting[name]:
-                del waiting[name], shares[name]
-        # The caller chooses where the reply goes, and it is sent with this process's rights.
+                del waiting[name], slots[name]
+        # The caller chooses the reply subject, and the reply is sent with this process's
+        # permissions. So it must never go to a system subject or one of the mesh's own.
         if message.reply and not message.reply.startswith(("$", "patchmesh.")):
             with suppress(nats.errors.Error):
                 await bus.client.publish(message.reply, msgspec.json.encode(reply))
@@ -87,9 +92,9 @@ async def _submit(gateway: "ApiGateway", message: Msg, private: bool) -> dict[st
         return _refusal(error)
     except Exception:
         log.exception("a request on %s failed", SUBJECT)
-        return {"error": "the mesh failed; its log says how"}
+        return {"error": "internal error; see the mesh's log"}
 
 
 def _refusal(error: PatchmeshError) -> dict[str, object]:
-    later = {"retry_after": error.seconds} if isinstance(error, TryLater) else {}
-    return {"error": redact(str(error)), **later}
+    retry = {"retry_after": error.seconds} if isinstance(error, TryLater) else {}
+    return {"error": redact(str(error)), **retry}

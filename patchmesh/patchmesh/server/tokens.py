@@ -1,4 +1,4 @@
-"""The HTTP API's tokens. Only their hashes are kept."""
+"""Creates, stores and checks the HTTP API's tokens. Only their hashes are stored."""
 
 import hashlib
 import hmac
@@ -18,11 +18,13 @@ from patchmesh_workspace.system.durable_files import replacing
 from patchmesh_workspace.system.locks import locked
 
 _FORMAT = 1
-_SHORTEST = 16
+_MIN_SECRET_LENGTH = 16
 _RESERVED = (NATS_OWNER, OPERATOR, "github")
 
 
 class Token(Struct, frozen=True):
+    """A token's hash, and the caller that it identifies."""
+
     caller: Caller
     sha256: str
     created: float = 0
@@ -34,23 +36,24 @@ class _Stored(Struct, frozen=True):
 
 
 class TokenStore:
-    """Those of the file, which may change at any time, and those of the environment."""
+    """The tokens in the tokens file, which may change at any time, and in the environment."""
 
     def __init__(self, home: Path, env: Mapping[str, str] = os.environ) -> None:
         self.path = Path(env.get("PATCHMESH_TOKENS_FILE") or home / "tokens.json")
-        self._given: tuple[Token, ...] = ()
+        self._from_environment: tuple[Token, ...] = ()
         self._last_read: tuple[bytes, tuple[Token, ...]] = b"", ()
         if listed := env.get("PATCHMESH_TOKENS"):
-            self._given = _parse(os.fsencode(listed), "PATCHMESH_TOKENS")
-        if own := env.get("PATCHMESH_TOKEN", "").strip():
-            if len(own) < _SHORTEST:
-                raise UsageError(f"PATCHMESH_TOKEN needs at least {_SHORTEST} characters")
-            self._given += (Token(Caller.operating(), _hash(own)),)
+            self._from_environment = _parse(os.fsencode(listed), "PATCHMESH_TOKENS")
+        if operator_secret := env.get("PATCHMESH_TOKEN", "").strip():
+            if len(operator_secret) < _MIN_SECRET_LENGTH:
+                raise UsageError(f"PATCHMESH_TOKEN needs at least {_MIN_SECRET_LENGTH} characters")
+            self._from_environment += (Token(Caller.operating(), _hash(operator_secret)),)
 
     def all(self) -> tuple[Token, ...]:
-        return self.stored() + self._given
+        return self.stored() + self._from_environment
 
     def stored(self) -> tuple[Token, ...]:
+        """Return the file's tokens. It is read on each call, so a revocation counts at once."""
         try:
             data = self.path.read_bytes()
         except FileNotFoundError:
@@ -61,13 +64,14 @@ class TokenStore:
             self._last_read = data, _parse(data, str(self.path))
         return self._last_read[1]
 
-    def holder(self, secret: str) -> Caller | None:
+    def caller_for(self, secret: str) -> Caller | None:
+        """Return the caller that a secret identifies, or None."""
         digest = _hash(secret).encode()
-        found = [t.caller for t in self.all() if hmac.compare_digest(t.sha256.encode(), digest)]
-        return found[0] if found else None
+        known = [t.caller for t in self.all() if hmac.compare_digest(t.sha256.encode(), digest)]
+        return known[0] if known else None
 
     async def create(self, caller: Caller) -> str:
-        """The secret, which cannot be had again."""
+        """Store a new token, and return its secret, which cannot be retrieved later."""
         if require_name(caller.name) in _RESERVED:
             raise UsageError(f"the name {caller.name!r} is reserved; choose another")
         secret = f"pm_{secrets.token_hex(24)}"
@@ -92,15 +96,15 @@ class TokenStore:
 
 
 def _hash(secret: str) -> str:
-    """A secret is random, so a slow hash would add nothing."""
+    """Hash a secret. Secrets are random, so a slow password hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _parse(data: bytes, source: str) -> tuple[Token, ...]:
     try:
         raw = msgspec.json.decode(read_text(data, source).strip() or "{}", type=dict[str, object])
-        if (found := raw.get("format", _FORMAT)) != _FORMAT:
-            raise UsageError(f"{source} has format {found}; upgrade patchmesh to read it")
+        if (version := raw.get("format", _FORMAT)) != _FORMAT:
+            raise UsageError(f"{source} has format {version}; upgrade patchmesh to read it")
         return msgspec.convert(raw, _Stored).tokens
     except msgspec.DecodeError as error:
         raise UsageError(f"{source} is not what `patchmesh token` writes: {error}") from None

@@ -1,1 +1,1 @@
-"""Turning a submission into a task's request, or refusing it before anything is spent."""
+"""Turns a submission into a task's request, or refuses it before anything is spent."""

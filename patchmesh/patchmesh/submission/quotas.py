@@ -1,8 +1,11 @@
-"""Room in the queue, and in a caller's budget, for a task that is about to run.
+"""Enforces the limits on active tasks, and each remote caller's daily budget.
 
-A task that runs holds its whole budget, and one that has stopped counts at what it spent. Redis
-keeps the ids of each owner's tasks that may count, and the claims of the orders that are on their
-way to the log.
+A running task reserves its whole budget, and a stopped one counts at what it has spent. A command
+that has passed the check but is not in the log yet is covered by a claim, so that concurrent
+requests cannot each be given the same money.
+
+For each caller, Redis holds a set with the ids of the tasks that may count, and a hash of the
+claims. If the set is lost, it is rebuilt from the task list.
 """
 
 import asyncio
@@ -25,16 +28,16 @@ from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 from patchmesh_domain.spend.amounts import NANO, Amount, Quota
 
-_WHOLE = "!whole"
+_COMPLETE = "!whole"  # a member that marks a caller's set of task ids as complete
 _LOCK_SECONDS = 60
-_LEAST = NANO // 100
+_MIN_BUDGET = NANO // 100  # a task is not started with less than a cent, unless it asks to be
 
 
 class QuotaRequest(NamedTuple):
-    """What an order asks for."""
+    """The limits that a submission or a command asks for."""
 
     task: str
-    budget: float | None  # None: `own_budget`, or less if no more is left
+    budget: float | None  # None: `own_budget`, or what is left of the day's if that is less
     token_cap: int | None = None
     own_budget: float | None = None  # None: the operator's default
 
@@ -46,47 +49,55 @@ class _Claim(msgspec.Struct):
 
 
 class _Usage(NamedTuple):
+    """A caller's tasks that count today, by id, and the claims that are pending."""
+
     rows: dict[str, TaskSummary]
     claims: list[_Claim]
 
 
 class Quotas:
+    """Checks and reserves quotas. Any number of processes can share them through Redis."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._do = bus.store.do
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._local_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def claim(
-        self, caller: Caller, wish: QuotaRequest, operator: OperatorSettings
+        self, caller: Caller, request: QuotaRequest, operator: OperatorSettings
     ) -> AsyncIterator[Quota]:
-        """Hold the room while the order is sent."""
+        """Reserve a place in the queue and a budget while the block sends the command.
+
+        Raises `TryLater` if waiting can help, and `Forbidden` if it cannot.
+        """
         tasks, claims, name = *_keys(caller), os.urandom(8).hex()
-        async with self._turn(caller):
-            quota = await self._weigh(caller, wish, operator)
+        async with self._locked(caller):
+            quota = await self._check(caller, request, operator)
             nano_usd = round((quota.limit_usd or 0) * NANO)
-            claim = msgspec.json.encode(_Claim(wish.task, nano_usd, time.time()))
-            await self._together(("SADD", tasks, wish.task), ("HSET", claims, name, claim))
+            claim = msgspec.json.encode(_Claim(request.task, nano_usd, time.time()))
+            await self._multi(("SADD", tasks, request.task), ("HSET", claims, name, claim))
         try:
             yield quota
         except (OrchestratorTimeout, asyncio.CancelledError):
-            raise  # it may yet be logged, so the claim stays
+            raise  # the command may still be logged, so the claim stays
         except Exception:
             await self._do(lambda r: r.hdel(claims, name))
             raise
         await self._do(lambda r: r.hdel(claims, name))
 
     async def spent(self, caller: Caller, operator: OperatorSettings) -> float:
-        """Dollars that count against today's budget."""
-        async with self._turn(caller):
-            rows = (await self._books(caller)).rows.values()
-        usual = _DefaultCaps.of(operator)
-        return sum([await self._used(row, usual) for row in rows]) / NANO
+        """Return the dollars that count against the caller's budget today."""
+        async with self._locked(caller):
+            rows = (await self._read_usage(caller)).rows.values()
+        defaults = _DefaultCaps.of(operator)
+        return sum([await self._used(row, defaults) for row in rows]) / NANO
 
     @asynccontextmanager
-    async def _turn(self, caller: Caller) -> AsyncIterator[None]:
+    async def _locked(self, caller: Caller) -> AsyncIterator[None]:
+        """Lock a caller's quota: first within this process, and then across processes in Redis."""
         lock = self._bus.store.client.lock(f"lock:{_keys(caller)[0]}", _LOCK_SECONDS, sleep=0.005)
-        async with self._turns.setdefault(caller.name, asyncio.Lock()):
+        async with self._local_locks.setdefault(caller.name, asyncio.Lock()):
             if not await self._do(lambda _: lock.acquire(blocking_timeout=5)):
                 raise TryLater("another request of yours is being handled; try later")
             try:
@@ -95,90 +106,108 @@ class Quotas:
                 with suppress(LockError):  # Redis was emptied
                     await lock.release()
 
-    async def _weigh(self, caller: Caller, wish: QuotaRequest, operator: OperatorSettings) -> Quota:
+    async def _check(
+        self, caller: Caller, request: QuotaRequest, operator: OperatorSettings
+    ) -> Quota:
+        """Check the limits on active tasks, and then the budget. Return what the task may spend."""
         limits, (tasks, _) = operator.api, _keys(caller)
-        known, whole = await self._together(("SCARD", tasks), ("SISMEMBER", tasks, _WHOLE))
-        has_room = await self._bus.tasks.count_active() < limits.max_active
-        if caller.budget is None and whole and known <= limits.max_active_per_owner and has_room:
+        known, complete = await self._multi(("SCARD", tasks), ("SISMEMBER", tasks, _COMPLETE))
+        has_space = await self._bus.tasks.count_active() < limits.max_active
+        # With no budget to add up and few enough tasks, the tasks need not be read.
+        if (
+            caller.budget is None
+            and complete
+            and known <= limits.max_active_per_owner
+            and has_space
+        ):
             return Quota()
-        books = await self._books(caller)
-        books.rows.update({row.id: row for row in await self._bus.tasks.rows([wish.task])})
-        active = {row.id for row in books.rows.values() if row.status in ACTIVE}
-        active |= {claim.task for claim in books.claims}
-        if wish.task not in active:
-            if not has_room:
+        usage = await self._read_usage(caller)
+        usage.rows.update({row.id: row for row in await self._bus.tasks.rows([request.task])})
+        active = {row.id for row in usage.rows.values() if row.status in ACTIVE}
+        active |= {claim.task for claim in usage.claims}
+        if request.task not in active:
+            if not has_space:
                 raise TryLater("the queue is full; try later")
             if len(active) >= limits.max_active_per_owner:
                 raise TryLater(f"you have {len(active):,} tasks queued or running; try later")
         if caller.budget is None:
             return Quota()
-        return await self._afford(caller.budget, wish, books, _DefaultCaps.of(operator))
+        return await self._check_budget(caller.budget, request, usage, _DefaultCaps.of(operator))
 
-    async def _afford(
-        self, budget: float, wish: QuotaRequest, books: _Usage, usual: "_DefaultCaps"
+    async def _check_budget(
+        self, budget: float, request: QuotaRequest, usage: _Usage, defaults: "_DefaultCaps"
     ) -> Quota:
-        own = books.rows.pop(wish.task, None)
-        used = {row.id: await self._used(row, usual) for row in books.rows.values()}
-        held = {row.id: usual.cap(row) for row in books.rows.values() if row.status in ACTIVE}
-        for claim in books.claims:
-            if claim.task != wish.task:
+        """Return the task's cap, if it fits beside what other tasks have spent and reserved."""
+        this_task = usage.rows.pop(request.task, None)
+        used = {row.id: await self._used(row, defaults) for row in usage.rows.values()}
+        held = {row.id: defaults.cap(row) for row in usage.rows.values() if row.status in ACTIVE}
+        for claim in usage.claims:
+            if claim.task != request.task:
                 held[claim.task] = max(held.get(claim.task, 0), claim.nano_usd)
-            elif own and claim.at > time.time() - _LOCK_SECONDS:
-                raise TryLater(f"another order for task {wish.task} is on its way; try later")
+            elif this_task and claim.at > time.time() - _LOCK_SECONDS:
+                raise TryLater(f"another command for task {request.task} is pending; try later")
         left = round(budget * NANO) - sum(used.values())
-        wanted = round(wish.own_budget * NANO) if wish.own_budget else usual.nano_usd
-        cap = round(wish.budget * NANO) if wish.budget else min(wanted, left)
-        if own and own.status in ACTIVE:
-            had = usual.cap(own)
-            if wish.budget and cap < had:  # a call in flight may have reserved up to the old one
+        wanted = round(request.own_budget * NANO) if request.own_budget else defaults.nano_usd
+        cap = round(request.budget * NANO) if request.budget else min(wanted, left)
+        if this_task and this_task.status in ACTIVE:
+            current_cap = defaults.cap(this_task)
+            # A call in flight may have reserved up to the current cap.
+            if request.budget and cap < current_cap:
                 raise Forbidden("a running task's budget cannot be lowered; cancel it first")
-            cap = cap if wish.budget else had
-        if cap > left or (not wish.budget and cap < min(wanted, _LEAST)):
+            cap = cap if request.budget else current_cap
+        if cap > left or (not request.budget and cap < min(wanted, _MIN_BUDGET)):
             raise Forbidden(
                 f"your budget of ${budget:g} a day has ${max(left, 0) / NANO:.2f} left for this "
-                "task; it starts anew at 00:00 UTC"
+                "task; it resets at 00:00 UTC"
             )
         if cap > left - sum(max(0, hold - used.get(task, 0)) for task, hold in held.items()):
             raise TryLater(
                 f"your running tasks hold the rest of your budget of ${budget:g} a day; try "
                 "later, or give tasks smaller budgets"
             )
-        tokens = max(1, cap * usual.tokens // usual.nano_usd)
-        if wish.token_cap and wish.token_cap > tokens:
+        tokens = max(1, cap * defaults.tokens // defaults.nano_usd)
+        if request.token_cap and request.token_cap > tokens:
             raise Forbidden(f"a budget of ${cap / NANO:g} allows a token cap of {tokens:,} at most")
-        return Quota(cap / NANO, usual.nano_usd / usual.tokens)
+        return Quota(cap / NANO, defaults.nano_usd / defaults.tokens)
 
-    async def _used(self, row: TaskSummary, usual: "_DefaultCaps") -> int:
+    async def _used(self, row: TaskSummary, defaults: "_DefaultCaps") -> int:
+        """Return a task's spending in nanodollars, including unsettled steps once stopped."""
         amount = row.spend.charged
         for step in () if row.status in ACTIVE else row.unsettled:
             journal = self._bus.journal(row.id, step)
             await journal.skip_to_end()
             amount += journal.spend.charged + journal.in_flight
-        return usual.worth(amount)
+        return defaults.as_nano_usd(amount)
 
-    async def _books(self, caller: Caller) -> _Usage:
-        """Claims are read first: one that is gone by then is in the task list."""
+    async def _read_usage(self, caller: Caller) -> _Usage:
+        """Read a caller's tasks and claims, and remove from Redis those that no longer count.
+
+        The claims are read before the tasks. A claim is deleted only after its command is logged,
+        so a command is always seen in at least one of the two.
+        """
         (tasks, claims), now = _keys(caller), time.time()
-        stored, members = await self._together(("HGETALL", claims), ("SMEMBERS", tasks))
-        found = {name: msgspec.json.decode(claim, type=_Claim) for name, claim in stored.items()}
+        stored, members = await self._multi(("HGETALL", claims), ("SMEMBERS", tasks))
+        by_name = {name: msgspec.json.decode(claim, type=_Claim) for name, claim in stored.items()}
         ids = {member.decode() for member in members}
-        if _WHOLE in ids:
+        if _COMPLETE in ids:
             rows = await self._bus.tasks.rows(ids)
         else:
             rows = [row for row in await self._bus.tasks.newest(10**9) if row.owner == caller.name]
         today = now - now % DAY_SECONDS if caller.budget else now
         counted = {row.id: row for row in rows if row.status in ACTIVE or row.updated >= today}
-        live = {name: claim for name, claim in found.items() if claim.at > now - DAY_SECONDS}
-        keep = {_WHOLE, *counted, *(claim.task for claim in live.values())}
+        live = {name: claim for name, claim in by_name.items() if claim.at > now - DAY_SECONDS}
+        keep = {_COMPLETE, *counted, *(claim.task for claim in live.values())}
         changes = [
             ("SADD", tasks, *(keep - ids)),
             ("SREM", tasks, *(ids - keep)),
-            ("HDEL", claims, *(found.keys() - live.keys())),
+            ("HDEL", claims, *(by_name.keys() - live.keys())),
         ]
-        await self._together(*(change for change in changes if change[2:]))
+        await self._multi(*(change for change in changes if change[2:]))
         return _Usage(counted, list(live.values()))
 
-    async def _together(self, *commands: tuple[str | bytes, ...]) -> list[Any]:
+    async def _multi(self, *commands: tuple[str | bytes, ...]) -> list[Any]:
+        """Run Redis commands in one transaction, and return their results."""
+
         async def run(redis: Redis) -> list[Any]:
             batch = redis.pipeline()
             for command in commands:
@@ -189,7 +218,7 @@ class Quotas:
 
 
 class _DefaultCaps(NamedTuple):
-    """A task's default caps. Their ratio says what the tokens of a model with no price count as."""
+    """A task's default caps. Their ratio converts tokens with no known price into money."""
 
     nano_usd: int
     tokens: int
@@ -202,10 +231,11 @@ class _DefaultCaps(NamedTuple):
     def cap(self, row: TaskSummary | None) -> int:
         return round(row.budget * NANO) if row and row.budget else self.nano_usd
 
-    def worth(self, amount: Amount) -> int:
+    def as_nano_usd(self, amount: Amount) -> int:
         return amount.nano_usd + amount.unpriced_tokens * self.nano_usd // self.tokens
 
 
 def _keys(caller: Caller) -> tuple[str, str]:
+    """Return the Redis keys of a caller's task ids and claims."""
     prefix = "patchmesh:{callers}"
     return f"{prefix}:tasks:{caller.name}", f"{prefix}:claims:{caller.name}"

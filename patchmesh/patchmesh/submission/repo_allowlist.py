@@ -1,4 +1,8 @@
-"""Which repositories a caller may use. What matches no pattern is refused, however it is spelt."""
+"""Decides which repositories a remote caller may use.
+
+A pattern is one repository, PARENT/* or `*`. Paths and URLs are normalized before they are
+compared, so that another spelling cannot get past the list.
+"""
 
 import os
 import re
@@ -14,20 +18,21 @@ _PLAIN_PATH = re.compile(r"(/(?!\.+(/|\Z))[\w.~+-]+)+", re.ASCII)
 
 
 def admit(repo: str, patterns: Sequence[str]) -> str:
-    """The repository as the operator spells it."""
+    """Return the repository's canonical name if a pattern allows it, or else raise."""
     if not repo.isprintable() or len(repo) > 4000:
         raise UsageError("`repo` is too long, or has a control character in it")
     if not repo.startswith("/") and ":" not in repo.partition("/")[0]:
         raise UsageError("give `repo`: a URL, or an absolute path on the mesh's machine")
     if not _is_path(repo) and parse_url(repo).login:
         raise UsageError("leave the login out of the repository's URL; the mesh uses its own")
-    if (found := _match(repo, patterns)) is None:
+    if (canonical := _match(repo, patterns)) is None:
         allowed = ", ".join(patterns) or "none, until the operator allows some"
         raise Forbidden(f"you may not use that repository; yours are {allowed}")
-    return found
+    return canonical
 
 
 def allows(repo: str, patterns: Sequence[str]) -> bool:
+    """Whether one of the patterns allows the repository."""
     try:
         return _match(repo, patterns) is not None
     except UsageError:
@@ -35,7 +40,7 @@ def allows(repo: str, patterns: Sequence[str]) -> bool:
 
 
 def spell_out(pattern: str) -> str:
-    """A pattern as an operator typed it, made fit to store."""
+    """Normalize a pattern for storage: an absolute path, or a URL without its login."""
     if pattern == ANY_REPO:
         return pattern
     if ":" in pattern.partition("/")[0]:
@@ -44,6 +49,7 @@ def spell_out(pattern: str) -> str:
 
 
 def _match(repo: str, patterns: Sequence[str]) -> str | None:
+    """Return the repository as the matching pattern spells it, or None if none matches."""
     if ANY_REPO in patterns:
         return repo
     wanted = _identity(repo)
@@ -72,6 +78,7 @@ def _is_path(repo: str) -> bool:
 
 
 def _identity(repo: str) -> str:
+    """Return a form that is equal for equivalent spellings of a repository."""
     if _is_path(repo):
         return os.path.realpath(repo.removeprefix(_FILE))
     url = parse_url(repo)

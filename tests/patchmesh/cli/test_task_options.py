@@ -21,7 +21,7 @@ TASK = FIELDS - {"review"}
 def test_each_command_has_its_options(command, names):
     for parser in (build_parser(), build_parser(only=command)):
         parsed = vars(parser.parse_args([command, "text"]))
-        assert set(parsed) - {"command", "handler", "json"} == names
+        assert set(parsed) - {"command", "handler", "json", "version"} == names
 
 
 def test_lists_accumulate_and_flags_take_no_value():

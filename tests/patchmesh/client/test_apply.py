@@ -205,7 +205,7 @@ async def test_checkout_has_the_work_so_far_of_a_stopped_task(team, tmp_path, by
     await task.cancel()
     with pytest.raises(UsageError, match="delivered nothing"):
         await task.apply()
-    with pytest.raises(UsageError, match="in the way"):
+    with pytest.raises(UsageError, match="not an empty folder"):
         await task.checkout(tmp_path)
     assert (await task.checkout(tmp_path / "out")).branch is None
     assert (tmp_path / "out/slug.py").read_text() == FIXED

@@ -5,7 +5,7 @@ import pytest
 from patchmesh import UsageError
 from patchmesh.evaluation.budget import Budget
 from patchmesh.evaluation.instances import Instance
-from patchmesh.evaluation.limits import RequestedLimits, new_terms, renewed_terms
+from patchmesh.evaluation.limits import LimitOptions, new_limits, renewed_limits
 from patchmesh.evaluation.output_folder import OutputFolder
 from patchmesh_domain.spend.amounts import NANO, Amount, Spend
 
@@ -15,14 +15,14 @@ def trials(record):
 
 
 async def test_a_cap_stays_set_aside_when_the_process_dies(tmp_path):
-    terms, record = new_terms(RequestedLimits(10, 6), (), True, 3, 5), OutputFolder(tmp_path)
-    record.agree(terms)
+    terms, record = new_limits(LimitOptions(10, 6), (), True, 3, 5), OutputFolder(tmp_path)
+    record.set_limits(terms)
     assert await Budget(record, terms).hold(trials(record)[0])
 
     record = OutputFolder(tmp_path)
     with pytest.raises(UsageError, match="promised to tasks under way"):
-        Budget(record, renewed_terms(record.terms, RequestedLimits(5), (), True))
-    budget, (a, b, c) = Budget(record, record.terms), trials(record)
+        Budget(record, renewed_limits(record.limits, LimitOptions(5), (), True))
+    budget, (a, b, c) = Budget(record, record.limits), trials(record)
     assert await budget.hold(a)
     waiting = asyncio.create_task(budget.hold(b))
     await asyncio.sleep(0)

@@ -150,7 +150,7 @@ async def test_one_cap_holds_for_a_model_with_no_price_and_across_runs(bench, te
     assert list(outcomes.values()).count("resolved") == 2  # by the work so far
     assert list(outcomes.values()).count("not_run") == 1
     assert 12_000 < len(team.model.requests) * 1000 <= 24_000, bench.rows
-    assert "2 tasks reached the cap" in bench.said
+    assert "2 tasks reached the task cap" in bench.said
     assert (bench.code, bench.report["cost_usd"]) == (3, None)
     calls = len(team.model.requests)
     assert (await bench(*options), len(team.model.requests)) == (outcomes, calls)
@@ -188,7 +188,7 @@ async def test_after_kill_9_nothing_is_run_or_paid_twice(bench, team, repo):
     options = ("--budget", "1", "--task-budget", "0.6")
     process = await Cli(repo.path).start("eval", bench.file, *options)
     await gate.reached.wait()
-    with pytest.raises(UsageError, match="another `patchmesh eval` is at work"):
+    with pytest.raises(UsageError, match="another `patchmesh eval` is running"):
         await bench(*options)
     process.send_signal(signal.SIGKILL)
     await ended(process)

@@ -1,7 +1,7 @@
 import pytest
 
 from patchmesh.evaluation.instances import Instance
-from patchmesh.evaluation.verdicts import Results, Standard
+from patchmesh.evaluation.verdicts import Criteria, Results
 from patchmesh_workspace.checks.results import CheckRun
 
 STATUSES = {"+": "passed", "-": "failed", "~": "skipped"}
@@ -59,8 +59,8 @@ def test_outcomes(wanted, kept, base, gold, result, outcome):
         return tuple(f"t.py::{name}" for name in text.split())
 
     lists = {"fail_to_pass": names(wanted), "pass_to_pass": None if kept is None else names(kept)}
-    standard = Standard(Instance("id", "repo", "commit", "text", **lists), run(base), run(gold))
-    assert (standard.flaw() or standard.judge(run(result))).outcome == outcome
+    criteria = Criteria(Instance("id", "repo", "commit", "text", **lists), run(base), run(gold))
+    assert (criteria.flaw() or criteria.judge(run(result))).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -99,15 +99,15 @@ def test_tests_are_found_by_swe_benchs_names(ours, theirs):
 )
 def test_a_module_that_only_hidden_tests_miss_is_the_tasks_to_write(plain, is_broken):
     instance = Instance("id", "repo", "commit", "text", fail_to_pass=("t.py::new",))
-    assert bool(Standard(instance, STARVED, None).flaw_beside(plain)) == is_broken
+    assert bool(Criteria(instance, STARVED, None).resolve_doubt(plain)) == is_broken
 
 
 def test_lists_need_a_runner_that_names_its_tests():
     instance = Instance("id", "repo", "commit", "text", fail_to_pass=("t.py::new",))
-    standard = Standard(instance, SILENT_RED, None)
-    assert standard.is_doubtful
-    assert standard.flaw_beside(SILENT_GREEN).outcome == "not_judged"
-    assert standard.flaw_beside(run("+old")) is None  # the hidden tests are what stops it
+    criteria = Criteria(instance, SILENT_RED, None)
+    assert criteria.is_doubtful
+    assert criteria.resolve_doubt(SILENT_GREEN).outcome == "not_judged"
+    assert criteria.resolve_doubt(run("+old")) is None  # the hidden tests are what stops it
 
 
 def test_a_name_that_fits_several_tests_fails_with_any():

@@ -221,5 +221,5 @@ async def test_nothing_of_the_servers_environment_reaches_a_caller(api, repo, mo
         assert "operator-setting" not in shown
         assert '"PATH"' not in shown
     await api.user(report.owner, grants=True)
-    with pytest.raises(Forbidden, match="reaches more"):
+    with pytest.raises(Forbidden, match="has more access"):
         await (await (await api.mesh(report.owner)).task(local.id)).reply("Unconfined")

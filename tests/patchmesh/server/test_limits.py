@@ -110,4 +110,4 @@ async def test_on_a_shared_mesh_nats_callers_get_only_what_the_operator_allows(i
     assert (await ask())["retry_after"] == 10
     assert list(await ask("patchmesh.submit.other")) == ["id"]
     (home / "config.toml").write_text("password = 'x'")
-    assert await ask() == {"error": "the mesh's settings are broken; its log says how"}
+    assert await ask() == {"error": "the mesh's settings are invalid; see the server's log"}

@@ -27,6 +27,7 @@ async def backup(args: Namespace) -> int:
 
 
 async def restore(args: Namespace) -> int:
+    """Load a backup into an empty mesh, and queue the steps of its unfinished tasks again."""
     path = Path(args.file).expanduser()
     await backups.check(path)
     async with connect() as mesh:
@@ -41,24 +42,25 @@ def _report(args: Namespace, path: Path, count: int, text: str) -> int:
 
 
 async def token(args: Namespace) -> int:
+    """Create, list or revoke a token of the HTTP API."""
     tokens = TokenStore(find_home())
     if args.action == "list":
         _list(tokens, args.json)
     elif not args.name:
-        raise UsageError(f"say which: patchmesh token {args.action} NAME")
+        raise UsageError(f"the token's name is missing: patchmesh token {args.action} NAME")
     elif args.action == "revoke":
         await tokens.revoke(args.name)
         say_json({"revoked": args.name}) if args.json else say(f"Revoked {args.name}.")
     else:
         secret = await tokens.create(caller := _caller(args))
         say_json(asdict(caller) | {"token": secret}) if args.json else say(secret)
-        note(f"It is shown only now; {tokens.path} has its hash.")
+        note(f"The token is shown only once; {tokens.path} stores its hash.")
     return 0
 
 
 def _caller(args: Namespace) -> Caller:
     if args.operator == bool(args.repo):
-        raise UsageError("give the token its repositories with --repo, or else --operator")
+        raise UsageError("give either --repo, for each of the token's repositories, or --operator")
     raw = {
         "name": args.name,
         "repos": [spell_out(repo) for repo in args.repo or [ANY_REPO]],

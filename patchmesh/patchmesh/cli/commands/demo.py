@@ -1,4 +1,4 @@
-"""`patchmesh demo`: a task in a small bundled repository."""
+"""`patchmesh demo`: runs a task in a small bundled repository."""
 
 import os
 import tempfile
@@ -18,18 +18,19 @@ from patchmesh_models.scripted import ScriptedModel
 
 
 async def demo(args: Namespace) -> int:
-    tell = note if args.json else say
+    """Run the example task with the user's model or, if none is configured, a scripted one."""
+    show = note if args.json else say
     async with AsyncExitStack() as stack:
         secrets, model = dict(os.environ), None
         if _has_a_model():
-            tell("This demo uses your own model, with a budget of $1.")
+            show("This demo uses your own model, with a budget of $1.")
         else:
-            tell("No model is configured, so a scripted one plays the agents. The rest is real.")
+            show("No model is configured, so a scripted one plays the agents. The rest is real.")
             scripted = await stack.enter_async_context(ScriptedModel(SCRIPT, latency=0.3))
             secrets, model = secrets | scripted.env("openai-chat"), "openai-chat:scripted"
         repo = Path(tempfile.mkdtemp(prefix="demo-", dir=find_home()))
         await make_repository(repo)
-        tell(f'In {repo}: patchmesh run --flow standard "{TASK}"')
+        show(f'In {repo}: patchmesh run --flow standard "{TASK}"')
         mesh = await stack.enter_async_context(connect(secrets=secrets))
         task = await mesh.submit(
             TASK, repo, flow="standard", model=model, budget=1, sandbox=not args.no_sandbox

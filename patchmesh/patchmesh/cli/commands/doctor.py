@@ -1,4 +1,7 @@
-"""`patchmesh doctor`: try each thing that a task needs, and say what is wrong."""
+"""`patchmesh doctor`: tries each thing that a task needs, and reports what is wrong.
+
+Each check is a function that returns a description of what it found, or raises the problem.
+"""
 
 import os
 from argparse import Namespace
@@ -31,6 +34,8 @@ from patchmesh_workspace.workspace import Workspace, confinement
 
 
 class DoctorFinding(Struct):
+    """The result of one check."""
+
     name: str
     ok: bool
     detail: str
@@ -39,7 +44,7 @@ class DoctorFinding(Struct):
 async def doctor(args: Namespace) -> int:
     is_remote = os.environ.get("PATCHMESH_NATS_URL") or os.environ.get("PATCHMESH_URL")
     needed = [name for name in PACKAGES if not (name.endswith("-server") and is_remote)]
-    examinations: dict[str, Callable[[], Awaitable[str]]] = {
+    checks_by_name: dict[str, Callable[[], Awaitable[str]]] = {
         **{name: partial(_program, name) for name in needed},
         **({} if args.no_sandbox else {"sandbox": _sandbox}),
         "limits": partial(_limits, not args.no_sandbox),
@@ -48,9 +53,9 @@ async def doctor(args: Namespace) -> int:
         "project": partial(_project, args.repo, not args.no_sandbox),
     }
     findings = []
-    for name, examine in examinations.items():
+    for name, run_check in checks_by_name.items():
         try:
-            finding = DoctorFinding(name, True, await examine())
+            finding = DoctorFinding(name, True, await run_check())
         except (PatchmeshError, OSError) as error:
             finding = DoctorFinding(name, False, str(error))
         findings.append(finding)
@@ -70,17 +75,18 @@ async def _program(name: str) -> str:
 async def _sandbox() -> str:
     async with Workspace(find_home()) as workspace:
         overlays = await workspace.require_isolation(sandboxed=True)
-    holds = "it refuses a write and a connection outside it"
-    return holds if overlays else f"{holds}; overlays are of no use here, so each step is a copy"
+    works = "it refuses a write and a connection outside it"
+    return works if overlays else f"{works}; overlays are unavailable, so each step uses a copy"
 
 
 async def _limits(sandboxed: bool) -> str:
+    """Describe a sandbox's resource limits, and which of them the kernel enforces."""
     async with Workspace(find_home()) as workspace:
         limits = workspace.limits()
     namespaced = confinement(sandboxed) == "bubblewrap"
     in_kernel = {
-        "memory" if controller == "memory" else "processes": f"cgroup v{place.version}"
-        for controller, place in limits.cgroups.items()
+        "memory" if controller == "memory" else "processes": f"cgroup v{cgroup.version}"
+        for controller, cgroup in limits.cgroups.items()
         if namespaced
     }
     if namespaced and os.geteuid() != 0:
@@ -114,9 +120,10 @@ async def _model() -> str:
 
 
 async def _project(repo: str, sandbox: bool) -> str:
+    """Run the project's checks on its HEAD, as a task would before changing anything."""
     try:
-        place = await locate(repo, os.environ)
-        request = await make_request(Submission("examine", no_sandbox=not sandbox), place)
+        location = await locate(repo, os.environ)
+        request = await make_request(Submission("examine", no_sandbox=not sandbox), location)
     except PatchmeshError as error:
         if repo == "." and "not in a git repository" in str(error):
             return "there is no repository here"
@@ -128,11 +135,11 @@ async def _project(repo: str, sandbox: bool) -> str:
             how = "installed" if project.environment.installed else "borrowed"
             if project.environment.installed:
                 note("Installing the dependencies, which can take minutes the first time...")
-            async with workspace.checkout(project, project.base, place.secrets) as checkout:
+            async with workspace.checkout(project, project.base, location.secrets) as checkout:
                 note(f"Running the checks on {project.base[:10]}, with {how} dependencies...")
                 return await run_checks(checkout, project.checks, project.settings.check_timeout)
 
-        project = await read_project(workspace, request, operator_settings(home), place.secrets)
+        project = await read_project(workspace, request, operator_settings(home), location.secrets)
         for notice in project.notices:
             note(notice)
         if not any(check.kind == "test" for check in project.checks):
@@ -149,6 +156,7 @@ async def _project(repo: str, sandbox: bool) -> str:
 
 
 def _explain(check: Check, run: CheckRun) -> str:
+    """Describe a check's result, and what a failure would mean for tasks."""
     name, failed = f"`{check.command}`", sorted(run.having("failed"))
     if run.exit_code == 0:
         count = "" if run.tests is None else " " + counted(run.ran, "test")

@@ -1,4 +1,4 @@
-"""The commands that look at tasks."""
+"""The commands that display tasks: `list`, `show`, `diff` and `log`."""
 
 import sys
 import textwrap
@@ -27,7 +27,8 @@ from patchmesh_domain.text import clip, headline
 
 async def list_tasks(args: Namespace) -> int:
     async with connect() as mesh:
-        *rows, beyond = [*await mesh.tasks(args.limit + 1), None][: args.limit + 1]
+        # One extra row is requested, to learn whether there are older tasks.
+        *rows, older = [*await mesh.tasks(args.limit + 1), None][: args.limit + 1]
     tasks = [row for row in rows if row]
     if args.json:
         say_json([_row_json(task) for task in tasks])
@@ -35,7 +36,7 @@ async def list_tasks(args: Namespace) -> int:
         say(*table([("ID", "STATUS", "COST", "CREATED", "TASK"), *map(_row, tasks)]))
     else:
         note('No tasks yet. Start one: patchmesh run "what should change"')
-    if beyond:
+    if older:
         note("There are older tasks; --limit shows more.")
     return 0
 
@@ -58,7 +59,7 @@ async def diff(args: Namespace) -> int:
     elif sys.stdout.isatty():
         say(patch.decode(errors="replace").removesuffix("\n"))
     else:
-        sys.stdout.buffer.write(patch)  # byte for byte, so that `git apply` takes it
+        sys.stdout.buffer.write(patch)  # unchanged, so that `git apply` accepts it
     return 0
 
 
@@ -76,10 +77,10 @@ async def log(args: Namespace) -> int:
         return 0
     for entry in entries:
         clock = time.strftime("%H:%M:%S", time.localtime(entry.at))
-        say(*(f"{clock} {_event(event)}" for event in entry.events))
+        say(*(f"{clock} {_describe_event(event)}" for event in entry.events))
     for name, journal in journals.items():
         if any(isinstance(entry, ConversationStarted) for entry in journal):
-            say("", f"== {name}", *_turns(journal, whole=bool(args.step)))
+            say("", f"== {name}", *_turns(journal, in_full=bool(args.step)))
     return 0
 
 
@@ -95,7 +96,7 @@ def _row_json(task: ev.TaskSummary) -> dict[str, object]:
     return fields | {"cost_usd": task.spend.cost_usd, "tokens": task.spend.tokens}
 
 
-def _event(event: ev.Event) -> str:
+def _describe_event(event: ev.Event) -> str:
     match event:
         case ev.Submitted():
             return f"submitted: {headline(event.request.text)}"
@@ -112,18 +113,20 @@ def _event(event: ev.Event) -> str:
     return str(event.__struct_config__.tag).replace("_", " ")
 
 
-def _turns(journal: list[JournalEntry], whole: bool) -> Iterator[str]:
+def _turns(journal: list[JournalEntry], in_full: bool) -> Iterator[str]:
+    """Yield a step's conversation as text. Unless `in_full`, long messages are shortened."""
+
     def block(label: str, text: str) -> Iterator[str]:
         if text.strip():
-            shown = text.strip() if whole else clip(text.strip(), 600)
+            shown = text.strip() if in_full else clip(text.strip(), 600)
             yield f"{label} {textwrap.indent(shown, '    ').lstrip()}"
 
     for index, entry in enumerate(journal):
         match entry:
             case Claimed() if index:
-                yield f"-- taken up by {entry.worker}"
+                yield f"-- taken over by {entry.worker}"
             case ConversationStarted():
-                yield from block("system:", entry.system if whole else "")
+                yield from block("system:", entry.system if in_full else "")
                 for section in entry.sections:
                     yield from block(f"[{section.title}]", section.text)
             case ModelReplied(reply=reply):

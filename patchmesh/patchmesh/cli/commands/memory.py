@@ -1,4 +1,4 @@
-"""The command that shows and deletes a repository's long-term memory."""
+"""`patchmesh memory`: lists or deletes the lessons that a repository's tasks have recorded."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""The commands that run a mesh, or one process of it."""
+"""The commands that run a mesh or one of its processes, and `status`."""
 
 import asyncio
 import os
@@ -26,7 +26,8 @@ _START_SECONDS = 120
 
 
 async def up(args: Namespace) -> int:
-    scaled = dict(map(_scale, args.scale))
+    """Start a local mesh, and keep it running until Ctrl-C or, with --detach, until `down`."""
+    scaled = dict(map(_parse_scale, args.scale))
     # Each process loads the providers' SDKs, so the roles that are seldom busy share one.
     groups = {"specialists-1": SPECIALISTS, "team-1": TEAM_ROLES}
     shared = {name: tuple(r for r in roles if r not in scaled) for name, roles in groups.items()}
@@ -37,43 +38,44 @@ async def up(args: Namespace) -> int:
     if configured_servers():
         raise UsageError("PATCHMESH_NATS_URL is set, and `up` runs a local mesh; unset it")
     home = find_home()
-    operator_settings(home)
-    link = await SupervisorClient.open(home)
+    operator_settings(home)  # report a broken config.toml before anything starts
+    supervisor = await SupervisorClient.open(home)
     try:
-        await link.ask(protocol.SetCredentials("", protocol.sendable(os.environ)))
+        await supervisor.ask(protocol.SetCredentials("", protocol.sendable(os.environ)))
         processes |= {name: roles for name, roles in shared.items() if roles}
         token = os.environ.get("PATCHMESH_TOKEN", "")
-        await link.ask(protocol.Scale(processes, args.detach, token))
-        await _until_serving(link, home)
-        await _print_status(await link.working(), args.json, log_in=True)
+        await supervisor.ask(protocol.Scale(processes, args.detach, token))
+        await _until_serving(supervisor, home)
+        await _print_status(await supervisor.working(), args.json, log_in=True)
         if not args.detach:
             note("Ctrl-C stops it.")
-            await asyncio.shield(link.closed)
+            await asyncio.shield(supervisor.closed)
     finally:
-        await link.leave()
+        await supervisor.leave()
     return 0
 
 
 async def down(args: Namespace) -> int:
-    if link := await SupervisorClient.find(find_home()):
-        await link.leave(stop=True)
+    if supervisor := await SupervisorClient.find(find_home()):
+        await supervisor.leave(stop=True)
     if args.json:
-        say_json({"stopped": link is not None})
+        say_json({"stopped": supervisor is not None})
     else:
-        say("Stopped." if link else "No local mesh is running.")
+        say("Stopped." if supervisor else "No local mesh is running.")
     return 0
 
 
 async def status(args: Namespace) -> int:
+    """Show the deployed or local mesh's processes and queues. It never starts a mesh."""
     if servers := configured_servers():
         shown = protocol.SupervisorResponse(without_login(servers[0]), without_login(servers[1]))
         await _print_status(shown, args.json, servers)
-    elif link := await SupervisorClient.find(find_home()):
+    elif supervisor := await SupervisorClient.find(find_home()):
         try:
-            mesh = await link.working()
+            mesh = await supervisor.working()
             await _print_status(mesh, args.json, log_in=sys.stdout.isatty() and not args.json)
         finally:
-            await link.leave()
+            await supervisor.leave()
     elif args.json:
         say_json(_status_json(protocol.SupervisorResponse()))
     else:
@@ -84,26 +86,27 @@ async def status(args: Namespace) -> int:
 async def worker(args: Namespace) -> int:
     for role in args.roles:
         require_known("role", role, ROLES)
-    return await _host(list(dict.fromkeys(args.roles)), args, args.no_sandbox, args.slots)
+    return await _serve(list(dict.fromkeys(args.roles)), args, args.no_sandbox, args.slots)
 
 
 async def orchestrator(args: Namespace) -> int:
-    return await _host([ORCHESTRATOR], args, allow_unsandboxed=False, slots=1)
+    return await _serve([ORCHESTRATOR], args, allow_unsandboxed=False, slots=1)
 
 
-async def _host(roles: list[str], args: Namespace, allow_unsandboxed: bool, slots: int) -> int:
+async def _serve(roles: list[str], args: Namespace, allow_unsandboxed: bool, slots: int) -> int:
+    """Serve roles in this process, for the deployed mesh or the running local one."""
     from patchmesh.runtime.service_process import host
 
     home = find_home()
-    operator_settings(home)
+    operator_settings(home)  # report a broken config.toml before anything starts
     if private := (servers := configured_servers()) is None:
-        if (link := await SupervisorClient.find(home)) is None:
+        if (supervisor := await SupervisorClient.find(home)) is None:
             raise UsageError(
                 "there is no mesh to join; set PATCHMESH_NATS_URL and PATCHMESH_REDIS_URL, "
                 "or run `patchmesh up`"
             )
-        answer = await link.working()
-        await link.leave()
+        answer = await supervisor.working()
+        await supervisor.leave()
         servers = answer.nats_url, answer.redis_url
     try:
         return await host(
@@ -115,10 +118,11 @@ async def _host(roles: list[str], args: Namespace, allow_unsandboxed: bool, slot
             private=private,
         )
     except asyncio.CancelledError:
-        return 0  # being told to stop is how a service ends
+        return 0  # a signal is the normal way for a service to end
 
 
-def _scale(given: str) -> tuple[str, int]:
+def _parse_scale(given: str) -> tuple[str, int]:
+    """Parse one --scale value, ROLE=N."""
     role, _, count = given.partition("=")
     if not count.isdecimal() or len(count) > 4 or int(count) > MAX_SCALE:
         raise UsageError(f"--scale {given!r} is not ROLE=N, with N from 0 to {MAX_SCALE}")
@@ -126,11 +130,12 @@ def _scale(given: str) -> tuple[str, int]:
     return role, int(count)
 
 
-async def _until_serving(link: SupervisorClient, home: Path) -> None:
-    answer = await link.working()
+async def _until_serving(supervisor: SupervisorClient, home: Path) -> None:
+    """Wait until every process has announced itself and the HTTP API is listening."""
+    answer = await supervisor.working()
     async with open_bus(answer.nats_url, answer.redis_url) as bus:
         for _ in range(_START_SECONDS * 20):
-            started = {p.pid for p in (await link.working()).processes if p.roles}
+            started = {p.pid for p in (await supervisor.working()).processes if p.roles}
             present = {process.pid for process in await bus.presence.processes()}
             if started <= present and await is_listening(int(answer.http_url.rpartition(":")[2])):
                 return
@@ -145,6 +150,7 @@ async def _print_status(
     *,
     log_in: bool = False,
 ) -> None:
+    """Print addresses, processes and queues. With `log_in`, add a login link for the page."""
     async with open_bus(*(servers or (mesh.nats_url, mesh.redis_url))) as bus:
         await bus.store.require_reachable()
         depths = await bus.depths()
@@ -153,8 +159,8 @@ async def _print_status(
         page = ""
         if log_in and mesh.http_url:
             page = await login_link(bus.store, mesh.http_url, mesh.http_token)
-    own = {process.pid for process in mesh.processes}
-    others = [p for p in present if p.pid not in own]
+    supervised = {process.pid for process in mesh.processes}
+    others = [p for p in present if p.pid not in supervised]
     joined = [LocalProcess(f"{p.name}@{p.host}", p.roles, p.pid) for p in others]
     processes = [*mesh.processes, *joined]
     unserved = [role for role in _ALL_ROLES if not any(role in p.roles for p in processes)]
@@ -179,5 +185,6 @@ async def _print_status(
 def _status_json(mesh: protocol.SupervisorResponse, **details: object) -> dict[str, object]:
     """Return the JSON of `status`. Every key is present even when no mesh is running."""
     names = ("nats_url", "redis_url", "http_url", "http_token")
-    empty = {"metrics_urls": (), "processes": (), "queues": {}, "unserved_roles": ()}
-    return {name: getattr(mesh, name) or None for name in names} | empty | details
+    addresses = {name: getattr(mesh, name) or None for name in names}
+    empty = dict.fromkeys(("metrics_urls", "processes", "unserved_roles"), ())
+    return {**addresses, **empty, "queues": {}, **details}

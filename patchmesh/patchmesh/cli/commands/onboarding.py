@@ -1,4 +1,4 @@
-"""The commands that introduce a repository to patchmesh: `init` and `trust`."""
+"""The commands that set a repository up for patchmesh: `init` and `trust`."""
 
 import json
 import os
@@ -30,12 +30,13 @@ _HINTS = """
 # services = ["postgres"]
 # env = { APP_ENV = "test" }
 
-# What the tests need from this machine. It counts after `patchmesh trust`:
+# What the tests need from this machine. It takes effect after `patchmesh trust`:
 # grants = { variables = ["API_TOKEN"], files = [".env"], ports = [9200] }
 """
 
 
 async def init(args: Namespace) -> int:
+    """Detect the project's commands, and write them to a new patchmesh.toml."""
     repository = await Repository.containing(Path(args.repo).expanduser())
     if any(path.name.lower() == PROJECT_FILE for path in repository.root.iterdir()):
         raise UsageError(f"{repository.root} has a {PROJECT_FILE}; edit it, or delete it first")
@@ -43,69 +44,70 @@ async def init(args: Namespace) -> int:
     async with Workspace(find_home()) as workspace:
         mirror = await workspace.mirror(str(repository.root), head)
         recognized = recognize(await Manifests.of(mirror, head))
-    found = combine(recognized.values())
+    detected = combine(recognized.values())
     sections = [
-        _setting("checks", found.test, "Must pass before a task counts as passed."),
-        _setting("lint", found.lint, "Must pass too, unless they already fail on the base."),
-        _setting("setup", found.setup, "Installs the dependencies when none can be borrowed."),
+        _setting("checks", detected.test, "Must pass before a task counts as passed."),
+        _setting("lint", detected.lint, "Must pass too, unless they already fail on the base."),
+        _setting("setup", detected.setup, "Installs the dependencies when none can be borrowed."),
     ]
     text = "\n".join(["version = 1\n", *sections])
     path = repository.root / PROJECT_FILE
     with path.open("x", encoding="utf-8") as file:
         file.write(text + _HINTS)
     if args.json:
-        commands = {"checks": found.test, "lint": found.lint, "setup": found.setup}
+        commands = {"checks": detected.test, "lint": detected.lint, "setup": detected.setup}
         say_json({"path": str(path), "ecosystems": list(recognized), **commands})
     else:
         say(f"Found {', '.join(recognized) or 'no known kind of project'}. Wrote {path}:", "", text)
-        say("Next: patchmesh doctor" if found.test else "Add your test command to `checks`.")
+        say("Next: patchmesh doctor" if detected.test else "Add your test command to `checks`.")
     return 0
 
 
 def _setting(key: str, commands: Sequence[str], about: str) -> str:
-    """One that has no value is left to be found, since an empty list would turn that off."""
+    """Return one TOML setting. An empty one is commented out, as `[]` would turn detection off."""
     items = "".join(f"    {json.dumps(command, ensure_ascii=False)},\n" for command in commands)
     return f"# {about}\n" + (f"{key} = [\n{items}]\n" if items else f'# {key} = ["..."]\n')
 
 
 async def trust(args: Namespace) -> int:
+    """Grant or revoke the access that the project's settings and MCP servers ask for."""
     home = find_home()
-    place = await locate(args.repo, os.environ)
-    request = await make_request(Submission("trust", no_sandbox=True), place)
+    location = await locate(args.repo, os.environ)
+    request = await make_request(Submission("trust", no_sandbox=True), location)
     servers: tuple[McpServer, ...] = ()
     notices: list[str] = []
     async with Workspace(home, allow_unsandboxed=True) as workspace:  # it runs no command
-        agreement = workspace.trust(request.repo)
+        trust_record = workspace.trust(request.repo)
         if args.revoke:
-            agreement.revoke()
+            trust_record.revoke()
             grants = Grants()
         else:
-            base = await starting_commit(request, place.secrets)
-            mirror = await workspace.mirror(request.repo, base, place.secrets)
+            base = await starting_commit(request, location.secrets)
+            mirror = await workspace.mirror(request.repo, base, location.secrets)
             servers = await read_servers(mirror, base, notices)
             try:
                 operator = operator_settings(home)
-                project = await read_project(workspace, request, operator, place.secrets, base)
+                project = await read_project(workspace, request, operator, location.secrets, base)
                 grants = project.settings.grants
             except Untrusted as error:
                 grants = error.asked
     for notice in notices:
         note(notice)
-    asked = describe_grants(grants) + [line for each in servers for line in describe_server(each)]
-    if asked and not args.yes and sys.stdin.isatty():
+    items = describe_grants(grants) + [line for each in servers for line in describe_server(each)]
+    if items and not args.yes and sys.stdin.isatty():
         note(f"The agents and tests of {request.repo} would get:")
-        note("\n".join(f"  {item}" for item in asked))
+        note("\n".join(f"  {item}" for item in items))
         if not (await ask_line("Allow it? [y/N] ")).lower().startswith("y"):
             note("Nothing was granted.")
             return 1
-    if asked:
-        agreement.grant(grants, servers)
+    if items:
+        trust_record.grant(grants, servers)
     if args.json:
         say_json({"repo": request.repo, "granted": grants, "servers": servers})
-    elif asked:
-        say("Granted, until the request changes:", *(f"  {item}" for item in asked))
+    elif items:
+        say("Granted, until the request changes:", *(f"  {item}" for item in items))
     elif args.revoke:
-        say("The grant has ended.")
+        say("The grant is revoked.")
     else:
         say(f"{PROJECT_FILE} asks for nothing, and no committed {MCP_FILE} has a server.")
     return 0

@@ -17,7 +17,7 @@ from patchmesh_domain.team.scopes import AREAS, MATRIX, Rights
 from patchmesh_domain.text import printable
 from patchmesh_observability.reports.stats import Figures
 
-_Column = tuple[str, str, Callable[[Figures], str]]  # a heading, a label, and the cell
+_Column = tuple[str, str, Callable[[Figures], str]]  # table heading, list label, formatter
 _COLUMNS: tuple[_Column, ...] = (
     ("TASKS", "Tasks", lambda row: f"{row.tasks:,}"),
     ("SUCCESS", "Success rate", lambda row: _percent(row.success_rate)),
@@ -32,14 +32,15 @@ _COLUMNS: tuple[_Column, ...] = (
 
 
 async def stats(args: Namespace) -> int:
+    """Print cost and success figures: as a list, as a table with --by, or as CSV or JSON."""
     if args.csv and args.json:
         raise UsageError("give --csv or --json, not both")
     async with connect() as mesh:
-        found = await mesh.stats(args.by or (), since=args.since, repo=args.repo, owner=args.owner)
-    total = found.total
-    rows = found.by[args.by] if args.by else [total]
+        result = await mesh.stats(args.by or (), since=args.since, repo=args.repo, owner=args.owner)
+    total = result.total
+    rows = result.by[args.by] if args.by else [total]
     if args.json:
-        say_json(found)
+        say_json(result)
     elif args.csv:
         sys.stdout.buffer.write(_csv(args.by or "key", rows, total).encode())
     elif not total.tasks:
@@ -56,14 +57,15 @@ async def stats(args: Namespace) -> int:
 
 def _csv(by: str, rows: list[Figures], total: Figures) -> str:
     text = io.StringIO()
-    # With texts in quotes, a `;` does not start a cell where that is the separator.
+    # Text is quoted, so that a `;` in it cannot start a cell in locales that separate with `;`.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([by, *_numbers(total)])
-    writer.writerows([_inert(row.key), *_numbers(row).values()] for row in rows)
+    writer.writerows([_escape_formula(row.key), *_numbers(row).values()] for row in rows)
     return text.getvalue()
 
 
 def _numbers(row: Figures) -> dict[str, object]:
+    """Flatten a row into CSV columns, with one for each status and each kind of token."""
     numbers: dict[str, object] = {}
     for name, value in asdict(row).items():
         if name == "statuses":
@@ -75,8 +77,11 @@ def _numbers(row: Figures) -> dict[str, object]:
     return numbers
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet takes a cell that starts with one of these for a formula, even in quotes."""
+def _escape_formula(text: str) -> str:
+    """Return text that a spreadsheet will not run as a formula.
+
+    A cell that starts with one of these characters is a formula even when it is quoted.
+    """
     text = " ".join(printable(text).split())
     return f"'{text}" if text.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text
 
@@ -107,6 +112,7 @@ also those of the modules that it needs."""
 
 
 async def matrix(args: Namespace) -> int:
+    """Print which areas of the repository each role of the team flow may read and write."""
     if args.json:
         say_json({"areas": AREAS, "roles": {role: row._asdict() for role, row in MATRIX.items()}})
         return 0
@@ -116,8 +122,8 @@ async def matrix(args: Namespace) -> int:
 
 
 def _cell(rights: Rights, area: str) -> str:
-    reaches = {"r": rights.reads.get(area), "w": rights.writes.get(area)}
+    scopes = {"r": rights.reads.get(area), "w": rights.writes.get(area)}
     words = [
-        f"{letter}({reach})".removesuffix("(all)") for letter, reach in reaches.items() if reach
+        f"{letter}({scope})".removesuffix("(all)") for letter, scope in scopes.items() if scope
     ]
     return " ".join(words) or "-"

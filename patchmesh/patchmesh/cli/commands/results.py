@@ -1,4 +1,4 @@
-"""The commands that take a task's result."""
+"""The commands that get a task's result: `apply` and `checkout`."""
 
 from argparse import Namespace
 

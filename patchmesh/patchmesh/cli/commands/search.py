@@ -1,4 +1,4 @@
-"""The commands that index and search a folder or a repository, with no servers."""
+"""`patchmesh search` and `patchmesh index`. They work on any folder, and need no mesh."""
 
 import asyncio
 import os
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from patchmesh_domain.settings.schema import OperatorSettings
 
 _MAX_QUERY_BYTES = 16_000_000
-_KEPT_SECONDS = 30 * 24 * 3600
-_FILES_WORTH_A_BAR = 50
+_KEEP_INDEX_SECONDS = 30 * 24 * 3600
+_MIN_FILES_FOR_BAR = 50
 
 
 async def search(args: Namespace) -> int:
@@ -55,6 +55,7 @@ async def search(args: Namespace) -> int:
 
 
 async def index(args: Namespace) -> int:
+    """Index a folder or repository. Exit with 1 if some passages could not be embedded."""
     started = time.monotonic()
     operator, view, vectors = _operator(), await _view(args.repo), None
     if operator and operator.search.embedding_model:
@@ -75,7 +76,7 @@ async def index(args: Namespace) -> int:
 
 
 def _operator() -> "OperatorSettings | None":
-    """With no file there is no model, and no reason to load the settings' code."""
+    """Return the operator's settings, or None without importing their code if there is no file."""
     if not ((home := find_home()) / "config.toml").exists():
         return None
     from patchmesh_workspace.system.user_files import operator_settings
@@ -91,38 +92,43 @@ def _standard_input() -> str:
 
 
 async def _view(repo: str) -> View:
+    """Bring the index of `repo` up to date, and return a searchable view of it."""
     home = find_home()
     source, cache = await _source(repo, home), Index(home / "index")
     with _progress("Indexing") as progress:
         view = await asyncio.to_thread(cache.view, source, progress)
-    cache.prune(_KEPT_SECONDS)
+    cache.prune(_KEEP_INDEX_SECONDS)
     return view
 
 
 async def _source(repo: str, home: Path) -> Source:
+    """Return a local folder as it is, or the HEAD commit of a URL after mirroring it."""
     if not is_url(repo):
         return Folder(Path(os.path.expanduser(repo)))
     from patchmesh.submission.repo_location import as_bad_input, locate
     from patchmesh_workspace.workspace import Workspace
 
-    place = await locate(repo, os.environ)
-    commit = await place.resolve("HEAD")
+    location = await locate(repo, os.environ)
+    commit = await location.resolve("HEAD")
     async with Workspace(home) as workspace:
         with as_bad_input():
-            mirror = await workspace.mirror(place.repo, commit, place.secrets)
+            mirror = await workspace.mirror(location.repo, commit, location.secrets)
     return Commit(mirror.path, commit)
 
 
 @contextmanager
 def _progress(title: str) -> Iterator[Progress]:
-    """A bar on a terminal. It also stops the indexing thread once the command is interrupted."""
+    """Yield a progress callback that draws a bar on a terminal.
+
+    After the block has ended, as on Ctrl-C, the callback raises. That stops the indexing thread.
+    """
     ended = threading.Event()
     bars: list[tuple[Bar, TaskID]] = []
 
     def report(done: int, total: int) -> None:
         if ended.is_set():
             raise InterruptedError
-        if not bars and total >= _FILES_WORTH_A_BAR and sys.stderr.isatty():
+        if not bars and total >= _MIN_FILES_FOR_BAR and sys.stderr.isatty():
             from rich import console, progress
 
             bar = progress.Progress(console=console.Console(stderr=True), transient=True)

@@ -1,4 +1,7 @@
-"""The part of `search` and `index` that uses the operator's embedding and reranking models."""
+"""The part of `search` and `index` that uses embedding and reranking models.
+
+It is a separate module so that a lexical search does not import the model clients.
+"""
 
 import os
 from argparse import Namespace

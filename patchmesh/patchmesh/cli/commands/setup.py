@@ -19,22 +19,23 @@ from patchmesh_domain.errors import PatchmeshError
 
 
 async def setup(args: Namespace) -> int:
+    """Install the missing programs with apt or Homebrew, and let bubblewrap create namespaces."""
     missing = _missing()
     for command in _commands(missing) if missing else []:
         await _run(command)
-    if still := _missing():
-        raise PatchmeshError(f"install these, then run `patchmesh setup` again: {', '.join(still)}")
+    if left := _missing():
+        raise PatchmeshError(f"install these, then run `patchmesh setup` again: {', '.join(left)}")
     if {"nats-server", "redis-server"} & set(missing) and shutil.which("systemctl"):
         note("patchmesh starts its own servers. You can disable any that the packages enabled.")
-    found = {name: find_program(name) for name in PACKAGES}
-    if bwrap := found.get("bwrap"):
+    programs = {name: find_program(name) for name in PACKAGES}
+    if bwrap := programs.get("bwrap"):
         await allow_user_namespaces(Path(os.path.realpath(bwrap)))
-    say_json(found) if args.json else say(f"Installed: {', '.join(found)}.")
+    say_json(programs) if args.json else say(f"Installed: {', '.join(programs)}.")
     return 0
 
 
 async def allow_user_namespaces(bwrap: Path, root: Path = Path("/")) -> None:
-    """Install an AppArmor profile for bwrap, if the machine whose files are in `root` needs one."""
+    """Install an AppArmor profile for bwrap if the system needs one. `root` is the system's `/`."""
     parser = find_program("apparmor_parser")
     if not parser or not apparmor.lacks_profile(str(bwrap), root):
         return
@@ -49,7 +50,7 @@ async def allow_user_namespaces(bwrap: Path, root: Path = Path("/")) -> None:
     with tempfile.NamedTemporaryFile("w", prefix=f"{apparmor.NAME}-") as draft:
         draft.write(text)
         draft.flush()
-        # Loaded first, so that a profile that does not load is not left to fail at each boot.
+        # Load it before installing it, so that a bad profile is not left to fail at every boot.
         load = [*sudo, parser, "--replace", "--skip-cache", draft.name]
         install = [*sudo, "install", "-m", "644", draft.name, str(target)]
         if not (shutil.which(load[0]) and await _run(load) and await _run(install)):
@@ -60,9 +61,9 @@ async def allow_user_namespaces(bwrap: Path, root: Path = Path("/")) -> None:
 
 
 async def _run(command: list[str]) -> bool:
-    """Say what is run, and return whether it succeeded."""
-    asks = " (sudo may ask for your password)" if command[0] == "sudo" else ""
-    note(f"Running{asks}: {shlex.join(command)}")
+    """Print a command, run it, and return whether it succeeded."""
+    hint = " (sudo may ask for your password)" if command[0] == "sudo" else ""
+    note(f"Running{hint}: {shlex.join(command)}")
     process = await asyncio.create_subprocess_exec(*command, stdout=sys.stderr)
     return await process.wait() == 0
 
@@ -72,6 +73,7 @@ def _missing() -> list[str]:
 
 
 def _commands(packages: list[str]) -> list[list[str]]:
+    """Return the commands that install the packages, or none if no package manager is usable."""
     if shutil.which("apt-get") and (os.geteuid() == 0 or shutil.which("sudo")):
         apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq"]
         return [[*apt, "update"], [*apt, "install", "-y", "--no-install-recommends", *packages]]

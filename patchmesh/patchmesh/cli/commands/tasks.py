@@ -1,4 +1,4 @@
-"""The commands that start a task or act on one."""
+"""The commands that start a task or act on one, such as `run`, `reply` and `cancel`."""
 
 import os
 import sys
@@ -47,7 +47,8 @@ async def review(args: Namespace) -> int:
 
 
 async def retro(args: Namespace) -> int:
-    text = UNDESCRIBED if args.text is None else await _text(args.text, "incident")
+    """Run a retrospective. Any complete outcome exits with 0, as proposals have no checks."""
+    text = UNDESCRIBED if args.text is None else await _read_text_argument(args.text, "incident")
     async with connect() as mesh:
         task = await mesh.submit(text, **_options(args), flow="retro")
         code = await see_through(task, args.json)
@@ -67,7 +68,8 @@ async def resume(args: Namespace) -> int:
 
 
 async def reply(args: Namespace) -> int:
-    text = await _text(args.text, "reply")
+    """Send a reply. If it restarts a stopped task, follow the task; a hint returns at once."""
+    text = await _read_text_argument(args.text, "reply")
     async with connect() as mesh:
         task = await mesh.task(args.id)
         state = await task.state()
@@ -99,47 +101,53 @@ async def cancel(args: Namespace) -> int:
     async with connect() as mesh:
         task = await mesh.task(args.id)
         await task.cancel()
-        kept = f"Cancelled {task.id}. `patchmesh diff` shows its work, and `resume` goes on."
-        say_json(await task.report()) if args.json else say(kept)
+        message = f"Cancelled {task.id}. `patchmesh diff` shows its work, and `resume` continues."
+        say_json(await task.report()) if args.json else say(message)
     return 0
 
 
 async def see_through(task: TaskHandle, as_json: bool) -> int:
-    """Follow a task to its end, and on a terminal ask the person when it waits."""
+    """Follow a task until it stops, print its summary, and return the exit code.
+
+    On a terminal, a task that waits gets its answer from the user and is then followed further.
+    """
     from patchmesh.cli.progress import follow
     from patchmesh.cli.summary import EXIT_CODES, summarize
 
     while True:
         report = await follow(task)
         say_json(report) if as_json else say("", *summarize(report))
-        await _name_uncommitted_work(task, report)
-        attended = sys.stdin.isatty() and sys.stderr.isatty() and not as_json
-        if not (report.status == "waiting" and attended and await _ask_person(task, report)):
+        await _warn_of_uncommitted_edits(task, report)
+        is_interactive = sys.stdin.isatty() and sys.stderr.isatty() and not as_json
+        if not (report.status == "waiting" and is_interactive and await _ask_user(task, report)):
             return EXIT_CODES[report.status]
 
 
-async def _name_uncommitted_work(task: TaskHandle, report: "TaskReport") -> None:
+async def _warn_of_uncommitted_edits(task: TaskHandle, report: "TaskReport") -> None:
+    """Warn about manual edits to a team's branch that are not committed."""
     from patchmesh.client.manual_edits import commit_command, uncommitted
 
-    found = await uncommitted(await task.state()) if traits_of(report.flow).hands_off else {}
-    for folder, paths in found.items():
+    edits = await uncommitted(await task.state()) if traits_of(report.flow).hands_off else {}
+    for folder, paths in edits.items():
         note(f"Uncommitted in {folder}, and so unknown to the team: {some(paths)}")
         note(f"  {commit_command(folder)}")
 
 
 async def _submit(mesh: Mesh, args: Namespace) -> TaskHandle:
-    text = await _text(args.text, "task")
+    text = await _read_text_argument(args.text, "task")
     task = await mesh.submit(text, **_options(args))
     await _announce(task, warn=not args.dirty)
     return task
 
 
 def _options(args: Namespace) -> dict[str, Any]:
+    """Return the parsed arguments that are keywords of `Mesh.submit`."""
     names = set(Submission.__struct_fields__) - {"text"}
     return {name: value for name, value in vars(args).items() if name in names}
 
 
 async def _announce(task: TaskHandle, warn: bool = False) -> None:
+    """Say where the task starts from. With `warn`, also mention uncommitted changes."""
     request = (await task.state()).request
     note(f"Task {task.id} starts from {request.base[:10]} ({request.base_name}) of {request.repo}")
     if request.left_out:
@@ -150,23 +158,25 @@ async def _announce(task: TaskHandle, warn: bool = False) -> None:
         note("Your uncommitted changes are not part of it; --dirty would include them.")
 
 
-async def _text(given: str, what: str) -> str:
-    most = 2 * MAX_TEXT_BYTES + 3  # as UTF-16
-    if given == "-":
-        data, name = await read_input(most), "standard input"
-    elif given.startswith("@") and (not any(map(str.isspace, given)) or os.path.exists(given[1:])):
-        data, name = read_start(Path(given[1:]).expanduser(), most), given[1:]
+async def _read_text_argument(value: str, what: str) -> str:
+    """Return a TEXT argument: standard input for `-`, a file's content for @FILE, or itself."""
+    # One byte more than the longest text takes as UTF-16 with a byte order mark.
+    max_bytes = 2 * MAX_TEXT_BYTES + 3
+    if value == "-":
+        data, name = await read_input(max_bytes), "standard input"
+    elif value.startswith("@") and (not any(map(str.isspace, value)) or os.path.exists(value[1:])):
+        data, name = read_start(Path(value[1:]).expanduser(), max_bytes), value[1:]
     else:
-        return given
-    if len(data) == most:
+        return value
+    if len(data) == max_bytes:
         raise UsageError(f"the {what} is over 1 MB; put long material in the repository instead")
     return read_text(data, name)
 
 
-async def _ask_person(task: TaskHandle, report: "TaskReport") -> bool:
-    """Returns whether the task goes on."""
+async def _ask_user(task: TaskHandle, report: "TaskReport") -> bool:
+    """Ask the user what a waiting task needs, and send it. Return whether the task continues."""
     if report.limit == "daily_budget":
-        return False  # no answer of theirs can raise it
+        return False  # only the operator can raise a daily budget
     tokens = report.limit == "token_cap"
     question = {
         "budget": "A higher token cap" if tokens else "A higher budget, in dollars",
@@ -203,5 +213,5 @@ async def _ask_budget(report: "TaskReport") -> str | None:
     if not report.asks_budget:
         return None
     spent, now = spending(report.cost_usd, report.tokens), f"${report.budget_usd:g}"
-    question = f"Spent so far: {spent}. Budget in all, to build it (or Enter to keep {now}): "
+    question = f"Spent so far: {spent}. Total budget for building it (or Enter to keep {now}): "
     return (await ask_line(question)).lstrip("$") or None

@@ -1,1 +1,1 @@
-"""The HTTP API: its server, and the client's transport to it."""
+"""The server of the HTTP API."""

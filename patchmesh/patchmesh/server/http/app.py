@@ -1,4 +1,4 @@
-"""The web application: who is asking, what they sent, and errors as JSON."""
+"""The Starlette application: authentication, request parsing, routing and JSON errors."""
 
 import asyncio
 import logging
@@ -36,8 +36,8 @@ MB = 1_000_000
 _SUBMISSION_BYTES = 80 * MB  # the largest document, in base64
 _OTHER_BYTES = 8 * MB  # the longest reply, with every character escaped
 _READY_SECONDS = 2
-_BODY_SECONDS = 30  # the longest pause in a body
-_BODY_BYTES_PER_SECOND = 5000  # the lowest average rate, after that long
+_BODY_SECONDS = 30  # the longest pause allowed while a body arrives
+_BODY_BYTES_PER_SECOND = 5000  # the lowest average rate allowed, after that first pause
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
@@ -48,33 +48,37 @@ class _Login(msgspec.Struct):
 def make_app(
     gateway: ApiGateway, tokens: TokenStore, stopping: asyncio.Event, more: Sequence[BaseRoute] = ()
 ) -> Starlette:
-    """`more` are routes that need no token, or that check something else in its place."""
+    """Build the application.
+
+    Setting `stopping` ends the event streams. `more` holds extra routes that need no token or that
+    authenticate by themselves, such as webhooks.
+    """
     document = cache(openapi)
 
-    def holder(request: Request) -> Caller | None:
+    def authenticate(request: Request) -> Caller | None:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         try:
-            return tokens.holder(secret.strip()) if scheme.lower() == "bearer" else None
+            return tokens.caller_for(secret.strip()) if scheme.lower() == "bearer" else None
         except UsageError as error:
             log.error("%s", error)
-            raise PatchmeshError("the server's tokens cannot be read; its log says why") from None
+            raise PatchmeshError("the server's tokens cannot be read; see its log") from None
 
     async def dispatch(endpoints: dict[str, Endpoint], request: Request) -> Response:
-        if (caller := holder(request)) is None:
+        if (caller := authenticate(request)) is None:
             advice = "send `Authorization: Bearer TOKEN`; `patchmesh token create` makes one"
             challenge = {"www-authenticate": "Bearer"}
             raise HTTPException(401, f"the token is missing or unknown: {advice}", challenge)
         endpoint = endpoints[request.method.replace("HEAD", "GET")]
-        given = await _given(endpoint, request)
-        guest, path = gateway.guest(caller), request.path_params
-        task_id = await guest.find(path["id"][:100]) if "id" in path else ""
+        given = await _parse_input(endpoint, request)
+        transport, path = gateway.guest(caller), request.path_params
+        task_id = await transport.find(path["id"][:100]) if "id" in path else ""
         call = ApiCall(
             gateway,
-            guest,
-            TaskHandle(Mesh(guest, gateway.home), task_id),
+            transport,
+            TaskHandle(Mesh(transport, gateway.home), task_id),
             path,
             request.headers.get("last-event-id"),
-            lambda: not stopping.is_set() and holder(request) == caller,
+            lambda: not stopping.is_set() and authenticate(request) == caller,
         )
         answer = await endpoint.answer(call, given)
         if isinstance(answer, bytes):
@@ -105,7 +109,10 @@ def make_app(
     for each in (*ENDPOINTS, *PAGE_ENDPOINTS):
         by_path.setdefault(each.path, {})[each.method] = each
     routes = [
-        *(Route(path, partial(dispatch, own), methods=[*own]) for path, own in by_path.items()),
+        *(
+            Route(path, partial(dispatch, verbs), methods=[*verbs])
+            for path, verbs in by_path.items()
+        ),
         Route("/openapi.json", describe),
         Route("/healthz", alive),
         Route("/readyz", ready),
@@ -114,7 +121,7 @@ def make_app(
         *more,
     ]
     kinds = (HTTPException, PatchmeshError, ClientDisconnect, Exception)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _explain))
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _error_response))
 
 
 def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -122,7 +129,10 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None 
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """The body, unless it is too large or too slow. Starlette's limit answers in plain text."""
+    """Read a request's body, refusing one that is too large or arrives too slowly.
+
+    Starlette's own size limit is not used, because it answers in plain text and not in JSON.
+    """
     body, declared = bytearray(), int(request.headers.get("content-length", 0))
     too_large = HTTPException(413, f"the request's body is over {limit // MB} MB")
     if declared > limit:
@@ -135,15 +145,16 @@ async def read_body(request: Request, limit: int) -> bytes:
                 body += chunk
                 if len(body) > limit:
                     raise too_large
-                earned = start + len(body) / _BODY_BYTES_PER_SECOND
-                timeout.reschedule(min(earned, now()) + _BODY_SECONDS)
+                due_at = start + len(body) / _BODY_BYTES_PER_SECOND
+                timeout.reschedule(min(due_at, now()) + _BODY_SECONDS)
     except TimeoutError:
         closing = {"connection": "close"}
         raise HTTPException(408, "the request's body arrived too slowly", closing) from None
     return bytes(body)
 
 
-async def _given(endpoint: Endpoint, request: Request) -> object:
+async def _parse_input(endpoint: Endpoint, request: Request) -> object:
+    """Parse and validate the endpoint's input: the body of a POST, or else the query."""
     if endpoint.method == "POST":
         limit = _SUBMISSION_BYTES if endpoint.takes is Submission else _OTHER_BYTES
         given = from_json(await read_body(request, limit), endpoint.takes)
@@ -153,17 +164,18 @@ async def _given(endpoint: Endpoint, request: Request) -> object:
     return given
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
+    """Convert an exception to a JSON error response."""
     if isinstance(error, HTTPException):
-        lost = "there is no such endpoint; /openapi.json lists them"
-        detail = lost if error.status_code == 404 else error.detail
+        unknown = "there is no such endpoint; /openapi.json lists them"
+        detail = unknown if error.status_code == 404 else error.detail
         return as_json(Problem(detail), error.status_code, error.headers)
     if isinstance(error, ClientDisconnect):
         return as_json(Problem("the request's body is incomplete"), 400)
     if not isinstance(error, PatchmeshError):
-        return as_json(Problem("the server failed; its log says how"), 500)
+        return as_json(Problem("internal error; see the server's log"), 500)
     status = next((code for code, kind in STATUSES.items() if isinstance(error, kind)), 503)
     if isinstance(error, OrchestratorTimeout):
         status = 504  # the request is stored, so the caller must not send it again
-    later = {"retry-after": str(TryLater.seconds)} if status in (429, 503) else {}
-    return as_json(Problem(printable(redact(str(error)))), status, later)
+    retry = {"retry-after": str(TryLater.seconds)} if status in (429, 503) else {}
+    return as_json(Problem(printable(redact(str(error)))), status, retry)

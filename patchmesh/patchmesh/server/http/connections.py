@@ -1,7 +1,7 @@
-"""A time limit for connections that have no request in progress.
+"""Closes HTTP connections that have had no request in progress for too long.
 
-Uvicorn's keep-alive timeout starts only after a response, and any byte ends it. By itself it would
-hold a connection for ever that sends nothing, or a request's head a byte at a time.
+Uvicorn's keep-alive timeout starts only after a response, and any byte resets it. On its own it
+would keep a connection open for ever that sends nothing, or sends its headers one byte at a time.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ _STATE_KEY = "patchmesh.connection"
 
 
 class TimedConnection(H11Protocol):
-    """For uvicorn's `http` setting. The application must be wrapped in `timed`."""
+    """A uvicorn protocol with an idle timeout. The application must be wrapped in `timed`."""
 
     def __init__(self, *, app_state: dict[str, Any], **more: Any) -> None:
         super().__init__(app_state={**app_state, _STATE_KEY: self}, **more)
@@ -38,7 +38,7 @@ class TimedConnection(H11Protocol):
 
     @contextmanager
     def answering(self) -> Iterator[None]:
-        """No limit applies while a request is answered, so an event stream stays open."""
+        """Suspend the timeout while a request is handled, so that an event stream stays open."""
         self.__requests += 1
         self.__stop_timer()
         try:
@@ -67,7 +67,7 @@ class TimedConnection(H11Protocol):
 
 
 def timed(app: ASGIApp) -> ASGIApp:
-    """The application, telling each `TimedConnection` when a request is in progress."""
+    """Wrap an application, so that each `TimedConnection` knows when a request is in progress."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         with scope["state"][_STATE_KEY].answering():

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the endpoints' structs."""
+"""Generates the OpenAPI document from the table of endpoints and their structs."""
 
 import re
 from importlib.metadata import version
@@ -11,16 +11,16 @@ from patchmesh.server.http.endpoints import ENDPOINTS, EVENTS, Endpoint
 from patchmesh_domain.events import Progress
 
 _ERRORS = {
-    400: "The request is wrong",
+    400: "The request is invalid",
     401: "The token is missing or unknown",
     403: "The token may not do this",
-    404: "There is no such thing among the token's repositories",
+    404: "Not found in the token's repositories",
     408: "The body arrived too slowly",
-    409: "The task is in no state for this",
+    409: "The task's state does not allow this",
     413: "The body is too large",
-    429: "There is no room just now; see Retry-After",
+    429: "A queue or budget limit is reached for now; see Retry-After",
     503: "The mesh does not answer; see Retry-After",
-    504: "It is stored, and takes effect once an orchestrator runs",
+    504: "The request is stored, and takes effect once an orchestrator runs",
 }
 Schema = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""Serving the API until cancelled."""
+"""Runs uvicorn inside this process's event loop, for the API and for the health endpoints."""
 
 import asyncio
 import socket
@@ -25,6 +25,7 @@ class _Server(uvicorn.Server):
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise `UsageError` with the reason."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)

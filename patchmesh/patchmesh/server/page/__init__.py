@@ -1,1 +1,1 @@
-"""The web page: its files, and what it shows beyond the API."""
+"""The web page: its static files, and the endpoints that only it uses."""

@@ -1,4 +1,4 @@
-"""What only the page asks for. It ships with the server, so these are no part of the API."""
+"""The endpoints that only the page uses. It ships with the server, so they are not public API."""
 
 import asyncio
 import time
@@ -18,48 +18,55 @@ from patchmesh_domain.settings.submission import TASK_OPTIONS, Listing
 
 
 class Choices(Struct):
+    """What the page needs in order to build its forms and filters."""
+
     caller: Caller
     options: list[dict[str, object]]  # each `TaskOption` that a remote caller may give
     statuses: tuple[str, ...] = get_args(Status)
 
 
 class TaskSearch(Listing, frozen=True):
+    """A listing whose tasks must contain all of `words` in their id, title, owner or repository."""
+
     words: Annotated[str, Meta(max_length=10_000)] = ""
 
 
-class Stretch(Struct):
+class TrajectoryQuery(Struct):
+    """A step's trajectory, from item number `start`."""
+
     step: Annotated[str, Meta(min_length=1, max_length=300)]
     start: Position = 0
 
 
 async def choices(call: ApiCall, _: Nothing) -> Choices:
-    return Choices(call.guest.caller, [o._asdict() for o in TASK_OPTIONS if not o.local_only])
+    return Choices(call.transport.caller, [o._asdict() for o in TASK_OPTIONS if not o.local_only])
 
 
-async def search(call: ApiCall, given: TaskSearch) -> list[TaskRow]:
-    words = set(given.words.casefold().split())
+async def search(call: ApiCall, params: TaskSearch) -> list[TaskRow]:
+    words = set(params.words.casefold().split())
 
     def matches(task: TaskSummary) -> bool:
         text = f"{task.id} {task.title} {task.owner} {task.repo}".casefold()
         return all(word in text for word in words)
 
-    call.guest.task_filter = matches  # each request has its own transport
-    return await list_tasks(call, given)
+    call.transport.task_filter = matches  # each request has its own transport
+    return await list_tasks(call, params)
 
 
 async def show(call: ApiCall, _: Nothing) -> Overview:
-    # In this order, the pause that an approval names is never later than the text that was read.
+    # Read the state before the report. Then the pause that an approval names is never newer than
+    # the text that the user saw.
     task = await call.task.state()
-    return overview(task, await call.task.report(), call.guest.caller, time.time())
+    return overview(task, await call.task.report(), call.transport.caller, time.time())
 
 
 async def changes(call: ApiCall, _: Nothing) -> list[FileDiff]:
     return await asyncio.to_thread(changed_files, await call.task.diff())
 
 
-async def turns(call: ApiCall, given: Stretch) -> Trajectory:
-    journal = await transcript(call.gateway.bus, call.task.id, given.step)
-    return trajectory(journal)[given.start :]
+async def turns(call: ApiCall, params: TrajectoryQuery) -> Trajectory:
+    journal = await transcript(call.gateway.bus, call.task.id, params.step)
+    return trajectory(journal)[params.start :]
 
 
 PAGE_ENDPOINTS = (
@@ -67,5 +74,5 @@ PAGE_ENDPOINTS = (
     Endpoint("GET", "/page/tasks", search, TaskSearch, list[TaskRow]),
     Endpoint("GET", "/page/tasks/{id}", show, Nothing, Overview),
     Endpoint("GET", "/page/tasks/{id}/changes", changes, Nothing, list[FileDiff]),
-    Endpoint("GET", "/page/tasks/{id}/turns", turns, Stretch, Trajectory),
+    Endpoint("GET", "/page/tasks/{id}/turns", turns, TrajectoryQuery, Trajectory),
 )

@@ -1,4 +1,4 @@
-"""The page's files. They hold no data, and so need no token."""
+"""Serves the page's static files. They contain no data, so they need no token."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -11,7 +11,7 @@ from starlette.routing import Route
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    # With no policy allowed, the browser refuses every way to turn a string into markup.
+    # With no Trusted Types policy allowed, the browser refuses to turn any string into markup.
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _HEADERS = {
@@ -28,7 +28,7 @@ _TYPES = {
 
 
 def file_routes() -> list[Route]:
-    """Their addresses hold a hash of them all, so a browser fetches each release once."""
+    """Return the routes. URLs contain a hash of all files, so browsers can cache them for ever."""
     folder = Path(__file__).with_name("static")
     paths = sorted(path for path in folder.rglob("*") if path.suffix in _TYPES)
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
@@ -38,8 +38,8 @@ def file_routes() -> list[Route]:
     async def send(request: Request) -> Response:
         if (name := request.path_params.get("name", "index.html")) not in files:
             raise HTTPException(404)
-        lasts = request.path_params.get("version") == version
-        caching = {"cache-control": "max-age=31536000, immutable" if lasts else "no-cache"}
+        is_current = request.path_params.get("version") == version
+        caching = {"cache-control": "max-age=31536000, immutable" if is_current else "no-cache"}
         return Response(files[name], 200, _HEADERS | caching, _TYPES[Path(name).suffix])
 
     return [Route("/", send), Route("/static/{version}/{name:path}", send)]

@@ -1,4 +1,4 @@
-"""A step's journal as a person reads it: what the agent was given, and each turn."""
+"""Converts a step's journal for the page: the agent's initial context, and then each turn."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,8 @@ from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import headline
 
 _ROLE, _ARTIFACTS = "Role and project memory", "Execution artifacts"
-# By how a section's title starts. A file that the task names has its path as its title.
+# The layer that each section of the context is shown in. The first pattern that matches the start
+# of its title wins. A file that the task names has its path as its title.
 _LAYERS = {
     _ROLE: re.compile(r"(System prompt|Tools|Roles|You may write only|Now)$"),
     "Specification": re.compile(r"Task$|The person who|Specification|docs/(prd|team/)"),
@@ -30,16 +31,22 @@ _LAYERS = {
 
 
 class Layer(Struct):
+    """A group of related sections in an agent's context."""
+
     name: str
     characters: int
     sections: list[Section]
 
 
 class Context(Struct, tag="context"):
+    """What the agent was given at the start of a conversation."""
+
     layers: list[Layer]
 
 
 class Action(Struct):
+    """A tool call and its result. `gist` is its first argument, shortened."""
+
     tool: str
     gist: str
     arguments: dict[str, str]
@@ -48,6 +55,8 @@ class Action(Struct):
 
 
 class TurnView(Struct, tag="turn"):
+    """One model call. `told` is any text that was sent back with the tools' results."""
+
     number: int
     model: str
     tokens: Tokens
@@ -59,6 +68,8 @@ class TurnView(Struct, tag="turn"):
 
 
 class Takeover(Struct, tag="takeover"):
+    """The point at which another worker took the step over."""
+
     worker: str
 
 
@@ -92,11 +103,11 @@ def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
     return items
 
 
-def _context(opened: ConversationStarted) -> Context:
-    tools = "\n".join(f"{tool.name}: {tool.description}" for tool in opened.tools)
+def _context(started: ConversationStarted) -> Context:
+    tools = "\n".join(f"{tool.name}: {tool.description}" for tool in started.tools)
     layers = {name: Layer(name, 0, []) for name in _LAYERS}
-    preamble = (Section("System prompt", opened.system), Section("Tools", tools))
-    for section in (*preamble, *opened.sections):
+    preamble = (Section("System prompt", started.system), Section("Tools", tools))
+    for section in (*preamble, *started.sections):
         layer = next(layers[name] for name, title in _LAYERS.items() if title.match(section.title))
         layer.sections.append(section)
         layer.characters += len(section.text)
@@ -113,6 +124,7 @@ def _action(call: ToolCall) -> Action:
 
 
 def _as_text(value: msgspec.Raw) -> str:
+    """Return a JSON string's text, or any other value as indented JSON."""
     if (data := bytes(value)).startswith(b'"'):
         return msgspec.json.decode(data, type=str)
     return msgspec.json.format(data).decode()

@@ -1,4 +1,4 @@
-// Talking to the server. The token travels in a header, so no other site can send it.
+// Requests to the server. The token is a header and not a cookie, so no other site can send it.
 
 import { patch } from "./dom.js";
 
@@ -46,8 +46,8 @@ async function send(path, options, seconds) {
   throw new Failure(answer.error ?? UNREACHABLE, response.status);
 }
 
-// Calls `hear(kind, data)` for each event until the stream ends or breaks.
-export async function stream(path, signal, hear) {
+// Calls `onEvent(kind, data)` for each event until the stream ends or breaks.
+export async function stream(path, signal, onEvent) {
   try {
     const response = await fetch(path, { headers: authorization(), signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -57,7 +57,7 @@ export async function stream(path, signal, hear) {
       rest = events.pop();
       for (const event of events) {
         const [, kind, data] = event.match(/(?:^|\n)event: (\w+)\ndata: (.*)/s) ?? [];
-        if (kind) hear(kind, JSON.parse(data));
+        if (kind) onEvent(kind, JSON.parse(data));
       }
     }
   } catch {

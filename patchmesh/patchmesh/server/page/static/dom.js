@@ -1,8 +1,8 @@
-// Building and updating the document. A string only ever becomes a text node or an attribute.
+// Builds and updates the DOM. A string only ever becomes a text node or an attribute, never markup.
 
 const SVG_TAGS = new Set(["svg", "path"]);
 const HANDLERS = ["onclick", "onsubmit", "oninput", "onchange", "ontoggle", "onkeydown"];
-const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g; // these can make code read as other code
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g; // bidirectional controls can disguise code
 
 // h("a.button.quiet", { href }, "Text"). `vars` are CSS variables. `key` and `fixed` guide `patch`.
 export function h(selector, ...children) {
@@ -38,8 +38,8 @@ function nodes(children) {
 
 const printable = (text) => String(text).replace(REORDERING, "\ufffd");
 
-// Give `parent` these children, keeping the nodes that it has: with them stay the focus, typed
-// text and scroll positions. An element is left as it is while its `fixed` stays the same.
+// Updates `parent` to have these children. Existing nodes are reused, which preserves the focus,
+// typed text and scroll positions. An element is skipped while its `fixed` value is unchanged.
 export function patch(parent, ...children) {
   const old = identify([...parent.childNodes]);
   const wanted = [...identify(nodes(children))].map(([name, fresh]) => {

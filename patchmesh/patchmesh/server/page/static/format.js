@@ -1,4 +1,4 @@
-// Numbers and times in words.
+// Formats numbers and times for display.
 
 const whole = new Intl.NumberFormat("en-US");
 const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 });

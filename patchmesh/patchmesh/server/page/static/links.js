@@ -1,4 +1,4 @@
-// The page's own addresses.
+// Builds and changes the page's own URLs.
 
 import { withQuery } from "./api.js";
 
@@ -10,5 +10,5 @@ export function here() {
   return { path: path.split("/"), query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-// Changes the address without drawing the view anew.
+// Changes the URL without redrawing the view.
 export const remember = (address) => history.replaceState(null, "", address);

@@ -1,4 +1,4 @@
-// Keeping a view up to date.
+// Keeps a view up to date, by polling and by following a task's event stream.
 
 import { Failure, showConnection, stream, withQuery } from "./api.js";
 import { patch } from "./dom.js";
@@ -7,8 +7,8 @@ import { problem } from "./parts/basics.js";
 const RETRY_MS = 2000;
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-// Draws what `load` gives into `root`: now, every `seconds`, and on `refresh()`, until `signal`.
-// Unless `quiet`, it also says there what goes wrong.
+// Draws the result of `load` into `root`: at once, every `seconds`, and on `refresh()`, until
+// `signal` aborts. Unless `quiet` is set, errors are shown in `root` too.
 export function live(root, signal, { load, draw, seconds, quiet = false }) {
   let shown, wake;
   const refresh = () => wake();
@@ -36,7 +36,7 @@ export function live(root, signal, { load, draw, seconds, quiet = false }) {
       const woken = new Promise((resolve) => (wake = resolve));
       const start = performance.now();
       const pause = document.hidden && shown ? 60_000 : await attempt();
-      // However much happens, a page takes only a part of the server's time.
+      // Throttle reloads, so that a busy task cannot make one page use all of the server's time.
       await sleep(Math.min(2 * (performance.now() - start), RETRY_MS));
       await Promise.race([woken, sleep(pause)]);
     }
@@ -47,7 +47,7 @@ export function live(root, signal, { load, draw, seconds, quiet = false }) {
   return { refresh };
 }
 
-// A hidden tab lets go of its stream, since a browser opens only six connections to a server.
+// A hidden tab closes its stream, because a browser opens only six connections per server.
 export async function follow(id, after, signal, hear) {
   while (!signal.aborted) {
     const turn = new AbortController();

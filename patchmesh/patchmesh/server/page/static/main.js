@@ -1,4 +1,4 @@
-// Logging in, and choosing the view for the address.
+// The entry point: logs in, and shows the view for the current URL.
 
 import { get, post, token } from "./api.js";
 import { h } from "./dom.js";
@@ -64,7 +64,7 @@ function enter(choices) {
     visit = new AbortController();
     const known = Object.hasOwn(VIEWS, path[0]) ? VIEWS[path[0]] : lost;
     const view = path[0] === "tasks" && path[1] ? task : known;
-    // These draw over what is there, so a change of tab keeps the focus and does not flicker.
+    // These views update the existing DOM, so switching tabs keeps the focus and does not flicker.
     const stays = [task, insights].includes(view) && place === `${path[0]}/${path[1]}`;
     place = `${path[0]}/${path[1]}`;
     if (!stays) frame.show(path[0] || "tasks", (root = h("div.view")));
@@ -83,7 +83,7 @@ function lost(root) {
   root.append(empty("There is no such page", h("a", { href: link("tasks") }, "See the tasks")));
 }
 
-// A new link may be opened in the tab that asks for a token.
+// A login link may be opened in a tab that is already asking for a token.
 addEventListener("hashchange", () => token.get() || here().path[0] !== "login" || start());
 applyTheme();
 start();

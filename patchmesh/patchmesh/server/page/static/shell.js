@@ -1,4 +1,4 @@
-// What surrounds every view.
+// The frame around every view: navigation, the theme switch and logging out.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
@@ -16,7 +16,7 @@ export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
 }
 
-// Switching back to the system's own theme follows the system again.
+// Choosing the theme that the system has clears the override, so the page follows the system again.
 function switchTheme() {
   const opposite = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
   if (localStorage.getItem(THEME) === opposite) localStorage.removeItem(THEME);

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { most, sum } from "../format.js";
 
 const MOST_LABELS = 7;
-const VISIBLE = 0.002; // of the chart's height
+const VISIBLE = 0.002; // the smallest visible part, as a fraction of the chart's height
 
 // Each column has a `label`, a `title`, `parts` ([series, value] from the bottom up), and
 // perhaps `onclick`. `format` writes a value on the axis.
@@ -32,7 +32,7 @@ export function bars(columns, format, description) {
 
 const label = (columns, at) => h("span", { vars: { at } }, columns[at].label);
 
-// To a number whose half is round too.
+// Rounds the axis maximum up to a round number whose half is also round.
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
   return [2, 4, 6, 8, 10].find((step) => step * unit >= value) * unit;

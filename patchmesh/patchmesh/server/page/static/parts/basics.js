@@ -62,7 +62,7 @@ export const table = (columns, rows) =>
     ),
   );
 
-// A button that gives way to what `make` returns, and hands the focus on.
+// A button that, when clicked, is replaced by the result of `make`, which gets the focus.
 export function more(label, make) {
   function onclick({ currentTarget }) {
     const content = h("div.revealed", { tabindex: -1 }, make());
@@ -72,7 +72,7 @@ export function more(label, make) {
   return h("button.more", { type: "button", onclick }, label);
 }
 
-// Text as it was written. `kind` is "prose" or "code".
+// Shows text verbatim. `kind` is "prose" or "code".
 export function text(content, kind = "prose") {
   const rest = content.slice(SHOWN_CHARACTERS);
   return h(
@@ -88,7 +88,7 @@ export function unfold(details) {
   details.ontoggle({ currentTarget: details });
 }
 
-// Its content is made when it is first opened, and anew when `version` changes.
+// A collapsible section. Its content is built when first opened, and again when `version` changes.
 export function fold(selector, { key, version = true, open = false }, summary, make) {
   function ontoggle({ currentTarget }) {
     if (currentTarget.children.length === 1) currentTarget.append(h("div.folded", make()));

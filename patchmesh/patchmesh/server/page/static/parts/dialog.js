@@ -1,7 +1,8 @@
 import { h } from "../dom.js";
 import { form } from "./forms.js";
 
-// With `action`, a label and a function that gets the fields, it asks before it acts.
+// Opens a dialog. With `action` (a button label, and a function that gets the form's fields), it
+// asks for confirmation first.
 export function dialog(title, body, action) {
   const close = () => element.close();
   const buttons = h(

@@ -11,22 +11,23 @@ export const options = (values, chosen, blank) => [
 export const amount = (name, more) =>
   h("input", { name, type: "number", min: 0, step: "any", inputmode: "decimal", ...more });
 
-// `send` gets the fields that are filled in. If it fails, the form says why and keeps them.
+// A form that calls `send` with its non-empty fields. If that fails, it shows the error and keeps
+// the input.
 export function form(selector, send, ...children) {
   async function onsubmit(event) {
     event.preventDefault();
     const element = event.currentTarget;
-    const said = element.querySelector(".error");
+    const message = element.querySelector(".error");
     if (element.sending) return;
     const filled = [...new FormData(element)].filter(([, value]) => value.trim());
     element.sending = true;
     element.ariaBusy = "true";
-    said.textContent = "";
+    message.textContent = "";
     try {
       await send(Object.fromEntries(filled));
       element.reset();
     } catch (error) {
-      said.textContent = error.message;
+      message.textContent = error.message;
     } finally {
       element.sending = false;
       element.ariaBusy = null;

@@ -5,7 +5,7 @@ import { most } from "../format.js";
 import { stepLink } from "../links.js";
 import { mark, tone } from "./basics.js";
 
-// In the picture's own units; it is stretched to the card's width.
+// Sizes are in SVG units. The picture is scaled to the card's width.
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [220, 66, 56, 12];
 const left = (node) => node.column * (WIDTH + ACROSS);
 const top = (node) => node.row * (HEIGHT + DOWN);
@@ -30,7 +30,7 @@ export function graph(id, nodes, activities) {
   );
 }
 
-// One that skips a column runs between the rows, so that it seems to touch no node there.
+// An edge that skips a column runs between the rows, so that it does not seem to touch a node.
 function edge(from, to) {
   const bend = (x, y, endY) => `C${x + ACROSS / 2} ${y} ${x + ACROSS / 2} ${endY} ${x + ACROSS} ${endY}`;
   const [x, y, endY] = [left(from) + WIDTH, top(from) + HEIGHT / 2, top(to) + HEIGHT / 2];

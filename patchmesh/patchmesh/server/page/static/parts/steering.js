@@ -1,4 +1,4 @@
-// What a person can tell a task.
+// The controls with which the user replies to, approves, resumes, rewinds or cancels a task.
 
 import { post } from "../api.js";
 import { h } from "../dom.js";
@@ -29,7 +29,7 @@ const sender = (task, changed) => (order, body) =>
 const numbers = (fields) =>
   Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, Number(value)]));
 
-// Rewind and cancel and, unless `notice` has a box for it, reply.
+// The Rewind and Cancel buttons, and Reply unless `notice` already has a reply box.
 export function controls(task, changed) {
   const send = sender(task, changed);
   const button = (order, label, body) => {
@@ -58,7 +58,7 @@ export function controls(task, changed) {
 
 const needsPerson = ({ orders }) => orders.includes("approve") || orders.includes("resume");
 
-// Why the task has stopped, and the ways to go on.
+// Shows why the task has stopped, with the controls that continue it.
 export function notice(task, changed) {
   const { status, reason, detail, summary } = task.report;
   if (task.active || !(needsPerson(task) || (detail && detail !== summary))) return null;

@@ -48,5 +48,5 @@ function lane(id, bar, total, activities) {
   );
 }
 
-// Without the hashes that end some names.
+// Returns a step's name without the hash that some names end with.
 export const shortName = (name) => name.replace(/(-([0-9a-f]{6}|[0-9a-f]{10,}))+(?=(~\d+)?$)/, "");

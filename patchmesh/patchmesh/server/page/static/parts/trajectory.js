@@ -33,7 +33,7 @@ export function trajectory(items) {
   ];
 }
 
-// The middle of a long step is folded away.
+// The middle turns of a long step are collapsed.
 function inBatches(items, draw) {
   const batches = Object.values(Object.groupBy(items, (_, index) => Math.floor(index / BATCH)));
   return batches.map((batch, key) => {

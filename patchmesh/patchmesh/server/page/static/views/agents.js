@@ -1,4 +1,4 @@
-// The trajectory of one agent's step, beside the list of them all.
+// A task's Agents tab: the list of its agent steps, and the trajectory of the selected one.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
@@ -14,7 +14,7 @@ export function agents({ query, signal }) {
   let step, view, loaded;
   let items = [];
 
-  // The last turn is fetched again, since its tools may not have run before.
+  // The last turn is fetched again, because its tool results may have arrived since.
   async function load(id) {
     const version = JSON.stringify(step);
     if (version !== loaded || step.status === "running") {

@@ -1,4 +1,4 @@
-// The tasks that wait for a person.
+// The Inbox view: the tasks that are waiting for the user.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";

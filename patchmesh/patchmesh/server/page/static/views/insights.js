@@ -1,4 +1,4 @@
-// Cost and success, as `patchmesh stats` has them.
+// The Insights view: the cost and success figures of `patchmesh stats`.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";

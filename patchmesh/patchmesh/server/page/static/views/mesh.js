@@ -1,4 +1,4 @@
-// Workers and queues.
+// The Mesh view: its workers and queues.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";

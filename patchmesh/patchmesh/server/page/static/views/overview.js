@@ -1,4 +1,4 @@
-// A task's first tab: its plan, its timeline, and what was asked and said.
+// A task's Overview tab: its plan, its timeline, its request and its summary.
 
 import { h } from "../dom.js";
 import { link, stepLink } from "../links.js";

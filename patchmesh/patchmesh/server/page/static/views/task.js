@@ -1,4 +1,4 @@
-// One task, live: its header and its tabs.
+// The view of one task, with live updates: its header and its tabs.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
@@ -12,7 +12,7 @@ import { changes } from "./changes.js";
 import { checks } from "./checks.js";
 import { overview } from "./overview.js";
 
-// Each gets the visit, and returns a function that draws the tab for a state of the task.
+// Each tab is called once per visit, and returns a function that draws it for a state of the task.
 const TABS = {
   overview: ["Overview", overview],
   changes: ["Changes", changes],

@@ -54,7 +54,7 @@ function draw({ filter, rows }) {
   ];
 }
 
-// `rows` has one more than a page, if there are older ones.
+// `rows` has one extra row if there is an older page.
 export function pager(path, filter, rows, size) {
   const to = (label, before) => h("a.button", { href: link(path, { ...filter, before }) }, label);
   return h(
