@@ -22,7 +22,7 @@ from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ
 from patchmesh_workspace.environments.installs import InstallFailed
 from patchmesh_workspace.environments.trust import Untrusted
-from patchmesh_workspace.git.commands import GitError, line
+from patchmesh_workspace.git.commands import GitError
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace
@@ -145,16 +145,13 @@ class Judge:
         """Return a commit of the base with `patch` applied. `name` is for the error message."""
         if not patch:
             return self._project.base
-        git, text = self._mirror.git, patch.removesuffix("\n").encode() + b"\n"
-        with self._workspace.private_folder() as folder:
-            index = str(folder / "index")
-            await git("read-tree", self._project.base, GIT_INDEX_FILE=index)
-            try:
-                args = ("apply", "--cached", "--whitespace=nowarn")
-                await git(*args, input=text, GIT_INDEX_FILE=index)
-            except GitError as error:
-                raise _PatchDoesNotApply(f"{name} does not apply to base_commit: {error}") from None
-            return await self._commit(line(await git("write-tree", GIT_INDEX_FILE=index)))
+        text = patch.removesuffix("\n").encode() + b"\n"
+        command = ("apply", "--cached", "--whitespace=nowarn")
+        try:
+            tree = await self._mirror.build_tree(self._project.base, *command, input=text)
+        except GitError as error:
+            raise _PatchDoesNotApply(f"{name} does not apply to base_commit: {error}") from None
+        return await self._commit(tree)
 
     async def _commit(self, tree: str) -> str:
         project = self._project

@@ -28,6 +28,7 @@ from patchmesh_domain.text import counted
 from patchmesh_models.access import ProviderCredentials
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.git.repository import NotARepository
 from patchmesh_workspace.sandbox.limits import size
 from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace, confinement
@@ -124,8 +125,8 @@ async def _project(repo: str, sandbox: bool) -> str:
     try:
         location = await locate(repo, os.environ)
         request = await make_request(Submission("examine", no_sandbox=not sandbox), location)
-    except PatchmeshError as error:
-        if repo == "." and "not in a git repository" in str(error):
+    except NotARepository:
+        if repo == ".":
             return "there is no repository here"
         raise
     home = find_home()
