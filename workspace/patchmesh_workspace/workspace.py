@@ -1,4 +1,4 @@
-"""A worker's disk: a mirror of each repository, and a checkout for each step."""
+"""A worker's files on disk: a mirror of each repository, and a checkout for each step."""
 
 import asyncio
 import hashlib
@@ -24,8 +24,7 @@ from patchmesh_workspace.checkouts.probe import probe_sandbox
 from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ
 from patchmesh_workspace.ecosystems.toolchains import Toolchains, toolchain_variables
-from patchmesh_workspace.environments.dependencies import Dependencies
-from patchmesh_workspace.environments.grants import granted
+from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
 from patchmesh_workspace.environments.installs import Installs
 from patchmesh_workspace.environments.private_files import PrivateFiles
 from patchmesh_workspace.environments.services import plan_services, start_services
@@ -42,6 +41,8 @@ _NO_SECRETS: Mapping[str, str] = MappingProxyType({})
 
 
 class Workspace:
+    """The entry point to mirrors and sandboxed checkouts. Use it with `async with`."""
+
     def __init__(self, home: Path, *, allow_unsandboxed: bool = False) -> None:
         self.home = home
         self._allow_unsandboxed = allow_unsandboxed
@@ -66,21 +67,25 @@ class Workspace:
     async def mirror(
         self, repo: str, base: str, secrets: Mapping[str, str] = _NO_SECRETS
     ) -> Mirror:
-        """The repository's mirror, with the commit in it."""
-        mirror = self._kept(repo, lambda home: Mirror(repo, home, self._scratch))
+        """Return the repository's mirror, after fetching the commit `base` if needed."""
+        mirror = self._cached_mirror(repo, lambda home: Mirror(repo, home, self._scratch))
         await mirror.fetch(base, secrets)
         return mirror
 
     def seen_in(self, scope: Scope | None, mirror: Mirror) -> Mirror:
-        """What a role gets of a mirror. Its `of` translates the mirror's commits."""
+        """Return the mirror as a role sees it: filtered, if the role's scope hides files.
+
+        A filtered mirror has its own commit ids. `Mirror.of` translates an original id.
+        """
         if not (scope and scope.hides):
             return mirror
         name = repr((mirror.repo, scope.sight))
-        return self._kept(
+        return self._cached_mirror(
             name, lambda home: FilteredMirror(mirror, scope.reads, home, self._scratch)
         )
 
-    def _kept(self, name: str, make: Callable[[Path], Mirror]) -> Mirror:
+    def _cached_mirror(self, name: str, make: Callable[[Path], Mirror]) -> Mirror:
+        """Return the `Mirror` object for a name, keeping the most recently used ones in memory."""
         key = hashlib.sha256(name.encode()).hexdigest()[:16]
         mirror = self._mirrors.pop(key, None) or make(self.home / "work/repos" / key)
         self._mirrors[key] = mirror
@@ -91,14 +96,14 @@ class Workspace:
         return mirror
 
     async def prune(self, seconds: float) -> None:
-        """Delete the mirrors, commits, installs and files that have not been used for that long."""
+        """Delete the mirrors, commits, installs and files that have been unused for that long."""
         await caches.prune(self.home / "work/repos", self._scratch, seconds)
 
     async def require_isolation(self, sandboxed: bool) -> bool:
-        """Raises unless commands can run as asked. Returns whether checkouts are overlays."""
-        return (await self._isolated(sandboxed)).checkouts_are_overlays
+        """Raise unless commands can run as requested. Return whether checkouts are overlays."""
+        return (await self._isolation_for(sandboxed)).checkouts_are_overlays
 
-    async def _isolated(self, sandboxed: bool) -> Isolation:
+    async def _isolation_for(self, sandboxed: bool) -> Isolation:
         if not sandboxed:
             if not self._allow_unsandboxed:
                 raise EnvironmentProblem("this worker was not started with --no-sandbox")
@@ -111,7 +116,7 @@ class Workspace:
             return self._isolation
 
     def limits(self) -> Limits:
-        """The limits for a new sandbox. The operator's file is read each time."""
+        """Return the limits for a new sandbox. The operator's settings are read on every call."""
         try:
             return Limits.of(operator_settings(self.home).sandbox, *self._capacity)
         except UsageError as error:
@@ -119,11 +124,11 @@ class Workspace:
 
     @cached_property
     def _capacity(self) -> tuple[int, dict[cgroups.Controller, cgroups.CgroupParent]]:
-        own = cgroups.own_groups()
-        return cgroups.memory_ceiling(own), cgroups.usable_parents(own)
+        groups = cgroups.own_groups()
+        return cgroups.memory_ceiling(groups), cgroups.usable_parents(groups)
 
     def private_folder(self) -> AbstractContextManager[Path]:
-        """An empty folder that is in no sandbox."""
+        """Return a temporary folder that no sandbox can see."""
         return self._scratch.folder()
 
     def trust(self, repo: str) -> Trust:
@@ -137,51 +142,62 @@ class Workspace:
         secrets: Mapping[str, str] = _NO_SECRETS,
         manifests: str | None = None,
     ) -> AsyncIterator[Checkout]:
-        """The commit, with its dependencies, services and grants.
+        """Yield a sandboxed checkout of a commit, with its dependencies, services and grants.
 
-        It is the project's base, or is in the mirror already. `manifests` names another commit to
-        take the dependencies from.
+        The commit must be the project's base or be in the mirror already. `manifests` names another
+        commit whose dependencies to use instead.
         """
-        site, settings = await self._site(project), project.settings
-        self.trust(project.repo).require(settings.grants)
-        services = plan_services(settings.services, site.confinement == "bubblewrap")
-        ports = [*settings.grants.ports, *(service.port for service in services.values())]
-        commit, manifests = await site.mirror.of(commit), await site.mirror.of(manifests or commit)
+        factory, settings = await self._factory(project), project.settings
+        grants = settings.grants
+        self.trust(project.repo).require(grants)
+        services = plan_services(settings.services, factory.confinement == "bubblewrap")
+        ports = [*grants.ports, *(service.port for service in services.values())]
+        manifests = await factory.mirror.of(manifests or commit)
+        commit = await factory.mirror.of(commit)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
-            lent = await enter(_dependencies(site, manifests, secrets))
-            checkout = await enter(site.checkout(commit, lent, ports))
+            dependencies = await enter(_dependencies(factory, manifests, secrets))
+            checkout = await enter(factory.checkout(commit, dependencies, ports))
             # Tools should use what is installed, or fail at once, instead of trying the network.
             offline = catalog.merge(lambda e: e.offline_variables)
-            for variables in (offline, *(s.env for s in services.values()), settings.env):
+            granted = {name: secrets[name] for name in grants.variables if name in secrets}
+            for variables in (offline, *(s.env for s in services.values()), settings.env, granted):
                 await checkout.export(variables)
-            await enter(granted(checkout, project, secrets))
+            if Path(project.repo).is_absolute():
+                untracked = [path for path in grants.files if path not in checkout.tree]
+                await copy_files(project.repo, untracked, checkout.files)
+            if grants.ports and checkout.pid:
+                from patchmesh_workspace.sandbox.network.listeners import forward_ports
+
+                await enter(forward_ports(checkout.pid, grants.ports))
             await start_services(checkout, services)
             yield checkout
 
     async def update_locks(
         self, project: Project, commit: str, secrets: Mapping[str, str]
     ) -> list[FileChange]:
-        site = await self._site(project)
-        return await Installs(site, secrets).lock(await site.mirror.of(commit))
+        """Return the changes that bring the commit's lock files up to date."""
+        factory = await self._factory(project)
+        return await Installs(factory, secrets).lock(await factory.mirror.of(commit))
 
-    async def _site(self, project: Project) -> CheckoutFactory:
-        wanted = project.environment
+    async def _factory(self, project: Project) -> CheckoutFactory:
+        environment = project.environment
         mirror = self.seen_in(project.scope, await self.mirror(project.repo, project.base))
         return CheckoutFactory(
             replace(project, base=await mirror.of(project.base)),
             mirror,
             self._scratch,
             self._toolchains,
-            wanted.variables or toolchain_variables(os.environ),
+            environment.variables or toolchain_variables(os.environ),
             self.home,
-            await self._isolated(wanted.sandbox),
+            await self._isolation_for(environment.sandbox),
             self.limits(),
             self._private_files,
         )
 
 
 def confinement(sandboxed: bool) -> Confinement:
+    """Return the kind of sandbox that is used on this platform."""
     if not sandboxed:
         return "none"
     return "seatbelt" if sys.platform == "darwin" else "bubblewrap"
@@ -189,14 +205,17 @@ def confinement(sandboxed: bool) -> Confinement:
 
 @asynccontextmanager
 async def _dependencies(
-    site: CheckoutFactory, commit: str, secrets: Mapping[str, str]
+    factory: CheckoutFactory, commit: str, secrets: Mapping[str, str]
 ) -> AsyncIterator[Dependencies]:
-    project, wanted = site.project, site.project.environment
+    """Yield the commit's dependencies: installed if the project or the commit needs that, or
+    borrowed.
+    """
+    project, environment = factory.project, factory.project.environment
     changed = project.settings.setup != () and await dependencies_differ(
-        site.mirror, project.base, commit
+        factory.mirror, project.base, commit
     )
-    if changed or wanted.installed:
-        async with Installs(site, secrets).of(commit if changed else project.base) as installed:
+    if changed or environment.installed:
+        async with Installs(factory, secrets).of(commit if changed else project.base) as installed:
             yield installed
     else:
-        yield Dependencies(project.repo, wanted.folders, wanted.files)
+        yield Dependencies(project.repo, environment.folders, environment.files)

@@ -1,4 +1,4 @@
-"""The checks on the base, which also show whether the project can run here at all."""
+"""Running the checks on the base, which also shows whether the project can run here at all."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
@@ -15,52 +15,62 @@ _NOT_INSTALLED = "not found|--offline|offline mode|Read-only file system"
 
 
 class BaseRuns(NamedTuple):
+    """The result of each check on the base."""
+
     runs: list[CheckRun]
-    installed: bool  # in place of borrowed dependencies that fell short
+    installed: bool  # the borrowed dependencies were insufficient, and installed ones did better
 
 
 async def try_base(
     project: Project, run: Callable[[Project], Awaitable[list[CheckRun]]]
 ) -> BaseRuns:
-    found = BaseRuns(_within_limits(project.checks, await run(project)), installed=False)
-    lacking, why_not = _lacking(project.checks, found.runs), ""
-    if lacking and project.environment.installable and not project.environment.installed:
+    """Run the checks on the base, and again with installed dependencies if some seem missing.
+
+    The second result is used only if it is better. Raises `EnvironmentProblem` if a test command
+    cannot start or exceeds a sandbox limit.
+    """
+    chosen = BaseRuns(_within_limits(project.checks, await run(project)), installed=False)
+    shortfall, note = _shortfall(project.checks, chosen.runs), ""
+    if shortfall and project.environment.installable and not project.environment.installed:
         try:
             second = await run(project.with_installed_dependencies())
         except InstallFailed as error:
-            why_not = f"\nInstalling its dependencies did not help: {error}"
+            note = f"\nInstalling its dependencies did not help: {error}"
         else:
-            if _lacking(project.checks, second) < lacking:
-                found = BaseRuns(_within_limits(project.checks, second), installed=True)
+            if _shortfall(project.checks, second) < shortfall:
+                chosen = BaseRuns(_within_limits(project.checks, second), installed=True)
     if project.team_documents is None:  # a team's checks may need files that it has yet to write
-        require_started(project.checks, found.runs, why_not)
-    return found
+        require_started(project.checks, chosen.runs, note)
+    return chosen
 
 
 def _within_limits(checks: Sequence[Check], runs: list[CheckRun]) -> list[CheckRun]:
-    """Raises if a limit ended a check on the base: no change could be judged by that check."""
-    for check, done in zip(checks, runs, strict=True):
-        if done.over_limit:
-            raise EnvironmentProblem(f"`{check.command}` cannot run on the base: {done.over_limit}")
+    """Return the runs, or raise if a limit ended one: that check could not judge any change."""
+    for check, run in zip(checks, runs, strict=True):
+        if run.over_limit:
+            raise EnvironmentProblem(f"`{check.command}` cannot run on the base: {run.over_limit}")
     return runs
 
 
-def require_started(checks: Sequence[Check], runs: Sequence[CheckRun], why_not: str = "") -> None:
-    for check, done in zip(checks, runs, strict=True):
-        if done.could_not_start and check.kind == "test":
-            said = clip(done.output.strip(), 1000)
+def require_started(checks: Sequence[Check], runs: Sequence[CheckRun], note: str = "") -> None:
+    """Raise `EnvironmentProblem` if a test command could not start."""
+    for check, run in zip(checks, runs, strict=True):
+        if run.could_not_start and check.kind == "test":
+            output = clip(run.output.strip(), 1000)
             raise EnvironmentProblem(
-                f"`{check.command}` cannot start in the sandbox: {said}{why_not}"
+                f"`{check.command}` cannot start in the sandbox: {output}{note}"
             )
 
 
-def _lacking(checks: Sequence[Check], runs: Sequence[CheckRun]) -> tuple[int, int] | tuple[()]:
-    """How many checks cannot start, and how many tests fail, for want of a dependency."""
+def _shortfall(checks: Sequence[Check], runs: Sequence[CheckRun]) -> tuple[int, int] | tuple[()]:
+    """Return how many checks cannot start and how many tests fail for lack of a dependency.
+
+    A smaller tuple is better. It is empty if nothing is missing.
+    """
     tests = [run for check, run in zip(checks, runs, strict=True) if check.kind == "test"]
-    dead = sum(run.could_not_start for run in tests)
+    not_started = sum(run.could_not_start for run in tests)
     not_installed = output_pattern(lambda e: e.not_installed, _NOT_INSTALLED)
-    hungry = [run for run in tests if run.exit_code and not_installed.search(run.output)]
-    missing_dependency = sum(
-        10**9 if run.unexplained else len(run.missing_dependency) for run in hungry
-    )
-    return (dead, missing_dependency) if dead or missing_dependency else ()
+    suspects = [run for run in tests if run.exit_code and not_installed.search(run.output)]
+    # A run that fails as a whole is worse than any number of failing tests.
+    failing = sum(10**9 if run.unexplained else len(run.missing_dependency) for run in suspects)
+    return (not_started, failing) if not_started or failing else ()

@@ -1,5 +1,8 @@
 """An ecosystem is added with one record and one row of the table."""
 
+import subprocess
+import sys
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,9 +10,10 @@ from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.definitions import touched_definitions
 from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.ecosystem import Commands, Ecosystem, PackageManager
 from patchmesh_workspace.ecosystems.manifests import Manifests, dependencies_differ
+from patchmesh_workspace.ecosystems.record import Commands, Ecosystem, PackageManager
 from patchmesh_workspace.ecosystems.runners.results import lazy_parser
+from patchmesh_workspace.ecosystems.toolchains import toolchain_variables
 
 INSTALL = 'mkdir "$BREW_STORE"; echo "$(cat Brewlist) from $BREW_INDEX" >"$BREW_STORE/installed"'
 RUNNER = """\
@@ -29,7 +33,7 @@ def read_registry(settings):
     settings.export("BREW_INDEX", [settings.register(settings.environment["BREW_INDEX"])])
 
 
-BREW = Ecosystem(
+ECOSYSTEM = Ecosystem(
     package_managers=[
         PackageManager(
             "brew",
@@ -52,7 +56,7 @@ BREW = Ecosystem(
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch, repo):
-    monkeypatch.setattr(catalog, "ECOSYSTEMS", [*catalog.ECOSYSTEMS, BREW])
+    monkeypatch.setitem(catalog.TABLE, __name__, ["BREW_HOME"])
     repo.commit(PROJECT)
 
 
@@ -82,3 +86,16 @@ async def test_its_manifests_and_test_files_are_recognized(workspace, repo):
     mirror = await workspace.mirror(str(repo.path), commit)
     assert await dependencies_differ(mirror, project.base, commit)
     assert (await touched_definitions(mirror, project, commit)).tests == ["pot.taste"]
+
+
+def test_its_toolchain_variables_are_passed_on():
+    assert toolchain_variables({"BREW_HOME": "/pot", "BREW_TOKEN": "x"}) == {"BREW_HOME": "/pot"}
+
+
+def test_submitting_a_task_imports_no_record():
+    script = (
+        "import sys; from patchmesh_workspace.ecosystems.toolchains import toolchain_variables; "
+        "toolchain_variables({}); print(*sorted(m for m in sys.modules if '.ecosystems.' in m))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert [module.rpartition(".")[2] for module in loaded] == ["catalog", "toolchains"]

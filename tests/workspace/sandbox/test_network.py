@@ -21,8 +21,7 @@ from patchmesh_workspace.ecosystems.catalog import merge
 from patchmesh_workspace.sandbox.network import routes, streams
 from patchmesh_workspace.sandbox.network.authority import certify
 from patchmesh_workspace.sandbox.network.gateway import open_gateway
-from patchmesh_workspace.sandbox.network.listeners import listen_inside
-from patchmesh_workspace.sandbox.network.ports import forward_ports
+from patchmesh_workspace.sandbox.network.listeners import forward_ports, listen_inside
 from patchmesh_workspace.sandbox.network.urls import parse_url
 
 READERS = merge(lambda e: e.registry_readers)

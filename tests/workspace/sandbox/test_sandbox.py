@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_workspace.environments.borrowing import find_borrowable
+from patchmesh_workspace.environments.dependencies import find_borrowable
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.workspace import Workspace
 from tests.support import DONE, FIX, Repo, bash

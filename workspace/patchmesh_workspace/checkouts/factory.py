@@ -1,4 +1,4 @@
-"""One project on this machine: all that is needed to open a checkout of any of its commits."""
+"""Opening sandboxed checkouts of one project's commits."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -21,6 +21,8 @@ from patchmesh_workspace.system.scratch import Scratch
 
 @dataclass(frozen=True)
 class CheckoutFactory:
+    """Everything that is needed to check out a project's commits on this machine."""
+
     project: Project
     mirror: Mirror
     scratch: Scratch
@@ -37,12 +39,13 @@ class CheckoutFactory:
 
     @property
     def repo_path(self) -> Path:
+        """The path at which checkouts are mounted: the repository's own, if it is local."""
         path = Path(self.project.repo)
         return path if path.is_absolute() else Path("/repo")
 
     @property
     def identity(self) -> list[str]:
-        """What an install depends on, apart from the project's files."""
+        """The properties of this machine that an install depends on."""
         return [self.confinement, *self.toolchains.interpreters(self.variables)]
 
     @asynccontextmanager
@@ -53,19 +56,21 @@ class CheckoutFactory:
         ports: Sequence[int] = (),
         readable: Sequence[Path] = (),
     ) -> AsyncIterator[Checkout]:
+        """Yield a running checkout with the dependencies, but without services or grants."""
         tree = await self.mirror.tree(commit)
-        lent = dependencies.outside_of(tree)
-        # The links of an installed .venv are the set-up's work, so they may open nothing.
-        venvs = [] if lent.installed else [Path(lent.lender, venv) for venv in lent.venvs]
+        deps = dependencies.outside_of(tree)
+        # Setup created the symlinks of an installed .venv, so they are not trusted to decide which
+        # of the machine's folders get mounted.
+        venvs = [] if deps.installed else [Path(deps.source_dir, venv) for venv in deps.venvs]
         tools = self.toolchains.find(self.variables, venvs)
         visible = [p for p in tools if not p.is_relative_to(self.repo_path)]
-        replaced = await self._replacements(visible, lent)
+        replaced = await self._replacements(visible, deps)
         visible += [self.mirror.path, *readable]
         async with Templates(self.mirror, self.scratch).near(self.project.base, commit) as template:
-            # Git would read again every file that is as new as the index, and none has changed.
+            # Git rereads every file that is as new as the index. None has changed, so touch it.
             os.utime(template / ".git/index")
             with self.scratch.folder() as folder:
-                layout = Layout(folder, template, self.repo_path, lent, self.isolation, self.limits)
+                layout = Layout(folder, template, self.repo_path, deps, self.isolation, self.limits)
                 await layout.make_folders()
                 launch = layout.launch(visible, self.home, self.variables, tree, ports, replaced)
                 checkout = Checkout(launch, layout, commit, tree)
@@ -75,23 +80,23 @@ class CheckoutFactory:
                         await checkout.must(
                             f"git read-tree -m -u HEAD {commit} && echo {commit} >.git/HEAD"
                         )
-                    await copy_files(lent.lender, lent.files, checkout.files)
+                    await copy_files(deps.source_dir, deps.files, checkout.files)
                     await layout.copy_dependencies()
                     granted = self.project.settings.grants.files
-                    foreign = [*lent.folders, *lent.files, *granted]
+                    foreign = [*deps.folders, *deps.files, *granted]
                     await checkout.watch([TOOLS, *(p for p in foreign if p not in tree)])
                     yield checkout
                 finally:
                     await checkout.end()
 
     async def _replacements(
-        self, toolchains: Sequence[Path], lent: Dependencies
+        self, toolchains: Sequence[Path], deps: Dependencies
     ) -> dict[Path, Replacements]:
-        """The user's private files in each folder that the sandbox is given."""
+        """Return the replacements for the user's private files in each folder that is mounted."""
         if self.confinement == "none":
             return {}
-        found = {at: self.private_files.in_toolchain(at) for at in (sandbox.USR, *toolchains)}
-        for path in () if lent.installed else lent.folders:
-            source, at = Path(lent.lender, path).resolve(), self.repo_path / path
-            found[at] = await self.private_files.in_borrowed(source, at)
-        return found
+        by_folder = {at: self.private_files.in_toolchain(at) for at in (sandbox.USR, *toolchains)}
+        for path in () if deps.installed else deps.folders:
+            source, at = Path(deps.source_dir, path).resolve(), self.repo_path / path
+            by_folder[at] = await self.private_files.in_borrowed(source, at)
+        return by_folder

@@ -1,4 +1,4 @@
-"""How a checkout is put together: its mounts or copies, and its commands' environment."""
+"""How a checkout is assembled: its mounts or copies, and the environment of its commands."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.ecosystem import CommandEnvironment
+from patchmesh_workspace.ecosystems.record import CommandEnvironment
 from patchmesh_workspace.environments.dependencies import Dependencies, relocate
 from patchmesh_workspace.environments.private_files import Replacements
 from patchmesh_workspace.git.tree import Tree
@@ -25,7 +25,7 @@ from patchmesh_workspace.system.processes import call
 Confinement = Literal["bubblewrap", "seatbelt", "none"]
 
 TOOLS = ".patchmesh-tools"
-_FIXED = {
+_FIXED_VARIABLES = {
     "CI": "true",
     "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
     "TERM": "dumb",
@@ -38,11 +38,11 @@ _FIXED = {
 
 
 class Isolation(NamedTuple):
-    """How commands are confined on this machine."""
+    """The kind of sandbox on this machine, and the overlay features that work in it."""
 
     confinement: Confinement
     overlays: bool = False
-    renames: RenameSupervisor | None = None  # without one, the repository's files are a copy
+    renames: RenameSupervisor | None = None  # required for a checkout to be an overlay
 
     @property
     def checkouts_are_overlays(self) -> bool:
@@ -51,9 +51,11 @@ class Isolation(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    folder: Path  # the step's own, on the host
-    template: Path
-    repo_path: Path  # where mounts put the checkout
+    """The folders of one checkout, and the command that starts its sandbox."""
+
+    folder: Path  # the step's private folder on the host
+    template: Path  # a cached checkout of a nearby commit, to overlay or copy
+    repo_path: Path  # where bubblewrap mounts the checkout
     dependencies: Dependencies
     isolation: Isolation
     limits: Limits
@@ -64,12 +66,16 @@ class Layout:
 
     @property
     def changed_files(self) -> Path:
-        """On the host: an overlay's upper folder, or a whole copy."""
+        """The host folder that receives writes: an overlay's upper layer, or a full copy."""
         return self.folder / "files"
 
     @property
     def root(self) -> Path:
-        """At the repository's own path, an editable install imports the checkout's code."""
+        """The checkout's path as its commands see it.
+
+        Under bubblewrap this is the repository's own path, so that the user's editable install
+        imports the checkout's code.
+        """
         return self.repo_path if self.confinement == "bubblewrap" else self.changed_files
 
     async def make_folders(self) -> None:
@@ -81,12 +87,12 @@ class Layout:
             await _copy(self.template, self.changed_files)
 
     async def copy_dependencies(self) -> None:
-        """Where they cannot be mounted. Call it once the checkout is at its commit."""
-        if self.confinement != "bubblewrap" and self.dependencies.lender:
+        """Copy the dependency folders if they cannot be mounted. Call it after checking out."""
+        if self.confinement != "bubblewrap" and self.dependencies.source_dir:
             for path in self.dependencies.folders:
                 target = self.changed_files / path
                 if target.parent.resolve() == target.parent and target.parent.is_dir():
-                    await _copy(Path(self.dependencies.lender, path), target)
+                    await _copy(Path(self.dependencies.source_dir, path), target)
             await relocate(self.dependencies, self.changed_files)
 
     def launch(
@@ -98,9 +104,11 @@ class Layout:
         ports: Sequence[int] = (),
         replaced: Mapping[Path, Replacements] = MappingProxyType({}),
     ) -> Launch:
-        """`private` stays hidden even if it lies in a readable folder.
+        """Return how to start the sandbox.
 
-        `replaced` has the files to replace in each mounted folder, by its path in the sandbox.
+        `readable` folders are visible read-only, but `private` stays hidden even inside one of
+        them. `ports` are the loopback ports that Seatbelt allows. `replaced` has the files to
+        replace in each mounted folder, keyed by the folder's path in the sandbox.
         """
         control = self.folder / "control"
         env = self._environment(variables, tree)
@@ -108,12 +116,12 @@ class Layout:
             mounts = self._mounts(readable, private, Path(env["HOME"]), replaced)
             argv, renames = sandbox.bubblewrap(mounts, self.root), self.isolation.renames
             return Launch(argv, True, env, self.folder, control, sandbox.CONTROL, renames)
-        jail = []
+        wrapper = []
         if self.confinement == "seatbelt":
             writable = [self.root, self.folder / "tmp", self.folder / "home"]
             denied = [at / name for at, files in replaced.items() for name in files]
-            jail = seatbelt(readable, writable, control, ports, denied)
-        return Launch(jail, False, env, self.root, control, control)
+            wrapper = seatbelt(readable, writable, control, ports, denied)
+        return Launch(wrapper, False, env, self.root, control, control)
 
     def _mounts(
         self,
@@ -124,7 +132,7 @@ class Layout:
     ) -> list[Mount]:
         visible = [*sandbox.system_mounts(), *map(sandbox.read_only, readable)]
         for mount in list(visible):
-            visible += self._covers(mount.at, replaced.get(mount.at, {}))
+            visible += self._replacement_mounts(mount.at, replaced.get(mount.at, {}))
         if any(private.is_relative_to(mount.at) for mount in visible):
             visible.append(sandbox.hidden(private))
         mounts = [
@@ -141,18 +149,22 @@ class Layout:
         else:
             mounts.append(sandbox.writable(self.changed_files, self.root))
         for number, path in enumerate(self.dependencies.folders):
-            source, at = Path(self.dependencies.lender, path).resolve(), self.root / path
+            source, at = Path(self.dependencies.source_dir, path).resolve(), self.root / path
             if self.isolation.overlays:
                 upper = self.folder / f"layer{number}"
                 mounts.append(_overlay(source, upper, at))
-                # In the upper layer they can be edited, and stay replaced if they are moved.
+                # In the upper layer, the replacements are writable and survive being moved.
                 _write_all(upper, replaced.get(at, {}))
             else:
-                mounts += [sandbox.read_only(source, at), *self._covers(at, replaced.get(at, {}))]
+                mounts.append(sandbox.read_only(source, at))
+                mounts += self._replacement_mounts(at, replaced.get(at, {}))
         return mounts
 
-    def _covers(self, at: Path, files: Replacements) -> Iterator[Mount]:
-        """Mounts that replace files of a read-only folder. One serves for a whole `bin`."""
+    def _replacement_mounts(self, at: Path, files: Replacements) -> Iterator[Mount]:
+        """Yield mounts that replace files in a read-only folder.
+
+        Mounts are slow, so the many files of a `bin` folder share one overlay where possible.
+        """
         by_folder: dict[Path, Replacements] = {}
         for name, content in files.items():
             path = at / name
@@ -164,41 +176,40 @@ class Layout:
                 yield sandbox.read_only_overlay(folder, layer)
                 continue
             for name, content in contents.items():
-                cover = self.folder / (f"{layer.name}-{name}" if content else "empty")
-                cover.write_bytes(content)
-                yield sandbox.read_only(cover, folder / name)
+                replacement = self.folder / (f"{layer.name}-{name}" if content else "empty")
+                replacement.write_bytes(content)
+                yield sandbox.read_only(replacement, folder / name)
 
     def _environment(self, variables: Mapping[str, str], tree: Tree) -> dict[str, str]:
-        env = _FIXED | catalog.merge(lambda e: e.variables) | dict(variables) | self._places()
+        env = _FIXED_VARIABLES | catalog.merge(lambda e: e.variables)
+        env |= {**variables, **self._folder_variables()}
         path: list[str] = []
         installed, venvs = self.dependencies.installed, self.dependencies.venvs
-        for ecosystem in catalog.ECOSYSTEMS:
+        for ecosystem in catalog.ecosystems():
             ecosystem.activate(CommandEnvironment(env, path, self.root, tree, installed, venvs))
         if installed:
             tools = self.root / TOOLS
             env["PATCHMESH_TOOLS"] = str(tools)
-            env |= {
-                name: str(tools / at)
-                for name, at in catalog.merge(lambda e: e.tool_folders).items()
-            }
+            for name, subfolder in catalog.merge(lambda e: e.tool_folders).items():
+                env[name] = str(tools / subfolder)
             path.append(str(tools / "bin"))
         for entry in filter(os.path.isabs, variables.get("PATH", "").split(":")):
-            # Without mounts, the user's own .venv would import the user's own code.
+            # Without mounts, the user's .venv would import the working tree, not the checkout.
             if self.root == self.repo_path or not Path(entry).is_relative_to(self.repo_path):
                 path.append(entry)
         env["PATH"] = ":".join(dict.fromkeys([*path, "/usr/bin", "/bin"]))
         return env
 
-    def _places(self) -> dict[str, str]:
+    def _folder_variables(self) -> dict[str, str]:
+        """Return HOME and TMPDIR. Seatbelt moves HOME, so tools must be told their real folders."""
         home = Path.home()
         if self.confinement == "bubblewrap":
             return {"HOME": str(home if home.name else "/home"), "TMPDIR": "/tmp"}
         if self.confinement == "none":
             return {"HOME": str(home), "TMPDIR": str(self.folder / "tmp")}
         places = {"HOME": str(self.folder / "home"), "TMPDIR": str(self.folder / "tmp")}
-        return places | {
-            name: str(home / at) for name, at in catalog.merge(lambda e: e.home_folders).items()
-        }
+        home_folders = catalog.merge(lambda e: e.home_folders)
+        return places | {name: str(home / subfolder) for name, subfolder in home_folders.items()}
 
 
 def _overlay(lower: Path, upper: Path, at: Path) -> Mount:

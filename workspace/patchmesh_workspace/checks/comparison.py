@@ -1,4 +1,16 @@
-"""Comparing runs of a check, test by test."""
+"""Comparing the runs of one check, test by test. Every function here is pure.
+
+`patchmesh_agents.executor.checks` decides which runs to make. This module turns them into a
+`CheckReport`, and `patchmesh_domain.task.evidence.judge` reaches the verdict from that.
+
+A test's name is a path such as `tests/test_cart.py::Cart::test_add`. Runners do not always name
+every test, so three kinds of incomplete result appear throughout:
+
+- A group is a file, suite or package that is reported instead of its tests, usually because it
+  failed to load. It encloses every test whose name starts with its own.
+- Unnamed tests are known only from the runner's totals, so they can be counted but not matched.
+- An unexplained run failed in a way that no named test accounts for, such as a compile error.
+"""
 
 import re
 from collections import Counter
@@ -11,31 +23,44 @@ from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.catalog import output_pattern
 
+# Memory addresses, timestamps and the like, which change a test's name from run to run.
 _VOLATILE = re.compile(r"0x[0-9a-f]++|\d{4,}+")
 
 
 def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
+    """Return the report for a run on the change (`now`) compared with the run on the base.
+
+    - broken: fails now, and did not fail on the base. This includes new tests that fail.
+    - still_failing: fails in both runs.
+    - fixed: failed on the base, and passes now.
+    - missing: ran on the base, and is gone or skipped now. `fewer` counts unnamed ones.
+    - worse: the run is unexplained, and has lost tests or has more unnamed failures than the base.
+    - inconclusive: the old failures may be hiding new ones.
+
+    For example, if `test_a.py` did not import on the base, and now `test_a.py::x` passes and
+    `test_a.py::y` fails, then x is fixed, y is still failing, and the report is inconclusive.
+    """
     failed_before, failed = base.having("failed"), now.having("failed")
-    # A file that would not import stands for all the tests in it.
-    unreached = failed_before.intersection(base.groups)
-    revealed = {test for test in failed - failed_before if _within(test, unreached)}
+    # If a whole file failed on the base, its tests did not run there. One that fails now is
+    # "revealed": it cannot be blamed on the change, so it counts as an old failure.
+    failed_groups = failed_before.intersection(base.groups)
+    revealed = {test for test in failed - failed_before if _within(test, failed_groups)}
     still_failing = (failed & failed_before) | revealed
     broken = failed - still_failing
     missing, fewer = _missing(base, now), _fewer(base, now)
-    fixed = {t for t in now.having("passed") if t in failed_before or _within(t, unreached)}
+    fixed = {t for t in now.having("passed") if t in failed_before or _within(t, failed_groups)}
+    # An old failure can also be fixed without being listed as passed: the runner may only count
+    # passing tests, or a file that did not load is no longer reported as a whole.
     if now.unnamed_passed and not fewer:
         fixed |= failed_before - _with_enclosing(now.tests or ())
     elif not fewer:
-        fixed |= unreached - _with_enclosing(now.tests or ()) - missing
+        fixed |= failed_groups - _with_enclosing(now.tests or ()) - missing
     lost = bool(fewer or missing & base.having("passed"))
-    # A run that broke may not have got to the rest.
+    # After a new failure or a crash, absent tests may just not have been reached.
     complete = not (broken or now.unexplained)
-    missing_dependency = still_failing.intersection(
-        base.missing_dependency + now.missing_dependency
-    )
-    missing_dependency |= {check.command}.intersection(
-        base.missing_dependency, now.missing_dependency
-    )
+    lacking_before, lacking = set(base.missing_dependency), set(now.missing_dependency)
+    missing_dependency = still_failing & (lacking_before | lacking)
+    missing_dependency |= {check.command} & lacking_before & lacking
     return CheckReport(
         check,
         now.exit_code,
@@ -43,12 +68,12 @@ def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
         now.seconds,
         output=now.output if now.unexplained or failed else "",
         tests_run=None if now.tests is None else now.ran,
-        broken=_listed(broken),
-        missing=_listed(missing) if complete else (),
+        broken=_sorted(broken),
+        missing=_sorted(missing) if complete else (),
         fewer=fewer if complete else 0,
-        still_failing=_listed(still_failing),
-        missing_dependency=_listed(missing_dependency),
-        fixed=() if now.unexplained else _listed(fixed),
+        still_failing=_sorted(still_failing),
+        missing_dependency=_sorted(missing_dependency),
+        fixed=() if now.unexplained else _sorted(fixed),
         unexplained=now.unexplained,
         worse=now.unexplained and (lost or 0 < base.unnamed_failed < now.unnamed_failed),
         inconclusive=bool(revealed) or now.stopped_early,
@@ -57,114 +82,154 @@ def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
 
 
 def steady(base: CheckRun, again: CheckRun) -> CheckRun:
-    """A test that failed only once on the base is neither an old failure nor one to be fixed."""
+    """Return the base's run with the tests that passed in a second run marked as passed.
+
+    Such a test is flaky. Left as an old failure, it would excuse a change that really breaks it, or
+    would give a change the credit for fixing it.
+    """
     recovered = base.having("failed") & again.having("passed")
     if base.tests is None or not recovered:
         return base
     tests = base.tests | dict.fromkeys(recovered, "passed")
-    return replace(base, tests=tests, exit_code=base.exit_code * ("failed" in tests.values()))
+    return replace(base, tests=tests, exit_code=base.exit_code if "failed" in tests.values() else 0)
 
 
 def with_second_run(report: CheckReport, base: CheckRun, again: CheckRun) -> CheckReport:
-    """A failure that does not happen twice is flaky. It hides no other."""
+    """Return the report after a second run on the same commit, with flaky failures set apart.
+
+    A new failure counts only if it happens twice. For example, if x and y broke in the first run
+    and only y fails in the second, then y is broken and x is flaky. If all broken tests recover,
+    the report is based on the second run, which may have reached tests that the first did not.
+    """
     if not report.regressed:
         return report
     second = compare(report.check, base, again)
-    if not report.broken:
+    if not report.broken:  # the command failed without naming a test, so judge it as a whole
         return report if second.regressed else replace(second, flaky=(report.check.command,))
-    if second.unexplained:
+    if second.unexplained:  # a run that crashed cannot clear any test
         return report
     broken = set(report.broken)
     recovered = broken - again.having("failed", "skipped")
+    # If the second run failed too, a test may be absent because it was not reached.
     if not again.unnamed_passed and second.regressed:
         recovered &= _with_enclosing(again.having("passed"))
     if recovered != broken:
-        return replace(report, broken=_listed(broken - recovered), flaky=_listed(recovered))
-    # What failed only the second time had passed the first, if the first got that far.
+        return replace(report, broken=_sorted(broken - recovered), flaky=_sorted(recovered))
+    # All first failures recovered. If both runs ran as many tests, whatever failed only in the
+    # second run had passed in the first, so it is flaky too.
     if report.tests_run == second.tests_run and not report.inconclusive:
         second, recovered = replace(second, broken=()), recovered.union(second.broken)
-    return replace(second, flaky=_listed(recovered))
+    return replace(second, flaky=_sorted(recovered))
 
 
-def alterations(report: CheckReport, guarded: CheckRun) -> set[str]:
-    """What is green only because tests changed. `guarded` ran the base's tests on the new code."""
-    altered = guarded.having("failed") - {*report.still_failing, *report.missing, *report.flaky}
-    # The base's tests cannot be expected to cover new code.
-    low_coverage = output_pattern(lambda e: e.low_coverage).search(guarded.output)
-    uncovered = guarded.ran and not guarded.unnamed_failed and low_coverage
-    if guarded.unexplained and not (report.unexplained or uncovered):
+def alterations(report: CheckReport, with_base_tests: CheckRun) -> set[str]:
+    """Return the tests that pass only because the change edited tests or test settings.
+
+    `with_base_tests` ran the base's tests and settings against the new code. A test that fails
+    there, and that the report does not already account for, has had its expectations changed. If
+    that run fails without naming a test, the check's command is returned in place of a name.
+    """
+    known = {*report.still_failing, *report.missing, *report.flaky}
+    altered = with_base_tests.having("failed") - known
+    # The base's tests cannot be expected to cover new code, so low coverage is not held against it.
+    low_coverage = output_pattern(lambda e: e.low_coverage).search(with_base_tests.output)
+    only_low_coverage = with_base_tests.ran and not with_base_tests.unnamed_failed and low_coverage
+    if with_base_tests.unexplained and not (report.unexplained or only_low_coverage):
         altered.add(report.check.command)
     return altered
 
 
 def new_tests(base: CheckRun, now: CheckRun) -> set[str]:
+    """Return the passing tests that the change added.
+
+    A test is not new if only its parameters changed, or if its file did not load on the base. If
+    the base's run did not name its passing tests, new ones cannot be identified.
+    """
     if base.unnamed_passed:
         return set()
-    had, has = Counter(map(_function, base.tests or ())), Counter(map(_function, now.tests or ()))
-    unreached = set(base.groups)
-    return {
-        test
-        for test in now.having("passed").difference(base.tests or ())
-        if has[_function(test)] > had[_function(test)] and not _within(test, unreached)
-    }
+    grown = _cases_per_function(now.tests or ()) - _cases_per_function(base.tests or ())
+    failed_groups = set(base.groups)
+    added = now.having("passed").difference(base.tests or ())
+    return {t for t in added if _test_function(t) in grown and not _within(t, failed_groups)}
 
 
 def with_new_tests_on_base(report: CheckReport, new: set[str], on_base: CheckRun) -> CheckReport:
+    """Return the report with the new tests divided by their result on the base's code.
+
+    A new test that fails without the change is evidence that the change does something. One that
+    passes there too is not. A test also counts as failing if its file did not load, or if the whole
+    run failed before reaching it.
+    """
     failed = on_base.having("failed")
-    unreached = failed.intersection(on_base.groups)
-    lately = unreached.difference(report.still_failing)
+    failed_groups = failed.intersection(on_base.groups)
+    newly_failed_groups = failed_groups.difference(report.still_failing)
+    # A file that fails to load only with the new tests in it probably imports new code. If test
+    # names do not include their file, any new test without a result is assumed to be in it.
     failing = {
         test
         for test in new - on_base.having("passed", "skipped")
         if on_base.unexplained
         or test in failed
-        or _within(test, unreached)
-        or (lately and not _has_file(test))
+        or _within(test, failed_groups)
+        or (newly_failed_groups and not _has_file(test))
     }
     passing = new & on_base.having("passed")
     return replace(
-        report, new_failing_on_base=_listed(failing), new_passing_on_base=_listed(passing)
+        report, new_failing_on_base=_sorted(failing), new_passing_on_base=_sorted(passing)
     )
 
 
 def _missing(base: CheckRun, now: CheckRun) -> set[str]:
+    """Return the tests that ran on the base and are now skipped or gone.
+
+    A renamed case, such as `test_x[1]` becoming `test_x[2]`, is not missing as long as `test_x` has
+    as many cases as before.
+    """
     before, after = base.having("passed", "failed"), now.having("passed", "failed")
     gone = before - _with_enclosing(after)
     skipped = gone & now.having("skipped")
     if now.unnamed_passed or now.unnamed_failed:
-        return skipped  # the rest are counted
+        return skipped  # names are incomplete, so `_fewer` counts the others
     if not all(map(_has_file, after - before)):
-        gone -= set(base.groups)  # these may be the tests that a file was standing for
-    # Names can hold an address or a time, so tests that differ only so are counted, not matched.
-    had, has = Counter(map(_function, before)), Counter(map(_function, after))
-    return skipped | {test for test in gone if has[_function(test)] < had[_function(test)]}
+        gone -= set(base.groups)  # the new names may be the tests of a file that now loads
+    # Parameters, addresses and times in names may change, so count the cases of each function.
+    shrunk = _cases_per_function(before) - _cases_per_function(after)
+    return skipped | {test for test in gone if _test_function(test) in shrunk}
 
 
 def _fewer(base: CheckRun, now: CheckRun) -> int:
-    """How many tests are gone, where a run gave only totals."""
+    """Return how many fewer tests ran than on the base, if either run gave only totals."""
     if not any(run.unnamed_passed or run.unnamed_failed for run in (base, now)):
         return 0
-    had, has = (run.ran - len(run.having("failed") & set(run.groups)) for run in (base, now))
-    return max(0, had - has)
+    before, after = (run.ran - len(run.having("failed") & set(run.groups)) for run in (base, now))
+    return max(0, before - after)
 
 
 def _within(test: str, groups: set[str]) -> bool:
+    """Return whether one of the groups encloses the test."""
     return bool(groups) and not groups.isdisjoint(enclosing(test))
 
 
 def _with_enclosing(tests: Iterable[str]) -> set[str]:
+    """Return the tests together with the files and suites that enclose them."""
     return {name for test in tests for name in (test, *enclosing(test))}
 
 
 def _has_file(test: str) -> bool:
+    """Return whether a test's name starts with a file or package, which some runners omit."""
     first, separator, _ = test.partition("::")
     return bool(separator) and ("." in first or "/" in first) and " " not in first
 
 
-def _function(test: str) -> str:
+def _cases_per_function(tests: Iterable[str]) -> Counter[str]:
+    return Counter(map(_test_function, tests))
+
+
+def _test_function(test: str) -> str:
+    """Return a test's name without its parameters and its volatile numbers."""
     plain = test.partition("[")[0] if test.endswith("]") else test
     return _VOLATILE.sub("0", plain)
 
 
-def _listed(tests: Iterable[str]) -> tuple[str, ...]:
+def _sorted(tests: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(tests))

@@ -46,11 +46,8 @@ async def touched_definitions(mirror: Mirror, project: Project, commit: str) -> 
     """Return the test files and test settings that differ between the base and a commit."""
     before, after = await mirror.tree(project.base), await mirror.tree(commit)
     changed = await mirror.changed(project.base, commit)
-    called = (
-        await _called_scripts(mirror, project, before)
-        if any(map(_SCRIPT.fullmatch, changed))
-        else ()
-    )
+    has_scripts = any(map(_SCRIPT.fullmatch, changed))
+    called = await _called_scripts(mirror, project, before) if has_scripts else ()
     is_settings = catalog.name_pattern(lambda e: e.test_settings).fullmatch
     is_test = catalog.name_pattern(lambda e: e.test_files, _TEST_FILES).fullmatch
     is_declared = catalog.name_pattern(lambda e: e.declared_test_files).fullmatch
@@ -74,7 +71,7 @@ async def touched_definitions(mirror: Mirror, project: Project, commit: str) -> 
 
 def _shadows_runner(path: str, before: Tree) -> bool:
     """Return whether a new file would be loaded in place of the test runner, or as its plugin."""
-    matches = (re.fullmatch(e.runner_shadows, path) for e in catalog.ECOSYSTEMS)
+    matches = (re.fullmatch(e.runner_shadows, path) for e in catalog.ecosystems())
     return path not in before and any(m and not before.has_folder(m[1]) for m in matches)
 
 
@@ -83,15 +80,8 @@ async def _are_independent(mirror: Mirror, base: str, tests: list[str]) -> bool:
     if not all(map(catalog.name_pattern(lambda e: e.selectable_test_files).fullmatch, tests)):
         return False
     modules = "\n".join(PurePosixPath(path).stem for path in tests)
-    search = (
-        "grep",
-        "-lzwF",
-        "-f",
-        "-",
-        base,
-        "--",
-        *{f"*{PurePosixPath(p).suffix}" for p in tests},
-    )
+    same_language = {f"*{PurePosixPath(path).suffix}" for path in tests}
+    search = ("grep", "-lzwF", "-f", "-", base, "--", *same_language)
     with suppress(GitError):  # git grep fails when it finds nothing
         file_names = await mirror.git(*search, input=modules.encode(), GIT_LITERAL_PATHSPECS="0")
         return {name.partition(":")[2] for name in names(file_names)} <= set(tests)

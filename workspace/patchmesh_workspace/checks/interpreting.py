@@ -37,9 +37,8 @@ def interpret(
     runner_output, results = normalize_output("", b"", (), root), []
     if check.kind == "test" and not done.cut_short:
         runner_output = normalize_output(text, junit, reports, root)
-        results = list(
-            filter(None, (parse(runner_output) for parse in collect(lambda e: e.parsers)))
-        )
+        parsers = collect(lambda e: e.parsers)
+        results = [result for parse in parsers if (result := parse(runner_output))]
     cases = _with_unique_names([case for result in results for case in result.cases])
     failures = {name: case for name, case in cases.items() if case.status == "failed"}
     passed = sum(result.unnamed_passed for result in results)

@@ -21,7 +21,7 @@ from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.ecosystem import COMMAND_PREFIX
+from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX
 from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.files import FileAccessError, Files
@@ -39,7 +39,9 @@ async def run_checks(
 
     If `only_files` is given, runners that support it skip all other test files.
     """
-    requests = [await e.request_results(checkout) for e in catalog.ECOSYSTEMS if e.request_results]
+    requests = [
+        await e.request_results(checkout) for e in catalog.ecosystems() if e.request_results
+    ]
     return [await _run(checkout, check, requests, timeout, only_files) for check in checks]
 
 
@@ -60,7 +62,7 @@ def narrowing(command: str, only_files: Sequence[str]) -> str:
     """
     if not only_files or _COMPOUND.search(command):
         return ""
-    return next(filter(None, (e.select_tests(command, only_files) for e in catalog.ECOSYSTEMS)), "")
+    return "; ".join(filter(None, catalog.collect(lambda e: [e.select_tests(command, only_files)])))
 
 
 async def _run(

@@ -1,33 +1,44 @@
 """The table of ecosystems, and the functions that combine their records."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeVar
 
-from patchmesh_workspace.ecosystems import go, make, node, python, rust
-from patchmesh_workspace.ecosystems.ecosystem import Commands, Ecosystem
-from patchmesh_workspace.ecosystems.project_files import ProjectFiles
-from patchmesh_workspace.git.commit_filter import SECRET_NAMES, GeneratedNames
+if TYPE_CHECKING:
+    from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+    from patchmesh_workspace.ecosystems.record import Commands, Ecosystem
+    from patchmesh_workspace.git.commit_filter import GeneratedNames
 
 T = TypeVar("T")
 
+# One row per ecosystem: the module that defines its `ECOSYSTEM` record, and the variables of the
+# user's environment that locate its toolchain. The variables are listed here because submitting a
+# task needs only them, and must not pay for importing the records.
 # The order is that of a project's commands, of PATH entries, and in which fallbacks are tried.
-ECOSYSTEMS = [
-    make.MAKE,
-    python.PYTHON,
-    node.NODE,
-    go.GO,
-    rust.RUST,
-]
+TABLE = {
+    ".make": [],
+    ".python": ["CONDA_PREFIX", "PYENV_VERSION", "VIRTUAL_ENV"],
+    ".node": [],
+    ".go": ["GOPATH", "GOROOT"],
+    ".rust": ["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"],
+}
 
 _COMMON_OUTPUT = r"""build | dist | target | coverage | \.cache | nohup\.out | a\.out
     | .*\.(o|a|so|class|log|pid|orig|rej|swp)"""
 
 
+def ecosystems() -> list[Ecosystem]:
+    """Return every ecosystem's record, importing them on first use."""
+    return [import_module(module, __package__).ECOSYSTEM for module in TABLE]
+
+
 def recognize(files: ProjectFiles) -> dict[str, Commands]:
     """Return a project's commands by package manager, with at most one manager per ecosystem."""
     recognized, unmatched = {}, []
-    for ecosystem in ECOSYSTEMS:
+    for ecosystem in ecosystems():
         if manager := next((m for m in ecosystem.package_managers if m.detect(files)), None):
             recognized[manager.name] = manager.commands(files)
         elif ecosystem.fallback:
@@ -40,6 +51,8 @@ def recognize(files: ProjectFiles) -> dict[str, Commands]:
 
 def combine(several: Iterable[Commands]) -> Commands:
     """Concatenate the commands of several package managers. `can_borrow` is not combined."""
+    from patchmesh_workspace.ecosystems.record import Commands
+
     columns = list(zip(Commands(), *several, strict=True))[:-1]
     tool, setup, lock, test, lint, new = ([c for part in col for c in part] for col in columns)
     return Commands(tool, setup, lock, test, lint, new)
@@ -47,12 +60,12 @@ def combine(several: Iterable[Commands]) -> Commands:
 
 def collect(field: Callable[[Ecosystem], Iterable[T]]) -> list[T]:
     """Return the items of one field of every ecosystem, in order and without repeats."""
-    return list(dict.fromkeys(item for ecosystem in ECOSYSTEMS for item in field(ecosystem)))
+    return list(dict.fromkeys(item for ecosystem in ecosystems() for item in field(ecosystem)))
 
 
 def merge(field: Callable[[Ecosystem], Mapping[str, T]]) -> dict[str, T]:
     """Return the entries of one mapping field of every ecosystem."""
-    return {key: value for ecosystem in ECOSYSTEMS for key, value in field(ecosystem).items()}
+    return {key: value for ecosystem in ecosystems() for key, value in field(ecosystem).items()}
 
 
 def name_pattern(field: Callable[[Ecosystem], str], common: str = "") -> re.Pattern[str]:
@@ -66,11 +79,13 @@ def output_pattern(field: Callable[[Ecosystem], str], common: str = "") -> re.Pa
 
 
 def _any_of(field: Callable[[Ecosystem], str], common: str) -> str:
-    return "|".join(filter(None, [common, *map(field, ECOSYSTEMS)])) or "(?!)"
+    return "|".join(filter(None, [common, *map(field, ecosystems())])) or "(?!)"
 
 
 def generated_names() -> GeneratedNames:
     """Return the patterns for file names that the commit filter leaves out."""
+    from patchmesh_workspace.git.commit_filter import SECRET_NAMES, GeneratedNames
+
     caches = _any_of(lambda e: e.caches, r"\.DS_Store")
     never = _any_of(lambda e: e.dependency_folders, f"{caches} | {SECRET_NAMES}")
     output = _any_of(lambda e: e.build_output, _COMMON_OUTPUT)

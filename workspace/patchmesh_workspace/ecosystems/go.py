@@ -4,12 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from patchmesh_workspace.ecosystems.ecosystem import (
-    CheckSandbox,
-    Commands,
-    Ecosystem,
-    PackageManager,
-)
+from patchmesh_workspace.ecosystems.record import CheckSandbox, Commands, Ecosystem, PackageManager
 from patchmesh_workspace.ecosystems.runners.results import (
     Case,
     RunnerOutput,
@@ -131,12 +126,11 @@ def _share_reasons(cases: list[Case]) -> None:
             parent.reason = case.reason
 
 
-GO = Ecosystem(
+ECOSYSTEM = Ecosystem(
     package_managers=[PackageManager("go", lambda files: files.has("go.mod"), lambda _: _COMMANDS)],
     manifests=r"go\.work",
     lock_files=["go.mod", "go.sum"],
     programs=["go"],
-    toolchain_variables=["GOPATH", "GOROOT"],
     toolchain_folders=_module_cache,
     installation_markers=["pkg/tool"],
     offline_variables={"GOPROXY": "off"},

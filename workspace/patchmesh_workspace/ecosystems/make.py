@@ -2,8 +2,8 @@
 
 import re
 
-from patchmesh_workspace.ecosystems.ecosystem import Commands, Ecosystem, PackageManager
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.record import Commands, Ecosystem, PackageManager
 
 
 def _commands(files: ProjectFiles) -> Commands:
@@ -16,7 +16,7 @@ def _commands(files: ProjectFiles) -> Commands:
     return Commands(setup=first("deps"), test=first("test", "tests", "check"), lint=lint)
 
 
-MAKE = Ecosystem(
+ECOSYSTEM = Ecosystem(
     fallback=PackageManager("make", lambda files: files.has("Makefile"), _commands),
     detection_files=["Makefile"],
     programs=["make", "cmake", "ninja", "cc", "gcc", "g++"],

@@ -8,17 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from patchmesh_workspace.ecosystems.ecosystem import (
-    CheckSandbox,
-    Commands,
-    Ecosystem,
-    PackageManager,
-)
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, sections_differ
-from patchmesh_workspace.ecosystems.runners.results import (
-    append_to_variable,
-    lazy_parser,
-)
+from patchmesh_workspace.ecosystems.record import CheckSandbox, Commands, Ecosystem, PackageManager
+from patchmesh_workspace.ecosystems.runners.results import append_to_variable, lazy_parser
 from patchmesh_workspace.sandbox.network.survey import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
@@ -35,9 +27,7 @@ _DEPENDENCY_KEYS = """dependencies devDependencies optionalDependencies peerDepe
 
 
 def _is_pnpm(files: ProjectFiles) -> bool:
-    return files.has("pnpm-lock.yaml", "pnpm-workspace.yaml") or bool(
-        _pinned_version(files, "pnpm")
-    )
+    return files.has("pnpm-lock.yaml", "pnpm-workspace.yaml") or bool(_pinned(files, "pnpm"))
 
 
 def _pnpm(files: ProjectFiles) -> Commands:
@@ -56,9 +46,7 @@ def _pnpm(files: ProjectFiles) -> Commands:
 
 
 def _yarn(files: ProjectFiles) -> Commands:
-    classic = not files.has(".yarnrc.yml") and (_pinned_version(files, "yarn") or "1.").startswith(
-        "1."
-    )
+    classic = not files.has(".yarnrc.yml") and (_pinned(files, "yarn") or "1.").startswith("1.")
     if classic:
         tool = _install_with_npm(files, "yarn", "1")
         commands = Commands(tool, ["yarn install --frozen-lockfile"], ["yarn install"])
@@ -93,9 +81,8 @@ def _with_checks(
         test = f"{manager} run prepare && {test}"
     types = [name for name in _TYPE_SCRIPTS if name in scripts][:1]
     lint = [f"{manager} run {name}" for name in ("lint", *types) if name in scripts]
-    packages = [
-        p for key in ("dependencies", "devDependencies") for p in files.table("package.json", key)
-    ]
+    packages = [*files.table("package.json", "dependencies")]
+    packages += files.table("package.json", "devDependencies")
     if not types and files.has("tsconfig.json") and "typescript" in packages:
         lint.append("tsc --noEmit")
     commands = commands._replace(test=[test] if test else [], lint=lint)
@@ -108,7 +95,7 @@ def _has_workspaces(files: ProjectFiles) -> bool:
     return bool(files.value("package.json", "workspaces"))
 
 
-def _pinned_version(files: ProjectFiles, manager: str) -> str:
+def _pinned(files: ProjectFiles, manager: str) -> str:
     """Return the version that package.json's `packageManager` gives for a manager, or ""."""
     pin = re.match(rf"{manager}@(\d[\w.-]*)", str(files.value("package.json", "packageManager")))
     return pin[1] if pin else ""
@@ -126,10 +113,9 @@ def _install_with_npm(
     A pinned version is always installed. Otherwise the tool would try to download that version
     later, when there is no network.
     """
-    pinned = _pinned_version(files, tool) or required_version
-    install = (
-        f'npm install -g --prefix "$PATCHMESH_TOOLS" {package or tool}@{pinned or default_version}'
-    )
+    pinned = _pinned(files, tool) or required_version
+    version = pinned or default_version
+    install = f'npm install -g --prefix "$PATCHMESH_TOOLS" {package or tool}@{version}'
     return [install if pinned else f"{tool} --version || {install}"]
 
 
@@ -155,10 +141,8 @@ def _package_checks_differ(old: bytes | None, new: bytes | None) -> bool:
         # A new script runs only as a pre or post hook, or if a changed script calls it.
         scripts = package.get("scripts", {}).items()
         relevant = {k: v for k, v in scripts if k in known or re.match("pre|post", k)}
-        return [
-            relevant,
-            *map(package.get, ("jest", "mocha", "vitest", "ava", "tap", "eslintConfig")),
-        ]
+        tools = ("jest", "mocha", "vitest", "ava", "tap", "eslintConfig")
+        return [relevant, *map(package.get, tools)]
 
     return sections_differ(old, new, check_settings)
 
@@ -175,8 +159,8 @@ _HARMLESS = r"legacy-peer-deps|ignore-scripts|replace-registry-host|nodedir|fetc
 
 def _read_npm(settings: RegistrySettings) -> None:
     """Register npm's registries, and write an .npmrc without credentials for the sandbox."""
-    # A `cafile` in any .npmrc would override NODE_EXTRA_CA_CERTS, so both are set.
-    settings.ca_variables += ["NODE_EXTRA_CA_CERTS", "npm_config_cafile"]
+    # A `cafile` in any .npmrc would override NODE_EXTRA_CA_CERTS, so this is set as well.
+    settings.ca_variables.append("npm_config_cafile")
     settings.proxy_variables += ["npm_config_proxy", "npm_config_https_proxy"]
     settings.variables["NODE_USE_ENV_PROXY"] = "1"
     from_environment = {
@@ -281,9 +265,8 @@ def _read_yarn(settings: RegistrySettings) -> None:
         _yarn_register(settings, scope)
     for url, table in values.get("npmRegistries", {}).items():
         _yarn_register(settings, {**table, "npmRegistryServer": re.sub("^//", "https://", url)})
-    settings.export(
-        "YARN_REGISTRY", [settings.register(settings.environment.get("YARN_REGISTRY", ""))]
-    )
+    classic_url = settings.environment.get("YARN_REGISTRY", "")
+    settings.export("YARN_REGISTRY", [settings.register(classic_url)])
 
 
 def _yaml(text: str) -> dict[str, Any]:
@@ -313,7 +296,7 @@ def _read_corepack(settings: RegistrySettings) -> None:
     settings.pass_on("COREPACK_INTEGRITY_KEYS")
 
 
-NODE = Ecosystem(
+ECOSYSTEM = Ecosystem(
     package_managers=[
         PackageManager("pnpm", _is_pnpm, _pnpm),
         PackageManager("yarn", lambda files: files.has("yarn.lock"), _yarn),

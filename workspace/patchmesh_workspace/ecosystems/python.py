@@ -9,7 +9,8 @@ from configparser import RawConfigParser
 from pathlib import Path
 from typing import Any
 
-from patchmesh_workspace.ecosystems.ecosystem import (
+from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
+from patchmesh_workspace.ecosystems.record import (
     COMMAND_PREFIX,
     CheckSandbox,
     CommandEnvironment,
@@ -18,7 +19,6 @@ from patchmesh_workspace.ecosystems.ecosystem import (
     PackageManager,
     RunnerFlag,
 )
-from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
 from patchmesh_workspace.ecosystems.runners.results import (
     JUNIT_PIPE,
     append_to_variable,
@@ -73,10 +73,9 @@ def _poetry(files: ProjectFiles) -> Commands:
     extras = "".join(f" --extras {name}" for name in _extras(files))
     setup = [f"poetry install --no-interaction{extras}"]
     # Poetry 1 would upgrade everything without this option, which Poetry 2 no longer has.
-    lock = (
-        ["poetry lock --no-update 2>/dev/null || poetry lock"] if files.has("poetry.lock") else []
-    )
-    commands = Commands(_install_with_pip("poetry"), setup, lock, can_borrow=_has_environment)
+    lock = "poetry lock --no-update 2>/dev/null || poetry lock"
+    locks = [lock] if files.has("poetry.lock") else []
+    commands = Commands(_install_with_pip("poetry"), setup, locks, can_borrow=_has_environment)
     return _with_checks(files, commands, "poetry run pip")
 
 
@@ -140,20 +139,15 @@ def _extras(files: ProjectFiles) -> list[str]:
     """Return the project's extras that are meant for testing."""
     tables = ("project.optional-dependencies", "tool.poetry.extras")
     listed = {name for table in tables for name in files.table("pyproject.toml", table)}
-    setuptools_text = files.text("setup.py") + files.text("setup.cfg")
-    listed.update(
-        re.findall(
-            r"""(?m)(?:^|["'])(\w+)["']?\s*[:=]""", setuptools_text.partition("extras_require")[2]
-        )
-    )
+    section = (files.text("setup.py") + files.text("setup.cfg")).partition("extras_require")[2]
+    listed.update(re.findall(r"""(?m)(?:^|["'])(\w+)["']?\s*[:=]""", section))
     return [name for name in _TEST_GROUPS if name in listed]
 
 
 def _groups(files: ProjectFiles) -> list[str]:
     """Return the project's dependency groups that are meant for testing."""
-    return [
-        name for name in _TEST_GROUPS if name in files.table("pyproject.toml", "dependency-groups")
-    ]
+    listed = files.table("pyproject.toml", "dependency-groups")
+    return [name for name in _TEST_GROUPS if name in listed]
 
 
 def _install_with_pip(tool: str) -> list[str]:
@@ -245,7 +239,7 @@ _UV_INDEX_HARMLESS = ("name", "default", "explicit", "format")
 
 
 def _read_pip(settings: RegistrySettings) -> None:
-    settings.ca_variables += ["PIP_CERT", "REQUESTS_CA_BUNDLE"]
+    settings.ca_variables.append("PIP_CERT")
     settings.proxy_variables.append("PIP_PROXY")
     parsers = [settings.parse(path, _ini) for path in _pip_files(settings)]
     values = {
@@ -343,7 +337,7 @@ def _login(settings: RegistrySettings, prefix: str) -> str | None:
     return basic(user, password) if user or password else None
 
 
-PYTHON = Ecosystem(
+ECOSYSTEM = Ecosystem(
     package_managers=[
         PackageManager("uv", lambda files: files.has("uv.lock"), _uv),
         PackageManager("poetry", _is_poetry, _poetry),
@@ -358,7 +352,6 @@ PYTHON = Ecosystem(
     dependency_keys={"pyproject.toml": [*_DEPENDENCY_KEYS.split(), *_TASK_RUNNER_KEYS]},
     compiles_on_install=_builds_extensions,
     programs=["python", "python3", "pytest", "uv", "poetry", "tox", "ruff", "mypy"],
-    toolchain_variables=["CONDA_PREFIX", "PYENV_VERSION", "VIRTUAL_ENV"],
     toolchain_folders=lambda variables, home: home.glob(".local/lib/python*"),
     installation_markers=["pyvenv.cfg", "conda-meta", "lib/python*/os.py"],
     interpreters=["python3"],

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from patchmesh_workspace.ecosystems.ecosystem import Commands, Ecosystem, PackageManager, RunnerFlag
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
+from patchmesh_workspace.ecosystems.record import Commands, Ecosystem, PackageManager, RunnerFlag
 from patchmesh_workspace.ecosystems.runners.results import Case, RunnerOutput, RunnerResults, counts
 from patchmesh_workspace.sandbox.network.survey import RegistrySettings, variable_name
 
@@ -46,9 +46,8 @@ def _read_registries(settings: RegistrySettings) -> None:
             continue
         token = values.get(f"{named[1]}_TOKEN")
         protocol = "sparse+" if index.startswith("sparse+") else ""
-        if url := settings.register(
-            index.removeprefix(protocol), token, "index" if protocol else ""
-        ):
+        last_folder = "index" if protocol else ""
+        if url := settings.register(index.removeprefix(protocol), token, last_folder):
             settings.variables[variable] = protocol + url
             if token:
                 # Cargo will not ask a private registry for anything unless it has some token.
@@ -137,13 +136,12 @@ def _line_number(case: Case) -> int:
     return int(match[1]) if (match := _LINE.search(case.name)) else 0
 
 
-RUST = Ecosystem(
+ECOSYSTEM = Ecosystem(
     package_managers=[PackageManager("cargo", lambda files: files.has("Cargo.toml"), _commands)],
     detection_files=["Cargo.toml"],
     manifests=r"Cargo\.toml",
     lock_files=["Cargo.lock"],
     programs=["cargo", "rustc"],
-    toolchain_variables=["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"],
     toolchain_folders=_toolchain_folders,
     borrowed_files=r"Cargo\.lock",
     build_output=r"Cargo\.lock",

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from patchmesh_workspace.ecosystems.catalog import collect
+from patchmesh_workspace.ecosystems.catalog import TABLE, collect
 
 # These are needed by any project, or belong to languages that have no ecosystem record.
 _VARIABLES = ("PATH", "JAVA_HOME")
@@ -20,7 +20,7 @@ _SYSTEM = (Path("/usr"), Path("/bin"), Path("/sbin"), Path("/lib"), Path("/etc")
 
 def toolchain_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables of an environment that locate toolchains, such as PATH."""
-    names = (*_VARIABLES, *collect(lambda e: e.toolchain_variables))
+    names = (*_VARIABLES, *(name for row in TABLE.values() for name in row))
     return {name: env[name] for name in names if env.get(name) and env[name].isprintable()}
 
 
@@ -36,19 +36,16 @@ class Toolchains:
         if cached_for != (variables, venvs) or time.monotonic() > expiry:
             programs = _which([*_PROGRAMS, *collect(lambda e: e.programs)], variables)
             programs += [venv / "bin/python" for venv in venvs]
-            roots = _mounts_for(
-                programs, collect(lambda e: e.toolchain_folders(variables, Path.home()))
-            )
+            folders = collect(lambda e: e.toolchain_folders(variables, Path.home()))
+            roots = _mounts_for(programs, folders)
             self._last = (variables, venvs), time.monotonic() + _CACHE_SECONDS, roots
         return roots
 
     def interpreters(self, variables: Mapping[str, str]) -> list[str]:
         """Return strings that identify the interpreters in use, for the cache key of an install."""
         versions = [variables.get(name, "") for name in collect(lambda e: e.version_variables)]
-        return [
-            *versions,
-            *map(os.path.realpath, _which(collect(lambda e: e.interpreters), variables)),
-        ]
+        programs = _which(collect(lambda e: e.interpreters), variables)
+        return [*versions, *map(os.path.realpath, programs)]
 
 
 def installation_of(name: str, variables: Mapping[str, str]) -> list[Path]:

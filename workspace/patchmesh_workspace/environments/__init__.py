@@ -1,1 +1,1 @@
-"""What a project needs in order to run: toolchains, dependencies, services and grants."""
+"""What a project needs in order to run: dependencies, services and the user's grants."""

@@ -1,4 +1,4 @@
-"""Untracked files that a checkout is given: the user's own, or what a set-up command made."""
+"""The untracked files that a checkout needs: borrowed from the user, or installed by setup."""
 
 import asyncio
 import os
@@ -6,57 +6,89 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from patchmesh_domain.task.project import FileChange
+from patchmesh_workspace.ecosystems.catalog import name_pattern
+from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.files import FileAccessError, Files
 
+_BUILT_FILES = r".*\.(so|dylib|mo) | \.tool-versions"  # in addition to each ecosystem's own
+
 
 class Dependencies(Struct, frozen=True):
-    lender: str = ""  # the folder that they are in
+    """Untracked folders and files to add to a checkout, by their paths in the repository."""
+
+    source_dir: str = field(default="", name="lender")  # the folder that contains them
     folders: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     installed: bool = False
-    # With no mounts, each checkout has another path, which these files and links spell out.
-    made_at: str = ""
-    mention_it: tuple[str, ...] = ()
+    # Without mounts, each checkout has a different path. These are the path of the checkout in
+    # which setup ran, and the files and symlinks that contain that path.
+    install_root: str = field(default="", name="made_at")
+    files_with_root: tuple[str, ...] = field(default=(), name="mention_it")
 
     def outside_of(self, tree: Tree) -> "Dependencies":
-        """Without what the commit has itself, or the lender has no more."""
+        """Return a copy without paths that the commit tracks or folders that no longer exist."""
         absent = {p for p in self.folders + self.files if p in tree or tree.has_folder(p)}
-        folders = [p for p in self.folders if p not in absent and Path(self.lender, p).is_dir()]
+        folders = [p for p in self.folders if p not in absent and Path(self.source_dir, p).is_dir()]
         files = [p for p in self.files if p not in absent]
         return replace(self, folders=tuple(folders), files=tuple(files))
 
     @property
     def venvs(self) -> list[str]:
-        found = [path for path in self.folders if Path(self.lender, path, "pyvenv.cfg").exists()]
-        return sorted(found, key=lambda path: (path.count("/"), path != ".venv", path))
+        """The folders that are Python virtual environments: outermost first, then `.venv` first."""
+        venvs = [p for p in self.folders if Path(self.source_dir, p, "pyvenv.cfg").exists()]
+        return sorted(venvs, key=lambda path: (path.count("/"), path != ".venv", path))
 
 
-async def copy_files(lender: str, paths: Iterable[str], into: Files) -> None:
-    """Links are copied as links, so none can bring in a file from elsewhere."""
+async def find_borrowable(repository: Repository) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the dependency folders and built files in the user's working tree.
+
+    They are chosen by name, because any other ignored file may be a secret.
+    """
+    is_dependency = name_pattern(lambda e: e.borrowed_folders).fullmatch
+    is_built = name_pattern(lambda e: e.borrowed_files, _BUILT_FILES).fullmatch
+    folders, files = [], []
+    for item in await repository.untracked():
+        if not item.isprintable():
+            continue
+        path = item.removesuffix("/")
+        name = path.rpartition("/")[2]
+        real = (repository.root / path).resolve()  # judge a symlink by its target, not its name
+        if (is_dependency(real.name) and real.is_dir()) or os.path.isfile(real / "pyvenv.cfg"):
+            folders.append(path)
+        elif item == path and is_built(name):
+            files.append(path)
+    return tuple(folders), tuple(await repository.ignored(files))
+
+
+async def copy_files(source_dir: str, paths: Iterable[str], into: Files) -> None:
+    """Copy files into a checkout. Symlinks stay symlinks, so they cannot bring in other files."""
 
     def read() -> list[FileChange]:
-        found = []
-        with Files(Path(lender)) as files:
+        entries = []
+        with Files(Path(source_dir)) as files:
             for path in paths:
                 with suppress(FileAccessError, OSError):
-                    found.append(files.entry(path))
-        return [entry for entry in found if entry.kind != "gone"]
+                    entries.append(files.entry(path))
+        return [entry for entry in entries if entry.kind != "gone"]
 
     if paths:
         await into.apply(await asyncio.to_thread(read))
 
 
 async def relocate(dependencies: Dependencies, root: Path) -> None:
-    """Checkouts' paths are equally long, so that this is safe in a binary file too."""
-    old, new = os.fsencode(dependencies.made_at), os.fsencode(root)
+    """Replace the path at which the dependencies were installed with a checkout's own path.
+
+    All checkouts' paths have the same length, so this is safe in binary files too.
+    """
+    old, new = os.fsencode(dependencies.install_root), os.fsencode(root)
 
     def moved(files: Files) -> list[FileChange]:
-        entries = map(files.entry, dependencies.mention_it)
+        entries = map(files.entry, dependencies.files_with_root)
         return [
             replace(e, content=e.content.replace(old, new)) for e in entries if e.kind != "gone"
         ]

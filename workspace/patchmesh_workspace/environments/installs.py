@@ -1,4 +1,4 @@
-"""Running a project's set-up with the network on, and keeping what it made."""
+"""Running a project's setup commands with network access, and caching what they create."""
 
 import asyncio
 import hashlib
@@ -16,39 +16,44 @@ from patchmesh_domain.text import clip
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.ecosystems.catalog import collect, combine, merge, recognize
-from patchmesh_workspace.ecosystems.ecosystem import Commands
 from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
+from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.git.tree import Tree
+from patchmesh_workspace.sandbox.shell import Completed
 from patchmesh_workspace.system.integrity import SealedFolders
 from patchmesh_workspace.system.processes import call
 
-_KEPT = 3
+_KEPT_INSTALLS = 3
 _MAX_ITEMS = 2000
 _NOT_KEPT = (".git", "__pycache__")
 
 
 class InstallFailed(EnvironmentProblem):
-    pass
+    """A setup command failed, or left too many files."""
 
 
 class Installs:
-    def __init__(self, site: CheckoutFactory, secrets: Mapping[str, str]) -> None:
-        self._site = site
+    """The cache of one repository's installed dependencies, keyed by its manifests."""
+
+    def __init__(self, factory: CheckoutFactory, secrets: Mapping[str, str]) -> None:
+        self._factory = factory
         self._secrets = secrets
-        self._root = site.mirror.home / "installs"
-        self._folders = SealedFolders(self._root, "seal", site.mirror.schedule, site.scratch)
+        self._root = factory.mirror.home / "installs"
+        self._folders = SealedFolders(self._root, "seal", factory.mirror.schedule, factory.scratch)
 
     async def commands(self, commit: str) -> Commands:
-        found = combine(recognize(await Manifests.of(self._site.mirror, commit)).values())
-        given = self._site.project.settings.setup
-        if given is None:
-            return found
-        return found._replace(setup=[*collect(lambda e: e.before_custom_setup(given)), *given])
+        """Return the commit's detected commands, with the user's `setup` if there is one."""
+        detected = combine(recognize(await Manifests.of(self._factory.mirror, commit)).values())
+        custom_setup = self._factory.project.settings.setup
+        if custom_setup is None:
+            return detected
+        before = collect(lambda e: e.before_custom_setup(custom_setup))
+        return detected._replace(setup=[*before, *custom_setup])
 
     @asynccontextmanager
     async def of(self, commit: str) -> AsyncIterator[Dependencies]:
-        """The commit's dependencies, which stay in place while the block runs."""
+        """Yield the commit's dependencies, installed if needed and locked against deletion."""
         commands = await self.commands(commit)
         path = self._root / await self._key(commit, commands)
 
@@ -65,94 +70,89 @@ class Installs:
             os.close(hold)
 
     async def lock(self, commit: str) -> list[FileChange]:
-        """The changes that bring the commit's lock files up to date."""
+        """Return the changes that bring the commit's lock files up to date."""
         commands = await self.commands(commit)
         if not commands.lock:
             return []
-        async with self._ran(commit, [*commands.tool, *commands.lock]) as checkout:
+        async with self._run_setup(commit, [*commands.tool, *commands.lock]) as checkout:
             names = collect(lambda e: e.lock_files)
             locks = [p for p in checkout.tree.paths if p.rpartition("/")[2] in names]
             wanted = {os.fsencode(p) for p in [*locks, *commands.new_lock_files]}
             return [change for change in await checkout.changes.collect() if change.path in wanted]
 
     async def _key(self, commit: str, commands: Commands) -> str:
-        site = self._site
-        found = await Manifests.of(site.mirror, commit)
-        inputs = manifests_among(found.tree.paths) + found.compiled_by_setup(found.tree.paths)
-        ids = await site.mirror.git("ls-tree", commit, "--", *inputs) if inputs else b""
-        # What an agent's files installed is never given to a task that starts from elsewhere.
-        origin = None if commit == site.project.base else site.project.base
-        facts = (
-            ids,
-            origin,
-            commands.tool,
-            commands.setup,
-            site.project.settings.env,
-            site.identity,
-        )
+        """Return a hash of everything that the result of an install depends on."""
+        factory = self._factory
+        files = await Manifests.of(factory.mirror, commit)
+        inputs = manifests_among(files.tree.paths) + files.compiled_by_setup(files.tree.paths)
+        ids = await factory.mirror.git("ls-tree", commit, "--", *inputs) if inputs else b""
+        # An install from an agent's commit ran the agent's code, so only tasks with the same base
+        # may reuse it.
+        origin = None if commit == factory.project.base else factory.project.base
+        env = factory.project.settings.env
+        facts = (ids, origin, commands.tool, commands.setup, env, factory.identity)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
     async def _install(self, commit: str, commands: Commands, path: Path) -> None:
-        scratch = self._site.scratch
+        """Run setup and store the untracked files that it leaves at `path`. Evicts old installs."""
+        scratch = self._factory.scratch
         with scratch.folder() as folder:
-            kept = folder / "install/files"
-            kept.mkdir(parents=True)
-            async with self._ran(commit, [*commands.tool, *commands.setup]) as checkout:
+            target = folder / "install/files"
+            target.mkdir(parents=True)
+            async with self._run_setup(commit, [*commands.tool, *commands.setup]) as checkout:
                 await checkout.end()
                 folders, files = await asyncio.to_thread(
-                    _take_untracked, checkout.changed_files, checkout.tree, kept
+                    _take_untracked, checkout.changed_files, checkout.tree, target
                 )
-            made_at = str(checkout.root) if self._site.confinement != "bubblewrap" else ""
-            mentions = await _mentions(kept, made_at) if made_at else ()
-            about = Dependencies(str(path / "files"), folders, files, True, made_at, mentions)
-            (kept.parent / "about.json").write_bytes(msgspec.json.encode(about))
-            for old in sorted(self._root.iterdir(), key=lambda p: -p.stat().st_mtime)[_KEPT - 1 :]:
+            root = str(checkout.root) if self._factory.confinement != "bubblewrap" else ""
+            with_root = await _files_containing(target, root) if root else ()
+            dependencies = Dependencies(str(path / "files"), folders, files, True, root, with_root)
+            (target.parent / "about.json").write_bytes(msgspec.json.encode(dependencies))
+            newest_first = sorted(self._root.iterdir(), key=lambda p: -p.stat().st_mtime)
+            for old in newest_first[_KEPT_INSTALLS - 1 :]:
                 scratch.discard(old)
-            # A seal shows sizes and times, which can reach the disk before the contents do.
-            await call("sync", "-f", kept)
-            await self._folders.seal(kept.parent, path)
+            # The seal records sizes and times, which could reach the disk before the contents do.
+            await call("sync", "-f", target)
+            await self._folders.seal(target.parent, path)
 
     @asynccontextmanager
-    async def _ran(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
+    async def _run_setup(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
+        """Run commands in a new checkout that is connected to the gateway, then yield it."""
         from patchmesh_workspace.sandbox.network.gateway import open_gateway
 
-        site, nothing_yet = self._site, Dependencies(installed=True)
+        factory, empty = self._factory, Dependencies(installed=True)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             gateway_for = partial(open_gateway, merge(lambda e: e.registry_readers), self._secrets)
-            if site.confinement == "bubblewrap":
-                checkout = await enter(site.checkout(commit, nothing_yet))
-                gateway = await enter(
-                    gateway_for(checkout.pid, checkout.control, checkout.control_inside)
-                )
+            if factory.confinement == "bubblewrap":
+                checkout = await enter(factory.checkout(commit, empty))
+                folders = checkout.control, checkout.control_inside
+                gateway = await enter(gateway_for(checkout.pid, *folders))
             else:  # Seatbelt must be told the gateway's port when it starts
-                folder = stack.enter_context(site.scratch.folder())
+                folder = stack.enter_context(factory.scratch.folder())
                 gateway = await enter(gateway_for(None, folder, folder))
-                checkout = await enter(site.checkout(commit, nothing_yet, [gateway.port], [folder]))
+                checkout = await enter(factory.checkout(commit, empty, [gateway.port], [folder]))
             await checkout.must(
                 'mkdir -p "$PATCHMESH_TOOLS/bin"; echo "*" >"$PATCHMESH_TOOLS/.gitignore"'
             )
-            await checkout.export(site.project.settings.env | gateway.variables)
+            await checkout.export(factory.project.settings.env | gateway.variables)
             for command in commands:
-                done = await checkout.run(command, site.project.settings.check_timeout)
+                done = await checkout.run(command, factory.project.settings.check_timeout)
                 if done.exit_code:
-                    raise InstallFailed(
-                        _explain(command, done.text, done.cut_short, gateway.refused)
-                    )
+                    raise _setup_error(command, done, gateway.refused)
             yield checkout
 
 
-def _explain(command: str, output: str, cut_short: str | None, refused: Sequence[str]) -> str:
-    ending = "ran out of time" if cut_short == "timeout" else "failed"
-    text = f"the set-up command `{command}` {ending}:\n{clip(output.strip(), 3000)}"
-    if refused:
-        text += (
-            f"\nIt may not reach {', '.join(refused[:5])}: private, and not a registry of yours."
-        )
-    return text
+def _setup_error(command: str, done: Completed, refused: Sequence[str]) -> InstallFailed:
+    ending = "ran out of time" if done.cut_short == "timeout" else "failed"
+    text = f"the set-up command `{command}` {ending}:\n{clip(done.text.strip(), 3000)}"
+    if hosts := ", ".join(refused[:5]):
+        text += f"\nIt may not reach {hosts}: private addresses that are not configured registries."
+    return InstallFailed(text)
 
 
-def _take_untracked(source: Path, tree: Tree, kept: Path) -> tuple[tuple[str, ...], ...]:
+def _take_untracked(source: Path, tree: Tree, target: Path) -> tuple[tuple[str, ...], ...]:
+    """Move the outermost untracked folders and files to `destination`, and return their paths."""
     folders, files, todo = list[str](), list[str](), [""]
     while todo:
         prefix = todo.pop()
@@ -161,19 +161,20 @@ def _take_untracked(source: Path, tree: Tree, kept: Path) -> tuple[tuple[str, ..
             if tree.has_folder(path):
                 todo += [f"{path}/"] if is_folder else []
             elif path not in tree and entry.name not in _NOT_KEPT and path.isprintable():
-                (kept / prefix).mkdir(parents=True, exist_ok=True)
-                os.rename(entry.path, kept / path)
+                (target / prefix).mkdir(parents=True, exist_ok=True)
+                os.rename(entry.path, target / path)
                 (folders if is_folder else files).append(path)
     if len(folders) + len(files) > _MAX_ITEMS:
         raise InstallFailed(
-            f"the set-up left over {_MAX_ITEMS:,} untracked files among tracked ones"
+            f"the set-up left over {_MAX_ITEMS:,} untracked files in tracked folders"
         )
     return tuple(folders), tuple(files)
 
 
-async def _mentions(folder: Path, path: str) -> tuple[str, ...]:
+async def _files_containing(folder: Path, path: str) -> tuple[str, ...]:
+    """Return the files and symlinks below a folder that contain a path."""
     script = """cd "$1" || exit
         find . -type f -size -20000k ! -name '*.pyc' -exec grep -lF --null -e "$2" {} +
         find . -type l -lname "$2/*" -print0"""
-    found = (await call("sh", "-c", script, "sh", folder, path)).output
-    return tuple(name[2:] for name in found.decode(errors="ignore").split("\0") if name)
+    output = (await call("sh", "-c", script, "sh", folder, path)).output
+    return tuple(name[2:] for name in output.decode(errors="ignore").split("\0") if name)

@@ -1,6 +1,6 @@
-"""Finding the files of a borrowed folder or a toolchain in which users keep keys.
+"""Finding files that may hold the user's secrets in borrowed folders and toolchains.
 
-A sandbox sees a replacement for each: an empty file, or a standard script where one is needed.
+The sandbox sees a replacement for each: an empty file, or a standard script where one is needed.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from pathlib import Path
 from patchmesh_workspace.ecosystems.catalog import collect
 from patchmesh_workspace.system.processes import call
 
-Replacements = dict[str, bytes]  # by path from the folder; no path goes through a link
+Replacements = dict[str, bytes]  # content by path relative to a folder, with symlinks resolved
 
 # In addition to each ecosystem's `credential_files`. A toolchain can hold a million files, so only
 # these paths below its top are examined. A borrowed folder is also searched for the plain names.
@@ -30,8 +30,8 @@ _INNER_ENVIRONMENTS = ("envs/*", "versions/*", "versions/*/envs/*", "installs/*/
 _ACTIVATION = re.compile(r"(pre|post)?(de)?activate(_this)?(\..*|~)?", re.IGNORECASE)
 _VENV_OWN_FILES = ("pyvenv.cfg", "CACHEDIR.TAG", ".gitignore")
 _SETS_VARIABLES = re.compile(rb"\benviron|putenv")
-_SHALLOW_SECONDS = 2
-_DEEP_SECONDS = 60
+_SHALLOW_CACHE_SECONDS = 2
+_DEEP_CACHE_SECONDS = 60
 
 _ACTIVATE = """\
 deactivate() {{
@@ -65,7 +65,7 @@ _SCRIPTS = {
 
 
 class PrivateFiles:
-    """Finds what to replace. Steps that start together share one search."""
+    """Finds the files to replace. Results are cached briefly, for steps that start together."""
 
     def __init__(self) -> None:
         self._shallow: dict[tuple[Path, Path], tuple[float, Replacements]] = {}
@@ -73,20 +73,20 @@ class PrivateFiles:
         self._searching = asyncio.Lock()
 
     def in_toolchain(self, folder: Path, seen_as: Path | None = None) -> Replacements:
-        """The replacements for the usual places. `seen_as` is the folder's path in the sandbox."""
+        """Return replacements for the well-known paths. `seen_as` is the folder's sandbox path."""
         key, now = (folder, seen_as or folder), time.monotonic()
         if key not in self._shallow or self._shallow[key][0] < now:
-            self._shallow = {k: found for k, found in self._shallow.items() if found[0] >= now}
-            self._shallow[key] = now + _SHALLOW_SECONDS, _search(*key)
+            self._shallow = {k: result for k, result in self._shallow.items() if result[0] >= now}
+            self._shallow[key] = now + _SHALLOW_CACHE_SECONDS, _search(*key)
         return _existing(folder, self._shallow[key][1])
 
     async def in_borrowed(self, folder: Path, seen_as: Path) -> Replacements:
-        """The replacements for the usual places, and for secret files at any depth."""
+        """Return replacements for the well-known paths, and for credential files at any depth."""
         async with self._searching:
             now = time.monotonic()
-            self._deep = {path: found for path, found in self._deep.items() if found[0] >= now}
+            self._deep = {path: result for path, result in self._deep.items() if result[0] >= now}
             if folder not in self._deep:
-                self._deep[folder] = now + _DEEP_SECONDS, await _secret_files(folder)
+                self._deep[folder] = now + _DEEP_CACHE_SECONDS, await _secret_files(folder)
             deep = _existing(folder, dict.fromkeys(self._deep[folder][1], b""))
         return deep | self.in_toolchain(folder, seen_as)
 
@@ -98,33 +98,34 @@ def _credential_files() -> list[str]:
 async def _secret_files(folder: Path) -> list[str]:
     names = [name for name in _credential_files() if "/" not in name]
     tests = [word for name in names for word in ("-o", "-name", name)][1:]
-    found = await call("find", folder, "-type", "f", "(", *tests, ")", "-print0")
-    return [os.path.relpath(path, folder) for path in os.fsdecode(found.output).split("\0")[:-1]]
+    result = await call("find", folder, "-type", "f", "(", *tests, ")", "-print0")
+    return [os.path.relpath(path, folder) for path in os.fsdecode(result.output).split("\0")[:-1]]
 
 
-def _existing(folder: Path, found: Replacements) -> Replacements:
-    """Those that are files with something in them."""
+def _existing(folder: Path, result: Replacements) -> Replacements:
+    """Return the replacements whose paths are regular files that are not empty."""
     kept = {}
-    for name, content in found.items():
+    for name, content in result.items():
         with suppress(OSError):
-            about = os.stat(f"{folder}/{name}")
-            if stat.S_ISREG(about.st_mode) and about.st_size:
+            status = os.stat(f"{folder}/{name}")
+            if stat.S_ISREG(status.st_mode) and status.st_size:
                 kept[name] = content
     return kept
 
 
 def _search(folder: Path, seen_as: Path) -> Replacements:
+    """Return replacements for a folder and for the environments that are managed inside it."""
     if not folder.is_dir():
         return {}
-    found: Replacements = {}
+    result: Replacements = {}
     real = folder.resolve()
     inner = [name for pattern in _INNER_ENVIRONMENTS for name in glob(pattern, root_dir=folder)]
     for name in ("", *inner):
         for path, content in _in_environment(folder / name, seen_as / name):
-            # What a link leads to elsewhere is not in the sandbox.
+            # A symlink's target outside the folder is not visible in the sandbox anyway.
             if (target := Path(os.path.realpath(path))).is_relative_to(real):
-                found[str(target.relative_to(real))] = content
-    return found
+                result[str(target.relative_to(real))] = content
+    return result
 
 
 def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
@@ -132,7 +133,8 @@ def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
         yield from ((root / name, b"") for name in glob(pattern, root_dir=root))
     if not os.path.isfile(root / "pyvenv.cfg"):
         return
-    # A file that is neither a program nor the environment's own is there to be sourced.
+    # In a virtual environment, a file that is neither a program nor a standard file was probably
+    # added by the user to be sourced, and may export secrets.
     for path in root.glob("*"):
         if path.name not in _VENV_OWN_FILES:
             yield path, b""
@@ -144,7 +146,7 @@ def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
 
 
 def _startup_hooks(packages: Path) -> Iterator[tuple[Path, bytes]]:
-    """Files that Python runs at start-up, that set variables, and that no package installed."""
+    """Yield replacements for Python startup files that set variables and belong to no package."""
     for name in os.listdir(packages):
         if name.endswith(".pth") or name in ("sitecustomize.py", "usercustomize.py"):
             with suppress(OSError):

@@ -36,7 +36,10 @@ _BUILT_IN = {
 
 
 def plan_services(wanted: Mapping[str, Service | None], own_network: bool) -> dict[str, Service]:
-    """On the machine's own loopback, steps would collide, so each service gets a free port."""
+    """Return the services with their ports filled in. None selects a built-in service.
+
+    Without a network namespace, concurrent steps would collide, so each service gets a free port.
+    """
     planned = {}
     for name, given in wanted.items():
         service = given or _BUILT_IN[name]
@@ -44,17 +47,18 @@ def plan_services(wanted: Mapping[str, Service | None], own_network: bool) -> di
         planned[name] = replace(
             service,
             port=port,
-            start=_at(port, service.start),
-            ready=_at(port, service.ready or ": <>/dev/tcp/127.0.0.1/{port}"),
-            env={key: _at(port, value) for key, value in service.env.items()},
+            start=_with_port(port, service.start),
+            ready=_with_port(port, service.ready or ": <>/dev/tcp/127.0.0.1/{port}"),
+            env={key: _with_port(port, value) for key, value in service.env.items()},
         )
     return planned
 
 
 async def start_services(checkout: Checkout, services: Mapping[str, Service]) -> None:
+    """Start each service in the sandbox and wait until it is ready."""
     for number, (name, service) in enumerate(services.items()):
         log = f'"$TMPDIR/service-{number}.log"'
-        # A server that puts itself in the background ends its command well, and is waited for.
+        # Only a failing start command ends the wait, because a server that daemonizes exits with 0.
         script = f"""
             {{ bash -c {shlex.quote(service.start)} || touch {log}.failed; }} >{log} 2>&1 &
             until bash -c {shlex.quote(service.ready or "")} >/dev/null 2>&1; do
@@ -63,11 +67,11 @@ async def start_services(checkout: Checkout, services: Mapping[str, Service]) ->
             done"""
         done = await checkout.run(script, 2 * START_SECONDS)
         if done.exit_code:
-            said = clip(done.text.strip(), 1000) or f"it was not ready in {START_SECONDS} s"
-            raise EnvironmentProblem(f"the service {name} did not start in the sandbox: {said}")
+            reason = clip(done.text.strip(), 1000) or f"it was not ready in {START_SECONDS} s"
+            raise EnvironmentProblem(f"the service {name} did not start in the sandbox: {reason}")
 
 
-def _at(port: int, text: str) -> str:
+def _with_port(port: int, text: str) -> str:
     return text.replace("{port}", str(port))
 
 

@@ -1,4 +1,4 @@
-"""Which files of a checkout belong in a commit."""
+"""Deciding which files of a checkout belong in a commit."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -32,6 +32,7 @@ class GeneratedNames(NamedTuple):
 
 
 def why_git_refuses(path: str, is_link: bool = False) -> str | None:
+    """Return why git would refuse to store a path, or None if it accepts it."""
     if _LIKE_GIT.search(path):
         return "git reserves that name"
     if is_link and ".gitmodules" in path.lower().split("/"):
@@ -40,7 +41,11 @@ def why_git_refuses(path: str, is_link: bool = False) -> str | None:
 
 
 class CommitFilter:
-    """A tracked file always belongs, wherever it is moved. The rules are for new files."""
+    """Keeps caches, build output, secrets and ignored files out of commits.
+
+    The rules apply only to new files: a tracked file is always committed, even after a move. The
+    `why_not` methods return the reason for leaving a path out, or None to commit it.
+    """
 
     def __init__(
         self,
@@ -50,7 +55,9 @@ class CommitFilter:
         foreign: Iterable[str],
         exists: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        """`foreign` paths are in the checkout, but are not the repository's own."""
+        """`read` returns a .gitignore's content. `foreign` paths, such as dependencies, are left
+        out.
+        """
         self._generated = generated
         self._tree = tree
         self._read = read
@@ -63,7 +70,7 @@ class CommitFilter:
         self._verdicts: dict[tuple[str, bool], str | None] = {}
 
     def note_deliberate(self, path: str) -> bool:
-        """Say that a file was written on purpose. Returns whether that is news."""
+        """Record that a new file was written on purpose. Return False if it is known or tracked."""
         if path in self._deliberate or path in self._tree:
             return False
         self._deliberate.update([path, *map(str, PurePosixPath(path).parents)])
@@ -71,7 +78,7 @@ class CommitFilter:
         return True
 
     def track(self, path: str) -> None:
-        """Say that a tracked file was moved or copied to this path."""
+        """Record that a tracked file was moved or copied to this path."""
         self._moved.add(path)
         self._moved_into.update(map(str, PurePosixPath(path).parents))
 
@@ -82,10 +89,12 @@ class CommitFilter:
         return path in self._moved or path in self._tree
 
     def forget_rules(self) -> None:
+        """Drop the cached rules and verdicts, as is needed after a .gitignore changes."""
         self._rules.clear()
         self._verdicts.clear()
 
     def may_hold_changes(self, folder: str) -> bool:
+        """Return whether a folder can contain anything to commit, and so must be scanned."""
         has_tracked_files = self._tree.has_folder(folder) or folder in self._moved_into
         return has_tracked_files or not self.why_not(folder, is_folder=True)
 
@@ -97,7 +106,7 @@ class CommitFilter:
         if not is_folder and path in self._moved:
             return why_git_refuses(path)
         if (path, is_folder) not in self._verdicts:
-            self._verdicts[path, is_folder] = self._judge(path, is_folder)
+            self._verdicts[path, is_folder] = self._apply_rules(path, is_folder)
         return self._verdicts[path, is_folder]
 
     def why_not_content(self, path: str, content: bytes) -> str | None:
@@ -110,7 +119,7 @@ class CommitFilter:
             return why_git_refuses(path, is_link=True)
         return self.why_not_content(path, entry.content)
 
-    def _judge(self, path: str, is_folder: bool) -> str | None:
+    def _apply_rules(self, path: str, is_folder: bool) -> str | None:
         folder, _, name = path.rpartition("/")
         if folder and (reason := self.why_not(folder, is_folder=True)):
             return reason
@@ -126,6 +135,7 @@ class CommitFilter:
         return "it is ignored by .gitignore" if self._is_ignored(path, is_folder) else None
 
     def _is_environment(self, path: str, is_folder: bool) -> bool:
+        """Return whether the path is a virtual environment or cache folder, whatever its name."""
         markers = [f"{path}/{name}" for name in ENVIRONMENT_MARKERS] if is_folder else []
         if (name := path.rpartition("/")[2]) in VENV_ENTRIES and path not in self._deliberate:
             markers.append(f"{path.removesuffix(name)}pyvenv.cfg")
@@ -152,7 +162,7 @@ class CommitFilter:
 
 
 def _is_pattern(line: str) -> bool:
-    """Git passes over a line that makes no sense, where pathspec raises."""
+    """Return whether a .gitignore line is valid. Git skips invalid lines, but pathspec raises."""
     try:
         return bool(GitIgnoreSpec.from_lines([line]))
     except (GitIgnorePatternError, re.error):

@@ -1,4 +1,4 @@
-"""The bubblewrap command for a step. What is not listed here does not exist inside."""
+"""Building the bubblewrap command line. Anything that is not mounted does not exist inside."""
 
 import fnmatch
 import os
@@ -17,34 +17,20 @@ USR = Path("/usr")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _HIDDEN = ("--tmpfs",)
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
-_ETC = [
-    "alternatives",
-    "ld.so.cache",
-    "localtime",
-    "timezone",
-    "os-release",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-    "pki/tls/certs",
-    "pki/ca-trust",
-    "ca-certificates",
-    "crypto-policies",
-    "mime.types",
-    "protocols",
-    "services",
-    "fonts",
-    "java-*",
-    "maven/m2.conf",
-    "python3*",
-    "perl",
-    "terminfo",
-    "debian_version",
-]
+# The only parts of /etc that are visible: system data, certificates, and language runtimes.
+_ETC = (
+    *("alternatives", "ld.so.cache", "localtime", "timezone", "os-release", "debian_version"),
+    *("mime.types", "protocols", "services", "fonts", "terminfo", "crypto-policies"),
+    *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "ca-certificates"),
+    *("java-*", "maven/m2.conf", "python3*", "perl"),
+)
 
 
 class Mount(NamedTuple):
+    """One mount: its path in the sandbox, and the bubblewrap options that precede that path."""
+
     at: Path
-    flags: tuple[str | Path, ...]  # a Path stands for a descriptor of that file
+    flags: tuple[str | Path, ...]  # a Path is replaced by an open descriptor of that file
 
 
 def read_only(path: Path, at: Path | None = None) -> Mount:
@@ -52,7 +38,7 @@ def read_only(path: Path, at: Path | None = None) -> Mount:
 
 
 def copied(path: Path, at: Path) -> Mount:
-    """For a small file. Each mount makes bubblewrap read the mount table, and a copy does not."""
+    """Copy a small file in. That is faster than a mount, which rereads the mount table."""
     return Mount(at, ("--perms", "0644", "--file", path))
 
 
@@ -61,17 +47,18 @@ def writable(path: Path, at: Path) -> Mount:
 
 
 def hidden(at: Path) -> Mount:
+    """Cover a folder with an empty one."""
     return Mount(at, _HIDDEN)
 
 
 def private_devices(folder: Path) -> list[Mount]:
-    """Device files of the sandbox's own, if root starts it: it could change the machine's."""
+    """Return mounts of private device nodes if running as root, who could alter the host's."""
     mounts = []
     if os.geteuid() == 0 and not os.statvfs(folder).f_flag & os.ST_NODEV:
-        with suppress(OSError):  # as in a container that may not make any
+        with suppress(OSError):  # some containers may not create devices
             for name in _DEVICES:
-                about = os.stat(f"/dev/{name}")
-                os.mknod(folder / name, about.st_mode, about.st_rdev)
+                status = os.stat(f"/dev/{name}")
+                os.mknod(folder / name, status.st_mode, status.st_rdev)
                 mounts.append(Mount(Path("/dev", name), ("--dev-bind", str(folder / name))))
     return mounts
 
@@ -81,10 +68,12 @@ def overlay(lower: Path, upper: Path, work: Path, at: Path) -> Mount:
 
 
 def read_only_overlay(path: Path, above: Path) -> Mount:
+    """Show the files of `above` on top of those at `path`."""
     return Mount(path, ("--overlay-src", str(path), "--overlay-src", str(above), "--ro-overlay"))
 
 
 def system_mounts() -> Iterator[Mount]:
+    """Yield the read-only mounts of the system's programs, libraries and harmless settings."""
     for path in map(Path, _SYSTEM):
         if path.is_symlink():
             yield Mount(path, ("--symlink", str(path.readlink())))
@@ -98,7 +87,7 @@ def system_mounts() -> Iterator[Mount]:
 
 
 def identity_mounts(folder: Path) -> list[Mount]:
-    """Stand-ins for the files that would list the machine's users and hosts."""
+    """Return replacements for the files that would list the machine's users and hosts."""
     uid, gid = _ids()
     contents = {
         "passwd": f"{USER}:x:{uid}:{gid}::{Path.home()}:/bin/bash\n",
@@ -111,6 +100,7 @@ def identity_mounts(folder: Path) -> list[Mount]:
 
 
 def bubblewrap(mounts: Iterable[Mount], cwd: Path) -> list[str | Path]:
+    """Return the bwrap command line, to which the caller appends the program to run."""
     program = shutil.which("bwrap")
     if program is None:
         raise EnvironmentProblem("the sandbox did not start: bubblewrap is not installed")
@@ -118,11 +108,11 @@ def bubblewrap(mounts: Iterable[Mount], cwd: Path) -> list[str | Path]:
     argv: list[str | Path] = [
         *(program, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"),
         *("--as-pid-1", "--hostname", USER, "--uid", str(uid), "--gid", str(gid)),
-        # Started by root, it would keep its capabilities, and could set the kernel's parameters.
+        # If root starts it, the sandbox would keep capabilities and could set kernel parameters.
         *("--cap-drop", "ALL", "--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"),
         *("--dev", "/dev"),
     ]
-    in_memory = ["/dev", "/"]  # where no limit would count what is written
+    in_memory = ["/dev", "/"]  # made read-only, because the disk limit does not count writes here
     for mount in sorted(mounts, key=lambda mount: len(mount.at.parts)):
         argv += (*mount.flags, str(mount.at))
         if mount.flags == _HIDDEN:
@@ -133,5 +123,5 @@ def bubblewrap(mounts: Iterable[Mount], cwd: Path) -> list[str | Path]:
 
 
 def _ids() -> tuple[int, int]:
-    """Never root inside: PostgreSQL, Chromium and many tests refuse to run as root."""
+    """Return the uid and gid inside. Not root, because PostgreSQL and many tests refuse that."""
     return os.getuid() or 1000, os.getgid() or 1000

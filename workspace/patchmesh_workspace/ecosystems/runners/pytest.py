@@ -5,11 +5,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element
 
 from patchmesh_workspace.ecosystems.runners import junit
-from patchmesh_workspace.ecosystems.runners.results import (
-    RunnerOutput,
-    RunnerResults,
-    counts,
-)
+from patchmesh_workspace.ecosystems.runners.results import RunnerOutput, RunnerResults, counts
 
 _COUNT = r"\d++ (?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun|subtests \w++)"
 _TOTALS = re.compile(
@@ -18,19 +14,19 @@ _TOTALS = re.compile(
 _STOPPED = re.compile(r"!++ (stopping after|Interrupted|KeyboardInterrupt|_pytest\.outcomes\.Exit)")
 
 
-def read(transcript: RunnerOutput) -> RunnerResults | None:
+def read(output: RunnerOutput) -> RunnerResults | None:
     # A command that runs pytest several times writes several documents into the pipe.
-    roots = junit.parse(b"<?xml" + document for document in transcript.junit.split(b"<?xml")[1:])
-    totals = [counts(found[1]) for found in map(_TOTALS.fullmatch, transcript.lines) if found]
+    roots = junit.parse(b"<?xml" + document for document in output.junit.split(b"<?xml")[1:])
+    totals = [counts(match[1]) for match in map(_TOTALS.fullmatch, output.lines) if match]
     if not (roots or totals):
         return None
-    reading = RunnerResults([case for root in roots for case in junit.cases(root, _name)])
-    reading.stopped_early = any(map(_STOPPED.match, transcript.lines))
-    reading.found_nothing = not all(totals) or any(r.find(".//testcase") is None for r in roots)
+    results = RunnerResults([case for root in roots for case in junit.cases(root, _name)])
+    results.stopped_early = any(map(_STOPPED.match, output.lines))
+    results.found_nothing = not all(totals) or any(r.find(".//testcase") is None for r in roots)
     if roots:
-        return reading
+        return results
     total = sum(totals, Counter[str]())
-    return reading.with_totals(total["passed"], total["failed"] + total["error"] + total["errors"])
+    return results.with_totals(total["passed"], total["failed"] + total["error"] + total["errors"])
 
 
 def _name(case: Element) -> str:

@@ -1,5 +1,5 @@
 // Node loads this into every process of a check, so it reaches a runner behind any script.
-// It has jest, vitest and mocha write a report, in jest's format, and leaves the rest alone.
+// It makes jest, vitest and mocha write a report in jest's format, and ignores other programs.
 "use strict";
 const fs = require("fs");
 const path = require("path");
@@ -9,7 +9,7 @@ const program = process.argv[1] || "";
 const args = process.argv.slice(2);
 const given = (pattern) => args.some((arg) => pattern.test(arg));
 
-// A runner that a test starts is that test's business.
+// Returns the report's path. The variable is removed so that a runner started by a test writes none.
 function claim() {
   delete process.env.PATCHMESH_REPORTS;
   return path.join(folder, `${process.pid}-${Date.now()}.json`);
@@ -30,7 +30,7 @@ function vitest() {
   const report = claim();
   if (given(/^(bench|list|init)$|^--(output-?file|reporter=json|version|help)|^json$/i)) return;
   if (!given(/^--reporter/)) {
-    // The flag would replace the reporters that the settings choose.
+    // The flag would replace the reporters that the project has configured.
     const settings = fs.readdirSync(".").filter((name) => /^vite(st)?\.config\./.test(name));
     settings.push(...args.map((arg) => arg.replace(/^--config=/, "")).filter(isSettings));
     if (settings.some((name) => fs.readFileSync(name, "utf8").includes("reporters"))) return;
@@ -43,7 +43,7 @@ function isSettings(name) {
   return /config.*\.[cm]?[jt]s$/.test(name) && fs.existsSync(name);
 }
 
-// Mocha takes one reporter only, so this listens to the run itself.
+// Mocha accepts only one reporter, so this listens to the runner's events instead.
 function mocha() {
   const emitter = require("events").prototype;
   const emit = emitter.emit;

@@ -1,4 +1,4 @@
-"""The Test Anything Protocol, as node:test, tap, tape and ava print it."""
+"""Parser for the Test Anything Protocol (TAP), as node:test, tap, tape and ava print it."""
 
 import re
 
@@ -17,47 +17,51 @@ _RESULT = re.compile(r"(not )?ok \d++( -)?(?: |$)")
 _DIRECTIVE = re.compile(r"(?:^| )# (skip|todo|time=)", re.I)
 
 
-def read(transcript: RunnerOutput) -> RunnerResults | None:
-    if not (lines := _documents(transcript.lines)):
+def read(output: RunnerOutput) -> RunnerResults | None:
+    if not (lines := _tap_lines(output.lines)):
         return None
     outline, bailed = Outline(), False
-    said = Case("", "failed")  # node prints why a file did not load before it names the file
+    comments = Case("", "failed")  # node prints a file's load error before the file's name
     heading = ""
     case: Case | None = None
-    details: int | None = None  # the indent of the YAML block that is being read
+    block: int | None = None  # the indent of the YAML block that is being read
     for line in lines:
         text = line.lstrip()
         indent = len(line) - len(text)
-        if details is not None and (indent >= details or not text):
-            if (indent, text) == (details, "..."):
-                details = None
-            elif case and (indent, text) == (details, "type: 'suite'") and case.status == "passed":
-                case.status = "skipped"  # it is empty
+        if block is not None and (indent >= block or not text):
+            if (indent, text) == (block, "..."):
+                block = None
+            elif case and (indent, text) == (block, "type: 'suite'") and case.status == "passed":
+                case.status = "skipped"  # a suite without tests
             elif case:
                 case.note(text)
             continue
-        details = indent if text == "---" and indent else None
+        block = indent if text == "---" and indent else None
         if text.startswith("# Subtest: "):
             outline.open(indent, text.removeprefix("# Subtest: "))
         elif text.startswith("# "):
             heading = text[2:]
-            said.note(heading)
-        elif found := _RESULT.match(text):
-            title, status = _result(text[found.end() :], failed=bool(found[1]))
+            comments.note(heading)
+        elif match := _RESULT.match(text):
+            title, status = _result(text[match.end() :], failed=bool(match[1]))
             # tape numbers bare assertions, under a comment that names their test.
-            title = f"{heading}::{title}" if heading and not found[2] else title
+            title = f"{heading}::{title}" if heading and not match[2] else title
             if (case := outline.close(indent, title or "unnamed", status)) and case.group:
-                case.reason = said.reason
-            said = Case("", "failed")
+                case.reason = comments.reason
+            comments = Case("", "failed")
         bailed |= text.startswith("Bail out!")
     cases = outline.cases
     for case in cases:
         case.name = case.name.replace("\\#", "#")
-    return RunnerResults(ava.without_files(cases), stopped_early=bailed)
+    return RunnerResults(ava.drop_file_names(cases), stopped_early=bailed)
 
 
-def _documents(lines: list[str]) -> list[str]:
-    """Leave out what other programs printed. A plan comes either first or last."""
+def _tap_lines(lines: list[str]) -> list[str]:
+    """Return the lines that belong to TAP documents, without what other programs printed.
+
+    A document starts at its version line. Its plan (`1..N`) comes either first or last, so a plan
+    ends the document only if it follows a result.
+    """
     if not any(map(_VERSION.fullmatch, lines)):
         return lines if any(map(_PLAN.fullmatch, lines)) and any(map(_RESULT.match, lines)) else []
     kept = []
@@ -74,6 +78,7 @@ def _documents(lines: list[str]) -> list[str]:
 
 
 def _result(rest: str, failed: bool) -> tuple[str, TestStatus]:
+    """Return the title and status from the text after `ok N`. SKIP and TODO count as skipped."""
     directive = _DIRECTIVE.search(rest)
     title = rest[: directive.start()] if directive else rest
     if directive and directive[1] != "time=":

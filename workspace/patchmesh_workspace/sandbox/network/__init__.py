@@ -1,1 +1,1 @@
-"""The only ways out of a sandbox: granted ports, and the gateway that setup installs through."""
+"""A sandbox's only network access: granted ports, and the gateway that setup installs through."""

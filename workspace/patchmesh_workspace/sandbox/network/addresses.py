@@ -1,4 +1,4 @@
-"""Which addresses are local or private, and which are the internet."""
+"""Telling local and private IP addresses from public ones."""
 
 import errno
 import socket
@@ -7,38 +7,26 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 Address = IPv4Address | IPv6Address
 
-# Not `is_global`, which also leaves out the documentation ranges. Those are no one's private
-# network, and transparent caches answer from them.
-_LOCAL = tuple(
-    ip_network(network)
-    for network in (
-        "0.0.0.0/8",
-        "10.0.0.0/8",
-        "100.64.0.0/10",
-        "127.0.0.0/8",
-        "169.254.0.0/16",
-        "172.16.0.0/12",
-        "192.0.0.0/24",
-        "192.168.0.0/16",
-        "224.0.0.0/4",
-        "240.0.0.0/4",
-        "::/96",
-        "64:ff9b:1::/48",
-        "fc00::/7",
-        "fe80::/10",
-        "fec0::/10",
-        "ff00::/8",
-    )
+# `is_global` is not used, because it also excludes the documentation ranges. Those are nobody's
+# private network, and transparent caches answer from them.
+_LOCAL_RANGES = (
+    *("0.0.0.0/8", "127.0.0.0/8", "::/96"),  # unspecified and loopback
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fec0::/10"),  # private
+    *("100.64.0.0/10", "64:ff9b:1::/48"),  # carrier-grade NAT and local NAT64
+    *("169.254.0.0/16", "fe80::/10"),  # link-local
+    *("224.0.0.0/4", "ff00::/8", "192.0.0.0/24", "240.0.0.0/4"),  # multicast and reserved
 )
+_LOCAL = tuple(map(ip_network, _LOCAL_RANGES))
 _ENDS_IN_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 
 
 def is_local(address: Address, is_own: Callable[[Address], bool]) -> bool:
-    forms = [address, *_carried(address)]
+    """Return whether an address, or an IPv4 address embedded in it, is local or private."""
+    forms = [address, *_embedded_ipv4(address)]
     return any(form in network for form in forms for network in _LOCAL) or any(map(is_own, forms))
 
 
-def _carried(address: Address) -> list[IPv4Address]:
+def _embedded_ipv4(address: Address) -> list[IPv4Address]:
     if isinstance(address, IPv4Address):
         return []
     if any(address in network for network in _ENDS_IN_IPV4):
@@ -47,7 +35,7 @@ def _carried(address: Address) -> list[IPv4Address]:
 
 
 def belongs_to_this_machine(address: Address) -> bool:
-    """Asks the kernel, and sends nothing."""
+    """Return whether the address is one of this machine's. No packet is sent."""
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -55,6 +43,6 @@ def belongs_to_this_machine(address: Address) -> bool:
             # A machine may be set to bind any address, but it routes only from its own.
             probe.connect(probe.getsockname())
     except OSError as error:
-        # When the kernel could not be asked, the safe answer is yes.
+        # When the kernel could not be asked, assume that the address is local.
         return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
     return True

@@ -1,4 +1,4 @@
-"""A throwaway certificate authority, with which the gateway answers for private registries."""
+"""A temporary certificate authority, used to terminate TLS for private registries."""
 
 import os
 import ssl
@@ -21,15 +21,16 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, Tru
 
 
 def certify(hosts: Iterable[str]) -> tuple[str, ssl.SSLContext]:
-    """A new authority's certificate, and a server's context that it vouches for as `hosts`.
+    """Return a new authority's PEM certificate, and a TLS server context that it signed for
+    `hosts`.
 
-    The authority's key signs these two certificates and is then forgotten.
+    The authority's key signs only these two certificates, and is then discarded.
     """
     signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     issuer = _name(f"patchmesh authority {os.urandom(4).hex()}")
     now = datetime.now(UTC)
 
-    def draft(subject: x509.Name, holder: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+    def builder(subject: x509.Name, holder: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
         public, serial = holder.public_key(), x509.random_serial_number()
         start, end = now - timedelta(days=1), now + timedelta(days=7)
         signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
@@ -40,10 +41,10 @@ def certify(hosts: Iterable[str]) -> tuple[str, ssl.SSLContext]:
             .add_extension(signed_by, critical=False)
         )
 
-    root = draft(issuer, signer).add_extension(_SIGNS_CERTIFICATES, critical=True)
+    root = builder(issuer, signer).add_extension(_SIGNS_CERTIFICATES, critical=True)
     leaf = (
-        draft(_name("patchmesh gateway"), key)
-        .add_extension(x509.SubjectAlternativeName(map(_alternative, hosts)), critical=False)
+        builder(_name("patchmesh gateway"), key)
+        .add_extension(x509.SubjectAlternativeName(map(_subject_alt_name, hosts)), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
     )
     root_pem, leaf_pem = (c.sign(signer, SHA256()).public_bytes(Encoding.PEM) for c in (root, leaf))
@@ -51,13 +52,13 @@ def certify(hosts: Iterable[str]) -> tuple[str, ssl.SSLContext]:
 
 
 def _server_context(certificate: bytes, key: ec.EllipticCurvePrivateKey) -> ssl.SSLContext:
-    """`ssl` loads keys only from files, so this one passes through a file, encrypted."""
+    """Return a server context. `ssl` loads keys only from files, so the key is encrypted."""
     password = os.urandom(32).hex().encode()
-    locked = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(password))
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(password))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
     with tempfile.NamedTemporaryFile(buffering=0) as file:
-        file.write(certificate + locked)
+        file.write(certificate + secret)
         context.load_cert_chain(file.name, password=password)
     return context
 
@@ -66,7 +67,7 @@ def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
 
 
-def _alternative(host: str) -> x509.GeneralName:
+def _subject_alt_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ip_address(host))
     except ValueError:

@@ -1,6 +1,7 @@
-"""A program that binds ports in another process's network, and hands the sockets to its parent.
+"""A program that binds ports in another process's network namespace, and sends back the sockets.
 
-Only a process with one thread may change its user namespace, and it can never change back.
+It is a separate process because only a single-threaded process may change its user namespace, and
+it can never change back.
 """
 
 import ctypes
@@ -19,13 +20,13 @@ def _join(namespace: int) -> None:
 
 def main(channel: int, pid: int, *ports: int) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
-    # Bubblewrap nests user namespaces: the process's own one has no rights over its network.
+    # Bubblewrap nests user namespaces: join the one that owns the network, not the process's own.
     owner = fcntl.ioctl(network, _NS_GET_USERNS)
     if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
         _join(owner)
     _join(network)
     with socket.socket(fileno=channel) as parent:
-        parent.setblocking(False)  # the parent reads only once this has ended
+        parent.setblocking(False)  # the parent reads only after this process has exited
         for port in ports:
             with socket.create_server(("127.0.0.1", port), backlog=1024) as listener:
                 socket.send_fds(parent, [b"."], [listener.fileno()])

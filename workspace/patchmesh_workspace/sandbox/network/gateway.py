@@ -1,4 +1,7 @@
-"""Setup's way to the internet and the user's registries. Credentials stay on this side of it."""
+"""The gateway: an HTTP proxy through which setup reaches the internet and the user's registries.
+
+It runs in the worker and adds credentials to requests there, so they never enter the sandbox.
+"""
 
 import asyncio
 import os
@@ -13,11 +16,7 @@ from patchmesh_workspace.sandbox.network.listeners import listen_inside
 from patchmesh_workspace.sandbox.network.proxy import Proxy
 from patchmesh_workspace.sandbox.network.routes import Routes
 from patchmesh_workspace.sandbox.network.streams import serving
-from patchmesh_workspace.sandbox.network.survey import (
-    RegistryReader,
-    RegistrySettings,
-    understanding,
-)
+from patchmesh_workspace.sandbox.network.survey import RegistryReader, RegistrySettings, parsing
 from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic
@@ -32,45 +31,49 @@ Readers = Mapping[str, RegistryReader]  # by the tool's name
 
 @dataclass(frozen=True)
 class Gateway:
+    """A running gateway."""
+
     variables: dict[str, str]  # to export before setup
     port: int
-    refused: list[str]  # host:port, growing while the gateway is open
+    refused: list[str]  # each refused host:port, appended to while the gateway is open
 
 
 @asynccontextmanager
 async def open_gateway(
     readers: Readers, secrets: Mapping[str, str], pid: int | None, folder: Path, folder_inside: Path
 ) -> AsyncIterator[Gateway]:
-    """Listen in the network of the process `pid`, or with None on the host's own loopback.
+    """Run a gateway in the network namespace of `pid`, or on the host's loopback if that is None.
 
-    `secrets` is the user's environment. The sandbox sees `folder` as `folder_inside`.
+    `secrets` is the user's environment. Settings files for the sandbox are written to `folder`,
+    which the sandbox sees as `folder_inside`.
     """
-    # On the host's loopback, the machine's other users could connect.
+    # On the host's loopback, the machine's other users could connect, so require a password.
     password = os.urandom(16).hex() if pid is None else None
-    survey = RegistrySettings(secrets, folder_inside)
-    proxy = await asyncio.to_thread(_prepare, readers, survey, folder, password)
+    settings = RegistrySettings(secrets, folder_inside)
+    proxy = await asyncio.to_thread(_prepare, readers, settings, folder, password)
     if pid is None:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     else:
         (listener,) = await listen_inside(pid, [0])
-    async with serving([listener], proxy.attend):
+    async with serving([listener], proxy.handle):
         port = listener.getsockname()[1]
         login = f"{_USER}:{password}@" if password else ""
-        proxies = dict.fromkeys(survey.proxy_variables, f"http://{login}127.0.0.1:{port}")
-        yield Gateway(survey.variables | _NO_BYPASS | proxies, port, proxy.routes.refused)
+        proxies = dict.fromkeys(settings.proxy_variables, f"http://{login}127.0.0.1:{port}")
+        yield Gateway(settings.variables | _NO_BYPASS | proxies, port, proxy.routes.refused)
 
 
 def _prepare(
-    readers: Readers, survey: RegistrySettings, folder: Path, password: str | None
+    readers: Readers, settings: RegistrySettings, folder: Path, password: str | None
 ) -> Proxy:
+    """Read the user's settings, write the sandbox's versions to `folder`, and return the proxy."""
     # .netrc is read last, because it adds logins to the registries that the others have found.
     for tool, read in {**readers, ".netrc": _read_netrc}.items():
-        with understanding(f"a registry setting of {tool}"):
-            read(survey)
-    certificates = trusted_certificates(survey)
-    origins = [registry.origin for registry in survey.registries]
-    routes = Routes(origins, Upstream(survey), verifying_context(certificates))
-    private = [registry.origin for registry in survey.registries if registry.authorization]
+        with parsing(f"a registry setting of {tool}"):
+            read(settings)
+    certificates = trusted_certificates(settings)
+    origins = [registry.origin for registry in settings.registries]
+    routes = Routes(origins, Upstream(settings), verifying_context(certificates))
+    private = [registry.origin for registry in settings.registries if registry.authorization]
     tls = None
     if hosts := {origin.host for origin in private if origin.scheme == "https"}:
         from patchmesh_workspace.sandbox.network.authority import certify
@@ -78,23 +81,25 @@ def _prepare(
         authority, tls = certify(hosts)
         certificates.append(authority)
     if certificates:
-        survey.files["ca.pem"] = "\n".join([*certificates, ""])
-        survey.variables |= dict.fromkeys(survey.ca_variables, str(survey.folder_inside / "ca.pem"))
-    for name, content in survey.files.items():
+        settings.files["ca.pem"] = "\n".join([*certificates, ""])
+        bundle = str(settings.folder_inside / "ca.pem")
+        settings.variables |= dict.fromkeys(settings.ca_variables, bundle)
+    for name, content in settings.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
     login = basic(_USER, password) if password else None
-    return Proxy(routes, survey.registries, survey.safe_headers, tls, login)
+    return Proxy(routes, settings.registries, settings.safe_headers, tls, login)
 
 
-def _read_netrc(survey: RegistrySettings) -> None:
-    path = survey.path("NETRC", survey.home / ".netrc")
+def _read_netrc(settings: RegistrySettings) -> None:
+    """Add logins from .netrc, but only to configured registries: it also holds git tokens."""
+    path = settings.path("NETRC", settings.home / ".netrc")
     try:
         logins = netrc(path).hosts if path.is_absolute() else {}
     except (OSError, UnicodeError, NetrcParseError):
-        return  # as pip and Go do; the registry then says that it wants a password
-    for number, registry in enumerate(survey.registries):
+        return  # ignore it, as pip and Go do; the registry will then report the missing login
+    for number, registry in enumerate(settings.registries):
         login = logins.get(registry.origin.endpoint) or logins.get(registry.origin.host)
         if login and not registry.authorization:
-            user, _, password = login
-            survey.registries[number] = registry._replace(authorization=basic(user, password or ""))
+            authorization = basic(login[0], login[2] or "")  # the user and the password
+            settings.registries[number] = registry._replace(authorization=authorization)

@@ -1,18 +1,20 @@
-"""Sockets that listen inside a sandbox while the worker accepts on them from outside."""
+"""Listening on ports inside a sandbox from the worker, and forwarding granted ports to the host."""
 
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from importlib.resources import files
 
 from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_workspace.sandbox.network.streams import Stream, connect, serving, splice
 from patchmesh_workspace.system.processes import call
 
 _ENTER = files(__package__).joinpath("enter.py").read_text()
 
 
 async def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
-    """Listen on 127.0.0.1 in the network of the process `pid`. Port 0 is any free port."""
+    """Return sockets on 127.0.0.1 in the network namespace of `pid`. Port 0 is any free port."""
     if not ports:
         return []
     ours, theirs = socket.socketpair()
@@ -28,3 +30,15 @@ async def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
         listener.set_inheritable(False)
         listener.setblocking(False)
     return listeners
+
+
+@asynccontextmanager
+async def forward_ports(pid: int, ports: Sequence[int]) -> AsyncIterator[None]:
+    """Forward 127.0.0.1:PORT in the network namespace of `pid` to the same port on the host."""
+    async with serving(await listen_inside(pid, sorted(set(ports))), _forward):
+        yield
+
+
+async def _forward(inside: Stream) -> None:
+    port = inside.writer.get_extra_info("sockname")[1]
+    await splice(inside, await connect(["127.0.0.1", "::1"], port))

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from patchmesh_workspace.sandbox.network.urls import Origin
 
-# Whatever some server might read as a way out of the folder. An encoded slash is not among them,
+# Anything that some server might interpret as leaving the folder. An encoded slash is allowed,
 # because npm writes scoped names with one.
 _AMBIGUOUS = re.compile(r"/\.\.|/\./|//|[\\%;#]|[^ -~]")
 # Pages on which npm registries show an account's tokens.
@@ -15,6 +15,8 @@ _ACCOUNT = re.compile(r"/-/(user|npm/v1/(user|tokens))\b|(^|/npm/[^/]+)/auth/[^/
 
 
 class Registry(NamedTuple):
+    """A package registry and its Authorization header, which `repr` omits."""
+
     origin: Origin
     folder: str  # ends with a slash
     authorization: str | None
@@ -26,7 +28,7 @@ class Registry(NamedTuple):
 def authorization_for(
     registries: Iterable[Registry], method: str, origin: Origin, target: str
 ) -> str | None:
-    """Credentials are for reading packages, and for nothing else."""
+    """Return the Authorization header to add to a request, if it reads from a private registry."""
     path, _, query = target.partition("?")
     plain = unquote(path)
     if method not in ("GET", "HEAD") or "_method" in unquote(query):

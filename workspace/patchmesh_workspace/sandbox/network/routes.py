@@ -1,4 +1,4 @@
-"""Where setup may connect, and the way there."""
+"""Deciding which destinations setup may reach, and connecting to them."""
 
 import asyncio
 import socket
@@ -17,10 +17,12 @@ _LOCAL_NAMES = (".localhost", ".local", ".internal", ".home.arpa")
 
 
 class AddressRefused(Exception):
-    """The destination is local or private, and no registry of the user's."""
+    """The destination is local or private, and is not one of the user's registries."""
 
 
 class Routes:
+    """Connects to public addresses and configured registries, through the user's proxy if any."""
+
     def __init__(self, configured: Iterable[Origin], upstream: Upstream, tls: ssl.SSLContext):
         self._configured = {origin.endpoint for origin in configured}
         self._upstream = upstream
@@ -28,18 +30,18 @@ class Routes:
         self.refused: list[str] = []
 
     def relay_for(self, origin: Origin) -> WebUrl | None:
-        """The proxy that takes plain requests whole, as few allow a tunnel to port 80."""
+        """Return the user's proxy for a plain HTTP request. Few allow a tunnel to port 80."""
         return self._upstream.proxy_for(origin) if origin.scheme == "http" else None
 
     async def open(self, origin: Origin, *, tunnel: bool) -> Stream:
-        """A bare tunnel, or else a stream for requests, to a server that has been verified."""
+        """Connect to an origin. Unless `tunnel` is set, HTTPS servers are verified with TLS."""
         proxy = self._upstream.proxy_for(origin)
         async with asyncio.timeout(_CONNECT_SECONDS):
-            addresses = await self._permitted(origin, proxied=proxy is not None)
+            ips = await self._permitted(origin, proxied=proxy is not None)
             if proxy:
                 stream = await connect(await _resolve(proxy.origin), proxy.origin.port)
             else:
-                stream = await connect(addresses, origin.port)
+                stream = await connect(ips, origin.port)
             try:
                 if proxy:
                     await self._secure(stream, proxy.origin)
@@ -53,20 +55,24 @@ class Routes:
         return stream
 
     async def _permitted(self, origin: Origin, proxied: bool) -> list[str]:
-        """The caller connects to these very addresses: a second lookup could give others."""
+        """Return the origin's permitted addresses, or raise `AddressRefused`.
+
+        The caller must connect to exactly these, because a second lookup could return others (DNS
+        rebinding). The list is empty if only the user's proxy resolves the name.
+        """
         if origin.endpoint in self._configured:
             return [] if proxied else await _resolve(origin)
         try:
-            found = await _resolve(origin)
+            ips = await _resolve(origin)
         except socket.gaierror:
             if not proxied:
                 raise
-            # Behind some proxies, only the proxy can look up the internet's names.
+            # Behind some proxies, only the proxy can resolve public names.
             if "." in origin.host and not origin.host.endswith(_LOCAL_NAMES):
                 return []
-            found = []
-        public = [one for one in found if not is_local(ip_address(one), belongs_to_this_machine)]
-        if public and (public == found or not proxied):
+            ips = []
+        public = [ip for ip in ips if not is_local(ip_address(ip), belongs_to_this_machine)]
+        if public and (public == ips or not proxied):
             return public
         if origin.endpoint not in self.refused and len(self.refused) < MAX_REFUSED:
             self.refused.append(origin.endpoint)
@@ -81,8 +87,8 @@ class Routes:
 
 async def _resolve(origin: Origin) -> list[str]:
     loop = asyncio.get_running_loop()
-    found = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+    ips = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(ip[0]) for *_, ip in ips))
 
 
 async def _ask_for_tunnel(stream: Stream, proxy: WebUrl, origin: Origin) -> None:

@@ -1,4 +1,4 @@
-"""Accepting connections, and copying between two of them."""
+"""Accepting TCP connections, and copying data between two of them."""
 
 import asyncio
 import logging
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class Stream(NamedTuple):
+    """One open connection."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -25,7 +27,7 @@ class Stream(NamedTuple):
         await self.writer.drain()
 
     async def close(self) -> None:
-        """Deliver what has been sent, then close."""
+        """Flush the pending data, then close."""
         self.writer.close()
         with suppress(OSError):
             await asyncio.wait_for(self.writer.wait_closed(), _FLUSH_SECONDS)
@@ -38,7 +40,7 @@ Handler = Callable[[Stream], Awaitable[None]]
 
 
 async def connect(addresses: Sequence[str], port: int, seconds: float = 10) -> Stream:
-    """To the first of the addresses that answers."""
+    """Connect to the first of the addresses that answers."""
     for address in addresses[:-1]:
         with suppress(OSError):
             return await connect([address], port, seconds=3)
@@ -46,17 +48,17 @@ async def connect(addresses: Sequence[str], port: int, seconds: float = 10) -> S
         return Stream(*await asyncio.open_connection(addresses[-1], port))
 
 
-async def splice(near: Stream, far: Stream) -> None:
-    """Copy both ways until both have ended or one breaks, then close `far`."""
+async def splice(client: Stream, server: Stream) -> None:
+    """Copy data both ways until both directions end or one fails, then close `server`."""
     try:
         async with asyncio.TaskGroup() as group:
-            group.create_task(_copy(near, far))
-            group.create_task(_copy(far, near))
-        await far.close()
+            group.create_task(_copy(client, server))
+            group.create_task(_copy(server, client))
+        await server.close()
     except* OSError:
         pass
     finally:
-        far.abort()
+        server.abort()
 
 
 async def _copy(source: Stream, target: Stream) -> None:
@@ -70,7 +72,7 @@ async def _copy(source: Stream, target: Stream) -> None:
 
 @asynccontextmanager
 async def serving(listeners: Sequence[socket.socket], handle: Handler) -> AsyncIterator[None]:
-    """On exit, the listeners and all their connections are closed."""
+    """Handle the listeners' connections while the block runs, then close all of them."""
     # In a task of its own, or the task group would wrap the caller's exceptions.
     task = asyncio.create_task(_serve(listeners, handle))
     try:
@@ -87,35 +89,35 @@ async def serving(listeners: Sequence[socket.socket], handle: Handler) -> AsyncI
 async def _serve(listeners: Sequence[socket.socket], handle: Handler) -> None:
     async def accept(listener: socket.socket) -> None:
         listener.setblocking(False)
-        room = asyncio.Semaphore(MAX_CONNECTIONS)
-        while await room.acquire():
+        slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        while await slots.acquire():
             try:
                 accepted, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except OSError:  # out of descriptors, for now
-                room.release()
+            except OSError:  # temporarily out of file descriptors
+                slots.release()
                 await asyncio.sleep(0.1)
             else:
-                task = group.create_task(_attend(accepted, handle))
-                task.add_done_callback(lambda _: room.release())
+                task = group.create_task(_handle_connection(accepted, handle))
+                task.add_done_callback(lambda _: slots.release())
 
     async with asyncio.TaskGroup() as group:
         for listener in listeners:
             group.create_task(accept(listener))
 
 
-async def _attend(accepted: socket.socket, handle: Handler) -> None:
+async def _handle_connection(accepted: socket.socket, handle: Handler) -> None:
     reader = asyncio.StreamReader()
-    made: list[Stream] = []
-    # The callback also tells `start_tls` that this is the server's side.
-    protocol = asyncio.StreamReaderProtocol(reader, lambda *pair: made.append(Stream(*pair)))
+    streams: list[Stream] = []
+    # The callback also tells `start_tls` that this is the server side.
+    protocol = asyncio.StreamReaderProtocol(reader, lambda *pair: streams.append(Stream(*pair)))
     try:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, accepted)
-        await handle(made[0])
-        await made[0].close()
+        await handle(streams[0])
+        await streams[0].close()
     except OSError:
         pass
     except Exception:
         log.exception("a connection from the sandbox failed")
     finally:
-        for stream in made:
+        for stream in streams:
             stream.abort()

@@ -19,16 +19,18 @@ _SYSTEM = (
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 
-def trusted_certificates(survey: RegistrySettings) -> list[str]:
-    paths = [*map(Path, _SYSTEM), *survey.ca_files]
-    paths += [survey.path(name, Path()) for name in survey.ca_variables]
-    for folder in filter(None, survey.environment.get("SSL_CERT_DIR", "").split(":")):
+def trusted_certificates(settings: RegistrySettings) -> list[str]:
+    """Return the PEM certificates of the system and of the CA bundles that the user configured."""
+    paths = [*map(Path, _SYSTEM), *settings.ca_files]
+    paths += [settings.path(name, Path()) for name in settings.ca_variables]
+    for folder in filter(None, settings.environment.get("SSL_CERT_DIR", "").split(":")):
         paths += sorted(Path(folder).glob("*.[0-9]"))
-    texts = map(survey.read, dict.fromkeys(paths))
-    return list(dict.fromkeys(found for text in texts for found in _CERTIFICATE.findall(text)))
+    texts = map(settings.read, dict.fromkeys(paths))
+    return list(dict.fromkeys(pem for text in texts for pem in _CERTIFICATE.findall(text)))
 
 
 def verifying_context(certificates: Iterable[str]) -> ssl.SSLContext:
+    """Return a TLS client context that trusts the certificates. Invalid ones are skipped."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     for certificate in certificates:

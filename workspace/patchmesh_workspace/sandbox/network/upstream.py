@@ -1,4 +1,4 @@
-"""The user's own proxy, if they have one."""
+"""The user's own HTTP proxy, through which the gateway connects if one is configured."""
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_network.settings import NetworkSettings
@@ -11,11 +11,11 @@ _ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"
 class Upstream:
     """Chooses the proxy that the environment or a package manager's settings name."""
 
-    def __init__(self, survey: RegistrySettings) -> None:
-        given = NetworkSettings.from_env(survey.environment)
+    def __init__(self, settings: RegistrySettings) -> None:
+        given = NetworkSettings.from_env(settings.environment)
         self._settings = given._replace(
-            http_proxy=given.http_proxy or survey.proxies.get("http", ""),
-            https_proxy=given.https_proxy or survey.proxies.get("https", ""),
+            http_proxy=given.http_proxy or settings.proxies.get("http", ""),
+            https_proxy=given.https_proxy or settings.proxies.get("https", ""),
             no_proxy=f"{_ALWAYS_DIRECT},{given.no_proxy}",
         )
         for scheme in ("http", "https"):

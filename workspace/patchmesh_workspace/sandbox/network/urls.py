@@ -1,4 +1,4 @@
-"""Web addresses, taken apart into where they lead and what they hold in secret."""
+"""Parsing HTTP URLs into their destination and their credentials."""
 
 import re
 from base64 import b64encode
@@ -9,6 +9,8 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class Origin(NamedTuple):
+    """The scheme, host and port of a URL."""
+
     scheme: str
     host: str
     port: int
@@ -23,27 +25,30 @@ class Origin(NamedTuple):
 
 
 class WebUrl(NamedTuple):
+    """A parsed HTTP or HTTPS URL."""
+
     origin: Origin
     path: str
-    authorization: str | None
-    public: str  # as it was written, but for the user and password
+    authorization: str | None  # the Authorization header for the URL's user and password
+    public: str  # the URL as written, without the user name and password
 
 
 def parse_url(text: str) -> WebUrl:
-    """Raises ValueError, whose message may hold a part of the password."""
+    """Parse a URL. Raises ValueError, whose message may contain part of the password."""
     parts = urlsplit(text)
     host = (parts.hostname or "").removesuffix(".").encode("idna").decode()
     if parts.scheme not in _PORTS or not re.fullmatch(r"[\w.:-]{1,253}", host):
         raise ValueError("not a web address")
-    login, _, place = parts.netloc.rpartition("@")
+    login, _, address = parts.netloc.rpartition("@")
     user, _, password = login.partition(":")
     return WebUrl(
         Origin(parts.scheme, host, parts.port or _PORTS[parts.scheme]),
         parts.path,
         basic(unquote(user), unquote(password)) if login else None,
-        parts._replace(netloc=place).geturl(),
+        parts._replace(netloc=address).geturl(),
     )
 
 
 def basic(user: str, password: str) -> str:
+    """Return the Authorization header for HTTP Basic authentication."""
     return "Basic " + b64encode(f"{user}:{password}".encode(errors="surrogateescape")).decode()

@@ -1,7 +1,7 @@
 """The `Ecosystem` record: everything patchmesh knows about one language's tools.
 
-To add an ecosystem, write one module in this folder that defines a record, and list the record in
-`catalog.ECOSYSTEMS`. `rust.py` is a short, complete example.
+To add an ecosystem, write one module in this folder that defines `ECOSYSTEM`, and add a row to
+`catalog.TABLE`. `make.py` is the smallest example, and `rust.py` a typical one.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -103,8 +103,7 @@ class Ecosystem(Struct, frozen=True):
 
     # Toolchains: the parts of the machine that are mounted read-only in the sandbox.
     programs: Sequence[str] = ()  # looked up on the user's PATH
-    toolchain_variables: Sequence[str] = ()  # copied from the user's environment
-    # Further folders to mount, given those variables and the user's home folder.
+    # Further folders to mount, given the variables in `catalog.TABLE` and the user's home folder.
     toolchain_folders: Callable[[Mapping[str, str], Path], Iterable[Path]] = lambda env, home: ()
     # Globs that show that the parent of a program's `bin` folder holds only that toolchain.
     installation_markers: Sequence[str] = ()
