@@ -1,1 +1,1 @@
-"""Model providers, retries and prices, and the scripted model."""
+"""Model providers, retries and prices, and a scripted model server for tests and the demo."""

@@ -1,10 +1,10 @@
-"""One call to a model."""
+"""Makes single calls to chat and embedding models, over cached connections."""
 
 import asyncio
 import hashlib
-from collections.abc import Mapping, Sequence
-from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from typing import Self
 
 import httpx2
 from msgspec.structs import replace
@@ -14,157 +14,148 @@ from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_domain.text import headline
 from patchmesh_models.access import ProviderCredentials
-from patchmesh_models.connections import Connections
 from patchmesh_models.conversation import Conversation
-from patchmesh_models.diagnosis import Diagnosis, diagnose
-from patchmesh_models.dialects.dialect import CallOptions, StreamReader
 from patchmesh_models.embeddings import Embeddings, read_embeddings
-from patchmesh_models.errors import NotAModel, ProviderError, StreamFailure
+from patchmesh_models.errors import Diagnosis, ParsingStream, ProviderError, StreamFailure
 from patchmesh_models.prices import load_price_lists
-from patchmesh_models.providers import PROVIDERS, name_of, provider_of
-from patchmesh_models.wire import byte_size, encode, read_events, well_formed
-
-if TYPE_CHECKING:
-    from anthropic import AsyncAnthropic
-    from openai import AsyncOpenAI
+from patchmesh_models.provider import CallOptions, Headers, Provider, Transport, split_model
+from patchmesh_models.wire import byte_size, encode, well_formed
+from patchmesh_network.client import open_client
+from patchmesh_network.settings import NetworkSettings
 
 BYTES_PER_TOKEN = 4
+MAX_TRANSPORTS = 64
 
 
 class Models:
-    """A process needs only one."""
+    """The client for all model calls. A process needs only one.
+
+    It caches a transport for each provider and set of credentials. Transports with the same proxy
+    and certificate settings share a connection pool. `call_with_retries` adds the retries.
+    """
 
     def __init__(self) -> None:
-        self._connections = Connections()
+        self._pools: dict[NetworkSettings, httpx2.AsyncClient] = {}
+        self._transports: dict[tuple[ProviderCredentials, Provider], Transport] = {}
+        self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._connections.close()
+        self._transports.clear()
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
 
-    async def warm(self, access: ProviderCredentials, providers: Sequence[str] = ()) -> None:
-        """Load the prices, and the SDKs of `access` and `providers`, ahead of the first call."""
+    async def warm(self, credentials: ProviderCredentials, providers: Sequence[str] = ()) -> None:
+        """Load the prices, and the SDKs of `credentials` and `providers`, before the first call."""
         await asyncio.to_thread(load_price_lists)
-        for name in (*access.providers, *providers):
+        for name in (*credentials.providers, *providers):
             # Bad settings matter only if this provider is called, and the call reports them.
             with suppress(Exception):
-                await self._connections.client(access, PROVIDERS[name].sdk)
+                await self._transport(credentials, name)
 
     async def call(
         self,
-        access: ProviderCredentials,
+        credentials: ProviderCredentials,
         model: str,
         conversation: Conversation,
         *,
         max_tokens: int,
-        headers: Mapping[str, str],
+        headers: Headers,
         must_call: Sequence[ToolSpec] = (),
     ) -> ModelReply:
-        """Make one attempt. It returns a whole reply or raises `ProviderError`.
+        """Make one attempt at a chat call. Returns a complete reply or raises `ProviderError`.
 
-        `must_call` names the tools that the reply has to choose from, where the API can say so.
+        `must_call` names the tools that the reply has to choose from, if the API can enforce that.
         """
-        client = await self._client(access, model)
-        provider = provider_of(model)
-        ask = CallOptions(max_tokens, must_call, _cache_key(headers))
-        body = conversation.request(model, ask)
-        reader = provider.dialect.reader(ask)
-        try:
-            response = await client.post(
-                provider.dialect.path,
-                cast_to=httpx2.Response,
-                content=body,
-                options={"headers": headers},
-                stream=True,
-            )
-            return await _receive(response, reader, model, conversation)
-        except Exception as error:
-            if (diagnosis := diagnose(error)) is None:
-                raise
-            tokens = _tokens_so_far(reader, conversation) if diagnosis.maybe_billed else None
-            # The SDK's exception holds the request, and so the key.
-            raise _provider_error(access, model, diagnosis, tokens) from None
+        credentials.require(model)
+        transport = await self._transport(credentials, model)
+        provider, name = split_model(model)
+        options = CallOptions(max_tokens, must_call, _cache_key(headers))
+        body = conversation.request(model, options)
+        reader = provider.reader(options)
+
+        def usage_so_far() -> Tokens:
+            known = reader.tokens or Tokens(input=conversation.size // BYTES_PER_TOKEN + 1)
+            estimated_output = -(-reader.output_chars // BYTES_PER_TOKEN)
+            return replace(known, output=max(known.output, estimated_output))
+
+        with _as_provider_error(credentials, model, transport.diagnose, usage_so_far):
+            async with aclosing(transport.stream(name, body, headers)) as events:
+                async for event in events:
+                    with ParsingStream():
+                        reader.feed(event)
+            if reader.stop is None:
+                raise StreamFailure("the stream ended before the reply")
+            with ParsingStream():
+                text, calls, native = reader.content(conversation.call_ids)
+                calls = [ToolCall(*map(well_formed, (c.id, c.name, c.arguments))) for c in calls]
+                text, tokens = well_formed(text), reader.tokens or usage_so_far()
+                return ModelReply(model, text, tuple(calls), reader.stop, tokens, native.decode())
 
     async def embed(
-        self,
-        access: ProviderCredentials,
-        model: str,
-        texts: Sequence[str],
-        *,
-        headers: Mapping[str, str],
+        self, credentials: ProviderCredentials, model: str, texts: Sequence[str], headers: Headers
     ) -> Embeddings:
-        """Make one attempt. It returns a vector for each text or raises `ProviderError`."""
-        client = await self._client(access, model)
-        body = encode({"model": name_of(model), "input": texts, "encoding_format": "float"})
+        """Make one attempt to embed `texts`. Returns their vectors or raises `ProviderError`."""
+        credentials.require(model)
+        transport = await self._transport(credentials, model)
+        body = encode({"model": split_model(model)[1], "input": texts, "encoding_format": "float"})
         estimate = Tokens(input=sum(map(byte_size, texts)) // BYTES_PER_TOKEN + 1)
-        try:
-            response = await client.post(
-                "/embeddings", cast_to=httpx2.Response, content=body, options={"headers": headers}
-            )
-            return read_embeddings(response.content, len(texts), estimate)
-        except Exception as error:
-            if (diagnosis := diagnose(error)) is None:
-                raise
-            tokens = estimate if diagnosis.maybe_billed else None
-            raise _provider_error(access, model, diagnosis, tokens) from None
+        with _as_provider_error(credentials, model, transport.diagnose, lambda: estimate):
+            return read_embeddings(await transport.embed(body, headers), len(texts), estimate)
 
-    async def _client(
-        self, access: ProviderCredentials, model: str
-    ) -> "AsyncAnthropic | AsyncOpenAI":
-        access.require(model)
-        try:
-            return await self._connections.client(access, provider_of(model).sdk)
-        except Exception as error:
-            found = Diagnosis("permanent", f"its settings cannot be used: {error}")
-            raise _provider_error(access, model, found, None) from None
+    async def _transport(self, credentials: ProviderCredentials, model: str) -> Transport:
+        """Return the cached transport for a model's provider, connecting if there is none."""
+        key = credentials, split_model(model)[0]
+        if key not in self._transports:
+            async with self._connecting:
+                if key not in self._transports:
+                    with _as_provider_error(credentials, model, _diagnose_settings, Tokens):
+                        self._transports[key] = await self._connect(*key)
+                    if len(self._transports) > MAX_TRANSPORTS:
+                        # Dropped but not closed, because calls in flight may still be using it.
+                        del self._transports[next(iter(self._transports))]
+        return self._transports[key]
 
-
-async def _receive(
-    response: httpx2.Response, reader: StreamReader, model: str, conversation: Conversation
-) -> ModelReply:
-    try:
-        async with aclosing(response), aclosing(read_events(response.aiter_bytes())) as events:
-            async for event in events:
-                reader.feed(event)
-        if reader.stop is None:
-            streamed = reader.produced or "event-stream" in response.headers.get("content-type", "")
-            if streamed:
-                raise StreamFailure("the stream ended before the reply")
-            raise NotAModel("an event stream")
-        draft = reader.draft(conversation.call_ids)
-        calls = (ToolCall(*map(well_formed, (c.id, c.name, c.arguments))) for c in draft.calls)
-        return ModelReply(
-            model,
-            well_formed(draft.text),
-            tuple(calls),
-            reader.stop,
-            reader.tokens or _tokens_so_far(reader, conversation),
-            draft.native.decode(),
-        )
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise StreamFailure(f"the stream was malformed ({error!r})") from None
+    async def _connect(self, credentials: ProviderCredentials, provider: Provider) -> Transport:
+        env = credentials.variables
+        if (network := NetworkSettings.from_env(env)) not in self._pools:
+            self._pools[network] = await asyncio.to_thread(open_client, network)
+        # A provider sees only its own variables, so it cannot send another provider's key.
+        own = {name: env[name] for name in provider.variables.names if name in env}
+        return await asyncio.to_thread(provider.connect, own, self._pools[network])
 
 
-def _tokens_so_far(reader: StreamReader, conversation: Conversation) -> Tokens:
-    known = reader.tokens or Tokens(input=conversation.size // BYTES_PER_TOKEN + 1)
-    return replace(known, output=max(known.output, -(-reader.produced // BYTES_PER_TOKEN)))
+def _diagnose_settings(error: Exception) -> Diagnosis:
+    return Diagnosis("permanent", f"its settings cannot be used: {error}")
 
 
-def _cache_key(headers: Mapping[str, str]) -> str:
+def _cache_key(headers: Headers) -> str:
+    """Return a prompt cache key for the task and step. It is hashed to fit in 64 characters."""
     names = [headers.get("x-patchmesh-task"), headers.get("x-patchmesh-step")]
-    # A digest, because the key may have only 64 characters.
     return hashlib.sha256(encode(names)).hexdigest()[:32] if any(names) else ""
 
 
-def _provider_error(
-    access: ProviderCredentials, model: str, diagnosis: Diagnosis, tokens: Tokens | None
-) -> ProviderError:
-    reason = " ".join(redact(diagnosis.reason, access.variables).split())
-    return ProviderError(
-        headline(f"{model}: {reason}", 500),
-        diagnosis.kind,
-        retry_after=diagnosis.retry_after,
-        tokens=tokens,
-        unreachable=diagnosis.unreachable,
-    )
+@contextmanager
+def _as_provider_error(
+    credentials: ProviderCredentials,
+    model: str,
+    diagnose: Callable[[Exception], Diagnosis | None],
+    usage: Callable[[], Tokens],
+) -> Iterator[None]:
+    """Convert any exception that can be diagnosed to a `ProviderError` without secrets."""
+    try:
+        yield
+    except Exception as error:
+        if (diagnosis := diagnose(error)) is None:
+            raise
+        reason = " ".join(redact(diagnosis.reason, credentials.variables).split())
+        # The cause is dropped because an SDK's exception holds the request, and so the key.
+        raise ProviderError(
+            headline(f"{model}: {reason}", 500),
+            diagnosis.kind,
+            retry_after=diagnosis.retry_after,
+            tokens=usage() if diagnosis.maybe_billed else None,
+            unreachable=diagnosis.unreachable,
+        ) from None

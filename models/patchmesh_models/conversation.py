@@ -1,23 +1,31 @@
-"""An append-only history that is encoded once, however often it is sent."""
+"""A conversation's append-only history, and the request bodies that are built from it."""
 
 from collections.abc import Sequence, Set
 
 from patchmesh_domain.agent.messages import Message, ModelReply, ToolSpec, UserMessage
-from patchmesh_models.dialects.dialect import CallOptions, Dialect
-from patchmesh_models.providers import name_of, provider_of
+from patchmesh_models.provider import CallOptions, Provider, split_model
 from patchmesh_models.wire import byte_size, encode, encode_inside
 
-# A history that ends in a reply, as after a pause, would be taken for a prefill and refused.
+# Inserted after a reply that no user message follows, as when the model paused. The API would
+# otherwise take that reply for a prefill, and reject the request.
 _CONTINUE = UserMessage(text="Continue.")
 
 
 class Conversation:
+    """The system prompt, tools and messages that are sent to a model on every turn.
+
+    Each message is encoded once for each model, and the bytes are reused. A turn therefore does not
+    encode the whole history again, and each request starts with the previous one's history byte for
+    byte, which the providers' prompt caches require.
+    """
+
     def __init__(self, system: str, tools: Sequence[ToolSpec]) -> None:
         self.system = system
         self.tools = tuple(tools)
         self._messages: list[Message] = []
         self._call_ids: set[str] = set()
-        self._encoded: dict[str, list[bytes]] = {}  # by model: the opening, then each message
+        # By model: the start of the request body, followed by one item for each message.
+        self._encoded: dict[str, list[bytes]] = {}
         self._size = byte_size(system) + sum(
             byte_size(tool.name + tool.description) + len(encode(tool.schema)) for tool in tools
         )
@@ -28,11 +36,12 @@ class Conversation:
 
     @property
     def size(self) -> int:
-        """UTF-8 bytes of the system prompt, tools, texts, arguments and results."""
+        """The UTF-8 size in bytes of the system prompt, tools, texts, arguments and results."""
         return self._size
 
     @property
     def call_ids(self) -> Set[str]:
+        """The ids of all tool calls in the history."""
         return self._call_ids
 
     def append(self, message: Message) -> None:
@@ -44,28 +53,29 @@ class Conversation:
         else:
             self._size += sum(byte_size(result.text) for result in message.results)
 
-    def request(self, model: str, ask: CallOptions) -> bytes:
-        """The request body. What may change between calls comes after the history."""
-        dialect = provider_of(model).dialect
+    def request(self, model: str, options: CallOptions) -> bytes:
+        """Return the request body, encoding only the messages added since the last request."""
+        provider, name = split_model(model)
         if model not in self._encoded:
-            self._encoded[model] = [dialect.opening(name_of(model), self.system, self.tools)]
+            self._encoded[model] = [provider.encode_start(name, self.system, self.tools)]
         parts = self._encoded[model]
         for index in range(len(parts) - 1, len(self._messages)):
-            parts.append(self._encode(index, model, dialect))
-        end = len(self._messages)
-        nudge = b"," + dialect.user(_CONTINUE) if self._follows_reply(end) else b""
-        options = encode_inside(dialect.options(name_of(model), ask))
-        return b"".join((*parts, nudge, b"],", options, b"}"))
+            parts.append(self._encode(index, model, provider))
+        ends_in_reply = self._follows_reply(len(self._messages))
+        filler = b"," + provider.encode_user(_CONTINUE) if ends_in_reply else b""
+        ending = b"],%b}" % encode_inside(provider.options(name, options))
+        return b"".join((*parts, filler, ending))
 
-    def _encode(self, index: int, model: str, dialect: Dialect) -> bytes:
+    def _encode(self, index: int, model: str, provider: Provider) -> bytes:
         message = self._messages[index]
         comma = b"," if index else b""
         if isinstance(message, UserMessage):
-            return comma + dialect.user(message)
-        nudge = dialect.user(_CONTINUE) + b"," if self._follows_reply(index) else b""
+            return comma + provider.encode_user(message)
+        filler = provider.encode_user(_CONTINUE) + b"," if self._follows_reply(index) else b""
+        # Signed reasoning is valid only for the model that produced it.
         if message.native and message.model == model:
-            return comma + nudge + message.native.encode()
-        return comma + nudge + dialect.reply(message.text, message.calls)
+            return comma + filler + message.native.encode()
+        return comma + filler + provider.encode_reply(message.text, message.calls)
 
     def _follows_reply(self, index: int) -> bool:
         return index > 0 and isinstance(self._messages[index - 1], ModelReply)

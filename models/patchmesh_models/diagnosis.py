@@ -1,4 +1,4 @@
-"""Reads an exception from a model call: what went wrong, and whether trying again can help."""
+"""Classifies the errors of HTTP model calls: what went wrong, and whether a retry can help."""
 
 import math
 import re
@@ -6,11 +6,10 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
 
 import httpx2
 
-from patchmesh_models.errors import Kind, NotAModel, StreamFailure
+from patchmesh_models.errors import Diagnosis, Kind, StreamFailure, UnexpectedResponse
 from patchmesh_models.wire import decode
 
 _OVERFLOW = re.compile(
@@ -21,39 +20,34 @@ _OVERFLOW = re.compile(
     r"|maximum (context|model|input) length",  # vLLM
     re.IGNORECASE,
 )
-_SPENT = re.compile(
+_QUOTA_EXHAUSTED = re.compile(
     r"insufficient_quota|credit_balance|billing_error|spend_limit|usage_limit_exceeded"
 )
 
 
-class Diagnosis(NamedTuple):
-    kind: Kind
-    reason: str
-    retry_after: float | None = None
-    maybe_billed: bool = False
-    unreachable: bool = False
+def diagnose(error: BaseException, sdk_package: str = "") -> Diagnosis | None:
+    """Classify an exception. Returns None unless the provider, network or settings caused it.
 
-
-def diagnose(error: BaseException) -> Diagnosis | None:
-    """None for an exception that is no fault of the provider, the network or the settings."""
+    `sdk_package` is the name of the top-level package of the SDK that made the call, if any.
+    """
     if isinstance(error, StreamFailure):
         return Diagnosis(_kind(200, error.body), _reason(error.body), maybe_billed=True)
-    if isinstance(error, NotAModel):
-        return Diagnosis("permanent", f"the answer was not {error}; check the base URL")
-    # Both SDKs keep the response on a status error, and the cause on a connection error.
+    if isinstance(error, UnexpectedResponse):
+        return Diagnosis("permanent", f"the response was not {error}; check the base URL")
+    # The SDKs keep the response on a status error, and the cause on a connection error.
     if isinstance(response := getattr(error, "response", None), httpx2.Response):
-        return _refusal(response)
+        return _error_response(response)
     if isinstance(error, httpx2.UnsupportedProtocol | httpx2.InvalidURL):
         return Diagnosis("permanent", "the base URL is not an http:// or https:// address")
-    # Their messages quote the header, which may be the key.
+    # These exceptions' messages quote the header, which may be the key, so they are not shown.
     if isinstance(error, httpx2.LocalProtocolError | UnicodeEncodeError):
         return Diagnosis("permanent", "a key or header has a character that HTTP does not allow")
     if isinstance(error, httpx2.RequestError | OSError):
         return _network_failure(error)
-    if error.__cause__ and (cause := diagnose(error.__cause__)):
+    if error.__cause__ and (cause := diagnose(error.__cause__, sdk_package)):
         return cause
-    # What is left of an SDK's own errors are credentials that it could not load or would not send.
-    if type(error).__module__.partition(".")[0] in ("anthropic", "openai"):
+    # The SDK's remaining errors are about credentials that it could not load or would not send.
+    if type(error).__module__.partition(".")[0] == sdk_package:
         return Diagnosis("permanent", str(error))
     return None
 
@@ -66,7 +60,7 @@ def _network_failure(error: Exception) -> Diagnosis:
     return Diagnosis("transient", f"the connection was lost ({detail})", maybe_billed=True)
 
 
-def _refusal(response: httpx2.Response) -> Diagnosis:
+def _error_response(response: httpx2.Response) -> Diagnosis:
     try:
         body = decode(response.content)
     except ValueError:
@@ -78,8 +72,9 @@ def _refusal(response: httpx2.Response) -> Diagnosis:
 
 
 def _kind(status: int, body: object) -> Kind:
+    """Classify an error by its HTTP status and body. Status 200 means an error inside a stream."""
     text = str(body)
-    if _SPENT.search(text):
+    if _QUOTA_EXHAUSTED.search(text):
         return "permanent"
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
         return "overflow"
@@ -87,6 +82,7 @@ def _kind(status: int, body: object) -> Kind:
 
 
 def _reason(body: object) -> str:
+    """Return the innermost message of an error body."""
     if isinstance(body, dict):
         for key in ("error", "message", "detail"):
             if body.get(key):
@@ -95,6 +91,7 @@ def _reason(body: object) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that the server asks us to wait, given as a number or as a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) * unit):

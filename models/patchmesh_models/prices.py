@@ -1,4 +1,4 @@
-"""What a call cost, and the most that one can cost."""
+"""Model prices: the cost of a finished call, and the highest possible cost of a planned one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from patchmesh_domain.settings.schema import ModelFacts
 from patchmesh_domain.spend.amounts import Amount, Tokens
-from patchmesh_models.providers import name_of, provider_of
+from patchmesh_models.provider import split_model
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider, TieredPrices
@@ -20,7 +20,7 @@ _UNLIMITED = 10**12
 
 
 class _Rates(NamedTuple):
-    """Picodollars a token, for prompts of more than `above` tokens."""
+    """Prices in picodollars per token, for prompts of more than `above` tokens."""
 
     above: int
     input: int
@@ -30,20 +30,25 @@ class _Rates(NamedTuple):
 
 
 class ModelPricing:
-    """One model's prices, looked up once so that each use is integer arithmetic."""
+    """One model's prices and context window, from the operator's `facts` or else the price lists.
+
+    Prices are looked up once, so that each use is integer arithmetic. The usage of a model with no
+    known price is counted in `unpriced_tokens` instead of dollars.
+    """
 
     def __init__(self, model: str, facts: ModelFacts | None) -> None:
         facts = facts or ModelFacts()
-        listed = _find(model)
+        listed = _find_listed_model(model)
         self.context_window: int = (
             facts.context_window or (listed and listed.context_window) or DEFAULT_CONTEXT_WINDOW
         )
-        self._tiers = _stated_tiers(facts) or (_listed_tiers(listed) if listed else [])
+        self._tiers = _configured_tiers(facts) or (_listed_tiers(listed) if listed else [])
 
     def charge(self, tokens: Tokens) -> Amount:
+        """Return the cost of a call. The prompt's size selects the price tier of the whole call."""
         if not self._tiers:
             return Amount(unpriced_tokens=tokens.total)
-        rates = self._reached(tokens.total - tokens.output)[-1]
+        rates = self._tiers_reached(tokens.total - tokens.output)[-1]
         return _amount(
             tokens.input * rates.input
             + tokens.output * rates.output
@@ -52,27 +57,28 @@ class ModelPricing:
         )
 
     def worst_case(self, input_tokens: int, output_tokens: int) -> Amount:
-        """No call of at most this size costs more."""
+        """Return the most that a call of up to this size can cost, whatever is cached."""
         if not self._tiers:
             return Amount(unpriced_tokens=input_tokens + output_tokens)
-        input_rate, output_rate = self._dearest(input_tokens)
+        input_rate, output_rate = self._highest_rates(input_tokens)
         return _amount(input_tokens * input_rate + output_tokens * output_rate)
 
     def affordable_output(self, input_tokens: int, granted: Amount) -> int:
-        """The largest output whose worst case fits in `granted`, or 0."""
+        """Return the most output tokens whose worst-case cost fits in `granted`, or 0."""
         if not self._tiers:
             return max(0, granted.unpriced_tokens - input_tokens)
-        input_rate, output_rate = self._dearest(input_tokens)
-        left = granted.nano_usd * _PICO_PER_NANO - input_tokens * input_rate
-        if left < 0:
+        input_rate, output_rate = self._highest_rates(input_tokens)
+        remaining = granted.nano_usd * _PICO_PER_NANO - input_tokens * input_rate
+        if remaining < 0:
             return 0
-        return left // output_rate if output_rate else _UNLIMITED
+        return remaining // output_rate if output_rate else _UNLIMITED
 
-    def _reached(self, prompt_tokens: int) -> list[_Rates]:
+    def _tiers_reached(self, prompt_tokens: int) -> list[_Rates]:
         return [rates for rates in self._tiers if prompt_tokens > rates.above]
 
-    def _dearest(self, prompt_tokens: int) -> tuple[int, int]:
-        tiers = self._reached(prompt_tokens)
+    def _highest_rates(self, prompt_tokens: int) -> tuple[int, int]:
+        """Return the highest input and output rates for any prompt of up to this size."""
+        tiers = self._tiers_reached(prompt_tokens)
         return (
             max(max(rates.input, rates.cache_read, rates.cache_write) for rates in tiers),
             max(rates.output for rates in tiers),
@@ -80,24 +86,26 @@ class ModelPricing:
 
 
 def load_price_lists() -> list[Provider]:
-    """Slow only the first time."""
+    """Return the price lists of genai-prices. Only the first call is slow."""
     from genai_prices.data_snapshot import get_snapshot
 
     return get_snapshot().providers
 
 
-def _find(model: str) -> ModelInfo | None:
+def _find_listed_model(model: str) -> ModelInfo | None:
+    provider, name = split_model(model)
     for price_list in load_price_lists():
-        if price_list.id in provider_of(model).price_lists:
-            # Gateways put the maker's name first.
-            found = price_list.find_model(name_of(model).removeprefix(f"{price_list.id}/"))
-            # OpenAI's list includes its open models, at the prices of others who host them.
-            if found and not found.id.startswith("gpt-oss"):
-                return found
+        if price_list.id in provider.price_lists:
+            # Gateways prefix the vendor's name, as in anthropic/claude-sonnet-5-6.
+            listed = price_list.find_model(name.removeprefix(f"{price_list.id}/"))
+            # OpenAI's list has its open-weight models at third-party hosts' prices, which do not
+            # apply to a local server.
+            if listed and not listed.id.startswith("gpt-oss"):
+                return listed
     return None
 
 
-def _stated_tiers(facts: ModelFacts) -> list[_Rates]:
+def _configured_tiers(facts: ModelFacts) -> list[_Rates]:
     if facts.input_usd_per_million is None or facts.output_usd_per_million is None:
         return []
     prompt = _pico(Decimal(str(facts.input_usd_per_million)))
@@ -129,4 +137,5 @@ def _pico(usd_per_million: Decimal) -> int:
 
 
 def _amount(pico: int) -> Amount:
+    """Convert picodollars to an amount, rounding up."""
     return Amount(nano_usd=-(-pico // _PICO_PER_NANO))

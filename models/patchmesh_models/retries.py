@@ -1,4 +1,4 @@
-"""Waiting out a provider's bad minutes, and falling back to another model."""
+"""Retries model calls with exponential backoff, and falls back to other models."""
 
 import asyncio
 import random
@@ -16,14 +16,18 @@ Notify = Callable[[str], Awaitable[None]]
 
 
 class RetryPolicy(Struct, frozen=True):
-    """Times are seconds. Each wait is twice the last, less up to a quarter of jitter."""
+    """How often a failed call is retried, and how long to wait. All times are in seconds.
+
+    Each wait is twice the previous one, less up to a quarter of random jitter. The `last_` fields
+    apply to the last model, which has no fallback.
+    """
 
     first_wait: float = 0.5
     longest_wait: float = 60
-    tries: int = 4  # of a model that has a fallback
-    last_tries: int = 11  # of the last model: about four minutes
-    unreachable_tries: int = 5  # in a row with no connection, which is usually a wrong URL
-    retry_after_limit: float = 30  # asked to wait longer, go to the fallback at once
+    tries: int = 4  # for a model that has a fallback
+    last_tries: int = 11  # about four minutes in all
+    unreachable_tries: int = 5  # consecutive connection failures, usually from a wrong URL
+    retry_after_limit: float = 30  # if the server asks for longer, fall back at once
     last_retry_after_limit: float = 600
 
 
@@ -36,18 +40,21 @@ async def call_with_retries(
     on_wait: Notify,
     retry_policy: RetryPolicy = _DEFAULT,
 ) -> T:
-    """The first reply from `models`, in order. Only transient errors are tried again."""
+    """Call `attempt` with each of `models` in turn, and return the first successful result.
+
+    Only transient errors lead to a retry or a fallback. `on_wait` receives a message before each.
+    """
     for model, fallback in pairwise(models):
         try:
-            return await _insist(model, attempt, on_wait, retry_policy, last=False)
+            return await _retry_model(model, attempt, on_wait, retry_policy, last=False)
         except ProviderError as error:
             if error.kind != "transient":
                 raise
             await on_wait(f"{error}; falling back to {fallback}")
-    return await _insist(models[-1], attempt, on_wait, retry_policy, last=True)
+    return await _retry_model(models[-1], attempt, on_wait, retry_policy, last=True)
 
 
-async def _insist(
+async def _retry_model(
     model: str, attempt: Attempt[T], on_wait: Notify, retry_policy: RetryPolicy, *, last: bool
 ) -> T:
     tries = retry_policy.last_tries if last else retry_policy.tries
@@ -60,12 +67,12 @@ async def _insist(
         except ProviderError as error:
             failures += 1
             unreachable = unreachable + 1 if error.unreachable else 0
-            asked = error.retry_after or 0
-            spent = failures >= tries or unreachable >= retry_policy.unreachable_tries
-            if error.kind != "transient" or spent or asked > limit:
+            requested = error.retry_after or 0
+            exhausted = failures >= tries or unreachable >= retry_policy.unreachable_tries
+            if error.kind != "transient" or exhausted or requested > limit:
                 raise
-            # Jitter keeps workers that were refused together from coming back together.
-            wait = max(asked * random.uniform(1, 1.1), backoff * random.uniform(0.75, 1))
+            # Jitter keeps workers that were rejected together from retrying together.
+            wait = max(requested * random.uniform(1, 1.1), backoff * random.uniform(0.75, 1))
             await on_wait(f"{error}; trying again in {wait:.1f} s")
         await asyncio.sleep(wait)
         backoff = min(backoff * 2, retry_policy.longest_wait)

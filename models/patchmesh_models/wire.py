@@ -1,4 +1,4 @@
-"""JSON and server-sent events, tolerant of text that is not valid Unicode."""
+"""JSON encoding and server-sent events, tolerant of text that is not valid Unicode."""
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterable
@@ -17,10 +17,12 @@ def well_formed(text: str) -> str:
 
 
 def byte_size(text: str) -> int:
+    """Return the size of `text` in UTF-8."""
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
 def encode(value: object) -> bytes:
+    """Return compact JSON, with any lone surrogates replaced."""
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
@@ -28,11 +30,12 @@ def encode(value: object) -> bytes:
 
 
 def encode_inside(value: Json | list[Json]) -> bytes:
-    """An object's members or an array's items, to be spliced into a larger one."""
+    """Return JSON without its outer brackets, to be spliced into a larger object or array."""
     return encode(value)[1:-1]
 
 
 def decode(data: bytes) -> Any:
+    """Parse JSON. The slower standard parser handles lone surrogates, which msgspec rejects."""
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -40,6 +43,7 @@ def decode(data: bytes) -> Any:
 
 
 async def read_events(chunks: AsyncIterable[bytes]) -> AsyncGenerator[Json, None]:
+    """Yield the decoded JSON data of each server-sent event, except the `[DONE]` marker."""
     rest = b""
     data: list[bytes] = []
     async for chunk in chunks:
@@ -47,7 +51,7 @@ async def read_events(chunks: AsyncIterable[bytes]) -> AsyncGenerator[Json, None
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:])
-            elif line.startswith(b"error:"):  # llama.cpp's own field
+            elif line.startswith(b"error:"):  # a non-standard field that llama.cpp sends
                 data.append(b'{"error":%b}' % line[6:])
             elif line in (b"", b"\r"):
                 payload = b"\n".join(data).strip()

@@ -1,4 +1,4 @@
-"""The one HTTP client, which follows a task's own proxy and certificate settings."""
+"""The HTTP client for all outgoing requests, which uses a task's proxy and certificate settings."""
 
 import ssl
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -7,12 +7,12 @@ import httpx2
 
 from patchmesh_network.settings import NetworkSettings
 
-# A connection should outlast the test run between two turns.
+# Idle connections are kept long enough to survive a test run between two model calls.
 _LIMITS = httpx2.Limits(max_keepalive_connections=100, keepalive_expiry=60)
 
 
 class _ProxyTransport(httpx2.AsyncBaseTransport):
-    """Routes each request by the given settings, where httpx would read the process's own."""
+    """Chooses each request's proxy from the given settings, and not from `os.environ`."""
 
     def __init__(self, network: NetworkSettings) -> None:
         self._network = network
@@ -45,6 +45,10 @@ class _ProxyTransport(httpx2.AsyncBaseTransport):
 
 
 def open_client(network: NetworkSettings) -> httpx2.AsyncClient:
+    """Return a client that uses `network`, ignores the process's environment and keeps no cookies.
+
+    It loads CA certificates, which blocks briefly. The caller must close it.
+    """
     return httpx2.AsyncClient(
         transport=_ProxyTransport(network),
         trust_env=False,

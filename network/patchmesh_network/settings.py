@@ -44,7 +44,7 @@ class NetworkSettings(NamedTuple):
 
 
 def _matches(entry: str, host: str, port: int | None) -> bool:
-    """Whether an entry of `no_proxy` (a network, or a domain with any port) covers the host."""
+    """Return whether a `no_proxy` entry (a network, a domain or domain:port) covers a host."""
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)
     suffix = "." + entry.lstrip("*.")

@@ -7,7 +7,7 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings import schema as settings
 from patchmesh_models.access import ProviderCredentials
-from patchmesh_models.providers import PROVIDERS
+from patchmesh_models.provider import load_provider
 
 LOCAL = {"OPENAI_BASE_URL": "http://127.0.0.1:8080/v1"}
 
@@ -52,8 +52,11 @@ def test_secrets_are_hidden_and_other_variables_left_behind():
     assert "gateway.example" in redact(str(env), access.variables)
 
 
-def test_every_provider_that_settings_accept_has_a_row():
-    assert tuple(PROVIDERS) == settings.PROVIDERS
+def test_every_variable_of_a_provider_is_kept_out_of_sandboxes():
+    for name, row in settings.PROVIDERS.items():
+        assert all(
+            each.startswith(row.key_prefixes) for each in load_provider(name).variables.names
+        )
 
 
 def test_only_the_client_loads_heavy_libraries():

@@ -5,10 +5,10 @@ from itertools import pairwise, product
 import pytest
 
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, UserMessage
+from patchmesh_domain.settings.schema import PROVIDERS
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.access import ProviderCredentials
-from patchmesh_models.connections import MAX_CLIENTS
-from patchmesh_models.providers import PROVIDERS
+from patchmesh_models.client import MAX_TRANSPORTS, Models
 from patchmesh_models.scripted import Call, Say, ScriptedModel, by_role
 from tests.models.talk import Talk
 
@@ -163,17 +163,51 @@ async def test_responses_stores_nothing_and_keeps_one_cache_key_for_a_step(model
     assert first["prompt_cache_key"] == second["prompt_cache_key"]
 
 
-async def test_nothing_comes_from_the_environment_of_the_process(models, provider, monkeypatch):
-    for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID"):
-        monkeypatch.setenv(name, "ambient")
-    for name in ("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"):
-        monkeypatch.setenv(name, "Authorization: Bearer ambient\nx-team: ambient")
+async def headers_sent(server, env, provider):
+    async with Models() as models:
+        await Talk(models, env, provider).ask()
+    return server.requests[-1].headers
+
+
+def fill_the_workers_environment(monkeypatch):
+    for name in ("API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"ANTHROPIC_{name}", "ambient")
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+    names = ["Authorization", "authorization", "X-Api-Key", "x-team", "X-Gateway", "content-type"]
+    names += ["Accept", "Anthropic-Version", "anthropic-workspace-id", "anthropic-beta"]
+    names += ["openai-organization", "OpenAI-Project"]
+    for variable in ("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"):
+        monkeypatch.setenv(variable, "\n".join(f"{name}: ambient" for name in names))
+
+
+@pytest.mark.parametrize("own", ["x-gateway: mine", "x-gateway: mine\nAUTHORIZATION: Basic mine"])
+async def test_nothing_comes_from_the_environment_of_the_process(provider, own, monkeypatch):
     async with ScriptedModel(reads, key=None) as server:
-        own = {PROVIDERS[provider].sdk.headers: "x-gateway: mine"}
-        await Talk(models, server.env(provider) | own, provider).ask()
-    headers = server.requests[0].headers
-    assert headers["x-gateway"] == "mine"
-    assert "ambient" not in str(headers)
+        env = server.env(provider) | {"OPENAI_API_KEY": "mine", "OPENAI_ORG_ID": "my-org"}
+        env |= {"ANTHROPIC_CUSTOM_HEADERS": own, "OPENAI_CUSTOM_HEADERS": own}
+        expected = await headers_sent(server, env, provider)
+        fill_the_workers_environment(monkeypatch)
+        assert await headers_sent(server, env, provider) == expected
+    assert expected["x-gateway"] == "mine"
+    assert (expected["authorization"] == "Basic mine") == ("Basic" in own)
+
+
+async def test_a_profile_gets_nothing_from_the_environment_of_the_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path))
+    files = {
+        "configs": {"authentication": {"type": "user_oauth"}, "workspace_id": "wrkspc_mine"},
+        "credentials": {"type": "oauth_token", "access_token": "scripted-key"},
+    }
+    for folder, content in files.items():
+        (tmp_path / folder).mkdir(mode=0o700)
+        (tmp_path / folder / "work.json").touch(mode=0o600)
+        (tmp_path / folder / "work.json").write_text(json.dumps(content))
+    async with ScriptedModel(reads) as server:
+        env = {"ANTHROPIC_PROFILE": "work", "ANTHROPIC_BASE_URL": server.url}
+        expected = await headers_sent(server, env, "anthropic")
+        fill_the_workers_environment(monkeypatch)
+        assert await headers_sent(server, env, "anthropic") == expected
+    assert expected["anthropic-workspace-id"] == "wrkspc_mine"
 
 
 async def test_a_call_in_flight_outlives_the_eviction_of_its_client(models):
@@ -186,7 +220,7 @@ async def test_a_call_in_flight_outlives_the_eviction_of_its_client(models):
     async with ScriptedModel(held) as server:
         call = asyncio.create_task(Talk(models, server.env("openai"), "openai").ask())
         await server.wait_for(lambda _: True)
-        for number in range(MAX_CLIENTS + 1):
+        for number in range(MAX_TRANSPORTS + 1):
             await models.warm(
                 ProviderCredentials.from_env(server.env("openai") | {"OPENAI_ORG_ID": f"{number}"})
             )

@@ -5,7 +5,7 @@ import pytest
 
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.embeddings import read_embeddings
-from patchmesh_models.errors import NotAModel
+from patchmesh_models.errors import UnexpectedResponse
 
 
 @pytest.mark.parametrize(
@@ -38,5 +38,5 @@ def test_vectors_are_put_in_order_and_missing_usage_is_estimated():
     [b"<html>", b'{"data":[{"embedding":[1]}]}', b'{"data":[{"embedding":[1]},{"embedding":[]}]}'],
 )
 def test_any_other_answer_is_refused(body):
-    with pytest.raises(NotAModel):
+    with pytest.raises(UnexpectedResponse):
         read_embeddings(body, 2, Tokens())

@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 
 from patchmesh_models.errors import ProviderError
-from patchmesh_models.providers import PROVIDERS
+from patchmesh_models.provider import load_provider
 from patchmesh_models.scripted import Fail, Say, ScriptedModel
 from patchmesh_models.scripted.http import json_response, stream_response
 from tests.models.canned import canned
@@ -120,7 +120,7 @@ async def test_a_refused_connection_names_the_address(models, provider):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unlistening.getsockname()[1]}"
-        env = {PROVIDERS[provider].sdk.url: f"http://{address}"}
+        env = {load_provider(provider).variables.base_url: f"http://{address}"}
         error = await failure(Talk(models, env, provider))
     assert (error.kind, error.unreachable, error.tokens) == ("transient", True, None)
     assert address in str(error)
@@ -128,14 +128,14 @@ async def test_a_refused_connection_names_the_address(models, provider):
 
 @pytest.mark.parametrize("url", ["no scheme", "http://127.0.0.1:port"])
 async def test_a_malformed_url_is_permanent(models, provider, url):
-    error = await failure(Talk(models, {PROVIDERS[provider].sdk.url: url}, provider))
+    error = await failure(Talk(models, {load_provider(provider).variables.base_url: url}, provider))
     assert error.kind == "permanent"
 
 
 @pytest.mark.parametrize("key", ["sk-secret-wrong", "sk-secret\nwrapped", "sk-secret-\u201d"])
 async def test_a_wrong_or_mangled_key_is_permanent_and_not_shown(models, provider, key):
     async with ScriptedModel(lambda _: Say("Hi")) as server:
-        env = server.env(provider) | {PROVIDERS[provider].sdk.keys[0]: key}
+        env = server.env(provider) | {load_provider(provider).variables.credentials[0]: key}
         error = await failure(Talk(models, env, provider))
     assert error.kind == "permanent"
     assert "sk-secret" not in "".join(traceback.format_exception(error))

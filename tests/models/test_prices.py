@@ -5,12 +5,12 @@ from genai_prices import Usage, calc_price
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchmesh_domain.settings.schema import ModelFacts
+from patchmesh_domain.settings.schema import PROVIDERS, ModelFacts
 from patchmesh_domain.spend.amounts import NANO, Amount, Tokens
 from patchmesh_models.prices import ModelPricing
-from patchmesh_models.providers import PROVIDERS
+from patchmesh_models.provider import load_provider
 
-DEFAULTS = [f"{key}:{name}" for key, row in PROVIDERS.items() for name in row.defaults.values()]
+DEFAULTS = [f"{key}:{name}" for key in PROVIDERS for name in load_provider(key).defaults.values()]
 counts = st.integers(0, 150_000)
 usages = st.builds(Tokens, counts, counts, counts, counts)
 repeatable = settings(derandomize=True, deadline=None, database=None)

@@ -8,8 +8,8 @@ from openai import AsyncOpenAI
 
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.errors import ProviderError
-from patchmesh_models.providers import PROVIDERS
 from patchmesh_models.scripted import Call, Say, ScriptedModel, by_role
+from patchmesh_models.scripted.provider import APIS
 from tests.models.talk import Talk
 
 ANSWER = Say("Looking.", [Call("Read", path="a.py")])
@@ -57,8 +57,7 @@ async def test_it_refuses_what_the_real_api_refuses(models, provider, spoil, com
 
 
 async def post(server, provider, body):
-    row = PROVIDERS[provider]
-    url = server.env(provider)[row.sdk.url] + row.dialect.path
+    url = server.url + next(path for path, api in APIS.items() if api.provider == provider)
     async with httpx2.AsyncClient(headers={"anthropic-version": "2026-10-21"}) as http:
         return await http.post(url, json=body)
 

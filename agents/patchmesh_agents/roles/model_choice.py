@@ -1,31 +1,37 @@
-"""The model that a role's file asks for, or the nearest one that the task has a key for."""
+"""Chooses the model for a role whose model the settings leave open."""
 
 import re
 
 from patchmesh_domain.agent.roles import Role
+from patchmesh_domain.settings.schema import PROVIDERS
 from patchmesh_models.access import ProviderCredentials
-from patchmesh_models.providers import PROVIDERS
+from patchmesh_models.provider import load_provider
 
 _ALIASES = {
-    "haiku": PROVIDERS["anthropic"].defaults["cheap"],
-    "sonnet": PROVIDERS["anthropic"].defaults["strong"],
+    "haiku": load_provider("anthropic").defaults["cheap"],
+    "sonnet": load_provider("anthropic").defaults["strong"],
     "opus": "claude-opus-5-6",
     "fable": "claude-fable-5-2",
 }
 
 
-def model_for(role: Role, access: ProviderCredentials) -> str:
-    asked = (role.model or "inherit").partition("[")[0]  # as in sonnet[1m]
-    if asked.lower() == "inherit":
-        return access.choose(None, role.tier)
-    provider, _, name = asked.partition(":")
-    if provider in access.providers and name.strip():
-        return asked
-    name = (name if provider in PROVIDERS else asked).lower()
+def model_for(role: Role, credentials: ProviderCredentials) -> str:
+    """Return the model named in the role's file, or the closest one that the task can call.
+
+    The file may give `inherit`, `PROVIDER:NAME`, a bare model name, or an alias such as `sonnet`. A
+    model that the credentials do not cover is replaced by a default one of a similar tier.
+    """
+    requested = (role.model or "inherit").partition("[")[0]  # drop a suffix, as in sonnet[1m]
+    if requested.lower() == "inherit":
+        return credentials.choose(None, role.tier)
+    provider, _, name = requested.partition(":")
+    if provider in credentials.providers and name.strip():
+        return requested
+    name = (name if provider in PROVIDERS else requested).lower()
     name = _ALIASES.get(name, name)
-    nearest = access.choose(None, "cheap" if "haiku" in name else "strong")
-    if re.fullmatch(r"claude-[\w.-]+", name) and nearest.startswith("anthropic:"):
+    default = credentials.choose(None, "cheap" if "haiku" in name else "strong")
+    if re.fullmatch(r"claude-[\w.-]+", name) and default.startswith("anthropic:"):
         return f"anthropic:{name}"
-    if re.fullmatch(r"gpt-[\w.-]+", name) and "openai" in access.providers:
+    if re.fullmatch(r"gpt-[\w.-]+", name) and "openai" in credentials.providers:
         return f"openai:{name}"
-    return nearest
+    return default

@@ -29,7 +29,7 @@ S = TypeVar("S", bound=Struct)
 
 
 def convert(raw: Any, kind: type[S], source: str) -> S:
-    """Turn plain data into `kind`, or say which key of `source` is wrong."""
+    """Validate plain data as `kind`. Raises `UsageError` naming `source` and the invalid key."""
     try:
         value = msgspec.convert(raw, kind, strict=False)
         _require_known_keys(raw, value)
@@ -44,6 +44,7 @@ def convert(raw: Any, kind: type[S], source: str) -> S:
 
 
 def parse(data: bytes, kind: type[S], source: str) -> S:
+    """Parse a TOML file's content as `kind`. `source` names the file in error messages."""
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{source} is larger than {MAX_FILE_BYTES // 1024} KB")
     try:
@@ -53,14 +54,16 @@ def parse(data: bytes, kind: type[S], source: str) -> S:
 
 
 def from_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the validated settings from `PATCHMESH_FLOW`, `_BUDGET` and `_MODEL`."""
     names = {key: f"PATCHMESH_{key.upper()}" for key in ("flow", "budget", "model")}
-    found = {key: env[name] for key, name in names.items() if env.get(name)}
-    for key, value in found.items():
+    values = {key: env[name] for key, name in names.items() if env.get(name)}
+    for key, value in values.items():
         convert({key: value}, ProjectSettings, names[key])
-    return found
+    return values
 
 
 def _require_known_keys(raw: Any, value: Any) -> None:
+    """Reject keys that `value` has no field for, at any depth. msgspec ignores them."""
     if isinstance(value, Struct) and isinstance(raw, Mapping):
         for key, inner in raw.items():
             require_known("key", key, value.__struct_fields__)
@@ -71,6 +74,7 @@ def _require_known_keys(raw: Any, value: Any) -> None:
 
 
 def _require_known_values(settings: ProjectSettings) -> None:
+    """Check what the types cannot express, such as the names of flows, roles and providers."""
     if settings.flow is not None:
         require_known("flow", settings.flow, FLOWS)
     for role in settings.roles:

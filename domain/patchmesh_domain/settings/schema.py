@@ -1,8 +1,11 @@
-"""Settings: what each source may say, and how the sources combine."""
+"""The structure of the settings, and the names that they accept.
+
+`parsing` reads and validates one source of settings, and `resolution` combines the sources.
+"""
 
 import difflib
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -25,7 +28,20 @@ from patchmesh_domain.spend.amounts import NANO, Amount
 from patchmesh_domain.task.forge import GitHubSettings
 from patchmesh_domain.team.scopes import DEFAULT_PRD
 
-PROVIDERS = ("anthropic", "openai", "openai-chat")
+
+class ProviderRow(NamedTuple):
+    """The registration of a model provider. Settings are validated without importing it."""
+
+    module: str  # defines `PROVIDER`; see `patchmesh_models.provider`
+    key_prefixes: tuple[str, ...]  # of its environment variables
+
+
+# If the user chooses no model, the first provider that has credentials supplies the default.
+PROVIDERS = {
+    "anthropic": ProviderRow("patchmesh_models.providers.anthropic", ("ANTHROPIC_",)),
+    "openai": ProviderRow("patchmesh_models.providers.openai_responses", ("OPENAI_",)),
+    "openai-chat": ProviderRow("patchmesh_models.providers.openai_chat", ("OPENAI_",)),
+}
 APPROVALS = ("none", "plan", "all")
 SERVICES = ("postgres", "redis")
 
@@ -33,18 +49,14 @@ PROJECT_FILE = "patchmesh.toml"
 OPERATOR_FILE = "config.toml"
 DEFAULT_BUDGET = 5.0
 DEFAULT_TOKEN_CAP = 10_000_000
-KEY_PREFIXES: tuple[str, ...] = (
-    "ANTHROPIC_",
-    "OPENAI_",
-    "PATCHMESH_",
-    "GITHUB_TOKEN",
-    "GH_TOKEN",
-    "GIT_",
-)
+# Variables with these prefixes hold patchmesh's own credentials, and never enter a sandbox.
+KEY_PREFIXES = tuple(prefix for row in PROVIDERS.values() for prefix in row.key_prefixes)
+KEY_PREFIXES += ("PATCHMESH_", "GITHUB_TOKEN", "GH_TOKEN", "GIT_")
 KEY_PREFIXES += ("ELICIT_API_KEY", "OPENALEX_API_KEY")
 
 
 def require_known(kind: str, name: str, known: Iterable[str]) -> None:
+    """Raise `UsageError`, suggesting the closest match, if `name` is not in `known`."""
     names = list(known)
     if not names:
         raise UsageError(f"unknown {kind} {name[:200]!r}; none is expected here")
@@ -54,6 +66,7 @@ def require_known(kind: str, name: str, known: Iterable[str]) -> None:
 
 
 def require_model(model: str | None) -> None:
+    """Raise `UsageError` unless `model` is None or `PROVIDER:NAME` with a known provider."""
     if model is None:
         return
     provider, _, name = model.partition(":")
@@ -65,17 +78,17 @@ def require_model(model: str | None) -> None:
 
 
 class RoleSettings(Struct, frozen=True):
-    """None leaves the choice to the role's own file."""
+    """The models and limits of one role. None leaves the choice to the role's definition file."""
 
     model: str | None = None
     fallback_model: str | None = None
     max_tokens: Count | None = None
     max_turns: Count | None = None
-    stronger_model: str | None = None  # for the try after a revision has failed
+    stronger_model: str | None = None  # for the next attempt after a revision has failed
 
 
 class ModelFacts(Struct, frozen=True):
-    """What the operator knows of a model that the price list lacks or has wrong."""
+    """The operator's values for a model that the price list lacks or has wrong."""
 
     context_window: Annotated[int, Meta(ge=2048)] | None = None
     input_usd_per_million: Price | None = None
@@ -83,23 +96,23 @@ class ModelFacts(Struct, frozen=True):
 
 
 class ProviderLimits(Struct, frozen=True):
-    """Across all workers."""
+    """Limits on the requests to one provider, across all workers."""
 
     concurrency: Count | None = None
     requests_per_minute: Count | None = None
 
 
 class Service(Struct, frozen=True):
-    """A server that runs inside the sandbox. `{port}` in a text stands for its port."""
+    """A server that runs inside the sandbox. `{port}` in a value is replaced by its port."""
 
     start: ShellCommand
     port: Port
-    ready: ShellCommand | None = None  # None: it is ready once it takes connections
+    ready: ShellCommand | None = None  # None: it is ready once it accepts connections
     env: dict[Variable, Value] = {}
 
 
 class Grants(Struct, frozen=True):
-    """What a repository asks for from outside the sandbox. It counts once a person trusts it."""
+    """The access outside the sandbox that a repository requests. The user must trust it first."""
 
     variables: Annotated[tuple[Variable, ...], Meta(max_length=100)] = ()
     files: Annotated[tuple[Value, ...], Meta(max_length=100)] = ()
@@ -107,7 +120,7 @@ class Grants(Struct, frozen=True):
 
 
 class ProjectSettings(Struct, frozen=True):
-    """One source of settings: a repository's file, the environment, or the flags."""
+    """The settings from one source: a repository's file, the environment, or the flags."""
 
     version: Annotated[int, Meta(ge=1, le=1)] = 1
     flow: str | None = None
@@ -132,10 +145,13 @@ class ProjectSettings(Struct, frozen=True):
 
     @property
     def for_every_role(self) -> RoleSettings:
+        """The top-level model settings, which apply to roles that have none of their own."""
         return RoleSettings(self.model, self.fallback_model, stronger_model=self.stronger_model)
 
 
 class OperatorSettings(ProjectSettings, frozen=True):
+    """The operator's `config.toml`: defaults for tasks, and what only the operator may set."""
+
     max_budget: Dollars | None = None
     daily_budget: Dollars | None = None
     providers: dict[str, ProviderLimits] = {}
@@ -149,25 +165,25 @@ class OperatorSettings(ProjectSettings, frozen=True):
 
     @property
     def day_cap(self) -> int | None:
-        """In nanodollars."""
+        """The daily budget in nanodollars, or None if there is none."""
         return max(1, round(self.daily_budget * NANO)) if self.daily_budget else None
 
 
 class Settings(Struct, frozen=True):
-    """What a task runs with."""
+    """The settings that a task runs with, after all sources have been combined."""
 
     flow: str
     budget: float
     max_budget: float | None
     token_cap: int
-    checks: tuple[str, ...] | None  # None: look at the project's files
+    checks: tuple[str, ...] | None  # None: detect them from the project's files
     check_timeout: int
     roles: dict[str, RoleSettings]
     models: dict[str, ModelFacts]
     lint: tuple[str, ...] | None = None
     setup: tuple[str, ...] | None = None
     env: dict[str, str] = {}
-    services: dict[str, Service | None] = {}  # None: one of SERVICES
+    services: dict[str, Service | None] = {}  # None stands for a built-in one, from SERVICES
     grants: Grants = Grants()
     approve: str = "none"
     attempts: int = 1
@@ -175,16 +191,18 @@ class Settings(Struct, frozen=True):
     reranks: bool = False
     knowledge: KnowledgeSettings = KnowledgeSettings()
     prd: str = DEFAULT_PRD
-    parallel: bool = False  # a team's modules
+    parallel: bool = False  # the team flow builds modules in parallel
 
     def of(self, role: Role) -> RoleSettings:
-        """A repository's own role has the settings of the one that it resembles."""
+        """Return a role's settings. A custom role without any uses those of its `like` role."""
         return self.roles.get(role.name) or self.roles.get(role.like or "", RoleSettings())
 
     def cap(self) -> Amount:
+        """Return the task's spending limit, in dollars and in tokens that have no price."""
         return Amount(round(self.budget * NANO), self.token_cap)
 
 
 def require_within_limit(budget: float | None, limit: float | None) -> None:
+    """Raise `UsageError` if a task's budget exceeds the operator's `max_budget`."""
     if budget and limit and budget > limit:
         raise UsageError(f"a budget of ${budget:g} is over the operator's max_budget of ${limit:g}")

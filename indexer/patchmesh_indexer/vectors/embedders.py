@@ -16,7 +16,6 @@ from patchmesh_models.client import Models
 from patchmesh_models.errors import ProviderError
 from patchmesh_models.prices import ModelPricing
 from patchmesh_models.retries import RetryPolicy, call_with_retries
-from patchmesh_models.sdks import OPENAI
 
 log = logging.getLogger("patchmesh.indexer")
 
@@ -59,11 +58,12 @@ class Hosted:
         self._model, env = settings.embedding_model, payer.env
         if settings.embedding_url:  # OpenAI's own key and headers are not for another's server
             key = env.get(settings.embedding_key_variable, "")
-            env = {OPENAI.url: settings.embedding_url, OPENAI.keys[0]: key}
+            env = {"OPENAI_BASE_URL": settings.embedding_url, "OPENAI_API_KEY": key}
         self._access = ProviderCredentials.from_env(env)
         if "openai" not in self._access.providers:
-            raise UsageError(f"{self._model} needs {OPENAI.keys[0]}, or an embedding_url")
-        self.identity = f"{self._model} {self._access.variables.get(OPENAI.url, '').rstrip('/')}"
+            raise UsageError(f"{self._model} needs OPENAI_API_KEY, or an embedding_url")
+        base_url = self._access.variables.get("OPENAI_BASE_URL", "")
+        self.identity = f"{self._model} {base_url.rstrip('/')}"
         self._models = models
         self._pricing = pricing
         self._payer = payer

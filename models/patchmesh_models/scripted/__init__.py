@@ -1,4 +1,4 @@
-"""A model that follows a script, served over HTTP so that the real SDKs run."""
+"""A fake model server that follows a script. It uses HTTP, so the real SDKs can call it."""
 
 from patchmesh_models.scripted.request import Request
 from patchmesh_models.scripted.script import Answer, Call, Fail, Say, Script, by_role

@@ -1,4 +1,4 @@
-"""As much of HTTP/1.1 as the SDKs use."""
+"""A minimal HTTP/1.1 server implementation, which lets a script break a response at any point."""
 
 import asyncio
 import json
@@ -9,40 +9,45 @@ from typing import NamedTuple
 from patchmesh_models.wire import Json
 
 
-class Incoming(NamedTuple):
+class HttpRequest(NamedTuple):
+    """A received request. Header names are in lower case, and `received` is a Unix time."""
+
     path: str
     headers: dict[str, str]
     body: bytes
     received: float
 
 
-class Outgoing(NamedTuple):
+class HttpResponse(NamedTuple):
+    """The raw bytes of a response, and whether to close the connection after them."""
+
     data: bytes
-    hang_up: bool = False
+    disconnect: bool = False
 
 
-async def read_request(reader: asyncio.StreamReader) -> Incoming:
+async def read_request(reader: asyncio.StreamReader) -> HttpRequest:
     head = await reader.readuntil(b"\r\n\r\n")
     received = time.time()
     first, *lines = head.decode("latin-1").rstrip().split("\r\n")
     fields = (line.partition(":") for line in lines)
     headers = {name.lower(): value.strip() for name, _, value in fields}
     body = await reader.readexactly(int(headers.get("content-length", 0)))
-    return Incoming(first.split()[1].partition("?")[0], headers, body, received)
+    return HttpRequest(first.split()[1].partition("?")[0], headers, body, received)
 
 
-def json_response(status: int, body: Json, retry_after: float | None = None) -> Outgoing:
+def json_response(status: int, body: Json, retry_after: float | None = None) -> HttpResponse:
     data = _encode(body)
     wait = "" if retry_after is None else f"retry-after: {retry_after:g}\r\n"
     head = f"HTTP/1.1 {status} \r\ncontent-type: application/json\r\n{wait}"
-    return Outgoing(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
+    return HttpResponse(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
 
 
-def stream_response(events: Iterable[Json | bytes], *, broken: bool = False) -> Outgoing:
+def stream_response(events: Iterable[Json | bytes], *, broken: bool = False) -> HttpResponse:
+    """Return a response of server-sent events. A `broken` one lacks its final chunk."""
     data = b"".join(map(_frame, events))
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n"
     end = b"" if broken else b"0\r\n\r\n"
-    return Outgoing(b"%b\r\n%x\r\n%b\r\n%b" % (head, len(data), data, end), hang_up=broken)
+    return HttpResponse(b"%b\r\n%x\r\n%b\r\n%b" % (head, len(data), data, end), disconnect=broken)
 
 
 def _frame(event: Json | bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Token counts and fingerprints of a prompt's prefixes, and the cache that bills by them."""
+"""Simulates prompt caching, by fingerprinting each prefix of a prompt."""
 
 import zlib
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from patchmesh_models.scripted.request import Request
 
 
 class Prefix(NamedTuple):
+    """The size in bytes and the checksum of the first blocks of a prompt."""
+
     size: int
     checksum: int
 
@@ -17,17 +19,20 @@ class Prefix(NamedTuple):
 
 
 class Caching(NamedTuple):
-    minimum: int  # tokens
-    lookback: int | None  # blocks searched from a breakpoint; None needs no breakpoints
+    """One API's rules for prompt caching."""
+
+    minimum: int  # the fewest tokens that are cached
+    lookback: int | None  # blocks searched back from a breakpoint; None if caching is automatic
     bills_writes: bool
 
 
 def count_tokens(size: int) -> int:
+    """Return the tokens in `size` bytes, at four bytes each."""
     return -(-size // 4)
 
 
 def prefixes_of(request: Request) -> list[Prefix]:
-    """Item `n` stands for the first `n` blocks."""
+    """Return every prefix of a request's prompt. Item `n` covers the first `n` blocks."""
     size, checksum = 0, zlib.crc32(f"{request.provider}:{request.model}".encode())
     prefixes = [Prefix(size, checksum)]
     for block in request.blocks:
@@ -40,12 +45,13 @@ def prefixes_of(request: Request) -> list[Prefix]:
 
 
 class PromptCache:
-    """Entries never expire."""
+    """The prefixes that have been cached. They never expire."""
 
     def __init__(self) -> None:
         self._entries: set[Prefix] = set()
 
     def bill(self, request: Request, prefixes: list[Prefix], rules: Caching) -> Tokens:
+        """Split a prompt's tokens into uncached, read and written, and cache its prefixes."""
         if rules.lookback is None:
             ends = [len(request.blocks)]
         else:

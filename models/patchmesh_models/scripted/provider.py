@@ -1,4 +1,4 @@
-"""What a provider does around its model: it checks a request, counts it and words the answer."""
+"""The scripted server's handling of a request: validation, token counting and the response."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.scripted import history
-from patchmesh_models.scripted.dialects.anthropic import MessagesApi
-from patchmesh_models.scripted.dialects.api import Api, ScriptedReply
-from patchmesh_models.scripted.dialects.chat import ChatApi
-from patchmesh_models.scripted.dialects.responses import ResponsesApi
-from patchmesh_models.scripted.http import Incoming, Outgoing, json_response, stream_response
+from patchmesh_models.scripted.apis.anthropic import MessagesApi
+from patchmesh_models.scripted.apis.api import Api, ScriptedReply
+from patchmesh_models.scripted.apis.chat import ChatApi
+from patchmesh_models.scripted.apis.responses import ResponsesApi
+from patchmesh_models.scripted.history import RequestRejected
+from patchmesh_models.scripted.http import HttpRequest, HttpResponse, json_response, stream_response
 from patchmesh_models.scripted.prefixes import Prefix, PromptCache, count_tokens, prefixes_of
 from patchmesh_models.scripted.request import Request
 from patchmesh_models.scripted.script import Fail, Say
@@ -28,14 +29,9 @@ _LIMITS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
 _UNFINISHED = Say("This reply will not be finished, though much of it has been written.")
 
 
-class RequestRejected(Exception):
-    def __init__(self, kind: str, detail: str) -> None:
-        self.kind = kind
-        self.detail = detail
-
-
-def parse(api: Api, incoming: Incoming) -> Request:
-    with as_refusal():
+def parse(api: Api, incoming: HttpRequest) -> Request:
+    """Convert an HTTP request to the form that scripts see."""
+    with rejecting_malformed():
         body = msgspec.json.decode(incoming.body)
         limit = next((int(body[name]) for name in _LIMITS if name in body), 0)
         blocks = list(api.blocks(body))
@@ -46,31 +42,35 @@ def parse(api: Api, incoming: Incoming) -> Request:
 
 @dataclass
 class ScriptedProvider:
+    """Checks and bills requests as a hosted provider would. Its fields are `ScriptedModel`'s."""
+
     key: str | None
     context_window: int | None
     strict: bool
     _cache: PromptCache = field(default_factory=PromptCache)
 
-    def admit(self, api: Api, request: Request) -> list[Prefix]:
+    def validate(self, api: Api, request: Request) -> list[Prefix]:
+        """Return the prefixes of a valid request's prompt, or raise `RequestRejected`."""
         if self.key is not None and _key(request) != self.key:
-            raise RequestRejected("bad_key", _key(request))
+            raise RequestRejected(_key(request), "bad_key")
         if self.strict:
             prefixes = prefixes_of(request)
-            with as_refusal():
+            with rejecting_malformed():
                 history.require(request.model, "model: Field required")
                 history.require(request.turn or request.last, "at least one message is required")
                 api.check(request)
                 history.require_paired_calls(request.blocks)
-                if api.thinks:
+                if api.signs_reasoning:
                     history.require_intact_thoughts(request.blocks, prefixes)
         else:
             prefixes = [Prefix(sum([len(block.text) for block in request.blocks]), request.turn)]
         tokens = count_tokens(prefixes[-1].size)
         if self.context_window is not None and tokens > self.context_window:
-            raise RequestRejected("overflow", f"{tokens} tokens > {self.context_window} maximum")
+            raise RequestRejected(f"{tokens} tokens > {self.context_window} maximum", "overflow")
         return prefixes
 
     def reply(self, api: Api, request: Request, prefixes: list[Prefix], say: Say) -> ScriptedReply:
+        """Return the script's answer together with its token usage."""
         if self.strict:
             prompt = self._cache.bill(request, prefixes, api.caching)
         else:
@@ -78,18 +78,20 @@ class ScriptedProvider:
         return _reply(request, prefixes[-1], say, prompt)
 
 
-def render(api: Api, request: Request, reply: ScriptedReply) -> Outgoing:
+def render(api: Api, request: Request, reply: ScriptedReply) -> HttpResponse:
+    """Return the HTTP response for a reply, streamed if the request asked for that."""
     if request.body.get("stream"):
         return stream_response(api.events(reply, request))
-    return json_response(200, api.whole(reply))
+    return json_response(200, api.response_body(reply))
 
 
-def fail(api: Api, request: Request, prefix: Prefix, failure: Fail) -> Outgoing:
+def fail(api: Api, request: Request, prefix: Prefix, failure: Fail) -> HttpResponse:
+    """Return the HTTP response, or the broken connection, that simulates `failure`."""
     if failure.kind not in ("dropped", "broken_stream", "stream_error"):
         detail = _key(request) if failure.kind == "bad_key" else request.model
         return json_response(*api.error(failure.kind, detail), failure.retry_after)
     if failure.kind == "dropped" or not request.body.get("stream"):
-        return Outgoing(b"", hang_up=True)
+        return HttpResponse(b"", disconnect=True)
     reply = _reply(request, prefix, _UNFINISHED, Tokens(input=count_tokens(prefix.size)))
     begun = list(api.events(reply, request))[:-3]
     if failure.kind == "broken_stream":
@@ -111,10 +113,9 @@ def _key(request: Request) -> str:
 
 
 @contextmanager
-def as_refusal() -> Iterator[None]:
+def rejecting_malformed() -> Iterator[None]:
+    """Reject the request if reading its body shows that it has the wrong shape."""
     try:
         yield
-    except history.Invalid as error:
-        raise RequestRejected("invalid", str(error)) from None
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise RequestRejected("invalid", f"malformed request: {error!r}") from None
+        raise RequestRejected(f"malformed request: {error!r}") from None

@@ -1,4 +1,4 @@
-"""A request as a script sees it, the same in every dialect."""
+"""A request as a script sees it, in the same form for every API."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ Role = Literal["system", "user", "model"]
 
 
 class Block(Struct, gc=False):
+    """One part of a prompt: a tool definition, a text, reasoning, a tool call or its result."""
+
     role: Role
     kind: Literal["tool", "text", "thought", "call", "result"]
     text: str
@@ -25,6 +27,8 @@ class Block(Struct, gc=False):
 
 @dataclass(frozen=True, repr=False)
 class Request:
+    """A request to the scripted model. `task`, `step` and `role` come from patchmesh's headers."""
+
     provider: str
     headers: Mapping[str, str]  # names in lower case
     raw: bytes
@@ -69,12 +73,16 @@ class Request:
     @property
     def results(self) -> list[ToolResult]:
         """The results that answer the last reply."""
-        return [ToolResult(b.id, b.text, b.is_error) for b in self._news if b.kind == "result"]
+        return [
+            ToolResult(b.id, b.text, b.is_error)
+            for b in self._since_last_reply
+            if b.kind == "result"
+        ]
 
     @property
     def last(self) -> str:
         """All text after the last reply, results included."""
-        return "\n".join(block.text for block in self._news)
+        return "\n".join(block.text for block in self._since_last_reply)
 
     @property
     def text(self) -> str:
@@ -82,5 +90,5 @@ class Request:
         return "\n".join(b.text for b in self.blocks if b.role != "system" and b.kind != "thought")
 
     @property
-    def _news(self) -> list[Block]:
+    def _since_last_reply(self) -> list[Block]:
         return list(takewhile(lambda block: block.role == "user", reversed(self.blocks)))[::-1]

@@ -1,4 +1,4 @@
-"""What a script can answer."""
+"""The answers that a script can give."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from patchmesh_models.scripted.request import Request
 
 
 class Call:
+    """A tool call, with its arguments given as keywords."""
+
     def __init__(self, name: str, /, **arguments: object) -> None:
         self.name = name
         self.arguments = json.dumps(arguments, ensure_ascii=False)
@@ -30,7 +32,11 @@ class Call:
 
 @dataclass(frozen=True)
 class Say:
-    """OpenAI's dialects send an `overflow` stop as `cut_off`; `paused` and `invalid` as `done`."""
+    """A reply with text, tool calls or both.
+
+    OpenAI's APIs lack some stop reasons. They send `overflow` as `cut_off`, and `paused` and
+    `invalid` as `done`.
+    """
 
     text: str = ""
     calls: Sequence[Call] = ()
@@ -40,6 +46,8 @@ class Say:
 
 @dataclass(frozen=True)
 class Fail:
+    """A simulated failure of the provider or the connection."""
+
     kind: Literal[
         "rate_limit",
         "overloaded",
@@ -58,9 +66,10 @@ Script = Callable[[Request], Answer | Awaitable[Answer]]
 
 
 def by_role(answers: Mapping[str, Sequence[Answer | Script]]) -> Script:
-    """A script that takes the list under the step's name, or else its role, by turn.
+    """Return a script that gives each step or role its listed answers, one for each turn.
 
-    The last answer repeats. It keeps no state, so a repeated request gets the same answer.
+    A step's name takes precedence over its role, and the last answer repeats. The script keeps no
+    state, so a repeated request gets the same answer.
     """
 
     def script(request: Request) -> Answer | Awaitable[Answer]:

@@ -1,4 +1,4 @@
-"""The server that runs a script."""
+"""The HTTP server of the scripted model."""
 
 import asyncio
 import inspect
@@ -7,18 +7,12 @@ from contextlib import closing, suppress
 from typing import Self
 
 from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_models.providers import PROVIDERS
-from patchmesh_models.scripted.dialects.api import Api
+from patchmesh_models.provider import load_provider
+from patchmesh_models.scripted.apis.api import Api
 from patchmesh_models.scripted.embeddings import PATH, ScriptedEmbeddings
-from patchmesh_models.scripted.http import Incoming, Outgoing, json_response, read_request
-from patchmesh_models.scripted.provider import (
-    APIS,
-    RequestRejected,
-    ScriptedProvider,
-    fail,
-    parse,
-    render,
-)
+from patchmesh_models.scripted.history import RequestRejected
+from patchmesh_models.scripted.http import HttpRequest, HttpResponse, json_response, read_request
+from patchmesh_models.scripted.provider import APIS, ScriptedProvider, fail, parse, render
 from patchmesh_models.scripted.request import Request
 from patchmesh_models.scripted.script import Call, Fail, Say, Script
 
@@ -26,9 +20,11 @@ _READ_AHEAD = 4 * 1024 * 1024
 
 
 class ScriptedModel:
-    """With `key=None` it takes any key, like a local server.
+    """A local server for the providers' APIs, which answers each request by calling `script`.
 
-    For benchmarks, `keep=False` forgets requests and `strict=False` skips checks and caching.
+    Use it with `async with`. If the script raises an exception, that is raised again on exit. With
+    `key=None` it accepts any key, like a local server. For benchmarks, `keep=False` does not record
+    requests, and `strict=False` skips validation and caching.
     """
 
     def __init__(
@@ -69,14 +65,14 @@ class ScriptedModel:
             raise self._script_error
 
     def env(self, provider: str = "anthropic") -> dict[str, str]:
-        """The variables that point `provider` at this model."""
-        row = PROVIDERS[provider]
-        root = "" if row.dialect.path in APIS else "/v1"
-        key = self._provider.key
-        return {row.sdk.url: self.url + root} | ({row.sdk.keys[0]: key} if key else {})
+        """Return the environment variables that point `provider` at this server."""
+        variables, key = load_provider(provider).variables, self._provider.key
+        # Anthropic's SDK adds /v1 to the base URL, and OpenAI's expects it there.
+        env = {variables.base_url: self.url if provider == "anthropic" else f"{self.url}/v1"}
+        return env | ({variables.credentials[0]: key} if key else {})
 
     async def wait_for(self, predicate: Callable[[Request], object]) -> Request:
-        """The first request that matches, whether it has arrived yet or not."""
+        """Return the first request that matches, waiting for it if it has not arrived yet."""
         arrivals: asyncio.Queue[Request] = asyncio.Queue()
         for request in self.requests:
             arrivals.put_nowait(request)
@@ -99,10 +95,10 @@ class ScriptedModel:
                 outgoing = await self._route(await read_request(reader), reader)
                 writer.write(outgoing.data)
                 await writer.drain()
-                if outgoing.hang_up:
+                if outgoing.disconnect:
                     return
 
-    async def _route(self, incoming: Incoming, client: asyncio.StreamReader) -> Outgoing:
+    async def _route(self, incoming: HttpRequest, client: asyncio.StreamReader) -> HttpResponse:
         if incoming.path == PATH:
             return await self.embeddings.answer(incoming)
         api = APIS.get(incoming.path)
@@ -110,20 +106,22 @@ class ScriptedModel:
             return json_response(404, {"error": {"message": f"no such path: {incoming.path}"}})
         try:
             return await self._answer(api, parse(api, incoming), client)
-        except RequestRejected as refusal:
-            return json_response(*api.error(refusal.kind, refusal.detail))
+        except RequestRejected as rejection:
+            return json_response(*api.error(rejection.kind, rejection.detail))
 
-    async def _answer(self, api: Api, request: Request, client: asyncio.StreamReader) -> Outgoing:
+    async def _answer(
+        self, api: Api, request: Request, client: asyncio.StreamReader
+    ) -> HttpResponse:
         if self._keep:
             self.requests.append(request)
         for watcher in self._watchers:
             watcher.put_nowait(request)
-        prefixes = self._provider.admit(api, request)
+        prefixes = self._provider.validate(api, request)
         answer = await self._run_script(request)
         if self.latency:
             await asyncio.sleep(self.latency)
         if client.at_eof() or client.exception():
-            return Outgoing(b"", hang_up=True)
+            return HttpResponse(b"", disconnect=True)
         if isinstance(answer, Fail):
             return fail(api, request, prefixes[-1], answer)
         reply = self._provider.reply(api, request, prefixes, answer)
@@ -142,4 +140,4 @@ class ScriptedModel:
             return answer
         except Exception as error:
             self._script_error = self._script_error or error
-            raise RequestRejected("invalid", f"the script raised {error!r}") from None
+            raise RequestRejected(f"the script raised {error!r}") from None

@@ -1,12 +1,12 @@
-"""Whose keys and proxy settings a task uses on a local mesh.
+"""Decides whose API keys and proxy settings a task uses on a local mesh.
 
 Several commands share one mesh, each with its own environment. The rules are:
 
 - A task uses the environment of the command that submitted, resumed or answered it. The
   supervisor keeps that in memory only, so it is gone once the mesh has stopped.
-- Failing that, it uses the operator's: the environment of `up` or `serve`.
-- It records which model servers its submitter used (`Request.endpoints`), and its code goes to
-  another only if the user says so explicitly.
+- If there is none, the task uses the operator's, which is the environment of `up` or `serve`.
+- A task records which model servers it was submitted with (`Request.endpoints`). Its code is sent
+  to another server only if the user asks for that explicitly.
 - The mesh's own processes get no keys from the command that happened to start them.
 """
 
@@ -14,8 +14,7 @@ import re
 from collections.abc import Mapping
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_models.access import ProviderCredentials
-from patchmesh_models.sdks import SDKS
+from patchmesh_models.access import PROVIDER_VARIABLES, ProviderCredentials
 
 _MAX_TASKS = 5000
 # What a process needs in order to run. Anything else may be a key, or say where data is sent.
@@ -33,17 +32,19 @@ def process_environment(env: Mapping[str, str]) -> dict[str, str]:
 
 
 class CredentialStore:
-    """The environments that commands have given to the supervisor."""
+    """The environments that commands have sent to the supervisor, for the operator and by task."""
 
     def __init__(self) -> None:
         self.operator: dict[str, str] = {}
         self._by_task: dict[str, dict[str, str]] = {}
 
     def set_operator(self, variables: dict[str, str], *, replace: bool) -> None:
+        """Store the operator's environment. Without `replace`, an existing one is kept."""
         if replace or not self.operator:
             self.operator = _updated(self.operator, variables)
 
     def set_for_task(self, task: str, variables: dict[str, str], *, replace: bool) -> None:
+        """Store a task's environment. Without `replace`, an existing one is kept."""
         if replace or task not in self._by_task:
             self._by_task[task] = _updated(self._by_task.pop(task, {}), variables)
         if len(self._by_task) > _MAX_TASKS:
@@ -62,14 +63,14 @@ class CredentialStore:
 
 def with_same_endpoints(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict[str, str]:
     """Return `env` without the credentials for any model server that is not among `endpoints`."""
-    if not endpoints:  # the submitter had none, and so left the choice to the operator
+    if not endpoints:  # the task was submitted without any, which leaves the choice to the operator
         return dict(env)
-    own = ProviderCredentials.from_env(env).endpoints
-    return _without(env, {name for name in own if own[name] != endpoints.get(name)})
+    configured = ProviderCredentials.from_env(env).endpoints
+    return _without(env, {name for name in configured if configured[name] != endpoints.get(name)})
 
 
 def for_continuing(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict[str, str]:
-    """Return what a command that resumes or answers a task gives it.
+    """Return the environment that a task gets from a command that resumes or answers it.
 
     Such a command may change the key, the provider or the base URL. But if the task was submitted
     with a base URL, a shell that merely lacks that variable must not send it to a public API.
@@ -77,9 +78,9 @@ def for_continuing(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict
     private = [name for name, address in endpoints.items() if address]
     if not private:
         return dict(env)
-    own = ProviderCredentials.from_env(env).endpoints
-    public = {name for name in own if not own[name] and endpoints.get(name) != ""}
-    if own and public == own.keys():
+    configured = ProviderCredentials.from_env(env).endpoints
+    public = {name for name in configured if not configured[name] and endpoints.get(name) != ""}
+    if configured and public == configured.keys():
         raise UsageError(
             f"the task was submitted with {' and '.join(private)} set, and this command would send "
             "its code to a public API. Set that variable again, or set a base URL explicitly to "
@@ -89,14 +90,14 @@ def for_continuing(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict
 
 
 def _updated(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
-    """A command with no model keys of its own leaves the earlier ones in place."""
-    return (
-        new
-        if ProviderCredentials.from_env(new).providers
-        else new | ProviderCredentials.from_env(old).variables
-    )
+    """Return `new`, plus the model variables of `old` if `new` configures no provider."""
+    if ProviderCredentials.from_env(new).providers:
+        return new
+    return new | ProviderCredentials.from_env(old).variables
 
 
 def _without(env: Mapping[str, str], url_variables: set[str]) -> dict[str, str]:
-    dropped = {name for sdk in SDKS if sdk.url in url_variables for name in sdk.variables}
+    """Return `env` without any variable of the providers that have these base URL variables."""
+    providers = PROVIDER_VARIABLES.values()
+    dropped = {name for each in providers if each.base_url in url_variables for name in each.names}
     return {name: value for name, value in env.items() if name not in dropped}

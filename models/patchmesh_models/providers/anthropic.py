@@ -1,12 +1,20 @@
-"""Anthropic's Messages API."""
+"""The provider for Anthropic's Messages API."""
 
 from collections.abc import Mapping, Sequence, Set
+from typing import Any
 
 from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
 from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_models.dialects import portable
-from patchmesh_models.dialects.dialect import CallOptions, PartialReply, StreamReader
+from patchmesh_models import portable
 from patchmesh_models.errors import StreamFailure
+from patchmesh_models.provider import (
+    CallOptions,
+    Provider,
+    ReplyContent,
+    StreamReader,
+    Transport,
+    Variables,
+)
 from patchmesh_models.wire import Json, encode, encode_inside
 
 _STOPS: Mapping[str, Stop] = {
@@ -16,6 +24,7 @@ _STOPS: Mapping[str, Stop] = {
     "model_context_window_exceeded": "overflow",
     "schema_enforcement_failed": "invalid",
 }
+_API_VERSION = "2026-10-21"  # the one that the SDK sends, which it does not export
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -25,10 +34,49 @@ _DELTA_FIELDS = {
 }
 
 
-class Messages:
-    path = "/v1/messages"
+class Anthropic(Provider):
+    """The `anthropic` provider."""
 
-    def opening(self, name: str, system: str, tools: Sequence[ToolSpec]) -> bytes:
+    variables = Variables(
+        base_url="ANTHROPIC_BASE_URL",
+        credentials=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE"),
+        options=("ANTHROPIC_CUSTOM_HEADERS",),
+    )
+    price_lists = ("anthropic",)
+    defaults = {"strong": "claude-sonnet-5-6", "cheap": "claude-haiku-5-5"}  # noqa: RUF012
+
+    def connect(self, env: Mapping[str, str], http: Any) -> Transport:
+        from anthropic import AsyncAnthropic, omit
+        from anthropic.lib.credentials import CredentialsFile
+
+        from patchmesh_models import sdk_transport as sdk
+
+        # The SDK accepts exactly one credential. Given none, it reads the process's environment.
+        url = env.get("ANTHROPIC_BASE_URL")
+        key = env.get("ANTHROPIC_API_KEY")
+        token = None if key else env.get("ANTHROPIC_AUTH_TOKEN")
+        profile = None if key or token else env.get("ANTHROPIC_PROFILE")
+        required = {"anthropic-version": _API_VERSION}
+        if profile:  # the SDK adds its Authorization header when it sends a request
+            config = CredentialsFile(profile=profile)
+            required |= config.extra_headers()
+            url = url or config.resolved_base_url
+        else:
+            required["Authorization"] = f"Bearer {key or token or sdk.NO_KEY}"
+        client = AsyncAnthropic(
+            api_key=None if token or profile else key or sdk.NO_KEY,
+            auth_token=token,
+            profile=profile,
+            base_url=url or "https://api.anthropic.com",
+            default_headers=sdk.isolated_headers("ANTHROPIC_CUSTOM_HEADERS", env, required, omit),
+            timeout=sdk.timeout_for(url),
+            max_retries=0,
+            open_telemetry=False,
+            http_client=http,
+        )
+        return sdk.SdkTransport(client, "/v1/messages")
+
+    def encode_start(self, name: str, system: str, tools: Sequence[ToolSpec]) -> bytes:
         fields: Json = {"model": name, "stream": True}
         if tools:
             fields["tools"] = [
@@ -36,11 +84,11 @@ class Messages:
                 for tool in tools
             ]
         if not portable.is_blank(system):
-            # This breakpoint lets every step of a role share the tools and system prompt.
+            # This cache breakpoint lets all steps of a role share the tools and system prompt.
             fields["system"] = [_text(system) | _BREAKPOINT]
         return b'{%b,"messages":[' % encode_inside(fields)
 
-    def user(self, message: UserMessage) -> bytes:
+    def encode_user(self, message: UserMessage) -> bytes:
         blocks: list[Json] = [
             {
                 "type": "tool_result",
@@ -54,22 +102,22 @@ class Messages:
             blocks.append(_text(text))
         return encode({"role": "user", "content": blocks})
 
-    def reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
+    def encode_reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
         return _assistant([_text(text), *map(_tool_use, calls)])
 
-    def options(self, name: str, ask: CallOptions) -> Json:
-        # At the top level the breakpoint follows the last block, so no message is rewritten.
-        return {"max_tokens": ask.max_tokens, **_BREAKPOINT}
+    def options(self, name: str, call: CallOptions) -> Json:
+        # A top-level cache breakpoint applies to the last block, so it moves forward on each turn
+        # without any encoded message having to change.
+        return {"max_tokens": call.max_tokens, **_BREAKPOINT}
 
-    def reader(self, ask: CallOptions) -> StreamReader:
+    def reader(self, call: CallOptions) -> StreamReader:
         return _MessageReader()
 
 
-class _MessageReader:
+class _MessageReader(StreamReader):
+    """Assembles a reply from content blocks and their deltas."""
+
     def __init__(self) -> None:
-        self.stop: Stop | None = None
-        self.tokens: Tokens | None = None
-        self.produced = 0
         self._reason = ""
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
@@ -80,20 +128,20 @@ class _MessageReader:
                 delta = event["delta"]
                 if field := _DELTA_FIELDS.get(delta["type"]):
                     self._pieces.setdefault((event["index"], field), []).append(delta[field])
-                    self.produced += 0 if field == "signature" else len(delta[field])
+                    self.output_chars += 0 if field == "signature" else len(delta[field])
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._update_usage(event["message"].get("usage"))
             case "message_delta":
                 self._reason = event["delta"].get("stop_reason") or self._reason
-                self._count(event.get("usage"))
+                self._update_usage(event.get("usage"))
             case "message_stop":
                 self.stop = _STOPS.get(self._reason, "done")
             case "error":
                 raise StreamFailure(event)
 
-    def draft(self, used_ids: Set[str]) -> PartialReply:
+    def content(self, used_ids: Set[str]) -> ReplyContent:
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
             block[field] = (block.get(field) or "") + "".join(pieces)
@@ -106,13 +154,13 @@ class _MessageReader:
                 arguments = block.get("partial_json") or encode(block["input"]).decode()
                 calls.append(ToolCall(block["id"], block["name"], arguments))
                 blocks.append(_tool_use(calls[-1]))
-            # Thinking that was cut off has no signature, and would be refused.
+            # Thinking that was cut off has no signature, and the API would reject it.
             elif block["type"] != "thinking" or block.get("signature"):
                 blocks.append(block)
-        signed = any(block["type"] not in ("text", "tool_use") for block in blocks)
-        return PartialReply(text, calls, _assistant(blocks) if signed else b"")
+        has_reasoning = any(block["type"] not in ("text", "tool_use") for block in blocks)
+        return ReplyContent(text, calls, _assistant(blocks) if has_reasoning else b"")
 
-    def _count(self, usage: Json | None) -> None:
+    def _update_usage(self, usage: Json | None) -> None:
         if usage:
             known = self.tokens or Tokens()
             self.tokens = Tokens(
@@ -137,7 +185,11 @@ def _tool_use(call: ToolCall) -> Json:
 
 
 def _assistant(blocks: list[Json]) -> bytes:
+    """Encode an assistant message. The API rejects blank text, and thinking as the last block."""
     kept = [b for b in blocks if b["type"] != "text" or not portable.is_blank(b["text"])]
     if not kept or kept[-1]["type"] not in ("text", "tool_use"):
         kept.append(_text(portable.NO_TEXT))
     return encode({"role": "assistant", "content": kept})
+
+
+PROVIDER = Anthropic()

@@ -1,9 +1,9 @@
-"""OpenAI's Responses API."""
+"""The server side of OpenAI's Responses API."""
 
 from collections.abc import Iterator
 
-from patchmesh_models.scripted.dialects import openai
-from patchmesh_models.scripted.dialects.api import ScriptedReply, halves, text_of
+from patchmesh_models.scripted.apis import openai
+from patchmesh_models.scripted.apis.api import Api, ScriptedReply, split_in_two, text_of
 from patchmesh_models.scripted.history import THOUGHT, require
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request
@@ -19,10 +19,12 @@ _INCOMPLETE = {
 }
 
 
-class ResponsesApi(openai.OpenAIErrors):
+class ResponsesApi(openai.OpenAIErrors, Api):
+    """Serves `/v1/responses`. Every reply starts with an encrypted reasoning item."""
+
     provider = "openai"
     caching = Caching(minimum=1024, lookback=None, bills_writes=True)
-    thinks = True
+    signs_reasoning = True
 
     def blocks(self, body: Json) -> Iterator[Block]:
         yield from map(openai.tool_block, body.get("tools", ()))
@@ -37,7 +39,7 @@ class ResponsesApi(openai.OpenAIErrors):
         openai.check_parameters(request, _PARAMETERS)
         require(request.body.get("max_output_tokens", 16) >= 16, "'max_output_tokens' is below 16.")
 
-    def whole(self, reply: ScriptedReply) -> Json:
+    def response_body(self, reply: ScriptedReply) -> Json:
         reason = _INCOMPLETE.get(reply.say.stop)
         return {
             "id": f"resp_{reply.id}",
@@ -52,7 +54,7 @@ class ResponsesApi(openai.OpenAIErrors):
         }
 
     def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json]:
-        for number, event in enumerate(_events(self.whole(reply))):
+        for number, event in enumerate(_events(self.response_body(reply))):
             yield event | {"sequence_number": number}
 
     def stream_error(self) -> Json:
@@ -109,11 +111,11 @@ def _events(response: Json) -> Iterator[Json]:
             part = item["content"][0]
             yield added | {"item": item | {"content": []}}
             yield {"type": "response.content_part.added", **place, "part": part | {"text": ""}}
-            for piece in halves(part["text"]):
+            for piece in split_in_two(part["text"]):
                 yield {"type": "response.output_text.delta", **place, "delta": piece}
         elif item["type"] == "function_call":
             yield added | {"item": item | {"arguments": ""}}
-            for piece in halves(item["arguments"]):
+            for piece in split_in_two(item["arguments"]):
                 yield {"type": "response.function_call_arguments.delta", **place, "delta": piece}
         else:
             yield added | {"item": item}

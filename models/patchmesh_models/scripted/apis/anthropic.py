@@ -1,13 +1,13 @@
-"""Anthropic's Messages API."""
+"""The server side of Anthropic's Messages API."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from patchmesh_domain.agent.messages import ToolCall
-from patchmesh_models.dialects.portable import call_input, is_blank
-from patchmesh_models.scripted.dialects.api import ScriptedReply, halves, text_of
-from patchmesh_models.scripted.history import THOUGHT, Invalid, require, require_only
+from patchmesh_models.portable import call_input, is_blank
+from patchmesh_models.scripted.apis.api import Api, ScriptedReply, split_in_two, text_of
+from patchmesh_models.scripted.history import THOUGHT, RequestRejected, require, require_only
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request, Role
 from patchmesh_models.wire import Json, encode
@@ -42,10 +42,12 @@ _ERRORS = {
 }
 
 
-class MessagesApi:
+class MessagesApi(Api):
+    """Serves `/v1/messages`. Every reply starts with a signed thinking block."""
+
     provider = "anthropic"
     caching = Caching(minimum=512, lookback=20, bills_writes=True)
-    thinks = True
+    signs_reasoning = True
 
     def blocks(self, body: Json) -> Iterator[Block]:
         for tool in body.get("tools", ()):
@@ -73,11 +75,11 @@ class MessagesApi:
         require(sum(b.breakpoint for b in request.blocks) <= 4, "at most 4 cache_control blocks")
         for block in request.blocks:
             if (block.kind == "text" or block.is_error) and is_blank(block.text):
-                raise Invalid("text content blocks must contain non-whitespace text")
+                raise RequestRejected("text content blocks must contain non-whitespace text")
             if block.kind == "call" and not _ID.fullmatch(block.id):
-                raise Invalid(f"tool_use.id: String should match pattern {_ID.pattern}")
+                raise RequestRejected(f"tool_use.id: String should match pattern {_ID.pattern}")
 
-    def whole(self, reply: ScriptedReply) -> Json:
+    def response_body(self, reply: ScriptedReply) -> Json:
         say, tokens = reply.say, reply.tokens
         return {
             "id": f"msg_{reply.id}",
@@ -96,7 +98,7 @@ class MessagesApi:
         }
 
     def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json]:
-        message = self.whole(reply)
+        message = self.response_body(reply)
         start: Json = {"content": [], "stop_reason": None}
         usage = message["usage"] | {"output_tokens": min(1, reply.tokens.output)}
         yield {"type": "message_start", "message": message | start | {"usage": usage}}
@@ -121,9 +123,6 @@ class MessagesApi:
             error["details"] = {"error_code": "enforced_spend_limit_reached"}
         return status, {"type": "error", "error": error}
 
-    def stream_error(self) -> Json:
-        return self.error("overloaded", "")[1]
-
 
 def _parts(content: Any) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -145,7 +144,7 @@ def _block(role: Role, part: Json) -> Block:
 
 
 def _content(reply: ScriptedReply) -> Iterator[tuple[Json, list[Json]]]:
-    """Each block, with the deltas that stream it."""
+    """Yield each content block of a reply, with the deltas that stream it."""
     yield (
         {"type": "thinking", "thinking": THOUGHT, "signature": reply.signature},
         [
@@ -154,10 +153,12 @@ def _content(reply: ScriptedReply) -> Iterator[tuple[Json, list[Json]]]:
         ],
     )
     if text := reply.say.text:
-        deltas = [{"type": "text_delta", "text": piece} for piece in halves(text)]
+        deltas = [{"type": "text_delta", "text": piece} for piece in split_in_two(text)]
         yield {"type": "text", "text": text}, deltas
     for index, call in enumerate(reply.say.calls):
         made = ToolCall(f"toolu_{reply.id}_{index}", call.name, call.arguments)
-        deltas = [{"type": "input_json_delta", "partial_json": p} for p in halves(call.arguments)]
+        deltas = [
+            {"type": "input_json_delta", "partial_json": p} for p in split_in_two(call.arguments)
+        ]
         block = {"type": "tool_use", "id": made.id, "name": made.name, "input": call_input(made)}
         yield block, deltas

@@ -1,8 +1,8 @@
-"""What OpenAI's two APIs have in common."""
+"""What the server sides of OpenAI's APIs have in common."""
 
 from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_models.dialects.portable import ERROR_MARK
-from patchmesh_models.scripted.dialects.api import text_of
+from patchmesh_models.portable import ERROR_MARK
+from patchmesh_models.scripted.apis.api import text_of
 from patchmesh_models.scripted.history import require, require_only
 from patchmesh_models.scripted.request import Block, Request, Role
 from patchmesh_models.wire import Json, encode
@@ -31,15 +31,18 @@ _ERRORS = {
 
 
 class OpenAIErrors:
+    """The error responses that all of OpenAI's APIs share."""
+
     def error(self, kind: str, detail: str) -> tuple[int, Json]:
         status, name, code, message = _ERRORS[kind]
         error = {"message": message.format(detail), "type": name, "param": None, "code": code}
         return status, {"error": error}
 
 
-def check_parameters(request: Request, own: frozenset[str]) -> None:
+def check_parameters(request: Request, specific: frozenset[str]) -> None:
+    """Reject unknown or inconsistent parameters. `specific` are those of only one API."""
     body = request.body
-    require_only(body, _PARAMETERS | own)
+    require_only(body, _PARAMETERS | specific)
     require(body.get("tools") != [], "Invalid 'tools': empty array.")
     require("tools" in body or "tool_choice" not in body, "'tool_choice' needs 'tools'.")
     require(len(body.get("prompt_cache_key", "")) <= 64, "'prompt_cache_key' is too long.")

@@ -1,10 +1,10 @@
-"""OpenAI's Chat Completions API."""
+"""The server side of OpenAI's Chat Completions API."""
 
 from collections.abc import Iterator
 
-from patchmesh_models.scripted.dialects import openai
-from patchmesh_models.scripted.dialects.api import ScriptedReply, halves, text_of
-from patchmesh_models.scripted.history import Invalid, require
+from patchmesh_models.scripted.apis import openai
+from patchmesh_models.scripted.apis.api import Api, ScriptedReply, split_in_two, text_of
+from patchmesh_models.scripted.history import RequestRejected, require
 from patchmesh_models.scripted.prefixes import Caching
 from patchmesh_models.scripted.request import Block, Request
 from patchmesh_models.wire import Json, decode
@@ -16,10 +16,12 @@ _PARAMETERS = frozenset(
 _STOPS = {"cut_off": "length", "overflow": "length", "refused": "content_filter"}
 
 
-class ChatApi(openai.OpenAIErrors):
+class ChatApi(openai.OpenAIErrors, Api):
+    """Serves `/v1/chat/completions`, with the extra checks that local servers make."""
+
     provider = "openai-chat"
     caching = Caching(minimum=1024, lookback=None, bills_writes=False)
-    thinks = False
+    signs_reasoning = False
 
     def blocks(self, body: Json) -> Iterator[Block]:
         for tool in body.get("tools", ()):
@@ -43,9 +45,9 @@ class ChatApi(openai.OpenAIErrors):
                 if block.kind == "call":
                     decode(block.text.encode())
         except ValueError:
-            raise Invalid("Failed to parse tool call arguments as JSON.") from None
+            raise RequestRejected("Failed to parse tool call arguments as JSON.") from None
 
-    def whole(self, reply: ScriptedReply) -> Json:
+    def response_body(self, reply: ScriptedReply) -> Json:
         say = reply.say
         message: Json = {"role": "assistant", "content": say.text or None}
         if say.calls:
@@ -64,19 +66,16 @@ class ChatApi(openai.OpenAIErrors):
         }
 
     def events(self, reply: ScriptedReply, request: Request) -> Iterator[Json | bytes]:
-        whole = self.whole(reply)
-        choice = whole["choices"][0]
+        body = self.response_body(reply)
+        choice = body["choices"][0]
         chunk = _envelope(reply, "chat.completion.chunk")
         for delta in _deltas(choice["message"]):
             yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
         end = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
         yield chunk | {"choices": [end]}
         if request.body.get("stream_options", {}).get("include_usage"):
-            yield chunk | {"choices": [], "usage": whole["usage"]}
+            yield chunk | {"choices": [], "usage": body["usage"]}
         yield b"[DONE]"
-
-    def stream_error(self) -> Json:
-        return self.error("overloaded", "")[1]
 
 
 def _envelope(reply: ScriptedReply, kind: str) -> Json:
@@ -85,10 +84,10 @@ def _envelope(reply: ScriptedReply, kind: str) -> Json:
 
 def _deltas(message: Json) -> Iterator[Json]:
     yield {"role": "assistant", "content": ""}
-    for piece in halves(message["content"] or ""):
+    for piece in split_in_two(message["content"] or ""):
         yield {"content": piece}
     for index, call in enumerate(message.get("tool_calls", ())):
         function = call["function"]
         yield {"tool_calls": [call | {"index": index, "function": function | {"arguments": ""}}]}
-        for piece in halves(function["arguments"]):
+        for piece in split_in_two(function["arguments"]):
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}

@@ -1,22 +1,30 @@
-"""OpenAI's Responses API, with nothing stored on its side."""
+"""The provider for OpenAI's Responses API, used statelessly (`store: false`)."""
 
 from collections.abc import Sequence, Set
 
 from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
-from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_models.dialects import portable
-from patchmesh_models.dialects.dialect import CallOptions, PartialReply, StreamReader
-from patchmesh_models.dialects.openai_usage import read_usage
+from patchmesh_models import portable
 from patchmesh_models.errors import StreamFailure
+from patchmesh_models.provider import CallOptions, ReplyContent, StreamReader
+from patchmesh_models.providers.openai_base import (
+    OpenAIProvider,
+    function_call,
+    function_spec,
+    read_usage,
+)
 from patchmesh_models.wire import Json, encode_inside
 
-_FEWEST_OUTPUT_TOKENS = 16  # the API refuses less
+_MIN_OUTPUT_TOKENS = 16  # the API rejects a lower limit
 
 
-class Responses:
+class Responses(OpenAIProvider):
+    """The `openai` provider."""
+
     path = "/responses"
+    price_lists = ("openai",)
+    defaults = {"strong": "gpt-6.2-sol", "cheap": "gpt-6-luna"}  # noqa: RUF012
 
-    def opening(self, name: str, system: str, tools: Sequence[ToolSpec]) -> bytes:
+    def encode_start(self, name: str, system: str, tools: Sequence[ToolSpec]) -> bytes:
         fields: Json = {
             "model": name,
             "stream": True,
@@ -26,18 +34,11 @@ class Responses:
         }
         if tools:
             fields["tools"] = [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.schema,
-                    "strict": False,
-                }
-                for tool in tools
+                {"type": "function", **function_spec(tool), "strict": False} for tool in tools
             ]
         return b'{%b,"input":[' % encode_inside(fields)
 
-    def user(self, message: UserMessage) -> bytes:
+    def encode_user(self, message: UserMessage) -> bytes:
         items: list[Json] = [
             {
                 "type": "function_call_output",
@@ -50,34 +51,33 @@ class Responses:
             items.append({"role": "user", "content": text})
         return encode_inside(items)
 
-    def reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
-        items = [_function_call(call) for call in calls]
+    def encode_reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
+        items = [_call_item(call) for call in calls]
         if text or not calls:
             items.insert(0, {"role": "assistant", "content": text or portable.NO_TEXT})
         return encode_inside(items)
 
-    def options(self, name: str, ask: CallOptions) -> Json:
-        options: Json = {"max_output_tokens": max(ask.max_tokens, _FEWEST_OUTPUT_TOKENS)}
-        if ask.must_call:
+    def options(self, name: str, call: CallOptions) -> Json:
+        options: Json = {"max_output_tokens": max(call.max_tokens, _MIN_OUTPUT_TOKENS)}
+        if call.must_call:
             options["tool_choice"] = "required"
-        if ask.cache_key:
-            options["prompt_cache_key"] = ask.cache_key
+        if call.cache_key:
+            options["prompt_cache_key"] = call.cache_key
         return options
 
-    def reader(self, ask: CallOptions) -> StreamReader:
+    def reader(self, call: CallOptions) -> StreamReader:
         return _ResponseReader()
 
 
-class _ResponseReader:
+class _ResponseReader(StreamReader):
+    """Assembles a reply from its completed output items. Text deltas are only counted."""
+
     def __init__(self) -> None:
-        self.stop: Stop | None = None
-        self.tokens: Tokens | None = None
-        self.produced = 0
         self._items: list[Json] = []
 
     def feed(self, event: Json) -> None:
         if isinstance(delta := event.get("delta"), str):
-            self.produced += len(delta)
+            self.output_chars += len(delta)
             return
         match event.get("type", "error"):
             case "response.output_item.done":
@@ -92,19 +92,20 @@ class _ResponseReader:
             case "error":
                 raise StreamFailure(event)
 
-    def draft(self, used_ids: Set[str]) -> PartialReply:
+    def content(self, used_ids: Set[str]) -> ReplyContent:
         text = "".join(part.get("text") or part.get("refusal") or "" for part in self._parts())
         calls, items = [], []
         for item in self._items:
             if item["type"] == "function_call":
                 calls.append(ToolCall(item["call_id"], item["name"], item["arguments"]))
-                item = item | _function_call(calls[-1])
+                item = item | _call_item(calls[-1])
             items.append(item)
-        # The API refuses reasoning that led to nothing, and cannot look up what it did not store.
+        # The API rejects a reasoning item that no other item follows. It also rejects one without
+        # its encrypted content, because nothing is stored on the server to look it up in.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
         usable = all(item.get("encrypted_content") for item in items if item["type"] == "reasoning")
-        return PartialReply(text, calls, encode_inside(items) if usable else b"")
+        return ReplyContent(text, calls, encode_inside(items) if usable else b"")
 
     def _parts(self) -> list[Json]:
         return [p for item in self._items if item["type"] == "message" for p in item["content"]]
@@ -116,10 +117,8 @@ class _ResponseReader:
         return "cut_off" if response.get("status") == "incomplete" else "done"
 
 
-def _function_call(call: ToolCall) -> Json:
-    return {
-        "type": "function_call",
-        "call_id": portable.call_id(call.id),
-        "name": portable.call_name(call),
-        "arguments": portable.call_arguments(call),
-    }
+def _call_item(call: ToolCall) -> Json:
+    return {"type": "function_call", "call_id": portable.call_id(call.id), **function_call(call)}
+
+
+PROVIDER = Responses()

@@ -1,0 +1,1 @@
+"""The server side of each API that the scripted model serves."""
