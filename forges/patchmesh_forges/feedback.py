@@ -32,12 +32,8 @@ async def read_feedback(
     forge: Forge, task: Task, pull: Thread, commit: str, settings: GitHubSettings
 ) -> Feedback:
     """Fetch the feedback on a pull request whose head is `commit`."""
-    reviews = [
-        review
-        for review in await forge.reviews(pull)
-        if not is_by_patchmesh(review.body)
-        and await forge.can_write(pull.repository, review.author)
-    ]
+    reviews = [review for review in await forge.reviews(pull) if not is_by_patchmesh(review.body)]
+    reviews = [r for r in reviews if await forge.can_write(pull.repository, r.author)]
     ci = await forge.ci_report(pull.repository, commit)
     replies = await _review_replies(forge, task, pull, reviews, settings.review_rounds)
     prefix = f"{pull.forge}-ci-"

@@ -48,9 +48,8 @@ async def destination_of(
     name = name or (next(iter(remotes)) if len(remotes) == 1 else "origin")
     if name not in remotes:
         raise UsageError(f"{source.root} has no remote `origin` for a pull request; add one")
-    address = line(
-        await git(source.root, "remote", "get-url", *(["--push"] if push else []), "--", name)
-    )
+    flags = ["--push"] if push else []
+    address = line(await git(source.root, "remote", "get-url", *flags, "--", name))
     has_push_url = push and await git(source.root, "config", f"remote.{name}.pushurl", ok=(0, 1))
     hosted = repository_at(address, env) if has_push_url else remotes[name]
     if not is_url(address):

@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from itertools import count
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import httpx2
 import msgspec
@@ -30,11 +30,9 @@ _ERRORS: dict[int, ErrorKind] = {**_ACCESS_ERRORS, 422: "invalid", 429: "rate_li
 class RestClient:
     """A base class for forges with a JSON API that takes a bearer token.
 
-    A subclass may override `headers`, `rate_limit_wait` and `error_message`. A `path` argument is
-    relative to the API's URL, unless it is a full URL.
+    A subclass may add to `client.headers`, and override `rate_limit_wait` and `error_message`.
+    A `path` argument is relative to the API's URL, unless it is a full URL.
     """
-
-    headers: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, host: ForgeHost, longest_wait: float, throttle: WriteThrottle) -> None:
         if not re.fullmatch(_API_URL, host.api):
@@ -42,13 +40,14 @@ class RestClient:
         if not re.fullmatch("[!-~]*", host.token):
             raise UsageError(f"{host.spec.token_variable} has a character that no token contains")
         self.host, self._longest_wait, self._throttle = host, longest_wait, throttle
-        self._client = open_client(NetworkSettings.from_env(host.env))
-        # httpx2 drops this header, and no custom one, when it is redirected to another host.
+        self.client = open_client(NetworkSettings.from_env(host.env))
+        # The token must go in this header: httpx2 drops it on a redirect to another host, but
+        # would forward a custom one.
         login = {"Authorization": f"Bearer {host.token}"} if host.token else {}
-        self._client.headers.update({"User-Agent": "patchmesh", **login, **self.headers})
+        self.client.headers.update({"User-Agent": "patchmesh", **login})
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self.client.aclose()
 
     def rate_limit_wait(self, response: httpx2.Response) -> float | None:
         """Return the seconds to wait after a 403 or 429, or None if it is not a rate limit."""
@@ -112,8 +111,8 @@ class RestClient:
         action = f"{method} {url.partition('?')[0].removeprefix(self.host.api)}"
         for attempt in count(1):
             try:
-                request = self._client.build_request(method, url, json=body, timeout=30)
-                response = await self._client.send(request, stream=stream, follow_redirects=True)
+                request = self.client.build_request(method, url, json=body, timeout=30)
+                response = await self.client.send(request, stream=stream, follow_redirects=True)
                 if not response.is_error or response.status_code in accept:
                     return response
                 await response.aread()

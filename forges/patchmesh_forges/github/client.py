@@ -4,20 +4,21 @@ import asyncio
 import re
 import time
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx2
 import msgspec
 
 from patchmesh_domain.task.forge import Thread
+from patchmesh_domain.task.forge_hosts import ForgeHost
 from patchmesh_domain.text import headline
 from patchmesh_forges import forge
 from patchmesh_forges.forge import Comment, ForgeError, PullRequest
 from patchmesh_forges.github import ci, events, records
 from patchmesh_forges.rest import RestClient
 
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2026-03-10"}
 _LOG_BYTES = 2**20
 _TIMESTAMP_OR_COLOR = re.compile(r"(?m)^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[\d;]*m")
 _MERGE_PAUSES = (0, 0.25, 0.5, 1, 2, 4)
@@ -26,10 +27,10 @@ _MERGE_PAUSES = (0, 0.25, 0.5, 1, 2, 4)
 class GitHub(RestClient, events.GitHubEvents, forge.Forge):
     """A client for github.com or a GitHub Enterprise server."""
 
-    headers: ClassVar[Mapping[str, str]] = {
-        "Accept": "application/vnd.github+json",
-        "X-GitHub-Api-Version": "2026-03-10",
-    }
+    def __init__(self, host: ForgeHost, longest_wait: float, throttle: forge.WriteThrottle) -> None:
+        super().__init__(host, longest_wait, throttle)
+        self.client.headers.update(_HEADERS)
+        self._write_access: dict[str, bool] = {}  # `can_write` so far, by the request's path
 
     def rate_limit_wait(self, response: httpx2.Response) -> float | None:
         if (wait := super().rate_limit_wait(response)) is not None:
@@ -45,11 +46,6 @@ class GitHub(RestClient, events.GitHubEvents, forge.Forge):
             return _describe_errors(msgspec.json.decode(response.content, type=dict))
         except msgspec.DecodeError:
             return response.reason_phrase
-
-    @cached_property
-    def _write_access(self) -> dict[str, bool]:
-        """The results of `can_write` so far, by the path of the request."""
-        return {}
 
     async def repository(self, name: str) -> forge.RepositoryInfo:
         return await self.get(f"/repos/{name}", records.Repo)
@@ -87,17 +83,15 @@ class GitHub(RestClient, events.GitHubEvents, forge.Forge):
     async def create_pull_request(
         self, repository: str, head: str, base: str, title: str, body: str, draft: bool
     ) -> PullRequest:
+        path = f"/repos/{repository}/pulls"
         fields = {"title": title, "head": head, "base": base, "body": body, "draft": draft}
         try:
-            pull = await self.send(
-                "POST", f"/repos/{repository}/pulls", fields, records.PullRequest
-            )
+            return (await self.send("POST", path, fields, records.PullRequest)).convert(repository)
         except ForgeError as error:
             # Only GitHub's wording distinguishes this from other validation errors.
             if error.kind == "invalid" and "already exists" in str(error):
                 error.kind = "exists"
             raise
-        return pull.convert(repository)
 
     async def set_draft(self, pull: PullRequest, draft: bool) -> None:
         """Mark a pull request as draft or ready. REST cannot, so this uses GraphQL."""
@@ -122,24 +116,12 @@ class GitHub(RestClient, events.GitHubEvents, forge.Forge):
     async def line_comments(self, pull: Thread) -> list[forge.LineComment]:
         comments = await self.get_all(f"{_path('pulls', pull)}/comments", records.LineComment)
         bodies: dict[int | None, str] = {comment.id: comment.body or "" for comment in comments}
-        return [
-            forge.LineComment(
-                c.pull_request_review_id,
-                c.path,
-                c.diff_hunk,
-                bodies[c.id],
-                bodies.get(c.in_reply_to_id),
-            )
-            for c in comments
-        ]
+        return [comment.convert(bodies.get(comment.in_reply_to_id)) for comment in comments]
 
     async def add_review(
         self, pull: Thread, commit: str, body: str, inline: list[tuple[str, int, str]]
     ) -> Comment:
-        comments = [
-            {"path": path, "line": line, "side": "RIGHT", "body": text}
-            for path, line, text in inline
-        ]
+        comments = [{"path": p, "line": n, "side": "RIGHT", "body": text} for p, n, text in inline]
         fields = {"body": body, "commit_id": commit, "event": "COMMENT", "comments": comments}
         review = await self.send("POST", f"{_path('pulls', pull)}/reviews", fields, records.Comment)
         return review.convert()

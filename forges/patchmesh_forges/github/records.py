@@ -46,10 +46,8 @@ class Comment(Struct, kw_only=True):
 
     def convert(self) -> forge.Review:
         author = self.user.convert() if self.user else None
-        by_owner, verdict = (
-            self.author_association == "OWNER",
-            _VERDICTS.get(self.state, "commented"),
-        )
+        by_owner = self.author_association == "OWNER"
+        verdict = _VERDICTS.get(self.state, "commented")
         return forge.Review(self.id, author, self.body or "", self.html_url, by_owner, verdict)
 
 
@@ -62,6 +60,10 @@ class LineComment(Struct):
     pull_request_review_id: int | None = None
     diff_hunk: str = ""
     in_reply_to_id: int | None = None
+
+    def convert(self, parent_body: str | None) -> forge.LineComment:
+        review_id = self.pull_request_review_id
+        return forge.LineComment(review_id, self.path, self.diff_hunk, self.body or "", parent_body)
 
 
 class Issue(Struct):

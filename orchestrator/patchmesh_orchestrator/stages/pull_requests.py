@@ -66,10 +66,8 @@ def deliver(run: Run, project: Project, accepted: Accepted) -> Outcome:
             return replace(outcome, status="unverified", detail=status.doubt)
         if status.state in ("done", "merged"):
             return outcome
-        reason = "ci" if status.state == "red" else "merge"
-        if run.ask(
-            f"after-publish-{number}", Outcome("failed", reason, status.detail), replies_seen
-        ):
+        failure = Outcome("failed", "ci" if status.state == "red" else "merge", status.detail)
+        if run.ask(f"after-publish-{number}", failure, replies_seen):
             return outcome
         merges = 0
     raise AssertionError("unreachable")
@@ -117,10 +115,8 @@ def _merge_upstream(
     baseline = steps.check_base(run, moved, f"base-{tip[:10]}")
     moved = moved.with_installed_dependencies() if baseline.installed else moved
     evidence = steps.check(run, moved, merged.commit, baseline)
-    instructions = "\n".join([run.task.request.text, *run.task.replies[: work.replies_seen]])
-    ruling = judge(
-        evidence, instructions, work.report.changed_tests, work.report.failures_unrelated
-    )
+    prompt = "\n".join([run.task.request.text, *run.task.replies[: work.replies_seen]])
+    ruling = judge(evidence, prompt, work.report.changed_tests, work.report.failures_unrelated)
     if ruling.gate == "shut":
         return _stuck(f"{branch} has moved, and with it merged in: {ruling.why}")
     work = work._replace(commit=merged.commit, report=replace(work.report, summary=""))

@@ -72,13 +72,9 @@ def read_instances(
             instance = _instance(raw, test)
             if instance.instance_id in by_id:
                 raise UsageError(f"{instance.instance_id!r} is there twice")
-            by_id[instance.instance_id] = replace(
-                instance,
-                repo=_locate(instance.repo, repos, file.parent),
-                settings=_settings(file.parent / instance.settings)
-                if instance.settings
-                else default,
-            )
+            repo = _locate(instance.repo, repos, file.parent)
+            toml = _settings(file.parent / instance.settings) if instance.settings else default
+            by_id[instance.instance_id] = replace(instance, repo=repo, settings=toml)
         except (msgspec.DecodeError, RecursionError, UsageError) as error:
             raise UsageError(f"{file}, {where}: {str(error).replace('`$.', '`')}") from None
     if not by_id:

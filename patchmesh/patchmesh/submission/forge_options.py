@@ -69,9 +69,8 @@ async def with_forge_options(
             text, last = await _read_issue(forge, link.thread)
     text += f"\n\nThe user who gave the task adds:\n{link.rest}" if link.rest else ""
     require_text(text, "task")
-    return replace(
-        request, text=text, github=replace(options, issue=link.thread, last_comment=last)
-    )
+    options = replace(options, issue=link.thread, last_comment=last)
+    return replace(request, text=text, github=options)
 
 
 async def require_github_access(request: TaskRequest, location: RepoLocation) -> None:

@@ -29,11 +29,8 @@ class RepoLocation(NamedTuple):
         require_text(ref, "ref")
         with as_bad_input():
             commit = await self.source.resolve(ref)
-        if (
-            self.elsewhere
-            and isinstance(self.source, Repository)
-            and not await self.source.branches_with(commit, "refs/remotes/origin")
-        ):
+        clone = self.source if self.elsewhere and isinstance(self.source, Repository) else None
+        if clone and not await clone.branches_with(commit, "refs/remotes/origin"):
             raise UsageError(f"the mesh works from {self.repo}, which lacks {ref}; push it")
         return commit
 

@@ -34,9 +34,8 @@ async def post_review(context: StepContext, job: PostReview) -> Posted:
         # The diffs are those of the current head, and say nothing about an earlier commit's lines.
         if (await forge.pull_request(job.pull)).head_commit != job.commit:
             diffs = {}
-        inline = [f for f in findings if isinstance(f, Finding) and _is_in_diff(f, diffs)][
-            :_MAX_INLINE
-        ]
+        inline = [f for f in findings if isinstance(f, Finding) and _is_in_diff(f, diffs)]
+        del inline[_MAX_INLINE:]
         # If the diff has changed since it was read, all the findings go in the review's body.
         posted = await none_on_error(post(forge, inline), "invalid") if inline else None
         return posted or await post(forge, [])

@@ -40,17 +40,12 @@ class Describer:
         opinions = {"Verifier": self._report.verification, "Reviewer": review}
         lines = [f"{role}: {opinion.verdict}" for role, opinion in opinions.items() if opinion]
         for finding in review.findings if review else ():
-            lines.append(
-                f"- Applied: {finding}" if finding in self._report.applied else f"- {finding}"
-            )
+            prefix = "Applied: " if finding in self._report.applied else ""
+            lines.append(f"- {prefix}{finding}")
         summary = self._section((each.summary for each in self._task.results(Delivered)), "\n\n")
-        evidence = (
-            f"{verdict} Commit {self._report.commit}.",
-            self._checks(),
-            self._section(lines),
-        )
-        sections = (closes, "## Summary", summary, "## Evidence", *evidence, self._cost())
-        return _paragraphs(_START, *sections, _END)
+        verdict += f" Commit {self._report.commit}."
+        evidence = _paragraphs("## Evidence", verdict, self._checks(), self._section(lines))
+        return _paragraphs(_START, closes, "## Summary", summary, evidence, self._cost(), _END)
 
     def review(self, job: PostReview, findings: Iterable[Finding | str]) -> str:
         """Return the body of a review, which lists `findings`."""
@@ -87,9 +82,9 @@ class Describer:
     def _section(self, texts: Iterable[str], separator: str = "\n") -> str:
         """Escape and join texts. A cut falls between lines: half a code span would be markup."""
         text = separator.join(map(self._safe, texts)).strip()
-        return (
-            text if len(text) <= _MAX_SECTION else text[:_MAX_SECTION].rpartition("\n")[0] + "\n..."
-        )
+        if len(text) > _MAX_SECTION:
+            return text[:_MAX_SECTION].rpartition("\n")[0] + "\n..."
+        return text
 
 
 def with_description(body: str, description: str) -> str:

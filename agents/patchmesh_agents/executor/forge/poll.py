@@ -69,10 +69,8 @@ class _Poll:
         # Git is asked for the head, because the API learns of a push only some time later.
         if await remote.find(f"refs/heads/{pull.head_branch}") != commit:
             return self._give_up("the branch has commits that patchmesh has not checked")
-        task = await load_task(context)
-        reviews, ci, replies = await read_feedback(
-            self.forge, task, job.pull, commit, self.settings
-        )
+        task, settings = await load_task(context), self.settings
+        reviews, ci, replies = await read_feedback(self.forge, task, job.pull, commit, settings)
         for signal_id, text in replies.items():
             reply = Replied(redact(text, context.secrets))
             await context.bus.signal(task.id, reply, job.pull.forge, id=signal_id)
@@ -148,10 +146,10 @@ class _Poll:
         answer = f"{self.forge.host.spec.title} says: {result.message}"
         if result.state == "enqueued":
             return PullRequestStatus("enqueued", "in the merge queue")
-        if result.state != "merged":
-            return (
-                _pending(answer) if result.state == "pending" else self._give_up(answer.rstrip("."))
-            )
+        if result.state == "pending":
+            return _pending(answer)
+        if result.state == "refused":
+            return self._give_up(answer.rstrip("."))
         if await self.forge.same_files(pull.thread.repository, checked, result.commit):
             return _merged(pull)
         doubt = (

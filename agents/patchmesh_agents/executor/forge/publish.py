@@ -33,9 +33,7 @@ async def require_publishable(
     remote, hosted = await require_destination(source, context.secrets, options)
     is_remote_merge = options.merge and request.terminal is None
     if hosted and is_remote_merge and forge_settings(operator, hosted.forge).merge == "never":
-        raise UsageError(
-            f'a remote caller can merge only with [{hosted.forge}] merge = "on_request"'
-        )
+        raise UsageError(f'a remote caller\'s merge needs [{hosted.forge}] merge = "on_request"')
     mirror = await context.workspace.mirror(request.repo, base, context.secrets)
     await remote.push(mirror.path, f"patchmesh/{context.step.task}", base, "--dry-run")
     if hosted is None:
