@@ -22,7 +22,7 @@ FIRST_PAUSE = 1.0  # seconds before the first retry; it doubles for each later o
 _TRIES = 4
 _MAX_PAGES = 50
 _MAX_DOWNLOAD = 200 * 2**20
-_API_URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?"
+_API_URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:(?P<port>\d{1,5}))?(/[\w./-]*)?"
 _ACCESS_ERRORS: dict[int, ErrorKind] = {401: "no_login", 403: "forbidden", 404: "not_found"}
 _ERRORS: dict[int, ErrorKind] = {**_ACCESS_ERRORS, 422: "invalid", 429: "rate_limited"}
 
@@ -35,7 +35,7 @@ class RestClient:
     """
 
     def __init__(self, host: ForgeHost, longest_wait: float, throttle: WriteThrottle) -> None:
-        if not re.fullmatch(_API_URL, host.api):
+        if not (url := re.fullmatch(_API_URL, host.api)) or int(url["port"] or 0) > 65535:
             raise UsageError(f"{host.spec.api_variable} must be a URL like {host.spec.default_api}")
         if not re.fullmatch("[!-~]*", host.token):
             raise UsageError(f"{host.spec.token_variable} has a character that no token contains")

@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.forge import Thread
 from patchmesh_domain.task.forge_hosts import ForgeHost
 from patchmesh_forges import rest
@@ -40,6 +41,13 @@ async def test_a_read_is_retried_and_a_post_is_not(server):
                 await request
             assert raised.value.kind == "transient"
     assert server.requests == [*4 * ["GET /repos/a/b"], "POST /repos/a/b/issues/1/comments"]
+
+
+@pytest.mark.parametrize("url", ["git.invalid", "https://git.invalid:99999", "https://a b"])
+async def test_a_malformed_api_url_is_rejected_before_any_request(url):
+    with pytest.raises(UsageError, match="GITHUB_API_URL must be a URL"):
+        async with open_forge(ForgeHost("github", {"GITHUB_API_URL": url})):
+            pass
 
 
 @pytest.mark.parametrize("is_the_tasks", [True, False])
