@@ -1,51 +1,42 @@
-"""A program that turns the PDF or HTML on its standard input into Markdown."""
+"""A program that converts the PDF or HTML on its standard input to Markdown.
+
+`formats.py` runs it as a child process, with `pdf` or `html` as its argument.
+"""
 
 import re
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 MAX_CHARACTERS = 10_000_000
-REFUSED = 65  # the exit code when the output says what is wrong with the document
+REFUSED = 65  # the exit code when standard output explains what is wrong with the document
 _MEMORY_BYTES = 4 << 30
-_FEWEST_CHARACTERS_A_PAGE = 10  # a scanner may add a page number
+_MIN_CHARACTERS_PER_PAGE = 10  # even a scan may have a page number as text
 _NOT_CONTENT = """head, script, style, template, noscript, svg, nav, button, select, [hidden],
     [role=navigation], [role=search], [role=banner], [role=contentinfo], body > footer,
     a.headerlink"""
-_BLOCKS = "p div section article blockquote table ul ol dl dt figure details header footer aside hr"
-_AROUND = {
-    **dict.fromkeys(_BLOCKS.split(), ("\n\n", "\n\n")),
-    **{f"h{level}": (f"\n\n{'#' * level} ", "\n\n") for level in range(1, 7)},
-    **dict.fromkeys(("td", "th"), (" ", " |")),
-    **dict.fromkeys(("br", "dd", "caption"), ("\n", "")),
-    "li": ("\n- ", ""),
-    "tr": ("\n|", ""),
-    "sup": ("^", ""),
-    **dict.fromkeys(("del", "s"), ("~~", "~~")),
-}
-_ON_ONE_LINE = {"td", "th", *(f"h{level}" for level in range(1, 7))}
+# Links and emphasis cost tokens, and a quotation of the text would not match with them in it.
+_PLAIN_TEXT = "a b code em font i img kbd samp span strong video"
 
 
 class ConversionError(Exception):
-    pass
+    """The document cannot be converted. The message follows the document's name."""
 
 
 def from_pdf(content: bytes) -> Iterator[str]:
-    """Each page has a heading, with its number and the section that it is in."""
+    """Yield each page's text, under a heading with its section's title and its page number."""
     import pypdfium2
 
     try:
         pdf = pypdfium2.PdfDocument(content)
     except pypdfium2.PdfiumError as error:
-        locked = re.search("password|security", str(error), re.I)
-        raise ConversionError(
-            "is encrypted; save it with no password" if locked else "is damaged"
-        ) from None
-    starts: dict[int, list[tuple[int, str]]] = {}
+        encrypted = re.search("password|security", str(error), re.I)
+        problem = "is encrypted; save it with no password" if encrypted else "is damaged"
+        raise ConversionError(problem) from None
+    starts: dict[int, list[tuple[int, str]]] = {}  # the level and title of each page's bookmarks
     for mark in pdf.get_toc():
-        if (place := mark.get_dest()) and (index := place.get_index()) is not None:
+        if (target := mark.get_dest()) and (index := target.get_index()) is not None:
             starts.setdefault(index, []).append((mark.level, " ".join(mark.get_title().split())))
     section, characters = "", 0
     for index, page in enumerate(pdf):
@@ -54,48 +45,42 @@ def from_pdf(content: bytes) -> Iterator[str]:
         characters += len(text.strip())
         level, title = min(starts.get(index, [(5, section)]), key=lambda mark: mark[0])
         section = starts[index][-1][1] if index in starts else section
-        # These two stand for the hyphen of a word that is split at the end of a line.
+        # PDFium uses these two characters for the hyphen in a word that is split across lines.
         text = re.sub("[\x02\ufffe]", "", text.replace("\r\n", "\n"))
-        text = re.sub(r"(?m)^(?=#|```|~~~|---|===)", " " * 4, text)
+        # Indent the lines that Markdown would take for headings or code fences.
+        text = re.sub(r"(?m)^(?=#|```|~~~|---|===|[-=]+ *$)", " " * 4, text)
         heading = f"{title}, page {index + 1}" if title else f"Page {index + 1}"
         yield f"{'#' * min(level + 1, 6)} {heading}\n\n{text}\n\n"
-    if characters < _FEWEST_CHARACTERS_A_PAGE * len(pdf):
-        raise ConversionError("has no text, as a scan has none; run OCR on it first")
+    if characters < _MIN_CHARACTERS_PER_PAGE * len(pdf):
+        raise ConversionError("has no text, so it may be a scan; run OCR on it first")
 
 
 def from_html(content: bytes) -> Iterator[str]:
+    """Yield the page's main content, without scripts, navigation and hidden elements.
+
+    selectolax parses the page first, because it follows the HTML standard. markdownify's parser
+    does not infer omitted end tags, so an unclosed `<p hidden>` would hide the rest of the page.
+    """
+    from markdownify import MarkdownConverter
     from selectolax.lexbor import LexborHTMLParser
+
+    class Converter(MarkdownConverter):
+        def convert_tr(self, el: object, text: str, parent_tags: object) -> str:
+            return f"|{text}\n"  # the library's version scans the table again for some rows
 
     page = LexborHTMLParser(content, encoding=True)
     for unwanted in reversed(page.css(_NOT_CONTENT)):
         unwanted.decompose()
-    root = page.css_first("main, [role=main]") or page.body
-    todo: list[tuple[Any, bool]] = [(root, False)] if root else []
-    gap = "\n\n"  # what is owed before the next text
-    while todo:
-        node, one_line = todo.pop()
-        if isinstance(node, str) or node.tag == "-text":
-            text = node if isinstance(node, str) else re.sub(r"\s+", " ", node.text_content or "")
-            if one_line:
-                text = text.replace("\n", " ")
-            words = text.strip()
-            gap = max(gap, text[: len(text) - len(text.lstrip())], key=_width)
-            if words:
-                yield gap[:2] + words if "\n" in gap else gap[:1] + words
-                gap = text[len(text.rstrip()) :]
-        elif node.tag == "pre":
-            for line_break in node.css("br"):
-                line_break.replace_with("\n")
-            todo.append((f"\n\n```\n{node.text().strip(chr(10))}\n```\n\n", False))
-        elif node.is_element_node:
-            before, after = _AROUND.get(node.tag, ("", ""))
-            inside = one_line or node.tag in _ON_ONE_LINE
-            children = [(child, inside) for child in node.iter(include_text=True)]
-            todo += [(after, one_line), *reversed(children), (before, one_line)]
-
-
-def _width(gap: str) -> tuple[int, int]:
-    return gap.count("\n"), len(gap)
+    if root := page.css_first("main, [role=main]") or page.body:
+        root.unwrap_tags(_PLAIN_TEXT.split(), delete_empty=True)
+        # markdownify numbers a list in quadratic time, indents the headings in a `dd`, and does not
+        # know that the other tags here are blocks.
+        html = re.sub(r"<(/?)ol\b", r"<\1ul", root.html or "")
+        html = re.sub(r"<(/?)(aside|dd|details|figure|footer|header)(?=[ >])", r"<\1div", html)
+        sys.setrecursionlimit(50_000)  # it recurses for each level of nesting
+        style = {"heading_style": "atx", "bullets": "-", "sup_symbol": "^", "wrap_width": None}
+        converter = Converter(wrap=True, escape_asterisks=False, escape_underscores=False, **style)
+        yield converter.convert(html)
 
 
 def main() -> int:
@@ -111,7 +96,8 @@ def main() -> int:
     except ConversionError as error:
         sys.stdout.write(str(error))
         return REFUSED
-    sys.stdout.buffer.write(re.sub(r"(?m)^-\n\n", "- ", "".join(parts)).encode(errors="replace"))
+    # One character over the limit is enough for the caller to refuse the document.
+    sys.stdout.buffer.write("".join(parts)[: MAX_CHARACTERS + 1].encode(errors="replace"))
     return 0
 
 

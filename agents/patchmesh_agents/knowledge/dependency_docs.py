@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Sequence
 from importlib.resources import files
 
+from patchmesh_agents.knowledge.download import Unreachable
 from patchmesh_agents.knowledge.sources import CandidateDocument
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.knowledge import Package
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.text import headline, printable, read_text
-from patchmesh_workspace.sandbox.network.download import Unreachable
 
 _SECONDS = 60
 _MAX_BYTES = 3_000_000

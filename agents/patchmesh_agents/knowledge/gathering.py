@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.knowledge.dependency_docs import from_dependencies
+from patchmesh_agents.knowledge.download import Unreachable
 from patchmesh_agents.knowledge.model_questions import ModelQuestions, NoAnswer
 from patchmesh_agents.knowledge.paper_search import PAPER_SERVICES, PaperSearch
 from patchmesh_agents.knowledge.passages import rank, split, terms_of
 from patchmesh_agents.knowledge.queries import write_queries
 from patchmesh_agents.knowledge.sources import CandidateDocument, Source, from_the_user
 from patchmesh_agents.knowledge.synthesis import excerpts, synthesize
-from patchmesh_agents.loop.model_caller import ModelCaller
+from patchmesh_agents.model_caller import ModelCaller
 from patchmesh_agents.worker.budget import StepBudget
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
@@ -23,7 +24,6 @@ from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.results import Failed
 from patchmesh_domain.task.steps import Assignment
 from patchmesh_domain.text import counted, headline
-from patchmesh_workspace.sandbox.network.download import Unreachable
 
 MAX_KEPT = 5
 _MAX_JUDGED = 8

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from patchmesh_agents.history import BYTES_PER_TOKEN, History
 from patchmesh_agents.knowledge.cache import Cache
-from patchmesh_agents.loop.model_caller import ModelCaller
+from patchmesh_agents.model_caller import ModelCaller
 from patchmesh_agents.tools.tool import ToolError, spec
 from patchmesh_agents.tools.toolbox import FINISH, arguments
 from patchmesh_agents.worker.budget import OverBudget

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from patchmesh_agents.knowledge.cache import Cache
+from patchmesh_agents.knowledge.download import Unreachable, download
 from patchmesh_agents.knowledge.formats import MAX_BYTES, text_of
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.text import headline
-from patchmesh_workspace.sandbox.network.download import Unreachable, download
 
 _FRESH_SECONDS = 3600
 _NOT_THERE = (401, 403, 404, 410)
@@ -29,16 +29,16 @@ def name_of(url: str) -> str:
 
 
 async def read_page(
-    url: str, environment: Mapping[str, str], cache: Cache, *, chosen: bool = False
+    url: str, environment: Mapping[str, str], cache: Cache, *, trusted: bool = False
 ) -> str:
     """Raises Unreachable if its server is down, and UsageError if it has no such document."""
-    key = ("page", url, chosen)  # what a person could reach is not for a remote caller
+    key = ("page", url, trusted)  # what a person could reach is not for a remote caller
     known = await cache.get(key, _Page)
     if known and not known.conditions and await cache.get(key, _Page, _FRESH_SECONDS):
         return known.text
     asked = known.conditions if known else {}
     status, headers, body = await download(
-        url, environment, limit=MAX_BYTES, chosen=chosen, headers=asked
+        url, environment, limit=MAX_BYTES, trusted=trusted, headers=asked
     )
     if known and status == 304:
         return known.text

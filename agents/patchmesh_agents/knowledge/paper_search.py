@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from patchmesh_agents.knowledge.cache import DAY, Cache
+from patchmesh_agents.knowledge.download import Response, Unreachable, download
 from patchmesh_agents.knowledge.pages import read_page
 from patchmesh_agents.knowledge.sources import CandidateDocument
 from patchmesh_agents.worker.budget import StepBudget
@@ -20,7 +21,6 @@ from patchmesh_domain.agent.knowledge import KnowledgeSettings, Library
 from patchmesh_domain.settings.schema import ProviderLimits
 from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation, Charge, Tokens
 from patchmesh_domain.text import headline, printable
-from patchmesh_workspace.sandbox.network.download import Response, Unreachable, download
 from patchmesh_workspace.sandbox.network.urls import parse_url
 
 _RESULTS = 5
@@ -157,7 +157,13 @@ class PaperSearch:
         path, headers, body = service.ask(terms, api_key)
         url = self._urls[name].rstrip("/") + path
         search = partial(
-            download, url, secrets, limit=_MAX_ANSWER_BYTES, chosen=True, headers=headers, body=body
+            download,
+            url,
+            secrets,
+            limit=_MAX_ANSWER_BYTES,
+            trusted=True,
+            headers=headers,
+            body=body,
         )
         async with self._turn(name == "arxiv"):
             is_paid = api_key and service.price != Amount()

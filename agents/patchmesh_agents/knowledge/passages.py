@@ -3,19 +3,18 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from patchmesh_domain.memory.relevance import keywords
 from patchmesh_domain.text import headline
 
 _LONGEST = 1500
-_HEADING = re.compile(r" {0,3}(#{1,6}) +(\S.*)")
-_UNDERLINE = re.compile(r"(={3,}|-{3,})\s*")
-_FENCE = re.compile(r" {0,3}(`{3,}+|~{3,}+)[^`]*")
 _GAPS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _MAX_TERMS = 120
-_MAX_SECTIONS = 50_000
+# These bound the time and memory that one document takes. The rest is split by length alone.
+_MAX_SECTIONS, _MAX_PARSED_LINES = 50_000, 250_000
 
 
 class DocumentPassage(NamedTuple):
@@ -96,25 +95,21 @@ def show(passages: Sequence[DocumentPassage]) -> str:
 
 
 def _sections(text: str) -> Iterator[tuple[int, str, str]]:
-    level, heading, fence, lines = 0, "", "", list[str]()
-    sections, rest = 0, iter(text.split("\n"))
-    for line in rest:
-        if sections > _MAX_SECTIONS:  # what is left is cut by length alone
-            lines += [line, *rest]
-            break
-        if (mark := _FENCE.fullmatch(line)) and line.strip().startswith(fence):
-            fence = "" if fence else mark[1]
-        elif not fence and (found := _HEADING.fullmatch(line)):
-            yield level, heading, "\n".join(lines)
-            level, heading, lines = len(found[1]), headline(found[2], 100), []
-            sections += 1
-        elif not fence and _UNDERLINE.fullmatch(line) and lines and lines[-1].strip():
-            title = lines.pop()
-            yield level, heading, "\n".join(lines)
-            level, heading, lines = 1 + (line[0] == "-"), headline(title, 100), [title]
-            sections += 1
-        lines.append(line)
-    yield level, heading, "\n".join(lines)
+    """Yield the level, heading and text of each section. Text before any heading has level 0."""
+    from markdown_it import MarkdownIt
+
+    # Only headings and code blocks are parsed. Without "normalize", only "\n" ends a line.
+    parser = MarkdownIt("zero").enable(["heading", "lheading", "fence", "code"])
+    lines = text.split("\n")
+    tokens = parser.disable(["normalize", "inline"]).parse("\n".join(lines[:_MAX_PARSED_LINES]))
+    starts = [(0, 0, "")]
+    for opening, title in pairwise(tokens):
+        if opening.type == "heading_open" and title.map and len(starts) <= _MAX_SECTIONS:
+            # Of an underlined paragraph only the last line is the title, as in reStructuredText.
+            heading = headline(title.content.rpartition("\n")[2], 100)
+            starts.append((title.map[1] - 1, int(opening.tag[1]), heading))
+    for (start, level, heading), (end, _, _) in pairwise([*starts, (len(lines), 0, "")]):
+        yield level, heading, "\n".join(lines[start:end])
 
 
 def _pieces(body: str) -> Iterator[str]:

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from patchmesh_agents.knowledge.cache import Cache
+from patchmesh_agents.knowledge.download import Unreachable
 from patchmesh_agents.knowledge.formats import text_of
 from patchmesh_agents.knowledge.pages import read_page
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.knowledge import SubmittedDocument
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.task.project import Project
-from patchmesh_workspace.sandbox.network.download import Unreachable
 
 
 class CandidateDocument(NamedTuple):

@@ -12,10 +12,10 @@ from patchmesh_agents.loop.agent_workspace import AgentWorkspace
 from patchmesh_agents.loop.finish import accept_finish
 from patchmesh_agents.loop.initial_context import opening
 from patchmesh_agents.loop.lessons import with_lessons
-from patchmesh_agents.loop.model_caller import ModelCaller
 from patchmesh_agents.loop.retrieval import Retrieval
 from patchmesh_agents.loop.turn import Turn
 from patchmesh_agents.mcp.step_servers import McpServers
+from patchmesh_agents.model_caller import ModelCaller
 from patchmesh_agents.tools.extras import list_skills
 from patchmesh_agents.tools.toolbox import FINISH, Toolbox, offer
 from patchmesh_agents.worker.budget import OverBudget

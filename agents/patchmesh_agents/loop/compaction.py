@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from patchmesh_agents.history import BYTES_PER_TOKEN, History, most_tokens_in, render
 from patchmesh_agents.loop.initial_context import from_the_user
-from patchmesh_agents.loop.model_caller import ModelCaller
+from patchmesh_agents.model_caller import ModelCaller
 from patchmesh_domain.agent.messages import Message, ModelReply, UserMessage
 from patchmesh_domain.task.journal import ConversationStarted
 from patchmesh_domain.task.steps import Section

@@ -4,16 +4,10 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from patchmesh_agents.tools.tool import ToolError
 from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.team.scopes import Scope
 from patchmesh_domain.text import printable
 from patchmesh_workspace.checkouts.checkout import Checkout
-
-
-def require_writable(scope: Scope | None, path: str) -> None:
-    if scope and not scope.writes(path):
-        raise ToolError(f"your role may not write {path}. It writes only: {scope.what_it_writes()}")
 
 
 def within_scope(scope: Scope | None, changes: Iterable[FileChange]) -> list[FileChange]:

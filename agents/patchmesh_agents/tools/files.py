@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 
-from patchmesh_agents.team.write_scope import require_writable
 from patchmesh_agents.tools.text_file import EncodingError, TextFile, numbered
 from patchmesh_agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from patchmesh_workspace.git.attributes import why_not_filtered
@@ -79,7 +78,9 @@ class Edit(Tool, frozen=True):
 async def _save(at: ToolContext, asked: str, make: Callable[[str], bytes], verb: str) -> ToolOutput:
     """`make` is given the encoding that the git attributes declare, if any."""
     checkout = at.checkout
-    require_writable(at.scope, path := checkout.files.resolve(asked))
+    path, scope = checkout.files.resolve(asked), at.scope
+    if scope and not scope.writes(path):
+        raise ToolError(f"your role may not write {path}. It writes only: {scope.what_it_writes()}")
     attributes = await at.attributes(path)
     try:
         if attributes.filter:

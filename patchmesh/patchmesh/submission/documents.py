@@ -93,8 +93,8 @@ def _content(path: str, name: str) -> bytes:
 async def _from_the_web(url: str, remote: bool) -> SubmittedDocument:
     """A person's own URL is fetched here, so that no worker ever needs to reach an intranet."""
     from patchmesh_agents.knowledge.cache import Cache
+    from patchmesh_agents.knowledge.download import Unreachable
     from patchmesh_agents.knowledge.pages import name_of, read_page
-    from patchmesh_workspace.sandbox.network.download import Unreachable
 
     try:
         has_login = parse_url(url).authorization
@@ -107,7 +107,7 @@ async def _from_the_web(url: str, remote: bool) -> SubmittedDocument:
         return SubmittedDocument(name, url=url)
     try:
         return SubmittedDocument(
-            name, await read_page(url, os.environ, Cache(find_home()), chosen=True)
+            name, await read_page(url, os.environ, Cache(find_home()), trusted=True)
         )
     except Unreachable as error:
         return SubmittedDocument(name, problem=str(error))

@@ -1,6 +1,6 @@
 import pytest
 
-from patchmesh_workspace.sandbox.network import routes
+from patchmesh_agents.knowledge import download
 from tests.agents.knowledge.web import PUBLIC, serving
 
 
@@ -19,7 +19,9 @@ def intranet():
 
 @pytest.fixture
 def internet(monkeypatch):
-    is_local = routes.is_local
-    monkeypatch.setattr(routes, "is_local", lambda a, own: str(a) != PUBLIC and is_local(a, own))
+    is_local = download.is_local
+    monkeypatch.setattr(
+        download, "is_local", lambda a, is_own: str(a) != PUBLIC and is_local(a, is_own)
+    )
     with serving(PUBLIC) as site:
         yield site

@@ -1,4 +1,4 @@
-"""Reading what a person gives, and where a URL may lead."""
+"""Reading the user's documents, and where a URL may lead."""
 
 import gzip
 
@@ -6,6 +6,7 @@ import pytest
 
 from patchmesh.submission.documents import as_uploads, read_docs
 from patchmesh_agents.knowledge.cache import Cache
+from patchmesh_agents.knowledge.download import Unreachable, download
 from patchmesh_agents.knowledge.formats import MAX_BYTES, text_of
 from patchmesh_agents.knowledge.pages import read_page
 from patchmesh_agents.knowledge.passages import cite, rank, split, terms_of
@@ -14,9 +15,8 @@ from patchmesh_domain.agent.knowledge import Package, SubmittedDocument, Upload,
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import parse
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_workspace.sandbox.network import routes
+from patchmesh_network import checked
 from patchmesh_workspace.sandbox.network.authority import certify
-from patchmesh_workspace.sandbox.network.download import Unreachable, download
 from tests.agents.knowledge.web import PUBLIC, page, pdf, redirect, serving
 
 LOCKED = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'ab' * 32}>/U<{'cd' * 32}>>>/ID[<00><00>]"
@@ -29,7 +29,7 @@ always.<p hidden>unseen<ul><li><p>One</p><li>Two</ul><pre># kept
 
 async def test_html_keeps_its_structure_and_loses_its_furniture():
     assert await text_of(HTML.encode("cp1252"), "a") == (
-        "# Café rules\n\nUse a < b, always.\n\n- One\n\n- Two\n\n```\n# kept\n    as it is\n```\n\n"
+        "# Café rules\n\nUse a < b, always.\n\n- One\n- Two\n\n```\n# kept\n    as it is\n```\n\n"
         "| Code | Means |\n| 429 | Wait |"
     )
 
@@ -52,7 +52,7 @@ def test_a_comment_in_a_code_block_is_no_heading_and_text_without_spaces_is_foun
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         (None, "No such file"),
         ("folder", "is a folder"),
@@ -61,12 +61,12 @@ def test_a_comment_in_a_code_block_is_no_heading_and_text_without_spaces_is_foun
         (b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "not PDF, HTML, Markdown or text"),
         (b"caf\xe9 au lait", "not UTF-8"),
         (b"%PDF-1.4\nnonsense", "is damaged"),
-        (pdf("", ""), "as a scan has none"),
+        (pdf("", ""), "it may be a scan"),
         (pdf("A well-kept secret.", trailer=LOCKED), "is encrypted"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-async def test_a_bad_doc_is_refused(tmp_path, content, said):
+async def test_a_bad_doc_is_refused(tmp_path, content, message):
     path = tmp_path / "spec"
     if content == "folder":
         path.mkdir()
@@ -75,7 +75,7 @@ async def test_a_bad_doc_is_refused(tmp_path, content, said):
             file.truncate(MAX_BYTES + 1)
     elif content:
         path.write_bytes(content)
-    with pytest.raises(UsageError, match=f"spec.*{said}"):
+    with pytest.raises(UsageError, match=f"spec.*{message}"):
         await read_docs(path, remote=False)
 
 
@@ -105,7 +105,7 @@ async def test_what_a_client_has_read_arrives_the_same_as_an_upload(intranet):
     assert await read_docs(as_uploads(docs), remote=True) == docs
 
 
-async def test_a_persons_own_url_may_be_private_and_its_secrets_stay_here(intranet, internet, home):
+async def test_the_users_own_url_may_be_private_and_its_secrets_stay_here(intranet, internet, home):
     intranet.pages = {
         "/wiki": redirect("/new"),
         "/new": page("Ours"),
@@ -140,10 +140,10 @@ async def test_any_other_url_reaches_no_private_address(intranet, internet, home
 async def test_the_address_that_was_checked_is_the_one_connected_to(
     intranet, internet, home, monkeypatch
 ):
-    async def resolve(origin):
+    async def resolve(host, port):
         return [PUBLIC]
 
-    monkeypatch.setattr(routes, "_resolve", resolve)
+    monkeypatch.setattr(checked, "_resolve", resolve)
     url = f"http://localhost:{intranet.server_port}"  # a second lookup would lead there
     with serving(PUBLIC, intranet.server_port) as public:
         public.pages["/"] = page("Public")
@@ -167,14 +167,14 @@ async def test_a_page_is_cached_until_it_changes(internet, home):
 
 async def test_a_download_unpacks_no_more_than_its_limit(intranet):
     intranet.pages["/"] = page(gzip.compress(b"a" * 5000), **{"Content-Encoding": "gzip"})
-    assert (await download(intranet.url, {}, limit=9000, chosen=True)).body == b"a" * 5000
-    assert (await download(intranet.url, {}, limit=10, chosen=True)).body == b"a" * 11
+    assert (await download(intranet.url, {}, limit=9000, trusted=True)).body == b"a" * 5000
+    assert (await download(intranet.url, {}, limit=10, trusted=True)).body == b"a" * 11
 
 
-async def test_a_download_takes_the_persons_proxy_and_authorities(intranet, tmp_path):
+async def test_a_download_takes_the_users_proxy_and_authorities(intranet, tmp_path):
     intranet.pages["/a"] = page("Hello")
     proxied = await download(
-        "http://wiki.test/a", {"http_proxy": intranet.url}, limit=9, chosen=True
+        "http://wiki.test/a", {"http_proxy": intranet.url}, limit=9, trusted=True
     )
     assert (proxied.body, intranet.seen[0].path) == (b"Hello", "http://wiki.test/a")
     authority, context = certify(["localhost"])
@@ -182,9 +182,9 @@ async def test_a_download_takes_the_persons_proxy_and_authorities(intranet, tmp_
     with serving(tls=context) as site:
         site.pages, url = intranet.pages, f"https://localhost:{site.server_port}/a"
         with pytest.raises(Unreachable, match="certificate"):
-            await download(url, {}, limit=9, chosen=True)
+            await download(url, {}, limit=9, trusted=True)
         trusting = {"SSL_CERT_FILE": str(tmp_path / "company.pem")}
-        assert (await download(url, trusting, limit=9, chosen=True)).body == b"Hello"
+        assert (await download(url, trusting, limit=9, trusted=True)).body == b"Hello"
 
 
 def test_only_plain_words_are_search_terms():
