@@ -1,4 +1,4 @@
-"""A model call that is within the budgets and the provider's limits, and journalled first."""
+"""Calls a step's model within its budget and the provider's rate limits, and journals the call."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +25,8 @@ _FEWEST_OUTPUT_TOKENS = 512
 
 
 class ModelCaller:
+    """Makes the model calls of one step, with retries and the role's fallback model."""
+
     def __init__(
         self,
         context: StepContext,
@@ -59,6 +61,12 @@ class ModelCaller:
         must_call: Sequence[ToolSpec] = (),
         compaction: bool = False,
     ) -> ModelReplied:
+        """Call the model, and return the entry that was journaled for its reply.
+
+        `most_tokens` returns an upper bound on the prompt's tokens for a model. The worst-case cost
+        is reserved before each attempt, and settled afterwards.
+        """
+
         async def attempt(model: str) -> ModelReply:
             return await self._attempt(model, conversation, most_tokens(model), must_call)
 
@@ -72,34 +80,38 @@ class ModelCaller:
         return answered
 
     async def _attempt(
-        self, model: str, conversation: Conversation, prompt: int, must_call: Sequence[ToolSpec]
+        self,
+        model: str,
+        conversation: Conversation,
+        prompt_tokens: int,
+        must_call: Sequence[ToolSpec],
     ) -> ModelReply:
         context, provider = self._context, model.partition(":")[0]
         limits = self.budget.operator.providers.get(provider, ProviderLimits())
-        waited: float | None = None  # since when
+        waiting_since: float | None = None
 
         async def wait() -> None:
-            nonlocal waited
-            waited = waited or time.time()
+            nonlocal waiting_since
+            waiting_since = waiting_since or time.time()
             await context.journal.flush()  # or a crash in a long wait would lose the last turn
             await context.tell(f"waiting its turn at {provider}")
 
         async with context.bus.throttle.turn(provider, limits, wait) as turn:
-            if waited:
+            if waiting_since:
                 await context.tell("thinking")
-            max_tokens = await self._reserve(model, prompt)
+            max_tokens = await self._reserve(model, prompt_tokens)
             await turn.send()
-            context.meter.calling(waited)
+            context.meter.calling(waiting_since)
             return await self._call(model, conversation, max_tokens, must_call)
 
-    async def _reserve(self, model: str, prompt: int) -> int:
-        """Returns how many output tokens the budgets have room for."""
+    async def _reserve(self, model: str, prompt_tokens: int) -> int:
+        """Reserve the call's cost, and return how many output tokens the reservation covers."""
         pricing = self._pricings[model]
         wanted = min(self._max_tokens, self.window // 4)
-        most = pricing.worst_case(prompt, wanted)
-        least = pricing.worst_case(prompt, min(wanted, _FEWEST_OUTPUT_TOKENS))
+        most = pricing.worst_case(prompt_tokens, wanted)
+        least = pricing.worst_case(prompt_tokens, min(wanted, _FEWEST_OUTPUT_TOKENS))
         granted = await self.budget.reserve(model, most, least)
-        return min(wanted, pricing.affordable_output(prompt, granted))
+        return min(wanted, pricing.affordable_output(prompt_tokens, granted))
 
     async def _call(
         self, model: str, conversation: Conversation, max_tokens: int, must_call: Sequence[ToolSpec]

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from patchmesh import UsageError
-from patchmesh_agents.loop.lessons import TITLE
+from patchmesh_agents.loop.initial_context import LESSONS
 from patchmesh_bus.bus import open_bus
 from patchmesh_bus.nats.blobs import INLINE_BYTES, UnreadableData
 from patchmesh_bus.nats.streams import MEMORY, create_streams
@@ -49,11 +49,11 @@ async def test_what_sent_work_back_reaches_the_next_researcher_of_that_repositor
     await team.bus.memory.store(f"{repo.path}2", lesson("abroad", TASK))
     second = await team.run(STANDARD, "slugify should keep Unicode digits", flow="standard")
     told = team.requests(role="researcher")[0].text
-    assert TITLE in told
+    assert LESSONS in told
     assert kept.revisions[1] in told
     assert "invoices" not in told
     assert "abroad" not in told
-    assert {r.role for r in team.requests() if TITLE in r.text} == {"researcher"}
+    assert {r.role for r in team.requests() if LESSONS in r.text} == {"researcher"}
     newest = (await team.mesh.memory(repo.path))[0]
     assert (newest.id, newest.plan) == (second.id, ("digits (coder): Keep digits",))
 

@@ -1,1 +1,1 @@
-"""Reading what a repository adds to the team: its roles, skills and MCP servers."""
+"""Reads what a repository defines for its agents: roles, skills, MCP servers and notes."""

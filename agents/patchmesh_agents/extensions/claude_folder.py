@@ -1,4 +1,4 @@
-"""The roles and skills in a commit's .claude folder."""
+"""Reads the roles and skills in a commit's .claude folder."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from patchmesh_agents.extensions.frontmatter import (
     MAX_FILE_BYTES,
-    InvalidFrontMatter,
+    InvalidDefinition,
     MarkdownFile,
     one_line,
     slug,
@@ -27,21 +27,24 @@ MAX_SKILLS = 100
 
 @contextmanager
 def skipping(what: str, notices: list[str]) -> Iterator[None]:
+    """Turn an `InvalidDefinition` into a notice that `what` was skipped."""
     try:
         yield
-    except InvalidFrontMatter as reason:
+    except InvalidDefinition as reason:
         notices.append(f"skipped {what}: {reason}")
 
 
 async def read_roles(mirror: Mirror, commit: str, notices: list[str]) -> dict[str, Role]:
-    found = await _under(mirror, commit, ".claude/agents")
-    paths = _first(MAX_ROLES, [p for p in found if p.lower().endswith(".md")], notices)
+    """Return the roles in .claude/agents by name. Problems are appended to `notices`."""
+    entries = await _under(mirror, commit, ".claude/agents")
+    paths = _first(MAX_ROLES, [p for p in entries if p.lower().endswith(".md")], notices)
     files = await read_files(mirror, commit, paths, MAX_FILE_BYTES)
-    notices += [f"skipped {p}: it leads to no file of the commit" for p in paths if p not in files]
+    notices += [f"skipped {p}: it is a link to a missing file" for p in paths if p not in files]
     return await asyncio.to_thread(_roles, files, notices) if files else {}
 
 
 async def read_skills(mirror: Mirror, commit: str, notices: list[str]) -> dict[str, SkillFile]:
+    """Return the skills in .claude/skills by name. Problems are appended to `notices`."""
     paths = []
     for path, inner in (await _under(mirror, commit, ".claude/skills")).items():
         if inner.lower().partition("/")[2] == "skill.md":
@@ -55,11 +58,12 @@ async def read_skills(mirror: Mirror, commit: str, notices: list[str]) -> dict[s
 def _roles(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, Role]:
     roles: dict[str, Role] = {}
     unknown: set[str] = set()
+    # A file with a role's real name wins over one with its alias, so aliases are read last.
     for path in sorted(files, key=lambda path: PurePosixPath(path).stem.lower() in ALIASES):
         with skipping(path, notices):
             role, unknown_tools, withheld = read_role(path, MarkdownFile.parse(files[path]))
             if role.name in roles:
-                raise InvalidFrontMatter(f"{roles[role.name].file} is already the role {role.name}")
+                raise InvalidDefinition(f"{roles[role.name].file} is already the role {role.name}")
             roles[role.name] = role
             unknown |= unknown_tools
             if withheld:
@@ -77,7 +81,7 @@ def _skills(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, 
             document = MarkdownFile.parse(content)
             name = slug(document.text("name") or PurePosixPath(path).parent.name)
             if name in skills:
-                raise InvalidFrontMatter(f"{skills[name].path} is already the skill {name}")
+                raise InvalidDefinition(f"{skills[name].path} is already the skill {name}")
             if document.text("disablemodelinvocation").lower() != "true":
                 about = document.text("description") or document.body.partition("\n")[0]
                 skills[name] = SkillFile(one_line(about, 500), path)
@@ -85,7 +89,7 @@ def _skills(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, 
 
 
 async def _under(mirror: Mirror, commit: str, folder: str) -> dict[str, str]:
-    """Each path in the folder, and its part below the folder. The folder may be a link."""
+    """Map each path in the folder to its relative path. The folder may be a symbolic link."""
     tree = await mirror.tree(commit)
     if folder in tree:
         target = os.fsdecode(await mirror.git("cat-file", "blob", f"{commit}:{folder}"))

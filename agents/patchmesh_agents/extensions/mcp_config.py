@@ -1,4 +1,4 @@
-"""The servers in a commit's .mcp.json, each pinned to the files that it may run."""
+"""Reads the MCP servers in a commit's .mcp.json, each with a digest of the files that it runs."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh_agents.extensions.claude_folder import skipping
-from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, InvalidFrontMatter
+from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, InvalidDefinition
 from patchmesh_domain.agent.extensions import FOLDER_VARIABLES, REFERENCE, McpServer
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.git.batch_read import MAX_BATCH_BYTES, read_files
@@ -38,6 +38,7 @@ class _Entry(msgspec.Struct):
 
 
 async def read_servers(mirror: Mirror, commit: str, notices: list[str]) -> tuple[McpServer, ...]:
+    """Return the enabled servers. Problems are appended to `notices`."""
     tree = await mirror.tree(commit)
     if MCP_FILE not in tree:
         return ()
@@ -49,64 +50,71 @@ async def read_servers(mirror: Mirror, commit: str, notices: list[str]) -> tuple
     for name, raw in entries.items():
         with skipping(f"the MCP server {name[:80]}", notices):
             if len(servers) >= MAX_SERVERS:
-                raise InvalidFrontMatter(f"only the first {MAX_SERVERS} are used")
+                raise InvalidDefinition(f"only the first {MAX_SERVERS} are used")
             if (server := _server(name, raw)) is None:
                 continue
             if server.name in servers:
-                raise InvalidFrontMatter(f"another one is already named {server.name}")
+                raise InvalidDefinition(f"another one is already named {server.name}")
             servers[server.name] = await _pin(server, mirror, commit, tree)
     return tuple(servers.values())
 
 
 async def server_files(mirror: Mirror, commit: str, roots: Sequence[str]) -> dict[str, bytes]:
+    """Return the contents of the files and folders in `roots`, by path."""
     tree = await mirror.tree(commit)
     paths = sorted({path for root in roots for path in tree.under(root) or [root]})
     if len(paths) <= MAX_SERVER_FILES:
-        found = await read_files(mirror, commit, paths)
-        if None not in found.values():
-            return {path: content or b"" for path, content in found.items()}
+        contents = await read_files(mirror, commit, paths)
+        if None not in contents.values():
+            return {path: content or b"" for path, content in contents.items()}
     limit = f"{MAX_SERVER_FILES} files or {MAX_BATCH_BYTES // 10**6} MB"
-    raise InvalidFrontMatter(f"the paths that it names ({', '.join(roots)}) hold over {limit}")
+    raise InvalidDefinition(f"the paths that it names ({', '.join(roots)}) hold over {limit}")
 
 
 def _entries(content: bytes | None) -> dict[str, object]:
     if content is None:
-        raise InvalidFrontMatter(f"it is not a file of up to {MAX_FILE_BYTES // 1000} KB")
+        raise InvalidDefinition(f"it is not a file of up to {MAX_FILE_BYTES // 1000} KB")
     try:
         text = read_text(content, MCP_FILE, strict=False)
         return msgspec.json.decode(text, type=_File).mcp_servers
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidFrontMatter(str(error)) from None
+        raise InvalidDefinition(str(error)) from None
 
 
 def _server(name: str, raw: object) -> McpServer | None:
+    """Validate one entry. Returns None if it is disabled."""
     try:
         entry = msgspec.convert(raw, _Entry)
     except msgspec.ValidationError as error:
-        raise InvalidFrontMatter(str(error)) from None
+        raise InvalidDefinition(str(error)) from None
     if entry.disabled:
         return None
     # Two underscores in a row end the server's part of a tool's name.
     name = re.sub("[^A-Za-z0-9-]+", "_", name).strip("_")
     if not 0 < len(name) <= 40:
-        raise InvalidFrontMatter("its name must have from 1 to 40 letters, digits and hyphens")
+        raise InvalidDefinition("its name must have from 1 to 40 letters, digits and hyphens")
     if entry.type == "stdio" and entry.command:
         env = {key: str(value) for key, value in entry.env.items()}
         return McpServer(name, (entry.command, *entry.args), env)
     if entry.type in ("http", "streamable-http") and entry.url:
         return McpServer(name, url=entry.url, headers=entry.headers)
-    raise InvalidFrontMatter('it needs a "command", or "type": "http" and a "url"')
+    raise InvalidDefinition('it needs a "command", or "type": "http" and a "url"')
 
 
 async def _pin(server: McpServer, mirror: Mirror, commit: str, tree: Tree) -> McpServer:
-    def own_copy(word: re.Match[str]) -> str:
-        """A full path into the repository would run whatever is in the working tree."""
+    """Add the repository files that the entry names, and their digest.
+
+    The user's trust is granted for that digest, so it ends when one of the files changes.
+    """
+
+    def relocate(word: re.Match[str]) -> str:
+        """Point an absolute path at the pinned copy, rather than at the working tree."""
         path = word[0].removeprefix(f"{mirror.repo}/")
         return f"${{PWD}}/{path}" if path != word[0] and _root(path, tree) else word[0]
 
-    command = tuple(_WORD.sub(own_copy, text) for text in server.command)
-    env = {name: _WORD.sub(own_copy, text) for name, text in server.env.items()}
-    texts = [REFERENCE.sub(_known_part, text) for text in (*command, *env.values())]
+    command = tuple(_WORD.sub(relocate, text) for text in server.command)
+    env = {name: _WORD.sub(relocate, text) for name, text in server.env.items()}
+    texts = [REFERENCE.sub(_static_value, text) for text in (*command, *env.values())]
     words = [*texts, *_WORD.findall(" ".join(texts))]
     roots = tuple(sorted({root for word in words if (root := _root(word, tree))}))
     files = await server_files(mirror, commit, roots)
@@ -115,12 +123,13 @@ async def _pin(server: McpServer, mirror: Mirror, commit: str, tree: Tree) -> Mc
     return replace(server, command=command, env=env, files=roots, digest=digest.hexdigest())
 
 
-def _known_part(reference: re.Match[str]) -> str:
+def _static_value(reference: re.Match[str]) -> str:
+    """Return what a `${VARIABLE}` reference is known to be without the user's environment."""
     return "." if reference[1] in FOLDER_VARIABLES else reference[2] or reference[0]
 
 
 def _root(word: str, tree: Tree) -> str | None:
-    """What a word of a command names. A script comes with its folder, where its imports are."""
+    """Return the file or folder that a word names. A script brings its folder, for its imports."""
     module = word.replace(".", "/")
     for path in (posixpath.normpath(word), f"{module}.py", module):
         if tree.has_folder(path):

@@ -1,4 +1,4 @@
-"""A project's notes for agents: CLAUDE.md and AGENTS.md, with the files that they import."""
+"""Reads a project's notes for agents: CLAUDE.md and AGENTS.md, and the files that they import."""
 
 import posixpath
 import re
@@ -16,6 +16,7 @@ _IMPORT = re.compile(r"(?<![^\s(])@([^\s)]*[^\s).,;:!?])")
 
 
 async def read_memory(mirror: Mirror, commit: str) -> str:
+    """Return a commit's notes as one text, following `@path` imports depth first."""
     tree = await mirror.tree(commit)
     todo = [(path, 0) for name in _FILES for path in tree.named(name)][::-1]
     seen: set[str] = set()

@@ -1,1 +1,1 @@
-"""Outside knowledge: gathering documents for a task, and consulting them."""
+"""Outside knowledge: gathering the documents for a task, and letting agents search them."""

@@ -1,4 +1,4 @@
-"""The docs that come with a project's dependencies, at the versions that its checks run with."""
+"""Reads the documentation of a project's dependencies, at the versions that are installed."""
 
 import asyncio
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 from patchmesh_agents.knowledge.download import Unreachable
-from patchmesh_agents.knowledge.sources import CandidateDocument
+from patchmesh_agents.knowledge.task_documents import CandidateDocument
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.agent.knowledge import Package
 from patchmesh_domain.errors import EnvironmentProblem
@@ -37,28 +37,33 @@ _READERS = {
 async def from_dependencies(
     context: StepContext, project: Project, packages: Sequence[Package]
 ) -> list[CandidateDocument]:
-    """They are read in a sandbox, so that a link or a package's metadata can lead nowhere else."""
+    """Return the docs of each package that is installed.
+
+    They are read in the sandbox, so that a symbolic link or a package's metadata cannot point at
+    the host's files.
+    """
     python_docs = files(__package__).joinpath("python_docs.py").read_text("utf-8")
-    found = []
+    documents = []
     await context.mirror(project)
     try:
         async with context.workspace.checkout(project, project.base, context.secrets) as checkout:
             for package in packages:
-                given = {"name": package.name, "python_docs": python_docs}
-                script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items())
-                script += f"cd {shlex.quote(f'./{package.folder}')}{_READERS[package.ecosystem]}"
-                done = await checkout.run(
-                    f"({script}) 2>/dev/null | head -c {_MAX_BYTES}", _SECONDS
+                variables = {"name": package.name, "python_docs": python_docs}
+                script = "".join(
+                    f"{name}={shlex.quote(value)}\n" for name, value in variables.items()
                 )
-                output = await asyncio.to_thread(_text, done.output)
+                script += f"cd {shlex.quote(f'./{package.folder}')}{_READERS[package.ecosystem]}"
+                command = f"({script}) 2>/dev/null | head -c {_MAX_BYTES}"
+                result = await checkout.run(command, _SECONDS)
+                output = await asyncio.to_thread(_text, result.output)
                 version, _, text = context.without_keys(output).partition("\n")
                 if text.strip():
                     title = f"{package.name} {headline(version, 40)}"
                     origin = f"installed {package.ecosystem} dependency"
-                    found.append(CandidateDocument(title, origin, text.strip(), package.name))
+                    documents.append(CandidateDocument(title, origin, text.strip(), package.name))
     except EnvironmentProblem as error:
         raise Unreachable(str(error)) from None
-    return found
+    return documents
 
 
 def _text(output: bytes) -> str:

@@ -1,24 +1,30 @@
-"""The step that collects a task's documents, keeps the best, and has each summed up."""
+"""The `knowledge` step: collects a task's documents, keeps the best, and summarizes each."""
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from patchmesh_agents.knowledge.cache import Cache
 from patchmesh_agents.knowledge.dependency_docs import from_dependencies
 from patchmesh_agents.knowledge.download import Unreachable
+from patchmesh_agents.knowledge.formats import text_of
 from patchmesh_agents.knowledge.model_questions import ModelQuestions, NoAnswer
+from patchmesh_agents.knowledge.pages import read_page
 from patchmesh_agents.knowledge.paper_search import PAPER_SERVICES, PaperSearch
 from patchmesh_agents.knowledge.passages import rank, split, terms_of
 from patchmesh_agents.knowledge.queries import write_queries
-from patchmesh_agents.knowledge.sources import CandidateDocument, Source, from_the_user
 from patchmesh_agents.knowledge.synthesis import excerpts, synthesize
+from patchmesh_agents.knowledge.task_documents import CandidateDocument
 from patchmesh_agents.model_caller import ModelCaller
 from patchmesh_agents.worker.budget import StepBudget
 from patchmesh_agents.worker.step_context import StepContext
-from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
+from patchmesh_domain.agent.knowledge import (
+    Document,
+    GatheredDocuments,
+    ReadingList,
+    SubmittedDocument,
+)
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.task.results import Failed
@@ -27,15 +33,15 @@ from patchmesh_domain.text import counted, headline
 
 MAX_KEPT = 5
 _MAX_JUDGED = 8
-_SHORT = 6000  # characters; a synthesis of so few would save nothing, and could lose something
+_MAX_VERBATIM_CHARS = 6000  # summarizing a shorter document saves little, and can lose detail
 
 
-class _Scored(NamedTuple):
-    shared: int  # the most terms of the task that one passage has
-    candidate: CandidateDocument
+Source = Callable[[], Awaitable[Sequence[CandidateDocument]]]  # raises Unreachable if it is down
 
 
 class Gathering:
+    """One run of the step. A source that fails adds a note to the result, and is skipped."""
+
     def __init__(
         self, context: StepContext, job: Assignment, make_caller: Callable[[], ModelCaller]
     ) -> None:
@@ -46,31 +52,51 @@ class Gathering:
         self._is_follow_up = bool(job.replies)
         self._terms = terms_of(self._topic)
         self._cache = Cache(context.workspace.home)
-        self._asker = ModelQuestions(context, self._cache, make_caller)
+        self._questions = ModelQuestions(context, self._cache, make_caller)
         self._notes: list[str] = []
 
     async def run(self, wanted: ReadingList) -> GatheredDocuments | Failed:
-        read = partial(from_the_user, self._context, self._project, self._cache)
+        """Keep all of the user's documents, then add the best of the others up to `MAX_KEPT`."""
         await self._context.tell("reading")
         given: list[Sequence[CandidateDocument]] = []
         for doc in wanted.docs:
             try:
-                given.append(await self._consult(doc.name, partial(read, doc)))
+                given.append(await self._try_source(doc.name, partial(self._read_given, doc)))
             except UsageError as error:
-                if not self._is_follow_up:  # no money has been spent yet
+                if not self._is_follow_up:  # failing now loses nothing, as nothing has been spent
                     return Failed("doc", str(error))
                 self._note(str(error))
                 given.append(())
-        kept = [await self._digest(one, given=True) for found in given for one in found]
+        kept = [await self._digest(one, given=True) for candidates in given for one in candidates]
         documents = list(filter(None, kept))
         if len(documents) < MAX_KEPT:
-            for candidate in await self._promising(await self._sources(wanted)):
-                if document := await self._digest(await self._complete(candidate), given=False):
+            for candidate in await self._best_candidates(await self._sources(wanted)):
+                if document := await self._digest(
+                    await self._with_full_text(candidate), given=False
+                ):
                     documents.append(document)
                 if len(documents) == MAX_KEPT:
                     break
-        missing = [doc.name for doc, found in zip(wanted.docs, given, strict=True) if not found]
+        missing = [
+            doc.name for doc, candidates in zip(wanted.docs, given, strict=True) if not candidates
+        ]
         return GatheredDocuments(tuple(documents), tuple(self._notes), tuple(missing))
+
+    async def _read_given(self, doc: SubmittedDocument) -> list[CandidateDocument]:
+        """Read a document that the user gave: from its URL, the repository or the blob store."""
+        context, commit = self._context, self._project.trusted
+        if doc.problem:
+            raise Unreachable(doc.problem)
+        if doc.url:
+            text = await read_page(doc.url, context.secrets, self._cache)
+        elif doc.path:
+            content = await (await context.mirror(self._project)).read(commit, doc.path)
+            if content is None:
+                raise UsageError(f"the doc {doc.name} is not a file in the commit {commit[:10]}")
+            text = await text_of(content, doc.name)
+        else:
+            text = (await context.bus.blobs.get(doc.blob)).decode()
+        return [CandidateDocument(doc.name, "given with the task", text)]
 
     async def _sources(self, wanted: ReadingList) -> dict[str, Source]:
         context, project = self._context, self._project
@@ -88,59 +114,68 @@ class Gathering:
 
     async def _queries(self) -> list[str]:
         try:
-            queries, withheld = await write_queries(self._asker, self._topic)
+            queries, withheld = await write_queries(self._questions, self._topic)
         except NoAnswer as error:
             self._note(f"No papers were searched for: {error}")
             return []
         if withheld:
-            self._note(f"Not sent, for looking like code: {counted(withheld, 'search term')}")
+            self._note(f"Withheld {counted(withheld, 'search term')} that looked like code")
         return queries
 
-    async def _consult(self, name: str, source: Source) -> Sequence[CandidateDocument]:
+    async def _try_source(self, name: str, source: Source) -> Sequence[CandidateDocument]:
         try:
             return await source()
         except Unreachable as error:
-            self._note(f"Went on without {name}: {error}")
+            self._note(f"Continued without {name}: {error}")
             return ()
 
-    async def _promising(self, sources: Mapping[str, Source]) -> list[CandidateDocument]:
-        """The best first. What shares too few words with the task costs no model call."""
+    async def _best_candidates(self, sources: Mapping[str, Source]) -> list[CandidateDocument]:
+        """Query the sources, and return the distinct results that match the task, best first.
+
+        Dependencies come before papers. A result that shares too few words with the task is dropped
+        here, before it costs a model call.
+        """
         async with asyncio.TaskGroup() as group:
-            asked = [group.create_task(self._consult(*source)) for source in sources.items()]
+            asked = [group.create_task(self._try_source(*source)) for source in sources.items()]
         unique: dict[str, CandidateDocument] = {}
         for candidate in (one for task in asked for one in task.result()):
             title = "".join(filter(str.isalnum, candidate.title.lower()))
             unique[title] = max(unique.get(title, candidate), candidate, key=lambda c: len(c.text))
-        scored = [await asyncio.to_thread(self._score, one) for one in unique.values()]
-        scored.sort(key=lambda each: (not each.candidate.known, -each.shared))
-        return [each.candidate for each in scored if each.shared][:_MAX_JUDGED]
+        scores = {one: await asyncio.to_thread(self._score, one) for one in unique.values()}
+        matching = (one for one, score in scores.items() if score)
+        return sorted(matching, key=lambda one: (not one.found_by, -scores[one]))[:_MAX_JUDGED]
 
-    def _score(self, candidate: CandidateDocument) -> _Scored:
-        known = terms_of(candidate.known)
-        terms = [term for term in self._terms if term not in known]
+    def _score(self, candidate: CandidateDocument) -> int:
+        """Return the most terms of the task that one passage contains, or 0 if too few."""
+        ignored = terms_of(candidate.found_by)
+        terms = [term for term in self._terms if term not in ignored]
         shared = max((match.terms for match in rank(split(candidate.text), terms)), default=0)
-        return _Scored(shared if shared >= min(2, math.ceil(len(terms) / 2)) else 0, candidate)
+        return shared if shared >= min(2, math.ceil(len(terms) / 2)) else 0
 
-    async def _complete(self, candidate: CandidateDocument) -> CandidateDocument:
-        if candidate.more is None:
+    async def _with_full_text(self, candidate: CandidateDocument) -> CandidateDocument:
+        if candidate.fetch_rest is None:
             return candidate
         try:
-            return candidate._replace(text=f"{candidate.text}\n\n{await candidate.more()}")
+            return candidate._replace(text=f"{candidate.text}\n\n{await candidate.fetch_rest()}")
         except (Unreachable, UsageError) as error:
             self._note(f"Only the abstract of {headline(candidate.title)} was read: {error}")
             return candidate
 
     async def _digest(self, candidate: CandidateDocument, *, given: bool) -> Document | None:
+        """Store a document, with the digest that agents start with. None means irrelevant.
+
+        A document that the user has `given` is always kept.
+        """
         title, origin, text, *_ = candidate
         stored = partial(Document, title, origin)
         put = partial(self._context.bus.blobs.put, text.encode())
-        if given and len(text) <= _SHORT:
+        if given and len(text) <= _MAX_VERBATIM_CHARS:
             return stored(await put(), "whole", text)
         await self._context.tell(f"reading {title}")
         passages = await asyncio.to_thread(split, text)
         best = [match.passage for match in await asyncio.to_thread(rank, passages, self._terms)]
         try:
-            if digest := await synthesize(self._asker, self._topic, passages, best):
+            if digest := await synthesize(self._questions, self._topic, passages, best):
                 return stored(await put(), "synthesis", digest)
             if not given:
                 return None

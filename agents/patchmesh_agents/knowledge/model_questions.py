@@ -1,4 +1,4 @@
-"""One question to the researcher's model, which is never paid for twice."""
+"""Asks the researcher's model single questions with structured answers, and caches them."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -22,29 +22,34 @@ from patchmesh_models.errors import ProviderError
 S = TypeVar("S", bound=Struct)
 T = TypeVar("T")
 
-_MAX_ROOM = 60_000
+_MAX_DOCUMENT_CHARS = 60_000
 _CLOSING = Section("Now", "Answer by calling Finish, not with text.")
 
 
 class NoAnswer(Exception):
-    pass
+    """The model could not be called, or its answer is unusable."""
 
 
 class ModelQuestions:
+    """Asks questions without paying for any twice.
+
+    An answer is reused from the machine's cache or, after a takeover, from the step's journal.
+    """
+
     def __init__(
         self, context: StepContext, cache: Cache, make_caller: Callable[[], ModelCaller]
     ) -> None:
         self._context = context
         self._cache = cache
         self._make_caller = make_caller
-        self._down = ""  # after one failure, the other questions do not wait for theirs
-        self._paid: dict[object, ModelReply] = {}
-        asked = None
+        self._outage = ""  # the provider's error; later questions fail with it at once
+        self._journaled: dict[object, ModelReply] = {}
+        key = None
         for entry in context.journal_entries:
             if isinstance(entry, ConversationStarted):
-                asked = entry.system, entry.sections
+                key = entry.system, entry.sections
             elif isinstance(entry, ModelReplied):
-                self._paid[asked] = entry.reply
+                self._journaled[key] = entry.reply
 
     @cached_property
     def _caller(self) -> ModelCaller:
@@ -54,44 +59,44 @@ class ModelQuestions:
             raise NoAnswer(str(error)) from None
 
     @property
-    def room(self) -> int:
-        """How many characters of a document a question can have."""
-        return min(_MAX_ROOM, self._caller.window * BYTES_PER_TOKEN // 3)
+    def max_document_chars(self) -> int:
+        """How many characters of a document fit in one question."""
+        return min(_MAX_DOCUMENT_CHARS, self._caller.window * BYTES_PER_TOKEN // 3)
 
     async def ask(
         self, prompt: str, sections: Iterable[Section], kind: type[S], check: Callable[[S], T]
     ) -> T:
-        """`check` raises NoAnswer for an answer that is of no use, and so is not cached."""
+        """Return `check(answer)`. If `check` raises `NoAnswer`, the answer is not cached."""
         tools = (spec(FINISH, "Hand over your answer.", kind),)
-        opened = ConversationStarted(prompt, tools, (*sections, _CLOSING), 0, None)
-        key = opened.system, opened.sections
-        if (known := await self._cache.get(key, kind)) is not None:
-            return check(known)
-        reply = self._paid.get(key) or await self._call(opened)
+        question = ConversationStarted(prompt, tools, (*sections, _CLOSING), 0, None)
+        key = question.system, question.sections
+        if (cached := await self._cache.get(key, kind)) is not None:
+            return check(cached)
+        reply = self._journaled.get(key) or await self._call(question)
         if reply.stop != "done" or not reply.calls:
-            raise NoAnswer("the model gave no whole answer")
+            raise NoAnswer("the model did not give a complete answer")
         try:
             answer = arguments(reply.calls[0], kind)
         except ToolError:
-            raise NoAnswer("the model's answer is not in the form that was asked for") from None
+            raise NoAnswer("the model's answer does not match the requested schema") from None
         checked = check(answer)
         await self._cache.put(key, answer)
         return checked
 
-    async def _call(self, opened: ConversationStarted) -> ModelReply:
-        history, must_call = History([opened]), opened.tools
-        self._context.journal.add(opened)
-        while not self._down:
+    async def _call(self, question: ConversationStarted) -> ModelReply:
+        history, must_call = History([question]), question.tools
+        self._context.journal.add(question)
+        while not self._outage:
             try:
                 ask = self._caller.ask
                 answered = await ask(history.conversation, history.most_tokens, must_call=must_call)
                 return answered.reply
             except OverBudget:
-                raise NoAnswer("the budget has no room for the call") from None
+                raise NoAnswer("the remaining budget is too low for the call") from None
             except ProviderError as error:
                 if error.kind == "overflow":
                     raise NoAnswer(str(error)) from None
                 if not (must_call and error.kind == "permanent"):
-                    self._down = str(error)
-                must_call = ()  # not every server can force a call
-        raise NoAnswer(self._down)
+                    self._outage = str(error)
+                must_call = ()  # some servers reject a request that requires a tool call
+        raise NoAnswer(self._outage)

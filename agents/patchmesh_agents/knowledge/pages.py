@@ -1,4 +1,4 @@
-"""Documents on the web."""
+"""Reads a document from a URL, with HTTP caching."""
 
 import re
 from collections.abc import Mapping
@@ -19,36 +19,39 @@ _VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 
 class _Page(Struct):
     text: str
-    conditions: dict[str, str]  # with these, the server says whether it has changed
+    conditions: dict[str, str]  # the headers for a conditional request
 
 
 def name_of(url: str) -> str:
-    """Without its login and query, either of which may be a secret."""
+    """Return a URL's display name, without its login and query, which may be secret."""
     parts = urlsplit(url)
     return headline(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", 200)
 
 
 async def read_page(
-    url: str, environment: Mapping[str, str], cache: Cache, *, trusted: bool = False
+    url: str, env: Mapping[str, str], cache: Cache, *, trusted: bool = False
 ) -> str:
-    """Raises Unreachable if its server is down, and UsageError if it has no such document."""
-    key = ("page", url, trusted)  # what a person could reach is not for a remote caller
-    known = await cache.get(key, _Page)
-    if known and not known.conditions and await cache.get(key, _Page, _FRESH_SECONDS):
-        return known.text
-    asked = known.conditions if known else {}
-    status, headers, body = await download(
-        url, environment, limit=MAX_BYTES, trusted=trusted, headers=asked
-    )
-    if known and status == 304:
-        return known.text
+    """Return the text at a URL. See `download` for the meaning of `trusted`.
+
+    Raises `Unreachable` if the server is down, and `UsageError` if the document is missing or bad.
+    """
+    key = ("page", url, trusted)  # a remote caller must not get a cached private page
+    cached = await cache.get(key, _Page)
+    if cached and not cached.conditions and await cache.get(key, _Page, _FRESH_SECONDS):
+        return cached.text
+    sent = cached.conditions if cached else {}
+    status, headers, body = await download(url, env, limit=MAX_BYTES, trusted=trusted, headers=sent)
+    if cached and status == 304:
+        return cached.text
     if status in _NOT_THERE:
         raise UsageError(f"{name_of(url)} is missing or needs a login (status {status})")
     if status != 200:
         raise Unreachable(f"it answered with status {status}")
     text = await text_of(body, name_of(url), headers.get("content-type", ""))
-    marks = {ask: headers.get(name, "") for name, ask in _VALIDATORS.items()}
-    conditions = {ask: mark for ask, mark in marks.items() if mark and mark.isascii()}
+    validators = {condition: headers.get(name, "") for name, condition in _VALIDATORS.items()}
+    conditions = {
+        condition: value for condition, value in validators.items() if value and value.isascii()
+    }
     control = headers.get("cache-control", "").lower()
     if "no-store" not in control and (conditions or not re.search("no-cache|max-age=0", control)):
         await cache.put(key, _Page(text, conditions))

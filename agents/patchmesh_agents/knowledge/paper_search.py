@@ -1,7 +1,8 @@
-"""The services that find papers. A new one is a row of LIBRARIES."""
+"""Searches arXiv, Elicit and OpenAlex for papers. A new service is a row of `PAPER_SERVICES`."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -12,7 +13,7 @@ import msgspec
 from patchmesh_agents.knowledge.cache import DAY, Cache
 from patchmesh_agents.knowledge.download import Response, Unreachable, download
 from patchmesh_agents.knowledge.pages import read_page
-from patchmesh_agents.knowledge.sources import CandidateDocument
+from patchmesh_agents.knowledge.task_documents import CandidateDocument
 from patchmesh_agents.worker.budget import StepBudget
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_bus.nats.queues import LEASE_SECONDS
@@ -36,6 +37,8 @@ _STATUSES = {
 
 
 class Paper(NamedTuple):
+    """One search result."""
+
     title: str
     abstract: str
     link: str
@@ -43,42 +46,43 @@ class Paper(NamedTuple):
 
 
 class SearchRequest(NamedTuple):
+    """An HTTP request to a paper service. It is a POST if it has a body."""
+
     path: str
     headers: dict[str, str] | None = None
     body: bytes | None = None
 
 
 class PaperService(NamedTuple):
+    """How to query one paper service, and how to parse its response."""
+
     title: str
     url: str
-    key: str  # the variable that has it
-    ask: Callable[[str, str], SearchRequest]  # given the terms and the key
-    read: Callable[[bytes], Iterator[tuple[Any, ...]]]  # a Paper's fields, any of them None
+    key: str  # the environment variable with its API key
+    request: Callable[[str, str], SearchRequest]  # given the terms and the key
+    parse: Callable[[bytes], Iterator[tuple[Any, ...]]]  # yields a Paper's fields; any may be None
     price: Amount = Amount()  # of one search that is made with a key
 
 
-def _ask_arxiv(terms: str, _: str) -> SearchRequest:
+def _arxiv_request(terms: str, _: str) -> SearchRequest:
     query = " AND ".join(f"all:{word}" for word in terms.replace("-", " ").split())
-    return SearchRequest(
-        "/api/query?" + urlencode({"search_query": query, "max_results": _RESULTS})
-    )
+    parameters = urlencode({"search_query": query, "max_results": _RESULTS})
+    return SearchRequest(f"/api/query?{parameters}")
 
 
-def _read_arxiv(answer: bytes) -> Iterator[tuple[Any, ...]]:
+def _parse_arxiv(answer: bytes) -> Iterator[tuple[Any, ...]]:
     feed = ElementTree.fromstring(answer)
     if feed.tag != f"{{{_ATOM['']}}}feed":
         raise ValueError
     for entry in feed.iterfind("entry", _ATOM):
-        title, summary, link = (
-            entry.findtext(tag, "", _ATOM) for tag in ("title", "summary", "id")
-        )
+        title, summary, link = (entry.findtext(t, "", _ATOM) for t in ("title", "summary", "id"))
         if "/api/errors" in link:
             raise Unreachable(f"it refuses the search: {headline(summary)}")
         pdf = entry.find("link[@title='pdf']", _ATOM)
         yield title, summary, link, None if pdf is None else pdf.get("href")
 
 
-def _ask_elicit(terms: str, key: str) -> SearchRequest:
+def _elicit_request(terms: str, key: str) -> SearchRequest:
     if not key:
         raise Unreachable("ELICIT_API_KEY is not set")
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
@@ -86,63 +90,61 @@ def _ask_elicit(terms: str, key: str) -> SearchRequest:
     return SearchRequest("/api/v2/search/papers", headers, body)
 
 
-def _read_elicit(answer: bytes) -> Iterator[tuple[Any, ...]]:
+def _parse_elicit(answer: bytes) -> Iterator[tuple[Any, ...]]:
     for paper in msgspec.json.decode(answer)["papers"]:
         url = next(iter(paper.get("urls") or ()), None)
         yield paper.get("title"), paper.get("abstract"), paper.get("doi") or url, url
 
 
-def _ask_openalex(terms: str, key: str) -> SearchRequest:
+def _openalex_request(terms: str, key: str) -> SearchRequest:
     query = {"search": terms, "per_page": _RESULTS} | ({"api_key": key} if key else {})
     return SearchRequest(f"/works?{urlencode(query)}")
 
 
-def _read_openalex(answer: bytes) -> Iterator[tuple[Any, ...]]:
+def _parse_openalex(answer: bytes) -> Iterator[tuple[Any, ...]]:
     for work in msgspec.json.decode(answer)["results"]:
         index = work.get("abstract_inverted_index") or {}
-        words = sorted((place, word) for word, places in index.items() for place in places)
-        yield (
-            work.get("title") or work.get("display_name"),
-            " ".join(word for _, word in words),
-            work.get("doi") or work.get("id"),
-            (work.get("best_oa_location") or {}).get("pdf_url"),
+        words = sorted(
+            (position, word) for word, positions in index.items() for position in positions
         )
+        title = work.get("title") or work.get("display_name")
+        pdf = (work.get("best_oa_location") or {}).get("pdf_url")
+        yield title, " ".join(word for _, word in words), work.get("doi") or work.get("id"), pdf
 
 
 PAPER_SERVICES: dict[Library, PaperService] = {
-    "arxiv": PaperService("arXiv", "https://export.arxiv.org", "", _ask_arxiv, _read_arxiv),
+    "arxiv": PaperService("arXiv", "https://export.arxiv.org", "", _arxiv_request, _parse_arxiv),
     "elicit": PaperService(
-        "Elicit", "https://elicit.com", "ELICIT_API_KEY", _ask_elicit, _read_elicit
+        "Elicit", "https://elicit.com", "ELICIT_API_KEY", _elicit_request, _parse_elicit
     ),
     "openalex": PaperService(
         "OpenAlex",
         "https://api.openalex.org",
         "OPENALEX_API_KEY",
-        _ask_openalex,
-        _read_openalex,
+        _openalex_request,
+        _parse_openalex,
         price=Amount(NANO // 1000),
     ),
 }
 
 
+@dataclass
 class PaperSearch:
-    def __init__(
-        self, context: StepContext, settings: KnowledgeSettings, cache: Cache, budget: StepBudget
-    ) -> None:
-        self._budget = budget
-        self._context = context
-        self._cache = cache
-        self._urls = {
-            name: settings.urls.get(name, row.url) for name, row in PAPER_SERVICES.items()
-        }
+    """Runs a step's paper searches, with caching, rate limits and the task's budget."""
+
+    _context: StepContext
+    _settings: KnowledgeSettings
+    _cache: Cache
+    _budget: StepBudget
 
     async def find(self, name: Library, queries: Sequence[str]) -> list[CandidateDocument]:
+        """Return the papers that one service finds for the queries, each with its abstract."""
         return [
             CandidateDocument(
                 headline(paper.title, 200),
                 headline(f"{PAPER_SERVICES[name].title} {paper.link}", 200),
                 f"# {paper.title}\n\n{paper.abstract}",
-                more=partial(self._full_text, paper.full_text) if paper.full_text else None,
+                fetch_rest=partial(self._full_text, paper.full_text) if paper.full_text else None,
             )
             for terms in queries
             for paper in await self._search(name, terms)
@@ -150,12 +152,13 @@ class PaperSearch:
 
     async def _search(self, name: Library, terms: str) -> list[Paper]:
         service, secrets = PAPER_SERVICES[name], self._context.secrets
-        key = ("search", name, self._urls[name], terms)
-        if (known := await self._cache.get(key, list[Paper], DAY)) is not None:
-            return known
+        base_url = self._settings.urls.get(name, service.url)
+        key = ("search", name, base_url, terms)
+        if (cached := await self._cache.get(key, list[Paper], DAY)) is not None:
+            return cached
         api_key = secrets.get(service.key, "").strip()
-        path, headers, body = service.ask(terms, api_key)
-        url = self._urls[name].rstrip("/") + path
+        path, headers, body = service.request(terms, api_key)
+        url = base_url.rstrip("/") + path
         search = partial(
             download,
             url,
@@ -165,35 +168,41 @@ class PaperSearch:
             headers=headers,
             body=body,
         )
-        async with self._turn(name == "arxiv"):
+        async with self._rate_limited(name == "arxiv"):
             is_paid = api_key and service.price != Amount()
-            status, _, answer = await (self._paid(name, search) if is_paid else search())
+            status, _, answer = await (
+                self._search_within_budget(name, search) if is_paid else search()
+            )
         if status != 200:
             raise Unreachable(_STATUSES.get(status, f"it answered with status {status}"))
         try:
-            found = [Paper(*map(_line, fields)) for fields in service.read(answer)]
+            results = [Paper(*map(_line, fields)) for fields in service.parse(answer)]
         except (ValueError, TypeError, LookupError, AttributeError, SyntaxError, RecursionError):
-            raise Unreachable("its answer is not in the form that it documents") from None
-        papers = [paper for paper in found if paper.title][:_RESULTS]
+            raise Unreachable("its response could not be parsed") from None
+        papers = [paper for paper in results if paper.title][:_RESULTS]
         await self._cache.put(key, papers)
         return papers
 
-    async def _paid(self, name: Library, search: Callable[[], Awaitable[Response]]) -> Response:
+    async def _search_within_budget(
+        self, name: Library, search: Callable[[], Awaitable[Response]]
+    ) -> Response:
         """Make a search within the task's budget."""
         price = PAPER_SERVICES[name].price
-        outcome: Response | Unreachable = Unreachable("the budget has no room for a search")
+        outcome: Response | Unreachable = Unreachable(
+            "the remaining budget is too low for a search"
+        )
 
-        async def spend(allowance: Amount) -> BudgetReservation:
+        async def spend(granted: Amount) -> BudgetReservation:
             nonlocal outcome
-            if (tab := BudgetReservation(allowance)).has_room(price):
+            if (reservation := BudgetReservation(granted)).has_room(price):
                 try:
                     outcome = await search()
                 except Unreachable as error:  # the service may have charged for it
-                    outcome, tab.unconfirmed = error, price
+                    outcome, reservation.unconfirmed = error, price
                 else:
                     if outcome.status == 200:
-                        tab.charges.append(Charge(name, Tokens(), price))
-            return tab
+                        reservation.charges.append(Charge(name, Tokens(), price))
+            return reservation
 
         await self._budget.spend_within_budget(price, spend)
         if isinstance(outcome, Unreachable):
@@ -204,13 +213,13 @@ class PaperSearch:
         try:
             host = parse_url(url).origin.host
         except ValueError:
-            raise Unreachable("it is at no http or https address") from None
-        async with self._turn(f".{host}".endswith(".arxiv.org")):
+            raise Unreachable("its link is not a valid http or https URL") from None
+        async with self._rate_limited(f".{host}".endswith(".arxiv.org")):
             return await read_page(url, self._context.secrets, self._cache)
 
     @asynccontextmanager
-    async def _turn(self, at_arxiv: bool) -> AsyncIterator[None]:
-        """arXiv's terms allow one connection, and a request every three seconds."""
+    async def _rate_limited(self, at_arxiv: bool) -> AsyncIterator[None]:
+        """Follow arXiv's terms across workers: one connection, and a request every 3 seconds."""
         throttle = Throttle(self._context.bus.store, LEASE_SECONDS, minute=_ARXIV_SECONDS)
         limits = ProviderLimits(1, 1) if at_arxiv else ProviderLimits()
         waiting = partial(self._context.tell, "waiting its turn at arXiv")
@@ -218,7 +227,7 @@ class PaperSearch:
             try:
                 yield
             finally:
-                await turn.send()  # counted from its end, as only then has it surely arrived
+                await turn.send()  # count from the end, when the request has certainly arrived
 
 
 def _line(value: str | None) -> str:

@@ -1,6 +1,6 @@
-"""Prints an installed distribution's version, README and docstrings, and imports none of it.
+"""Prints an installed distribution's version, README and docstrings, without importing it.
 
-The project's own Python runs this in the sandbox, so it keeps to the standard library of 3.8.
+The project's own Python runs this in the sandbox, so it uses only the standard library of 3.8.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from contextlib import suppress
 from importlib import metadata
 
 _MAX_SOURCE_BYTES = 4_000_000
+_SUFFIXES = (".py", ".md", ".rst")
 _NOT_DOCS = {"tests", "test", "_vendor", "vendor", "locale", "licenses", "migrations", ".."}
 
 
 def describe(scope: ast.Module | ast.ClassDef, path: str) -> Iterator[str]:
+    """Yield a Markdown section for each public, documented class and function in the scope."""
     for node in scope.body:
         if isinstance(node, (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)):
             if node.name.startswith("_") and node.name != "__init__":
@@ -29,21 +31,22 @@ def describe(scope: ast.Module | ast.ClassDef, path: str) -> Iterator[str]:
 
 
 def _indented(text: str) -> str:
-    """So that a docstring's own headings do not start sections."""
+    """Indent a docstring, so that its own headings do not start sections."""
     return "    " + text.replace("\n", "\n    ")
 
 
 def documents(name: str) -> Iterator[str]:
-    found = metadata.distribution(name)
-    yield found.version
-    yield (found.read_text("METADATA") or found.read_text("PKG-INFO") or "").partition("\n\n")[2]
-    room = _MAX_SOURCE_BYTES
-    for file in sorted(found.files or (), key=lambda file: len(file.parts)):
-        if room < 0 or file.suffix not in (".py", ".md", ".rst") or _NOT_DOCS & set(file.parts):
+    distribution = metadata.distribution(name)
+    yield distribution.version
+    about = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    yield about.partition("\n\n")[2]  # the README follows the headers
+    remaining_bytes = _MAX_SOURCE_BYTES
+    for file in sorted(distribution.files or (), key=lambda file: len(file.parts)):
+        if remaining_bytes < 0 or file.suffix not in _SUFFIXES or _NOT_DOCS & set(file.parts):
             continue
         with suppress(OSError, SyntaxError, ValueError, RecursionError):
             content = file.read_binary()
-            room -= len(content)
+            remaining_bytes -= len(content)
             if file.suffix != ".py":
                 yield f"# {file}\n{content.decode(errors='replace')}"
             else:

@@ -1,17 +1,16 @@
-"""The one loop that runs every agent: ask the model, run its tools, record both."""
+"""The agent loop: call the model, run the tools that it asks for, and journal both."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
 from patchmesh_agents.extensions.frontmatter import read_body
 from patchmesh_agents.history import BYTES_PER_TOKEN, History
-from patchmesh_agents.knowledge.task_documents import TaskDocuments
 from patchmesh_agents.loop import compaction
 from patchmesh_agents.loop.agent_workspace import AgentWorkspace
-from patchmesh_agents.loop.finish import accept_finish
-from patchmesh_agents.loop.initial_context import opening
-from patchmesh_agents.loop.lessons import with_lessons
+from patchmesh_agents.loop.finish import Finisher, FinishRefused
+from patchmesh_agents.loop.initial_context import initial_context, with_lessons
 from patchmesh_agents.loop.retrieval import Retrieval
 from patchmesh_agents.loop.turn import Turn
 from patchmesh_agents.mcp.step_servers import McpServers
@@ -33,43 +32,40 @@ from patchmesh_models.errors import ProviderError
 from patchmesh_models.retries import RetryPolicy
 from patchmesh_workspace.git.mirror import Mirror
 
-_MAX_ROOM = 30_000
+_MAX_OUTPUT_CHARS = 30_000
 _MAX_OVERFLOWS = 4
 
 
 class Agent:
-    """A built-in role, ready to take its steps and those of repository roles that are like it."""
+    """Runs the steps of one built-in role, and of the repository roles that use its queue."""
 
-    def __init__(
-        self,
-        role: Role,
-        models: Models,
-        retry_policy: RetryPolicy | None = None,
-    ) -> None:
+    def __init__(self, role: Role, models: Models, retry_policy: RetryPolicy | None = None) -> None:
         self._role = role
         self._models = models
         self._retry_policy = retry_policy or RetryPolicy()
 
     async def perform(self, context: StepContext) -> Result:
+        """Run one step, or continue it from its journal."""
         job = context.step.job
         assert isinstance(job, Assignment)
-        # A plan's step is published with the work merged so far, which can grow before a takeover.
+        # A plan's step starts from the work merged so far, which can grow before a takeover.
+        # The journaled changes apply to the commit that the first worker started from.
         for entry in context.journal_entries:
             if isinstance(entry, ConversationStarted):
                 job = replace(job, start=entry.start)
                 break
         role = job.project.roles.get(context.step.role, self._role)
         if job.conflicts and not role.edits:
-            return Failed("error", f"{role.file} needs Write or Edit to mend a merge conflict.")
+            return Failed("error", f"{role.file} needs Write or Edit to fix a merge conflict.")
         access = ProviderCredentials.from_env(context.secrets)
         await self._models.warm(access)
         make_caller = partial(ModelCaller, context, job, role, self._models, access)
         if job.reading:
             from patchmesh_agents.knowledge.gathering import Gathering
 
-            # Excerpts can stand in for the model, as a fallback model would.
-            brief = replace(self._retry_policy, last_tries=self._retry_policy.tries)
-            return await Gathering(context, job, partial(make_caller, brief)).run(job.reading)
+            # Give up early, as when there is a fallback model: excerpts can replace a synthesis.
+            fewer_tries = replace(self._retry_policy, last_tries=self._retry_policy.tries)
+            return await Gathering(context, job, partial(make_caller, fewer_tries)).run(job.reading)
         try:
             caller = make_caller(self._retry_policy)
         except UsageError as error:
@@ -84,76 +80,75 @@ class Agent:
             return Stopped("provider", str(error))
 
 
+@dataclass
 class _Loop:
-    def __init__(
-        self,
-        context: StepContext,
-        job: Assignment,
-        role: Role,
-        servers: McpServers,
-        caller: ModelCaller,
-        mirror: Mirror,
-    ) -> None:
-        self._context = context
-        self._job = job
-        self._role = role
-        self._servers = servers
-        self._caller = caller
-        self._mirror = mirror
-        self._history = History(context.journal_entries)
-        self._start = job.start.sha if job.start else job.project.base
-        self._retrieval = Retrieval(context, job, caller.budget)
-        shelf = TaskDocuments(context.bus.blobs, job.documents)
-        self._agent_workspace = AgentWorkspace(
-            context, job.project, mirror, self._start, self._retrieval, shelf
-        )
+    """One run of the loop, for one step on one worker."""
+
+    _context: StepContext
+    _job: Assignment
+    _role: Role
+    _servers: McpServers
+    _caller: ModelCaller
+    _mirror: Mirror
+
+    def __post_init__(self) -> None:
+        self._history = History(self._context.journal_entries)
+        self._retrieval = Retrieval(self._context, self._job, self._caller.budget)
+        self._workspace = AgentWorkspace(self._context, self._job, self._mirror, self._retrieval)
 
     async def run(self) -> Result:
         history, role = self._history, self._role
         max_turns = self._job.project.settings.of(role).max_turns or role.max_turns
         if history.first is None:
-            job = await with_lessons(self._context, role, self._job)
-            self._add(await self._open(job))
+            self._add(await self._start_conversation())
         toolbox = Toolbox(role, history.conversation.tools, self._servers.call)
-        async with self._agent_workspace as agent_workspace:
+        async with self._workspace as workspace:
             while True:
-                if not history.unanswered and (failed := history.dead_end(max_turns)):
+                if not history.unanswered and (failed := history.limit_failure(max_turns)):
                     return failed
                 await self._context.between_turns()
                 inherited = history.unanswered is not None
-                reply = history.unanswered or await self._ask()
-                await agent_workspace.ready()
-                agent_workspace.room = self._room
-                turn = Turn(self._context, reply, agent_workspace, inherited=inherited)
+                reply = history.unanswered or await self._next_reply()
+                await workspace.ready()
+                workspace.max_output_chars = self._max_output_chars
+                turn = Turn(self._context, reply, workspace, inherited=inherited)
                 await turn.run(toolbox, keep_changes=role.edits)
                 finished = await self._finish(turn)
                 self._add(turn.record(history, self._replies))
                 if finished:
                     return finished
 
-    async def _open(self, job: Assignment) -> ConversationStarted:
+    async def _start_conversation(self) -> ConversationStarted:
+        job = await with_lessons(self._context, self._role, self._job)
         role, project = self._role, job.project
-        prompt = (
-            await read_body(self._mirror, project.trusted, role.file) if role.file else role.prompt
-        )
+        prompt = role.prompt
+        if role.file:
+            prompt = await read_body(self._mirror, project.trusted, role.file)
         if project.skills and role.may_use(SKILL):
             prompt += list_skills(project.skills)
-        of_servers, problems = await self._servers.discover()
+        mcp_tools, problems = await self._servers.discover()
         for problem in problems:
             await self._context.tell(problem)
             job = replace(job, artifacts=(*job.artifacts, Section("Missing tools", problem)))
-        tools = offer(role, bool(project.skills), of_servers, bool(job.documents))
+        tools = offer(role, bool(project.skills), mcp_tools, bool(job.documents))
         role = replace(role, prompt=prompt)
-        seen = self._context.workspace.seen_in(project.scope, self._mirror)
-        return await opening(role, tools, job, seen, self._retrieval, self._room)
+        visible = self._context.workspace.seen_in(project.scope, self._mirror)
+        return await initial_context(
+            role, tools, job, visible, self._retrieval, self._max_output_chars
+        )
 
     @property
-    def _room(self) -> int:
-        return min(_MAX_ROOM, self._caller.window * BYTES_PER_TOKEN // 8)
+    def _max_output_chars(self) -> int:
+        """How many characters of one tool result the model is shown."""
+        return min(_MAX_OUTPUT_CHARS, self._caller.window * BYTES_PER_TOKEN // 8)
 
     @property
     def _replies(self) -> list[str]:
-        """What is said during a review is for the coder, and starts a follow-up."""
+        """The user's replies that this agent should see.
+
+        A role that writes no code does not get new ones. A reply during a review is meant for the
+        coder, and starts a follow-up.
+        """
         new_events = self._context.new_events if self._role.writes else ()
         return [
             *self._job.replies,
@@ -164,19 +159,16 @@ class _Loop:
         self._context.journal.add(entry)
         self._history.apply(entry)
 
-    async def _ask(self) -> ModelReply:
+    async def _next_reply(self) -> ModelReply:
+        """Call the model, compacting the history first if it is too long for the window."""
         history, caller = self._history, self._caller
         overflows, must_call = 0, self._must_call()
         while True:
             try:
-                if (
-                    overflows
-                    or history.summary is not None
-                    or compaction.is_due(history, caller.window)
-                ):
+                if overflows or compaction.is_due(history, caller.window):
                     await self._context.tell("compacting its history")
-                    await self._agent_workspace.ready()
-                    changed = list(self._agent_workspace.checkout.changes.so_far)
+                    await self._workspace.ready()
+                    changed = list(self._workspace.checkout.changes.so_far)
                     self._add(await compaction.compact(history, caller, self._replies, changed))
                 await self._context.tell("thinking")
                 answered = await caller.ask(
@@ -184,13 +176,13 @@ class _Loop:
                 )
             except ProviderError as error:
                 if must_call and error.kind == "permanent":
-                    must_call = ()  # not every server can force a call
+                    must_call = ()  # some servers reject a request that requires a tool call
                     continue
                 overflows += 1
                 nothing_to_drop = len(history.conversation.messages) == 1 and overflows == 1
                 if error.kind != "overflow" or nothing_to_drop or overflows > _MAX_OVERFLOWS:
                     raise
-                # The window is smaller than anyone said.
+                # The real context window is smaller than the configured one.
                 caller.window = min(caller.window, history.likely_tokens()) * 3 // 4
                 continue
             history.apply(answered)
@@ -199,23 +191,24 @@ class _Loop:
             return answered.reply
 
     def _must_call(self) -> tuple[ToolSpec, ...]:
+        """Return the tools of which the model must call one. Empty means that it need not."""
         tools = self._history.conversation.tools
         if self._history.repeated and not self._role.writes:
-            # Its files do not change, so an agent that asks the same again has seen enough.
+            # A read-only agent that repeats its calls will learn nothing new, so it must finish.
             return tuple(tool for tool in tools if tool.name == FINISH)
         return tools if self._role.must_call or self._history.invalid_replies else ()
 
     async def _finish(self, turn: Turn) -> Finished | None:
+        """Return the step's result if the turn called Finish and its report is accepted."""
         if (report := turn.report) is None:
             return None
         if isinstance(report, CodeReport) and not self._role.edits:
             report = replace(report, no_change_needed=True)
-        outcome: Finished | str = "the person has added something. Take it into account first."
-        if len(self._replies) <= self._history.replies_seen:
-            outcome = await accept_finish(
-                self._context, self._job, report, self._history, self._agent_workspace
-            )
-        if isinstance(outcome, Finished):
-            return outcome
-        turn.refuse_finish(outcome)
-        return None
+        finisher = Finisher(self._context, self._job, self._history, self._workspace, self._mirror)
+        try:
+            if len(self._replies) > self._history.replies_seen:
+                raise FinishRefused("the user has added something. Take it into account first.")
+            return await finisher.accept(report)
+        except FinishRefused as refusal:
+            turn.refuse_finish(str(refusal))
+            return None

@@ -1,4 +1,4 @@
-"""An agent's checkout through its step: restored after a takeover, remade after an install."""
+"""The checkout that an agent works in, and the services that its tools call."""
 
 import asyncio
 import os
@@ -11,14 +11,19 @@ from typing import Self
 from patchmesh_agents.extensions.frontmatter import read_body
 from patchmesh_agents.knowledge.task_documents import TaskDocuments
 from patchmesh_agents.loop.omissions import Omissions, describe
-from patchmesh_agents.loop.retrieval import Retrieval, show
-from patchmesh_agents.team.write_scope import put_back, strays, within_scope
+from patchmesh_agents.loop.retrieval import Retrieval, format_passages
+from patchmesh_agents.team.write_scope import (
+    new_files_out_of_scope,
+    revert_out_of_scope,
+    within_scope,
+)
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import StepEnded
 from patchmesh_domain.task.evidence import Baseline, some
 from patchmesh_domain.task.journal import ToolsRan, net_changes
-from patchmesh_domain.task.project import FileChange, Omission, Project
+from patchmesh_domain.task.project import FileChange, Omission
+from patchmesh_domain.task.steps import Assignment
 from patchmesh_domain.text import printable
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ, manifests_among
@@ -32,37 +37,36 @@ _JOURNALED_OMISSIONS = 200  # in one turn
 
 
 class AgentWorkspace:
+    """An agent's checkout for the length of its step. It implements `ToolContext`.
+
+    The checkout is rebuilt from the start commit and the changes so far when a worker takes the
+    step over, and when the dependencies change. Await `ready` before using `checkout`.
+    """
+
     checkout: Checkout
 
     def __init__(
-        self,
-        context: StepContext,
-        project: Project,
-        mirror: Mirror,
-        start: str,
-        retrieval: Retrieval,
-        shelf: TaskDocuments,
+        self, context: StepContext, job: Assignment, mirror: Mirror, retrieval: Retrieval
     ) -> None:
-        self.room = 0  # how many characters of a tool's output the model is shown
-        self.scope = project.scope
+        self.max_output_chars = 0  # the loop sets it for each turn
+        self.scope = job.project.scope
+        self.start = start = job.start.sha if job.start else job.project.base
         self._context = context
-        self._project = project
+        self._project = job.project
         self._mirror = mirror
-        self._start = start
         self._retrieval = retrieval
-        self._shelf = shelf
-        self._manifests = start  # the commit whose dependencies the checkout has
-        self._locked = start  # the last one whose lock files are taken to match its manifests
+        self._documents = TaskDocuments(context.bus.blobs, job.documents)
+        self._installed_commit = start  # the commit whose dependencies the checkout has
+        self._locked_commit = start  # the last commit whose lock files match its manifests
         self._stack = AsyncExitStack()
-        self._unreported: list[FileChange] = []
+        self._unjournaled: list[FileChange] = []
         self._refused: dict[str, str] = {}  # changes that the git attributes do not allow
         self.omissions = Omissions(net_changes(context.journal_entries))
-        self._outputs = {
-            b for act in context.journal_entries if isinstance(act, ToolsRan) for b in act.outputs
-        }
+        turns = (entry for entry in context.journal_entries if isinstance(entry, ToolsRan))
+        self._outputs = {blob for turn in turns for blob in turn.outputs}
 
     async def __aenter__(self) -> Self:
-        self._opening = asyncio.create_task(self._restore())  # while the model thinks
+        self._opening = asyncio.create_task(self._restore())  # overlaps the first model call
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -71,23 +75,27 @@ class AgentWorkspace:
         await self._stack.aclose()
 
     async def ready(self) -> None:
+        """Wait for the checkout. Rebuild it if the baseline step has installed dependencies."""
         await self._opening
         ends = (event.result for event in self._context.new_events if isinstance(event, StepEnded))
-        better = any(isinstance(result, Baseline) and result.installed for result in ends)
-        if better and not self._project.environment.installed:
+        installed = any(isinstance(result, Baseline) and result.installed for result in ends)
+        if installed and not self._project.environment.installed:
             self._project = self._project.with_installed_dependencies()
-            await self._open(self.changes, self._manifests)
+            await self._open(self.changes, self._installed_commit)
 
     @property
     def changes(self) -> list[FileChange]:
-        """What the commit gets."""
+        """The changes that will be committed."""
         so_far = self.checkout.changes.so_far.items()
         allowed = (c for path, c in so_far if not c.left_out and path not in self._refused)
         return within_scope(self.scope, allowed)
 
     @property
-    def obstacle(self) -> str:
-        """What the agent must undo before it can finish. Leaving it out could lose a file."""
+    def blocker(self) -> str:
+        """A message about changes that the agent must undo before it can finish, or "".
+
+        These cannot simply be left out of the commit, because that could lose a file.
+        """
         if not (refused := self._refused | self.checkout.changes.lost):
             return ""
         return (
@@ -96,86 +104,96 @@ class AgentWorkspace:
         )
 
     async def collect(self) -> list[FileChange]:
-        """The changes that are not in the journal yet."""
-        await self.look_over()
-        found, self._unreported = self._unreported, []
-        latest = {os.fsdecode(c.path): c for c in within_scope(self.scope, found)}
+        """Return the changes and omissions that are not in the journal yet, each only once."""
+        await self.scan_changes()
+        pending, self._unjournaled = self._unjournaled, []
+        latest = {os.fsdecode(c.path): c for c in within_scope(self.scope, pending)}
         for path in latest.keys() & self._refused.keys():
             latest[path] = FileChange(latest[path].path, "gone", left_out=self._refused[path])
         if omissions := self.omissions.unjournaled()[:_JOURNALED_OMISSIONS]:
             tree = self.checkout.tree
-            made = {c.path for c in self.changes if c.kind != "gone" or os.fsdecode(c.path) in tree}
+            real_changes = {
+                c.path for c in self.changes if c.kind != "gone" or os.fsdecode(c.path) in tree
+            }
             for omission in omissions:
                 # The journal keeps a path's last entry, so this must not replace a real change.
-                if (name := os.fsencode(omission.path)) not in made:
+                if (name := os.fsencode(omission.path)) not in real_changes:
                     latest[omission.path] = FileChange(name, "gone", left_out=omission.reason)
         return list(latest.values())
 
-    async def look_over(self) -> str:
-        """Take note of what has changed. Returns what to tell an agent that has overstepped."""
-        self._unreported += (found := await self.checkout.changes.collect())
-        if theirs := await put_back(self.scope, self.checkout, found) if self.scope else []:
-            self._unreported += await self.checkout.changes.collect()
-            self.omissions.remember(Omission(path, _OUT_OF_SCOPE) for path in theirs)
-        if found:
+    async def scan_changes(self) -> str:
+        """Record the checkout's new changes, and revert those outside the role's write scope.
+
+        Returns a notice for the agent if anything was reverted, or else "".
+        """
+        self._unjournaled += (changes := await self.checkout.changes.collect())
+        if (
+            reverted := await revert_out_of_scope(self.scope, self.checkout, changes)
+            if self.scope
+            else []
+        ):
+            self._unjournaled += await self.checkout.changes.collect()
+            self.omissions.remember(Omission(path, _OUT_OF_SCOPE) for path in reverted)
+        if changes:
             await self._check_attributes()
-        outside = strays(self.scope, self.checkout) if self.scope else []
+        outside = new_files_out_of_scope(self.scope, self.checkout) if self.scope else []
         self.omissions.update(
             [*self.checkout.changes.left_out, *(Omission(path, _OUT_OF_SCOPE) for path in outside)]
         )
-        if not theirs:
+        if not reverted:
             return ""
-        return f"[Put back, since your role may not change them: {printable(some(theirs))}]"
+        return f"[Put back, since your role may not change them: {printable(some(reverted))}]"
 
     async def attributes(self, path: str) -> Attributes:
-        """By the checkout's `.gitattributes` files as they are now."""
+        """Return a path's git attributes, from the checkout's current `.gitattributes` files."""
         files, tree = self.checkout.files, self.checkout.tree
         above = (str(folder / ATTRIBUTES_FILE) for folder in PurePosixPath(path).parents)
         rules = [files.entry(name) for name in above if name in tree or files.exists(name)]
-        return await self._mirror.attributes(self._start, rules, path)
+        return await self._mirror.attributes(self.start, rules, path)
 
     def note_refused(self, path: str, reason: str) -> None:
-        """Say that a tool refused to write a file, so that the user hears of it too."""
+        """Record that a tool refused to write a file, so that it is reported to the user."""
         self.omissions.remember([Omission(path, reason)])
 
-    async def keep(self, output: bytes) -> tuple[str, str]:
+    async def store_output(self, output: bytes) -> tuple[str, str]:
         """Store a long output. Returns its blob, and the path where commands can read it."""
         blob = await self._context.bus.blobs.put(output)
         self._outputs.add(blob)
-        return blob, await _show(self.checkout, blob, output)
+        return blob, await _write_output(self.checkout, blob, output)
 
     async def search(self, query: str) -> str:
-        await self.look_over()
-        found = await self._retrieval.find(query, self.changes)
-        if found.problem:
-            raise ToolError(f"{found.problem}; use Grep")
-        return show(found.passages, self.room // 2, in_full=3)
+        await self.scan_changes()
+        result = await self._retrieval.find(query, self.changes)
+        if result.problem:
+            raise ToolError(f"{result.problem}; use Grep")
+        return format_passages(result.passages, self.max_output_chars // 2, in_full=3)
 
     async def consult(self, question: str, document: int | None, passage: int | None) -> str:
-        return await self._shelf.answer(question, document, passage, self.room)
+        return await self._documents.answer(question, document, passage, self.max_output_chars)
 
     async def skill(self, name: str) -> str:
-        """As the base has it, so that no agent can write another's instructions."""
+        """Return a skill's text from the trusted commit, which no agent can have edited."""
         skills = self._project.skills
-        if (found := skills.get(name.lower().lstrip("/"))) is None:
+        if (skill := skills.get(name.lower().lstrip("/"))) is None:
             raise ToolError(f"there is no skill {name[:100]!r}; there are {', '.join(skills)}")
-        seen = self._context.workspace.seen_in(self.scope, self._mirror)
-        body = await read_body(seen, await seen.of(self._project.trusted), found.path)
-        return f"[The files of this skill are in {posixpath.dirname(found.path)}]\n{body}"
+        visible = self._context.workspace.seen_in(self.scope, self._mirror)
+        body = await read_body(visible, await visible.of(self._project.trusted), skill.path)
+        return f"[The files of this skill are in {posixpath.dirname(skill.path)}]\n{body}"
 
     async def install(self, *, asked: bool = False) -> bool:
-        """Update the lock files and dependencies. Returns False if they needed nothing.
+        """Update the lock files and install dependencies. Returns False if nothing had changed.
 
-        When it is `asked` for, even the locks that an earlier step or a merge left are doubted.
+        `asked` means that the agent called Install. The lock files that came from an earlier step
+        or a merge are then checked too.
         """
-        await self.look_over()
+        await self.scan_changes()
         edited = manifests_among(os.fsdecode(change.path) for change in self.changes)
         if self._project.settings.setup == () or not (asked or edited):
             return False
-        if self.obstacle:
-            raise ToolError(self.obstacle)
+        if self.blocker:
+            raise ToolError(self.blocker)
         wanted = await self._snapshot(self.changes)
-        known = {self._locked, self._project.base} if asked else {self._locked}
+        known = {self._locked_commit, self._project.base} if asked else {self._locked_commit}
         if not any([await dependencies_differ(self._mirror, old, wanted) for old in known]):
             return False
         context = self._context
@@ -186,56 +204,56 @@ class AgentWorkspace:
             await self._open(changes, await self._snapshot(changes))
         except InstallFailed as error:
             raise ToolError(str(error)) from None
-        self._locked = self._manifests
-        self._unreported += locks
+        self._locked_commit = self._installed_commit
+        self._unjournaled += locks
         return True
 
     async def _check_attributes(self) -> None:
         so_far = self.checkout.changes.so_far
-        refused = await self._mirror.refusals(
-            self._start, within_scope(self.scope, so_far.values())
-        )
-        # A change to .gitattributes alters the verdict on files that did not change with it.
-        self._unreported += [
-            so_far[p] for p in refused.keys() ^ self._refused.keys() if p in so_far
-        ]
+        refused = await self._mirror.refusals(self.start, within_scope(self.scope, so_far.values()))
+        # A change to .gitattributes can allow or refuse files that did not change themselves.
+        flipped = refused.keys() ^ self._refused.keys()
+        self._unjournaled += [so_far[path] for path in flipped if path in so_far]
         self._refused = refused
         self.omissions.remember(Omission(path, reason) for path, reason in refused.items())
 
     async def _restore(self) -> None:
-        changes = [
-            change for change in net_changes(self._context.journal_entries) if not change.left_out
-        ]
+        """Open the checkout with the journaled changes and the latest installable dependencies."""
+        changes = [c for c in net_changes(self._context.journal_entries) if not c.left_out]
         if manifests_among(change.path.decode(errors="replace") for change in changes):
             with suppress(InstallFailed):  # the agent may have been half way through an edit
                 return await self._open(changes, await self._snapshot(changes))
-        if await dependencies_differ(self._mirror, self._project.base, self._start):
-            with suppress(InstallFailed):  # mending that may be this very step's job
-                return await self._open(changes, self._start)
+        if await dependencies_differ(self._mirror, self._project.base, self.start):
+            with suppress(InstallFailed):  # fixing the install may be this step's job
+                return await self._open(changes, self.start)
             return await self._open(changes, self._project.base)
-        return await self._open(changes, self._start)
+        return await self._open(changes, self.start)
 
     async def _open(self, changes: list[FileChange], manifests: str) -> None:
-        """The old checkout stays until the new one is whole."""
+        """Switch to a new checkout with `changes` and the dependencies of `manifests`.
+
+        `manifests` is a commit. If anything fails, the old checkout stays in use.
+        """
         context = self._context
         async with AsyncExitStack() as stack:
             opened = context.workspace.checkout(
-                self._project, self._start, context.secrets, manifests
+                self._project, self.start, context.secrets, manifests
             )
             checkout = await stack.enter_async_context(opened)
             if changes:
                 await checkout.changes.restore(changes)
             for blob in self._outputs:
-                await _show(checkout, blob, await context.bus.blobs.get(blob))
+                await _write_output(checkout, blob, await context.bus.blobs.get(blob))
             old, self._stack = self._stack, stack.pop_all()
-        self.checkout, self._manifests = checkout, manifests
+        self.checkout, self._installed_commit = checkout, manifests
         self.omissions.remember(self.omissions.all)  # the new checkout lacks them
         await old.aclose()
 
     async def _snapshot(self, changes: Iterable[FileChange]) -> str:
-        tree = await self._mirror.write_tree(self._start, list(changes))
-        return await self._mirror.commit(tree, self._start, "So far", self._project.author, 0)
+        """Return the id of a temporary commit that has the changes."""
+        tree = await self._mirror.write_tree(self.start, list(changes))
+        return await self._mirror.commit(tree, self.start, "So far", self._project.author, 0)
 
 
-async def _show(checkout: Checkout, blob: str, output: bytes) -> str:
+async def _write_output(checkout: Checkout, blob: str, output: bytes) -> str:
     return str(await checkout.keep_output(f"output-{blob[:12]}.txt", output))

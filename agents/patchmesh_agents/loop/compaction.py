@@ -1,4 +1,4 @@
-"""Starting a new history from a summary, before the old one outgrows the context window."""
+"""Compaction: replacing a conversation with a summary before it outgrows the context window."""
 
 from collections.abc import Sequence
 
@@ -15,40 +15,48 @@ from patchmesh_models.conversation import Conversation
 
 _PROMPT = (
     "An agent has run out of context. From the record of its work, write the notes that it needs "
-    "to go on: what it has found and done, which files matter, what it tried in vain, every error "
-    "that is still open (word for word), and what is left. It keeps the task's text. Be brief."
+    "to continue: what it has found and done, which files matter, what did not work, every "
+    "unresolved error (word for word), and what remains. It keeps the task's text. Be brief."
 )
 
 
 def is_due(history: History, window: int) -> bool:
-    # An opening that fills the window by itself must not be compacted on every turn.
+    """Whether the conversation is nearly full, or an earlier worker began to compact it."""
+    # Growth is required too, or a very large first message would cause compaction on every turn.
     grown = (history.conversation.size - history.opening_size) // BYTES_PER_TOKEN
-    return history.likely_tokens() > window * 0.75 and grown > window * 0.1
+    nearly_full = history.likely_tokens() > window * 0.75 and grown > window * 0.1
+    return nearly_full or history.summary is not None
 
 
 async def compact(
     history: History, caller: ModelCaller, replies: Sequence[str], changed: Sequence[str]
 ) -> ConversationStarted:
-    """The task, the person's words and the latest results are carried over by code."""
+    """Return the journal entry that starts a new conversation from the model's summary.
+
+    The task, the user's replies, the changed paths and the last turn are copied rather than
+    summarized, so the model cannot lose them.
+    """
     assert history.first
-    characters = caller.window * BYTES_PER_TOKEN
+    window_chars = caller.window * BYTES_PER_TOKEN
     messages = history.conversation.messages
     if history.summary is None:
-        # As plain text, so that it can be cut to fit even after the provider has refused it.
-        each = max(1000, characters // 2 // len(messages))
-        opening = clip(messages[0].text, characters // 6)
-        record = "\n".join(_as_text(message, each) for message in messages[1:])
+        # Send the record as plain text, which can be shortened to fit even after an overflow.
+        chars_per_message = max(1000, window_chars // 2 // len(messages))
+        opening = clip(messages[0].text, window_chars // 6)
+        record = "\n".join(_as_text(message, chars_per_message) for message in messages[1:])
         request = Conversation(_PROMPT, ())
-        request.append(UserMessage(text=f"{opening}\n\n# Record\n{clip(record, characters // 2)}"))
+        request.append(
+            UserMessage(text=f"{opening}\n\n# Record\n{clip(record, window_chars // 2)}")
+        )
         size = most_tokens_in(request.size)
         history.apply(await caller.ask(request, lambda _: size, compaction=True))
-    latest = "\n".join(_as_text(message, characters // 16) for message in messages[1:][-2:])
+    latest = "\n".join(_as_text(message, window_chars // 16) for message in messages[1:][-2:])
     sections = (
         *history.first.sections,
         *map(from_the_user, replies[history.first.replies_seen : history.replies_seen]),
-        Section("Your notes on your work so far", clip(history.summary or "", characters // 8)),
+        Section("Your notes on your work so far", clip(history.summary or "", window_chars // 8)),
         Section("Files that you have changed", clip(printable("\n".join(changed)), 4000) or "None"),
-        Section("Your last turn", clip(latest, characters // 8)),
+        Section("Your last turn", clip(latest, window_chars // 8)),
     )
     return replace(history.first, sections=sections, replies_seen=history.replies_seen)
 

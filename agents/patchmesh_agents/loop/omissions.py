@@ -1,4 +1,4 @@
-"""What a step leaves out of its commit, and what its agent has been told of that."""
+"""Tracks the files that a step leaves out of its commit, such as ignored or oversized ones."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,12 +9,16 @@ from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_domain.text import printable
 
 
-class News(NamedTuple):
+class OmissionNotice(NamedTuple):
+    """A message that tells the agent which files are left out."""
+
     text: str
     needs_attention: bool  # the agent should read it before it finishes
 
 
 class Omissions:
+    """A step's omissions, and which of them the agent and the journal already have."""
+
     def __init__(self, journaled: Iterable[FileChange]) -> None:
         """`journaled` are the changes of earlier workers in this step."""
         self._present: list[Omission] = []
@@ -23,8 +27,8 @@ class Omissions:
             for change in journaled
             if change.left_out and (path := os.fsdecode(change.path))
         }
-        self._told: set[Omission] = set()
-        self._told_of_routine = False
+        self._announced: set[Omission] = set()
+        self._routine_announced = False
         self._journaled = set(self._past.values())
 
     @property
@@ -32,33 +36,33 @@ class Omissions:
         return list((self._past | {each.path: each for each in self._present}).values())
 
     def update(self, present: Iterable[Omission]) -> None:
-        """Say what is left out of the checkout as it is now."""
+        """Replace the omissions that exist in the checkout now."""
         self._present = list(present)
 
     def remember(self, omissions: Iterable[Omission]) -> None:
-        """Keep these on record, though the checkout has no trace of them."""
+        """Record omissions permanently, even if their files are not in the checkout."""
         self._past |= {omission.path: omission for omission in omissions}
 
-    def new_events(self) -> News:
-        """What the agent has not heard yet. It hears of routine caches once in a step."""
-        new = [each for each in self._present if each not in self._told]
-        self._told.update(new)
-        if self._told_of_routine:
+    def take_notice(self) -> OmissionNotice:
+        """Return a notice of new omissions. Routine ones, such as caches, appear once per step."""
+        new = [each for each in self._present if each not in self._announced]
+        self._announced.update(new)
+        if self._routine_announced:
             new = [each for each in new if not each.routine]
-        self._told_of_routine |= any(each.routine for each in new)
+        self._routine_announced |= any(each.routine for each in new)
         listing = describe({each.path: each.reason for each in new})
         text = f"[Left out of the commit: {listing}]" if new else ""
-        return News(text, not all(each.routine for each in new))
+        return OmissionNotice(text, not all(each.routine for each in new))
 
     def unjournaled(self) -> list[Omission]:
-        """Those that a successor would not know of. Each is returned once."""
+        """Return the omissions that are not in the journal yet, each only once."""
         new = [each for each in self.all if not each.routine and each not in self._journaled]
         self._journaled.update(new)
         return new
 
 
 def describe(reasons: Mapping[str, str]) -> str:
-    """A few of the paths for each reason."""
+    """Format a mapping from path to reason as a few example paths for each reason."""
     by_reason: dict[str, list[str]] = {}
     for path, reason in reasons.items():
         by_reason.setdefault(reason, []).append(path)

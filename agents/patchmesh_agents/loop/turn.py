@@ -1,4 +1,4 @@
-"""Carrying out one reply. Every call gets exactly one result."""
+"""Runs the tool calls in one model reply. Every call gets exactly one result."""
 
 from patchmesh_agents.history import WARN_AT_REPEAT, History, render
 from patchmesh_agents.loop.agent_workspace import AgentWorkspace
@@ -22,47 +22,45 @@ _UNUSABLE = {
     "invalid": "Your reply did not fit the tools' schemas, so nothing was run.",
     "refused": "The provider withheld your reply as a refusal, so nothing was run.",
 }
-_PROSE = "Nobody reads plain text. Call a tool to go on, or call Finish if the work is done."
-_UNKNOWN = (
+_NO_CALL = "Nobody reads plain text. Call a tool to go on, or call Finish if the work is done."
+_OUTCOME_UNKNOWN = (
     "The step was interrupted around this call, which is never repeated for you: outcome unknown. "
     "Find out whether it took effect before you make it again."
 )
-_WARNING = (
+_REPEAT_WARNING = (
     "This exact call has now failed {} times. Do something else: if you repeat it, the step ends."
 )
 
 
 class Turn:
+    """The execution of one reply: its tools' results, and the changes that they made."""
+
     def __init__(
-        self,
-        context: StepContext,
-        reply: ModelReply,
-        agent_workspace: AgentWorkspace,
-        *,
-        inherited: bool,
+        self, context: StepContext, reply: ModelReply, workspace: AgentWorkspace, *, inherited: bool
     ) -> None:
-        """An `inherited` reply is an earlier worker's, which may have run any of its calls."""
+        """`inherited` means that an earlier worker got the reply, and may have run its calls."""
         self._inherited = inherited
         self._context = context
         self._reply = reply
-        self._agent_workspace = agent_workspace
+        self._workspace = workspace
         self._outputs: list[ToolOutput] = []
         self._blobs: list[str] = []
         self._changes: list[FileChange] = []
         self._notes: list[str] = []
-        self._finishes: list[int] = []
-        self._worked = False
-        self.report: Report | None = None  # set while a call to Finish stands
+        self._finish_indexes: list[int] = []
+        self._made_valid_call = False
+        self.report: Report | None = None  # the argument of Finish, unless it was refused
 
     async def run(self, toolbox: Toolbox, *, keep_changes: bool) -> None:
+        """Run the calls in order. `keep_changes` is false for a role whose edits are discarded."""
         reply = self._reply
         if problem := _UNUSABLE.get(reply.stop):
             self._outputs = [ToolOutput(problem, failed=True)] * len(reply.calls)
             self._notes = [] if reply.calls else [problem]
             return
         if not reply.calls:
-            self._worked = reply.stop == "paused"
-            self._notes.append("Go on." if self._worked else _PROSE)
+            self._made_valid_call = reply.stop == "paused"
+            self._notes.append("Go on." if self._made_valid_call else _NO_CALL)
             return
         for call in reply.calls:
             self._outputs.append(await self._call(toolbox, call))
@@ -73,40 +71,37 @@ class Turn:
 
     async def _save_changes(self) -> None:
         try:
-            if self.report:
-                await (
-                    self._agent_workspace.install()
-                )  # or the lock file would not match the manifest
+            if self.report:  # the committed lock file must match the manifest
+                await self._workspace.install()
         except (ToolError, FileAccessError) as error:
-            self.refuse_finish(clip(str(error), self._agent_workspace.room))
+            self.refuse_finish(clip(str(error), self._workspace.max_output_chars))
         try:
-            self._changes = await self._agent_workspace.collect()
+            self._changes = await self._workspace.collect()
         except FileAccessError as error:
             self._notes.append(f"Your changes cannot be saved: {error}. Remove or ignore it.")
             self.refuse_finish("your changes cannot be saved.")
-        new_events, obstacle = (
-            self._agent_workspace.omissions.new_events(),
-            self._agent_workspace.obstacle,
-        )
-        self._notes.append(new_events.text)
-        if obstacle and self._finishes:
-            self.refuse_finish(obstacle)
-        elif obstacle:
-            self._notes.append(f"You cannot finish yet, since {obstacle}")
-        elif new_events.needs_attention and self.report:
+        notice, blocker = self._workspace.omissions.take_notice(), self._workspace.blocker
+        self._notes.append(notice.text)
+        if blocker and self._finish_indexes:
+            self.refuse_finish(blocker)
+        elif blocker:
+            self._notes.append(f"You cannot finish yet, since {blocker}")
+        elif notice.needs_attention and self.report:
             self.refuse_finish("see what is left out. If that is right, call Finish again.")
 
     def refuse_finish(self, why: str) -> None:
+        """Replace the result of each call to Finish with an error, so that the agent continues."""
         self.report = None
-        for index in self._finishes:
+        for index in self._finish_indexes:
             self._outputs[index] = ToolOutput(f"Not finished: {why}", failed=True)
 
     def record(self, history: History, replies: list[str]) -> ToolsRan:
+        """Return the turn's journal entry, with any of the user's `replies` that are new."""
         pairs = list(zip(self._reply.calls, self._outputs, strict=True))
         notes = list(self._notes)
         repeats = max((history.times_failed(c) + 1 for c, out in pairs if out.failed), default=0)
         if repeats >= WARN_AT_REPEAT and not self._changes:
-            notes.append(_WARNING.format(repeats))
+            notes.append(_REPEAT_WARNING.format(repeats))
         replies_seen = history.replies_seen if self.report else len(replies)
         notes.append(render(map(from_the_user, replies[history.replies_seen : replies_seen])))
         results = tuple(ToolResult(call.id, out.text, out.failed) for call, out in pairs)
@@ -115,7 +110,7 @@ class Turn:
             tuple(self._changes),
             tuple(self._blobs),
             replies_seen,
-            no_valid_call=not (self._worked or self.report),
+            no_valid_call=not (self._made_valid_call or self.report),
         )
 
     async def _call(self, toolbox: Toolbox, call: ToolCall) -> ToolOutput:
@@ -123,32 +118,32 @@ class Turn:
             parsed = toolbox.parse(call)
             if not isinstance(parsed, Tool):
                 self.report = parsed
-                self._finishes.append(len(self._outputs))
+                self._finish_indexes.append(len(self._outputs))
                 return ToolOutput("Finished.")
-            self._worked = True
+            self._made_valid_call = True
             if self._inherited and isinstance(parsed, ServerCall):
-                return ToolOutput(_UNKNOWN, failed=True)
+                return ToolOutput(_OUTCOME_UNKNOWN, failed=True)
             await self._context.tell(headline(f"{call.name} {parsed.subject()}", 200))
-            output = await self._use(parsed, call)
+            output = await self._run_traced(parsed, call)
         except (ToolError, FileAccessError) as error:
             output = ToolOutput(f"Error: {error}", failed=True)
         except OSError as error:
             output = ToolOutput(f"Error: {error.strerror or error}", failed=True)
-        # A key can lie in a file that the sandbox was lent, such as a .venv's `activate`.
+        # A file that is mounted into the sandbox can contain a key, as a .venv's `activate` may.
         output = output._replace(text=self._context.without_keys(output.text))
-        if len(output.text) <= self._agent_workspace.room:
+        if len(output.text) <= self._workspace.max_output_chars:
             return output
-        blob, path = await self._agent_workspace.keep(output.text.encode(errors="replace"))
+        blob, path = await self._workspace.store_output(output.text.encode(errors="replace"))
         self._blobs.append(blob)
-        cut = clip(output.text, self._agent_workspace.room)
+        cut = clip(output.text, self._workspace.max_output_chars)
         return ToolOutput(f"{cut}\n[Bash can read all of it in {path}]", output.failed)
 
-    async def _use(self, tool: Tool, call: ToolCall) -> ToolOutput:
+    async def _run_traced(self, tool: Tool, call: ToolCall) -> ToolOutput:
         context = self._context
         with context.meter.tool(call.name, call.id) as span:
             if context.meter.wants_content:
                 span["gen_ai.tool.call.arguments"] = content(context.without_keys(call.arguments))
-            output = await tool.run(self._agent_workspace)
+            output = await tool.run(self._workspace)
             if context.meter.wants_content:
                 span["gen_ai.tool.call.result"] = content(context.without_keys(output.text))
             if output.failed:

@@ -1,1 +1,1 @@
-"""Using MCP servers. Only `connection` imports the SDK, and only once a server is wanted."""
+"""The MCP client. Only `connection` imports the SDK, and it is loaded when a server is needed."""

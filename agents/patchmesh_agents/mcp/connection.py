@@ -1,4 +1,4 @@
-"""One MCP server, from its start to its end."""
+"""The connection to one MCP server: starting it, listing and calling its tools, and stopping it."""
 
 import asyncio
 import hashlib
@@ -21,12 +21,12 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from patchmesh_agents.extensions.mcp_config import server_files
-from patchmesh_agents.mcp import process_guard as tether
-from patchmesh_agents.mcp.variables import Variables
+from patchmesh_agents.mcp import process_guard
 from patchmesh_agents.tools.tool import ToolError, ToolOutput
 from patchmesh_agents.worker.step_context import StepContext
-from patchmesh_domain.agent.extensions import McpServer
+from patchmesh_domain.agent.extensions import FOLDER_VARIABLES, REFERENCE, McpServer
 from patchmesh_domain.agent.messages import ToolSpec
+from patchmesh_domain.redaction import Redactor
 from patchmesh_domain.task.project import FileChange, Project
 from patchmesh_domain.text import clip
 from patchmesh_workspace.system.files import Files
@@ -36,45 +36,52 @@ _MAX_OUTPUT = 1_000_000
 _MAX_PAGES = 20
 _MAX_NAME = 64  # what every provider accepts
 
-# The SDK logs addresses and whole messages, which can hold the person's secrets.
+# The SDK logs addresses and entire messages, which can contain the user's secrets.
 for _logger in ("mcp", "client"):
     logging.getLogger(_logger).setLevel(logging.CRITICAL)
 
 
 class McpConnection:
-    """It lives in a task of its own, since a failure in the SDK cancels the task that opened it."""
+    """A connection to one server, which starts as soon as the object is created.
+
+    It runs in its own asyncio task, because a failure inside the SDK cancels the task that opened
+    the connection, and that must not be the agent's.
+    """
 
     def __init__(self, context: StepContext, project: Project, server: McpServer) -> None:
         self.specs: list[ToolSpec] = []
         self._context = context
         self._project = project
         self._server = server
-        self._variables = Variables(server, context.secrets)
-        self._own_names: dict[str, str] = {}
+        # The user's variables that the entry refers to. Their values are hidden in all output.
+        self._variables = {n: context.secrets[n] for n in server.variables if n in context.secrets}
+        self._redact = Redactor(self._variables.items()).hide
+        self._server_names: dict[str, str] = {}  # the model's name for a tool -> the server's
         self._client: mcp.Client | None = None
         self._problem = "it did not answer in time"
-        self._settled, self._unwanted = asyncio.Event(), asyncio.Event()
+        self._start_finished, self._closing = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope()
-        self._task = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._run())
 
     @property
     def ended(self) -> bool:
         return self._task.done()
 
     async def ready(self) -> mcp.Client:
-        await self._settled.wait()
+        """Wait for the server to start. Raises `ToolError` if it failed to, or has stopped."""
+        await self._start_finished.wait()
         if self._client is None:
             raise ToolError(f"the MCP server {self._server.name} is down: {self._problem}")
         return self._client
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
         client = await self.ready()
-        if name not in self._own_names:
+        if name not in self._server_names:
             raise ToolError(f"the server no longer has {name}")
         seconds = self._seconds("MCP_TOOL_TIMEOUT", _CALL_SECONDS)
         try:
             async with asyncio.timeout(seconds):
-                result = await client.call_tool(self._own_names[name], arguments)
+                result = await client.call_tool(self._server_names[name], arguments)
         except TimeoutError:
             return ToolOutput(f"No answer in {seconds:g} s; outcome unknown.", failed=True)
         except Exception as error:
@@ -82,15 +89,16 @@ class McpConnection:
                 return ToolOutput(f"Error: {self._explain(error)}", failed=True)
             await self.close()
             return ToolOutput(f"The server failed ({self._explain(error)}); outcome unknown.", True)
-        text = await asyncio.to_thread(lambda: self._variables.hide(_as_text(result)))
+        text = await asyncio.to_thread(lambda: self._redact(_as_text(result)))
         return ToolOutput(clip(text, _MAX_OUTPUT), result.is_error)
 
     async def close(self) -> None:
-        self._unwanted.set()
-        self._scope.deadline = anyio.current_time() + _STOP_SECONDS * bool(self._client)
+        """Stop the server: at once if it is still starting, or else within a grace period."""
+        self._closing.set()
+        self._scope.deadline = anyio.current_time() + (_STOP_SECONDS if self._client else 0)
         await asyncio.wait([self._task])
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         limit = anyio.current_time() + self._seconds("MCP_TIMEOUT", _START_SECONDS)
         self._scope.deadline = min(limit, self._scope.deadline)
         try:
@@ -99,11 +107,11 @@ class McpConnection:
                     with self._scope:
                         await self._serve(folder)
                 except Exception as error:
-                    said = self._variables.hide(_tail(folder / "errors"))[-500:]
-                    self._problem = f"{self._explain(error)}\n{said}".strip()
+                    stderr = self._redact(_tail(folder / "errors"))[-500:]
+                    self._problem = f"{self._explain(error)}\n{stderr}".strip()
         finally:
             self._client = None
-            self._settled.set()
+            self._start_finished.set()
 
     async def _serve(self, folder: Path) -> None:
         async with AsyncExitStack() as stack:
@@ -114,19 +122,20 @@ class McpConnection:
             for _ in range(_MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 for tool in page.tools:
-                    self._learn(tool)
+                    self._add_tool(tool)
                 if not (cursor := page.next_cursor):
                     break
-            if not self._unwanted.is_set():
+            if not self._closing.is_set():
                 self._client, self._scope.deadline = client, math.inf
-                self._settled.set()
-                await self._unwanted.wait()
+                self._start_finished.set()
+                await self._closing.wait()
 
     async def _transport(self, folder: Path, stack: AsyncExitStack) -> Any:
+        """Return the SDK's transport. A command runs in a private copy of its trusted files."""
         server, context, home = self._server, self._context, folder / "files"
         if not context.workspace.trust(self._project.repo).covers(server):
             raise ToolError("this worker's machine does not trust it; run `patchmesh trust` there")
-        expand = partial(self._variables.expand, folder=home)
+        expand = partial(_expand, self._variables | dict.fromkeys(FOLDER_VARIABLES, str(home)))
         if server.url:
             headers = {name: expand(value) for name, value in server.headers.items()}
             http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None)
@@ -137,44 +146,65 @@ class McpConnection:
         home.mkdir()
         with Files(home) as files:
             await files.apply([FileChange(os.fsencode(p), "executable", pinned[p]) for p in pinned])
-        usual = {n: context.secrets[n] for n in DEFAULT_INHERITED_ENV_VARS if n in context.secrets}
+        inherited = {
+            n: context.secrets[n] for n in DEFAULT_INHERITED_ENV_VARS if n in context.secrets
+        }
         parameters = mcp.StdioServerParameters(
             command=sys.executable,
-            args=["-IS", tether.__file__, str(os.getpid()), *map(expand, server.command)],
-            env=usual | {name: expand(value) for name, value in server.env.items()},
+            args=["-IS", process_guard.__file__, str(os.getpid()), *map(expand, server.command)],
+            env=inherited | {name: expand(value) for name, value in server.env.items()},
             cwd=home,
         )
         return stdio_client(parameters, stack.enter_context((folder / "errors").open("w")))
 
-    def _learn(self, tool: types.Tool) -> None:
+    def _add_tool(self, tool: types.Tool) -> None:
+        """Offer a tool under a unique name that every model provider accepts."""
         name = self._server.prefix + re.sub("[^A-Za-z0-9_-]", "_", tool.name)
-        if len(name) > _MAX_NAME or name in self._own_names:
+        if len(name) > _MAX_NAME or name in self._server_names:
             name = f"{name[: _MAX_NAME - 9]}_{hashlib.sha256(tool.name.encode()).hexdigest()[:8]}"
-        if name not in self._own_names:
-            self._own_names[name] = tool.name
-            about = clip(self._variables.hide(tool.description or tool.name), 2000)
-            schema = {"properties": {}, **self._variables.hide_within(tool.input_schema)}
+        if name not in self._server_names:
+            self._server_names[name] = tool.name
+            about = clip(self._redact(tool.description or tool.name), 2000)
+            schema = {"properties": {}, **self._redact_json(tool.input_schema)}
             self.specs.append(ToolSpec(name, about, schema | {"type": "object"}))
+
+    def _redact_json(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: self._redact_json(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return [self._redact_json(value) for value in data]
+        return self._redact(data) if isinstance(data, str) else data
 
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        return clip(self._variables.hide(str(error) or type(error).__name__), 2000)
+        return clip(self._redact(str(error) or type(error).__name__), 2000)
 
     def _seconds(self, variable: str, default: float) -> float:
+        """Return the timeout in a variable, which gives it in milliseconds."""
         milliseconds = self._context.secrets.get(variable, "")
         return int(milliseconds) / 1000 if milliseconds.isdecimal() else default
+
+
+def _expand(variables: dict[str, str], text: str) -> str:
+    """Replace each `${NAME}` and `${NAME:-default}` in the text."""
+
+    def value(reference: re.Match[str]) -> str:
+        name, default = reference[1], reference[2]
+        if name not in variables and default is None:
+            raise ToolError(f"{name} is not set")
+        return variables.get(name) or default or ""
+
+    return REFERENCE.sub(value, text)
 
 
 def _as_text(result: types.CallToolResult) -> str:
     parts = []
     for block in result.content:
         match block:
-            case (
-                types.TextContent(text=text)
-                | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-                | types.ResourceLink(uri=text)
-            ):
+            case types.TextContent(text=text) | types.ResourceLink(uri=text):
+                parts.append(text)
+            case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
                 parts.append(text)
             case _:
                 parts.append(f"[{block.type} content is left out]")

@@ -1,6 +1,6 @@
-"""A program that runs a server, and ends its process group when the server or the worker ends.
+"""A program that runs an MCP server, and kills its process group when it or the worker exits.
 
-A worker that is killed can clean nothing up, and not every server exits when its input closes.
+A killed worker cannot clean up, and not every server exits when its standard input closes.
 """
 
 import os

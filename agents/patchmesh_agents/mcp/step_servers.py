@@ -1,4 +1,4 @@
-"""The MCP servers of one step. Each starts when it is first needed, and ends with the step."""
+"""Manages the MCP servers of one step."""
 
 import asyncio
 from importlib import import_module
@@ -16,11 +16,13 @@ from patchmesh_domain.task.project import Project
 if TYPE_CHECKING:
     from patchmesh_agents.mcp.connection import McpConnection
 
-MAX_TOOLS = 100  # OpenAI takes 128 in all
+MAX_TOOLS = 100  # OpenAI accepts 128, including the built-in tools
 MAX_SCHEMA_BYTES = 20_000
 
 
 class McpServers:
+    """The servers that a role may use. Each starts on first use, and stops with the step."""
+
     def __init__(self, context: StepContext, project: Project, role: Role) -> None:
         self._context = context
         self._project = project
@@ -35,7 +37,7 @@ class McpServers:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
     async def discover(self) -> tuple[list[ToolSpec], list[str]]:
-        """The tools that the role may use, and why any are missing."""
+        """Return the tools that the role may use, and a message for any that are unavailable."""
         specs: list[ToolSpec] = []
         problems = []
         for connection in [await self._connect(server) for server in self._servers]:
@@ -56,6 +58,7 @@ class McpServers:
         raise ToolError(f"the server of {name} is no longer trusted")
 
     async def _connect(self, server: McpServer) -> "McpConnection":
+        """Return the server's connection, starting it again if it has stopped."""
         connection = self._connections.get(server.name)
         if connection is None or connection.ended:
             # The SDK takes most of a second to load.

@@ -1,1 +1,1 @@
-"""What is particular to the roles of the `team` and `retro` flows."""
+"""The context, write scopes and checks that only the `team` and `retro` flows' roles need."""

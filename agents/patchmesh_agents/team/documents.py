@@ -1,4 +1,7 @@
-"""Reading the PRD and the specifications of a commit, as people and models write them."""
+"""Parses and validates the team's PRD (requirements document) and module specifications.
+
+People and models both write them, so several Markdown styles are accepted.
+"""
 
 import hashlib
 import posixpath
@@ -8,12 +11,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, InvalidFrontMatter, MarkdownFile
+from patchmesh_agents.extensions.frontmatter import MAX_FILE_BYTES, InvalidDefinition, MarkdownFile
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import parse
 from patchmesh_domain.settings.schema import PROJECT_FILE, ProjectSettings
 from patchmesh_domain.task.plans import MAX_PATHS, is_inside
-from patchmesh_domain.team import scopes as matrix
+from patchmesh_domain.team import scopes
 from patchmesh_domain.team.documents import Module, TeamDocuments, TeamRecord
 from patchmesh_domain.text import headline, read_text
 from patchmesh_workspace.git.batch_read import read_files
@@ -31,42 +34,44 @@ _REQUIREMENT = re.compile(
 )
 _ITEM = re.compile(r"([-*+]|\d+[.)])[ \t]")
 _CITATION = re.compile(r"\bR(\d{1,4})\b")
-_MARKER = re.compile(r"\[QUESTION\b:?([^\]]{0,1000})", re.I)
+_QUESTION = re.compile(r"\[QUESTION\b:?([^\]]{0,1000})", re.I)
 
 
 async def read_team_documents(mirror: Mirror, commit: str, prd: str) -> TeamDocuments:
+    """Read the documents of a commit. Problems that an agent can fix are listed in the result."""
     tree = await mirror.tree(commit)
     prd = prd if prd in tree else next(tree.named(prd), prd)
-    await _require_plain(mirror, commit, tree, prd)
-    found = [path for path in tree.under(matrix.SPECIFICATIONS) if path.endswith(".md")]
-    wanted = [prd, matrix.RECORD, *found[:MAX_MODULES]]
+    await _require_no_links(mirror, commit, tree, prd)
+    specs = [path for path in tree.under(scopes.SPECIFICATIONS) if path.endswith(".md")]
+    wanted = [prd, scopes.RECORD, *specs[:MAX_MODULES]]
     files = await read_files(mirror, commit, wanted, MAX_PRD_BYTES)
     requirements, prd_faults = _requirements(prd, files.get(prd, b""))
-    faults = [f"there can be {MAX_MODULES} modules at most"] * (len(found) > MAX_MODULES)
+    faults = [f"there can be {MAX_MODULES} modules at most"] if len(specs) > MAX_MODULES else []
     modules = {}
-    for path in found[:MAX_MODULES]:
-        name = path[len(matrix.SPECIFICATIONS) + 1 : -len(".md")]
+    for path in specs[:MAX_MODULES]:
+        name = path[len(scopes.SPECIFICATIONS) + 1 : -len(".md")]
         try:
-            modules[name], own = _module(name, files.get(path, b""), tree, prd)
-        except InvalidFrontMatter as reason:
-            own = [str(reason)]
-        faults += [f"{headline(path, 200)}: {fault}" for fault in own[:10]]
+            modules[name], module_faults = _module(name, files.get(path, b""), tree, prd)
+        except InvalidDefinition as reason:
+            module_faults = [str(reason)]
+        faults += [f"{headline(path, 200)}: {fault}" for fault in module_faults[:10]]
     commands = _commands(await committed_settings(mirror, commit))
-    record = _record(files.get(matrix.RECORD))
+    record = _record(files.get(scopes.RECORD))
     return TeamDocuments(
         prd, requirements, modules, tuple(prd_faults), tuple(faults), commands, record
     )
 
 
 async def committed_settings(mirror: Mirror, commit: str) -> ProjectSettings:
+    """Return the settings in a commit's patchmesh.toml, or the defaults if it has none."""
     for path in (await mirror.tree(commit)).named(PROJECT_FILE):
         return parse(await mirror.read(commit, path) or b"", ProjectSettings, path)
     return ProjectSettings()
 
 
-async def _require_plain(mirror: Mirror, commit: str, tree: Tree, prd: str) -> None:
-    """Behind a link, a document would have a second name, which the matrix does not know."""
-    for path in (prd, matrix.RECORD):
+async def _require_no_links(mirror: Mirror, commit: str, tree: Tree, prd: str) -> None:
+    """Refuse symbolic links, which would give a document a path that write scopes do not cover."""
+    for path in (prd, scopes.RECORD):
         while path := posixpath.dirname(path):
             if path in tree:
                 raise UsageError(f"the team keeps documents in {path}, which must be a folder")
@@ -75,22 +80,24 @@ async def _require_plain(mirror: Mirror, commit: str, tree: Tree, prd: str) -> N
 
 
 def _requirements(path: str, content: bytes | None) -> tuple[dict[str, str], list[str]]:
+    """Return a digest of each requirement's text by its id, and the PRD's problems."""
     if content is None:
         return {}, [f"{path} is over {MAX_PRD_BYTES // 1000} KB"]
     text = read_text(content, path, strict=False)
-    found = [(f"R{int(m[1] or m[2])}", block) for m, block in _blocks(text, _REQUIREMENT)]
-    counts = Counter(number for number, _ in found)
+    blocks = [(f"R{int(m[1] or m[2])}", block) for m, block in _blocks(text, _REQUIREMENT)]
+    counts = Counter(number for number, _ in blocks)
     faults = [f"{path} has {n} {count} times" for n, count in counts.items() if count > 1]
-    if not found:
+    if not blocks:
         faults.append(f"{path} has no requirement; start each on a line of its own with `- R1:`")
-    return {number: _digest(block) for number, block in found}, faults
+    return {number: _digest(block) for number, block in blocks}, faults
 
 
 def _module(name: str, content: bytes | None, tree: Tree, prd: str) -> tuple[Module, list[str]]:
+    """Parse one specification. Returns the module, and the problems that were found."""
     if not _NAME.fullmatch(name):
-        raise InvalidFrontMatter("a module's name is up to 40 small letters, digits, - and _")
-    if name in matrix.MATRIX:
-        raise InvalidFrontMatter("a module cannot have a role's name")
+        raise InvalidDefinition("a module's name is up to 40 lowercase letters, digits, - and _")
+    if name in scopes.MATRIX:
+        raise InvalidDefinition("a module cannot have a role's name")
     document = MarkdownFile.parse(content if len(content or b"") <= MAX_FILE_BYTES else None)
     paths = tuple(posixpath.normpath(path) for path in _listed(document, "paths"))
     needs = tuple(need.lower() for need in _listed(document, "needs"))
@@ -99,21 +106,21 @@ def _module(name: str, content: bytes | None, tree: Tree, prd: str) -> tuple[Mod
     faults = [
         f"the item {headline(item)!r} cites no requirement"
         for item in items
-        if not (_CITATION.search(item) or _MARKER.search(item))
+        if not (_CITATION.search(item) or _QUESTION.search(item))
     ]
     if not items:
         faults.append("it has no items, such as `- (R1) ...`")
     if not 0 < len(paths) <= MAX_PATHS:
         faults.append(f"its front matter must list the module's `paths`, {MAX_PATHS} at most")
-    scope = matrix.Scope("engineer", prd, {name: paths}, name)
+    scope = scopes.Scope("engineer", prd, {name: paths}, name)
     faults += [
         f"{path!r} is not a file or folder that a module can own"
         for path in paths
         if path == "." or "*" in path or not (is_inside(path) and scope.writes(path))
     ]
-    role_files = (matrix.role_file(role, name) for role in matrix.MODULE_ROLES)
+    role_files = (scopes.role_file(role, name) for role in scopes.MODULE_ROLES)
     faults += [f"its role file {path} is missing" for path in role_files if path not in tree]
-    questions = (" ".join(found.split()) for found in _MARKER.findall(document.body)[:50])
+    questions = (" ".join(found.split()) for found in _QUESTION.findall(document.body)[:50])
     digest = _digest(" ".join([*paths, "|", *needs, "|", document.body]))
     return Module(digest, paths, needs, tuple(f"R{n}" for n in cites), tuple(questions)), faults
 
@@ -122,52 +129,49 @@ def _listed(document: MarkdownFile, key: str) -> list[str]:
     value = document.fields.get(key, "")
     items = value.strip("[]").split(",") if isinstance(value, str) else value
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise InvalidFrontMatter(f"its `{key}` is not a list")
+        raise InvalidDefinition(f"its `{key}` is not a list")
     return [item.strip() for item in items if item.strip()]
 
 
 def _blocks(text: str, start: re.Pattern[str]) -> Iterator[tuple[re.Match[str], str]]:
-    """Each line that `start` matches, with the lines that belong to it as Markdown has it."""
-    opening, lines, fenced, gap = None, list[str](), False, False
-    for line in [*text.splitlines(), None]:
-        found = start.match(line) if line and not fenced else None
-        if opening and (line is None or found or (not fenced and _ends(opening, line, gap))):
+    """Yield each match of `start` outside code fences, with the text of its section or item."""
+    opening, lines, fenced, after_blank = None, list[str](), False, False
+    for line in text.splitlines():
+        match = start.match(line) if line and not fenced else None
+        if opening and (match or (not fenced and _ends(opening, line, after_blank))):
             yield opening, "\n".join(lines).strip()
             opening = None
-        if line is not None:
-            opening, fenced, gap = (
-                found or opening,
-                fenced ^ bool(_FENCE.match(line)),
-                not line.strip(),
-            )
-            if found:
-                lines = [line[found.end() :]]
-            elif opening:
-                lines.append(line)
+        if match:
+            opening, lines = match, [line[match.end() :]]
+        elif opening:
+            lines.append(line)
+        fenced, after_blank = fenced ^ bool(_FENCE.match(line)), not line.strip()
+    if opening:
+        yield opening, "\n".join(lines).strip()
 
 
-def _ends(opening: re.Match[str], line: str, gap: bool) -> bool:
-    level, own = (len(text) - len(text.lstrip("#")) for text in (line, opening[0]))
-    if own:
-        return 0 < level <= own
+def _ends(opening: re.Match[str], line: str, after_blank: bool) -> bool:
+    """Whether `line` is the first one after the section or list item that `opening` began."""
+    level, opening_level = (len(text) - len(text.lstrip("#")) for text in (line, opening[0]))
+    if opening_level:
+        return 0 < level <= opening_level
     # What follows a blank line may still be its table, code or list.
-    return bool(level) or (gap and line[:1].isalnum())
+    return bool(level) or (after_blank and line[:1].isalnum())
 
 
 def _digest(text: str) -> str:
-    """Rewrapping a paragraph changes nothing."""
+    """Return a short hash that ignores whitespace, so that rewrapping text is not a change."""
     return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:12]
 
 
 def _commands(settings: ProjectSettings) -> tuple[str, ...]:
+    """Return every command and variable in the settings, each as "kind: text"."""
+    started = [service.start for service in (settings.service or {}).values()]
     kinds = {
         "setup": settings.setup,
         "check": settings.checks,
         "lint": settings.lint,
-        "service": [
-            *(settings.services or ()),
-            *(s.start for s in (settings.service or {}).values()),
-        ],
+        "service": [*(settings.services or ()), *started],
         "env": [f"{name}={value}" for name, value in (settings.env or {}).items()],
     }
     return tuple(f"{kind}: {text}" for kind, texts in kinds.items() for text in texts or ())
@@ -175,9 +179,9 @@ def _commands(settings: ProjectSettings) -> tuple[str, ...]:
 
 def _record(content: bytes | None) -> TeamRecord:
     try:
-        return msgspec.json.decode(read_text(content or b"{}", matrix.RECORD), type=TeamRecord)
+        return msgspec.json.decode(read_text(content or b"{}", scopes.RECORD), type=TeamRecord)
     except msgspec.DecodeError as error:
         raise UsageError(
-            f"{matrix.RECORD} is damaged, or from a later patchmesh: {error}. "
+            f"{scopes.RECORD} is damaged, or from a later patchmesh: {error}. "
             "Without that file, every module is opened again."
         ) from None

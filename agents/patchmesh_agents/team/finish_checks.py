@@ -1,74 +1,66 @@
-"""Whether code accepts what one of these roles gives to Finish."""
+"""Checks the work of a team role when it calls Finish. Problems are returned to the model."""
 
 from collections.abc import Iterator
 
-from patchmesh_agents.extensions.frontmatter import InvalidFrontMatter, MarkdownFile
+from patchmesh_agents.extensions.frontmatter import InvalidDefinition, MarkdownFile
 from patchmesh_agents.extensions.roles import read_role
-from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.steps import Assignment
-from patchmesh_domain.team import scopes as matrix
+from patchmesh_domain.team import scopes
 from patchmesh_domain.team.documents import TeamDocuments, integrity, needless, stale
 from patchmesh_domain.team.reports import FAULTLESS, LeadReport, PmReport, QaReport, SyncReport
 from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.mirror import Mirror
 
 
-async def faults_in_papers(
+async def document_problems(
     job: Assignment,
     report: PmReport | LeadReport | SyncReport,
-    team_documents: TeamDocuments,
+    documents: TeamDocuments,
     mirror: Mirror,
     commit: str,
 ) -> list[str]:
-    """`team_documents` are those of `commit`, which has the role's work."""
+    """Check the work of the PM, the tech lead or doc-sync. `documents` are read from `commit`."""
     before = job.project.team_documents
     assert before
     if isinstance(report, PmReport):
-        known = ["tech-lead", "doc-sync", *team_documents.modules]
+        known = ["tech-lead", "doc-sync", *documents.modules]
         unknown = [each.to for each in report.instructions if each.to not in known]
-        found = [f"nobody is called {to!r}; use {', '.join(known)}" for to in unknown]
-        return found if report.question else [*found, *team_documents.prd_faults]
+        problems = [f"there is no recipient {to!r}; use {', '.join(known)}" for to in unknown]
+        return problems if report.question else [*problems, *documents.prd_faults]
     if isinstance(report, LeadReport):
         tree = await mirror.tree(commit)
-        found = [f"write {path}" for path in (matrix.REVIEW, matrix.RUNBOOK) if path not in tree]
-        return found + ["give `checks` in patchmesh.toml"] * _has_no_check(
-            job.project, team_documents
-        )
-    found = [*integrity(team_documents), *stale(team_documents, report.same_meaning)]
+        problems = [f"write {path}" for path in (scopes.REVIEW, scopes.RUNBOOK) if path not in tree]
+        if not (job.project.checks or any(c.startswith("check:") for c in documents.commands)):
+            problems.append("give `checks` in patchmesh.toml")
+        return problems
+    problems = [*integrity(documents), *stale(documents, report.same_meaning)]
     if not (job.team_assignment and job.team_assignment.told):
-        found += needless(before, team_documents)
+        problems += needless(before, documents)
     changed = await mirror.changed(job.project.base, commit)
-    roles = [
-        path for path in changed if team_documents.scope("doc-sync").locate(path)[0] == "roles"
-    ]
+    roles = [path for path in changed if documents.scope("doc-sync").locate(path)[0] == "roles"]
     files = await read_files(mirror, commit, roles)
-    return [*found, *_faults_in_roles(roles, files, {*before.modules, *team_documents.modules})]
+    return [*problems, *_role_file_problems(roles, files, {*before.modules, *documents.modules})]
 
 
-def faults_in_qa(report: QaReport, module: str, wrote: bool, ran: bool) -> list[str]:
-    found = [] if wrote else [f"write your report to {matrix.report_of_qa(module)}"]
+def qa_problems(report: QaReport, module: str, wrote: bool, ran: bool) -> list[str]:
+    """Check QA's work. `wrote` says that it wrote its report, and `ran` that it used Bash."""
+    problems = [] if wrote else [f"write your report to {scopes.report_of_qa(module)}"]
     if report.verdict in FAULTLESS and not ran:
-        found.append("reading is not testing: run the module with Bash")
+        problems.append("reading is not testing: run the module with Bash")
     if report.verdict == "manual_test" and not report.script.strip():
-        found.append("give the script for the person's test")
-    return found
+        problems.append("give the script for the user's test")
+    return problems
 
 
-def _has_no_check(project: Project, team_documents: TeamDocuments) -> bool:
-    return not (
-        project.checks or any(line.startswith("check:") for line in team_documents.commands)
-    )
-
-
-def _faults_in_roles(
+def _role_file_problems(
     changed: list[str], files: dict[str, bytes | None], modules: set[str]
 ) -> Iterator[str]:
-    own = {matrix.role_file(role, name) for role in matrix.MODULE_ROLES for name in modules}
+    allowed = {scopes.role_file(role, name) for role in scopes.MODULE_ROLES for name in modules}
     for path in changed:
         try:
-            if path not in own:
-                raise InvalidFrontMatter("it is no module's role file; put it back as it was")
+            if path not in allowed:
+                raise InvalidDefinition("it is not a module's role file; restore it")
             if path in files:
                 read_role(path, MarkdownFile.parse(files[path]))
-        except InvalidFrontMatter as reason:
+        except InvalidDefinition as reason:
             yield f"{path}: {reason}"

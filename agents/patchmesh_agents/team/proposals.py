@@ -1,10 +1,10 @@
-"""A retrospective's proposals, as patches that `git apply` takes."""
+"""Turns a retrospective's proposals into patch files for `git apply`."""
 
 import os
 import re
 import textwrap
 
-from patchmesh_agents.extensions.frontmatter import InvalidFrontMatter, MarkdownFile
+from patchmesh_agents.extensions.frontmatter import InvalidDefinition, MarkdownFile
 from patchmesh_agents.extensions.roles import read_role
 from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
@@ -22,19 +22,18 @@ _TARGET = re.compile(r"\.claude/(agents/[\w-]{1,64}|skills/[\w-]{1,64}/SKILL)\.m
 async def as_patches(
     report: Proposals, job: Assignment, mirror: Mirror, name: str
 ) -> tuple[list[FileChange], list[str]]:
-    """The files with the patches, and what is wrong with the proposals."""
+    """Return a patch file for each valid proposal, and the problems with the others."""
     if len({each.file for each in report.proposals[:MAX_PROPOSALS]}) < len(report.proposals):
         return [], [f"make {MAX_PROPOSALS} proposals at most, and one for each file"]
     patches, faults = [], []
     for number, proposal in enumerate(report.proposals, 1):
         try:
             patch = await _patch(proposal, job, mirror)
-        except (InvalidFrontMatter, ToolError) as reason:
+        except (InvalidDefinition, ToolError) as reason:
             faults.append(f"proposal {number}: {reason}")
         else:
-            patches.append(
-                FileChange(f"{PROPOSALS}/{name}-{number:02}.patch".encode(), "file", patch)
-            )
+            path = f"{PROPOSALS}/{name}-{number:02}.patch"
+            patches.append(FileChange(path.encode(), "file", patch))
     return patches, faults
 
 
@@ -42,22 +41,22 @@ async def _patch(proposal: Proposal, job: Assignment, mirror: Mirror) -> bytes:
     assert job.team_assignment
     base, path, content = job.project.base, proposal.file, proposal.content.encode()
     if not proposal.incidents or not set(proposal.incidents) <= set(job.team_assignment.incidents):
-        raise InvalidFrontMatter("it must cite recorded incidents, by the ids that you were given")
+        raise InvalidDefinition("it must cite recorded incidents, by the ids that you were given")
     if not _TARGET.fullmatch(path):
-        raise InvalidFrontMatter(
+        raise InvalidDefinition(
             "its file must be .claude/agents/ROLE.md or .claude/skills/NAME/SKILL.md"
         )
     document = MarkdownFile.parse(content)
     if path.startswith(".claude/agents/"):
         read_role(path, document)
     elif not (document.text("description") and document.body):
-        raise InvalidFrontMatter("a skill needs a description in its front matter, and a body")
+        raise InvalidDefinition("a skill needs a description in its front matter, and a body")
     if old := await mirror.read(base, path):
         content = TextFile.decode(old).rewritten(proposal.content).encode()
     tree = await mirror.write_tree(base, [FileChange(os.fsencode(path), "file", content)])
     if content == old:
-        raise InvalidFrontMatter("it changes nothing")
-    # Quoted, so that git takes none of the model's words for a part of the patch.
+        raise InvalidDefinition("it changes nothing")
+    # The model's text is quoted, so that git cannot read any of it as part of the patch.
     about = f"{proposal.title}\nIncidents: {', '.join(proposal.incidents)}\n{proposal.why}"
     quoted = textwrap.indent(printable(about), "> ", lambda _: True)
     return f"{quoted}\n\n".encode() + await mirror.diff(base, tree, "--binary")

@@ -1,4 +1,4 @@
-"""Holding a checkout to its role's write scope."""
+"""Keeps a team role's changes within the paths that the role may write."""
 
 import os
 import shlex
@@ -14,22 +14,24 @@ def within_scope(scope: Scope | None, changes: Iterable[FileChange]) -> list[Fil
     return [each for each in changes if scope is None or scope.writes(os.fsdecode(each.path))]
 
 
-def strays(scope: Scope, checkout: Checkout) -> list[str]:
-    """New files outside the scope, such as a server's database. They stay out of the commit."""
+def new_files_out_of_scope(scope: Scope, checkout: Checkout) -> list[str]:
+    """Return the new files that the role may not commit, such as a server's database."""
     changes = checkout.changes.so_far
     new = (path for path in changes if path not in checkout.tree and changes[path].kind != "gone")
     return [printable(path) for path in new if not scope.writes(path)]
 
 
-async def put_back(scope: Scope, checkout: Checkout, changes: Iterable[FileChange]) -> list[str]:
+async def revert_out_of_scope(
+    scope: Scope, checkout: Checkout, changes: Iterable[FileChange]
+) -> list[str]:
     """Undo the changes to other roles' files, and return their paths."""
     paths = [os.fsdecode(change.path) for change in changes]
-    if not (theirs := [path for path in paths if path in checkout.tree and not scope.writes(path)]):
+    if not (denied := [path for path in paths if path in checkout.tree and not scope.writes(path)]):
         return []
-    listing = await checkout.keep_output("put-back", b"\0".join(map(os.fsencode, theirs)))
+    listing = await checkout.keep_output("put-back", b"\0".join(map(os.fsencode, denied)))
     await checkout.run(
         f"git --literal-pathspecs restore --source={checkout.commit} "
         f"--pathspec-from-file={shlex.quote(str(listing))} --pathspec-file-nul",
         timeout=60,
     )
-    return theirs
+    return denied

@@ -1,1 +1,1 @@
-"""What an agent can do. A tool is a struct of its arguments, with a `run` method."""
+"""The agents' tools. Each tool is a struct of its arguments, with a `run` method."""

@@ -1,4 +1,4 @@
-"""Holding Bash to the commands that a role's file allows, as in `Bash(git diff:*)`."""
+"""Restricts Bash to the commands that a role's file allows, as in `Bash(git diff:*)`."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_domain.agent.roles import Role
 
-# Only text whose meaning is plain without running it: no expansion, redirection or comment.
+# One command whose words are known without running it: no expansion, redirection or comment.
 _COMMAND = re.compile(
     r"""(?>(?: [ ]2>&1(?!\w) | [ ]2>/dev/null(?![^\s;&|]) | '[^']*' | "(?:[^"\\$`]|\\.)*" | \\.
     | [^'"\\$`()<>\#;&|\n] )+)""",
@@ -17,11 +17,15 @@ _COMMAND = re.compile(
 
 
 def describe_limits(role: Role) -> str:
+    """Return the role's command patterns as sentences for the model, or "" if it has none."""
     lists = {"Only": role.commands, "Never": role.denied_commands}
-    return "".join(f" {word}: {', '.join(found)}." for word, found in lists.items() if found)
+    return "".join(
+        f" {word}: {', '.join(patterns)}." for word, patterns in lists.items() if patterns
+    )
 
 
 def require_allowed(role: Role, line: str) -> None:
+    """Raise `ToolError` unless the role may run every command in the line."""
     if not (limits := describe_limits(role)):
         return
     if _COMMAND.sub("", line).strip(";&|\n"):

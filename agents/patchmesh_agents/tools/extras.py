@@ -1,4 +1,4 @@
-"""The tools that exist only if the repository has skills or MCP servers."""
+"""The tools that the agent's workspace or an MCP server implements: search, documents, skills."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -9,23 +9,43 @@ from patchmesh_domain.agent.extensions import SkillFile
 CallServer = Callable[[str, dict[str, Any]], Awaitable[ToolOutput]]
 
 
+class Search(Tool, frozen=True):
+    """Find definitions by what they do or by name, best first, with their code."""
+
+    query: str
+
+    async def run(self, context: ToolContext) -> ToolOutput:
+        return ToolOutput(await context.search(self.query) or "[no match]")
+
+
+class Consult(Tool, frozen=True):
+    """Get the outside documents' passages that answer a question, or read on from a § number."""
+
+    question: str = ""
+    document: int | None = None
+    passage: int | None = None
+
+    async def run(self, context: ToolContext) -> ToolOutput:
+        return ToolOutput(await context.consult(self.question, self.document, self.passage))
+
+
 class Skill(Tool, frozen=True):
     """Load the instructions of one of the project's skills, by its name."""
 
     skill: str
 
-    async def run(self, at: ToolContext) -> ToolOutput:
-        return ToolOutput(await at.skill(self.skill))
+    async def run(self, context: ToolContext) -> ToolOutput:
+        return ToolOutput(await context.skill(self.skill))
 
 
 class ServerCall(Tool, frozen=True):
-    """Its effects are outside the checkout, so a successor can neither undo nor repeat them."""
+    """A call to an MCP tool. It acts outside the checkout, so a takeover never repeats it."""
 
     name: str
     arguments: dict[str, Any]
     send: CallServer
 
-    async def run(self, at: ToolContext) -> ToolOutput:
+    async def run(self, context: ToolContext) -> ToolOutput:
         return await self.send(self.name, self.arguments)
 
     def subject(self) -> str:
@@ -33,5 +53,6 @@ class ServerCall(Tool, frozen=True):
 
 
 def list_skills(skills: Mapping[str, SkillFile]) -> str:
+    """Return the part of the system prompt that lists the repository's skills."""
     lines = "".join(f"\n- {name}: {skill.description}" for name, skill in skills.items())
     return f"\n\n# Skills\nWhen one fits your work, load it with Skill first.{lines}"

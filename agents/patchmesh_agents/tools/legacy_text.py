@@ -1,6 +1,6 @@
-"""What is safe to do with text that is not UTF-8 and does not declare its encoding.
+"""Checks that make it safe to edit text that is not UTF-8 and declares no encoding.
 
-No encoding is chosen for it. A change must be right in every encoding that its bytes allow.
+The encoding is never guessed. An edit must be correct in every encoding that the bytes allow.
 """
 
 import re
@@ -21,7 +21,7 @@ def is_damaged_utf8(data: bytes) -> bool:
 
 
 def is_western(data: bytes) -> bool:
-    """Whether it can be taken for Windows-1252: other scripts have whole words outside ASCII."""
+    """Whether it is likely Windows-1252. Other scripts have entire words of non-ASCII bytes."""
     has_words = any(len(set(run)) > 2 for run in _HIGH_BYTES.findall(data))
     return not has_words and not _double_byte_readings(data)
 
@@ -52,6 +52,7 @@ def splits_character(data: bytes, offsets: Iterable[int]) -> bool:
 
 
 def _double_byte_readings(data: bytes) -> dict[str, str]:
+    """Return the decoded text for each double-byte encoding that the data could be in."""
     readings = {}
     for codec in _DOUBLE_BYTE:
         with suppress(UnicodeDecodeError):

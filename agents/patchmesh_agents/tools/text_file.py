@@ -1,4 +1,4 @@
-"""A file as text, such that writing it back changes no byte that an edit did not touch."""
+"""Decodes, edits and re-encodes a text file, preserving every byte outside the edit."""
 
 import codecs
 import difflib
@@ -33,15 +33,17 @@ class EncodingError(ToolError):
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's text, with the encoding and byte order mark that are needed to write it back."""
+
     text: str
     encoding: str = "utf-8"
     mark: bytes = b""
-    # Set if the encoding is not certain. `text` then has one character for each of these bytes.
+    # The original bytes, if the encoding is uncertain. `text` then has one character per byte.
     uncertain: bytes = b""
 
     @classmethod
     def decode(cls, data: bytes, declared: str = "") -> "TextFile":
-        """`declared` is the file's `working-tree-encoding`, in which it is then written."""
+        """Decode a file. `declared` is its `working-tree-encoding`, which `encode` then uses."""
         if declared:
             return cls._decode_declared(data, declared)
         mark, encoding = next((m for m in _MARKS if data.startswith(m[0])), (b"", "utf-8"))
@@ -68,10 +70,10 @@ class TextFile:
             return cls.decode(data)
         if not why_not_encoded(data, declared):
             return cls(data.removeprefix(mark).decode(codec), codec, mark)
-        # A command wrote it, or the attribute is newer than the file.
-        if (found := cls.decode(data)).encoding == "cp1252":
+        # The file is not in the declared encoding: a command wrote it, or the attribute is new.
+        if (actual := cls.decode(data)).encoding == "cp1252":
             raise EncodingError(f"it is not {declared}, as .gitattributes says that it is")
-        return cls(found.text, codec, mark)
+        return cls(actual.text, codec, mark)
 
     def encode(self) -> bytes:
         try:
@@ -84,16 +86,17 @@ class TextFile:
         return data
 
     def lines(self) -> list[str]:
-        """For showing. Only line feeds end a line, as for git and grep."""
+        """Return the lines for display. As in git and grep, only a line feed ends a line."""
         shown = self.text.encode(errors="replace").decode().replace("\r\n", "\n")
         return shown.removesuffix("\n").split("\n") if shown else []
 
     def rewritten(self, text: str) -> "TextFile":
-        """New content, with the file's line endings unless the content brings its own."""
+        """Return a copy with new text, in the file's line endings unless the text contains a CR."""
         ending = _ending(self.text)
         return replace(self, text=text if "\r" in text else text.replace("\n", ending))
 
     def edited(self, old: str, new: str, everywhere: bool) -> "TextFile":
+        """Return a copy with `old` replaced. It must match exactly once, unless `everywhere`."""
         # A model sees lines without their carriage returns, so either ending matches.
         body = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, _NEWLINE.split(old)))
         pattern = re.compile(body)
@@ -120,6 +123,7 @@ class TextFile:
         return ", ".join(numbers)
 
     def _nearest(self, old: str) -> str:
+        """Return a message that shows the lines most similar to `old`."""
         lines, wanted = self.lines(), _NEWLINE.split(old)
         offset, longest = max(enumerate(wanted), key=lambda pair: len(pair[1].strip()))
         words = set(re.findall(r"\w+", longest))
@@ -127,30 +131,30 @@ class TextFile:
         shared = sorted(enumerate(lines), key=lambda p: -len(words & set(re.findall(r"\w+", p[1]))))
         matcher = difflib.SequenceMatcher(None, "", longest.strip()[:300])
 
-        def likeness(pair: tuple[int, str]) -> float:
+        def similarity(pair: tuple[int, str]) -> float:
             matcher.set_seq1(pair[1].strip()[:300])
             return matcher.ratio()
 
         if not shared:
             return "The file is empty."
-        start = max(0, max(shared[:200], key=likeness)[0] - offset)
-        found = numbered(lines[start : start + min(len(wanted), 40)], start + 1)
-        return f"The nearest match is:\n{found}"
+        start = max(0, max(shared[:200], key=similarity)[0] - offset)
+        excerpt = numbered(lines[start : start + min(len(wanted), 40)], start + 1)
+        return f"The nearest match is:\n{excerpt}"
 
 
 def numbered(lines: list[str], first: int) -> str:
-    return "\n".join(
-        f"{n}\t{line[:2000]}{'...' * (len(line) > 2000)}" for n, line in enumerate(lines, first)
-    )
+    shortened = (f"{line[:2000]}..." if len(line) > 2000 else line for line in lines)
+    return "\n".join(f"{number}\t{line}" for number, line in enumerate(shortened, first))
 
 
 def _ending(text: str) -> str:
+    """Return the line ending that most of the text's lines have."""
     return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
 
 def _splice(matched: str, new: str, usual: str) -> str:
-    """The new text, where each line break is like the one that it replaces."""
+    """Return `new`, with each line ending copied from the corresponding line of `matched`."""
     endings = _NEWLINE.findall(matched)
-    *whole, last = _NEWLINE.split(new)
-    endings += [endings[-1] if endings else usual] * (len(whole) - len(endings))
-    return "".join(map(str.__add__, whole, endings)) + last
+    *lines, last = _NEWLINE.split(new)
+    endings += [endings[-1] if endings else usual] * (len(lines) - len(endings))
+    return "".join(map(str.__add__, lines, endings)) + last

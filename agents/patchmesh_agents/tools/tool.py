@@ -1,4 +1,4 @@
-"""What all tools have in common."""
+"""The base class of tools, their context, and the generation of their JSON schemas."""
 
 import inspect
 from functools import lru_cache
@@ -13,20 +13,24 @@ from patchmesh_workspace.git.attributes import Attributes
 
 
 class ToolError(Exception):
-    """Nothing was done. The message goes to the model."""
+    """A tool call was refused, and had no effect. The message is shown to the model."""
 
 
 class ToolOutput(NamedTuple):
+    """The result of a tool call, as the model sees it."""
+
     text: str
     failed: bool = False
 
 
 class ToolContext(Protocol):
+    """What a tool can use. `AgentWorkspace` implements it, and documents each method."""
+
     checkout: Checkout
     scope: Scope | None
-    room: int  # how many characters of the output the model will be shown
+    max_output_chars: int  # how many characters of the output the model will be shown
 
-    async def look_over(self) -> str: ...
+    async def scan_changes(self) -> str: ...
 
     async def attributes(self, path: str) -> Attributes: ...
 
@@ -42,28 +46,30 @@ class ToolContext(Protocol):
 
 
 class Tool(msgspec.Struct, frozen=True):
-    """A subclass's name, docstring and fields are what the model sees."""
+    """A tool call. A subclass's name, docstring and fields are the definition for the model."""
 
-    async def run(self, at: ToolContext) -> ToolOutput:
+    async def run(self, context: ToolContext) -> ToolOutput:
         raise NotImplementedError
 
     def subject(self) -> str:
-        """For a line of progress."""
+        """Return the argument to show in the progress line: by default, the first."""
         return str(next(iter(msgspec.structs.astuple(self)), ""))
 
 
 @lru_cache
 def spec(name: str, description: str, arguments: type[msgspec.Struct]) -> ToolSpec:
+    """Return the definition of a tool whose arguments are the fields of a struct."""
     schema = msgspec.json.schema(arguments)
     return ToolSpec(name, inspect.cleandoc(description), _compact(schema, schema["$defs"]))
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """Every request pays for the schema, and small models follow no references."""
+    """Inline references, which small models do not follow, and drop defaults, to save tokens."""
     if "$ref" in schema:
         named = definitions[schema["$ref"].rpartition("/")[2]]
+        properties = named["properties"].items()
         fields = {
-            k: _compact(v, definitions) for k, v in named["properties"].items() if k != "type"
+            name: _compact(field, definitions) for name, field in properties if name != "type"
         }
         required = [name for name in named.get("required", ()) if name != "type"]
         return {"type": "object", "properties": fields, "required": required}
@@ -73,7 +79,7 @@ def _compact(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, A
     if "enum" in schema:
         schema["type"] = "string"
     if options := schema.pop("anyOf", None):
-        # The other options are forms that are accepted, but not worth offering.
+        # Offer one alternative, preferably a struct and not null. The others are still accepted.
         best = min(options, key=lambda option: ("$ref" not in option, option.get("type") == "null"))
         schema |= _compact(best, definitions)
     return schema

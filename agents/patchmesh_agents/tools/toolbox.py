@@ -1,4 +1,4 @@
-"""The tools that one role may use, and carrying out a call to one of them."""
+"""Chooses the tools that a role is offered, and parses the model's calls to them."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -7,9 +7,8 @@ import msgspec
 
 from patchmesh_agents.tools.command_patterns import describe_limits, require_allowed
 from patchmesh_agents.tools.commands import Bash, Glob, Grep, Install
-from patchmesh_agents.tools.extras import CallServer, ServerCall, Skill
+from patchmesh_agents.tools.extras import CallServer, Consult, Search, ServerCall, Skill
 from patchmesh_agents.tools.files import Edit, Read, Write
-from patchmesh_agents.tools.lookup import Consult, Search
 from patchmesh_agents.tools.tool import Tool, ToolError, spec
 from patchmesh_domain.agent.messages import ToolCall, ToolSpec
 from patchmesh_domain.agent.roles import SKILL, Role
@@ -24,36 +23,35 @@ TOOLS: dict[str, type[Tool]] = {
 
 
 def offer(
-    role: Role, has_skills: bool, of_servers: Iterable[ToolSpec], has_documents: bool = False
+    role: Role, has_skills: bool, mcp_tools: Iterable[ToolSpec], has_documents: bool = False
 ) -> tuple[ToolSpec, ...]:
-    names = [*role.tools, *[SKILL] * (has_skills and role.may_use(SKILL))]
-    names += [Consult.__name__] * has_documents
+    """Return the definitions of the tools that the role gets, ending with Finish."""
+    optional = {SKILL: has_skills and role.may_use(SKILL), Consult.__name__: has_documents}
+    names = [*role.tools, *(name for name, available in optional.items() if available)]
     limits = {"Bash": describe_limits(role)}
-    return (
-        *(
-            spec(name, f"{TOOLS[name].__doc__}{limits.get(name, '')}", TOOLS[name])
-            for name in names
-        ),
-        *of_servers,
-        spec(FINISH, "End your work, and hand over its result.", REPORTS[role.result]),
-    )
+    specs = [spec(n, f"{TOOLS[n].__doc__}{limits.get(n, '')}", TOOLS[n]) for n in names]
+    finish = spec(FINISH, "End your work, and hand over its result.", REPORTS[role.result])
+    return (*specs, *mcp_tools, finish)
 
 
 class Toolbox:
-    """It has what the step's journal offered, whatever a server would list today."""
+    """Parses calls to the tools that a step was offered.
+
+    `offered` comes from the journal, so the tools stay the same after a takeover, even if an MCP
+    server now lists different ones.
+    """
 
     def __init__(
         self, role: Role, offered: Iterable[ToolSpec] = (), call_server: CallServer | None = None
     ) -> None:
         self.specs = tuple(offered) or offer(role, False, ())
         self._role = role
-        self._names = [tool.name for tool in self.specs]
         self._call_server = call_server
 
     def parse(self, call: ToolCall) -> Tool | Report:
-        if call.name not in self._names:
-            names = ", ".join(self._names)
-            raise ToolError(f"there is no tool {call.name[:100]!r}; you have {names}")
+        """Return the tool to run, or the report if the call is to Finish. Raises `ToolError`."""
+        if call.name not in (names := [tool.name for tool in self.specs]):
+            raise ToolError(f"there is no tool {call.name[:100]!r}; you have {', '.join(names)}")
         if call.name == FINISH:
             return arguments(call, REPORTS[self._role.result])
         if self._call_server and call.name not in TOOLS:
@@ -65,22 +63,23 @@ class Toolbox:
 
 
 def arguments(call: ToolCall, kind: type[S]) -> S:
+    """Convert a call's arguments to `kind`, ignoring nulls and accepting numbers as strings."""
     raw = _decode(call)
     given = {name: value for name, value in raw.items() if value is not None and name != "type"}
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise _wrong(call, error) from None
+        raise _invalid_arguments(call, error) from None
 
 
 def _decode(call: ToolCall) -> dict[str, object]:
     try:
         return msgspec.json.decode(call.arguments or "{}", type=dict[str, object])
     except msgspec.ValidationError as error:
-        raise _wrong(call, error) from None
+        raise _invalid_arguments(call, error) from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"the arguments for {call.name} are not valid JSON: {error}") from None
 
 
-def _wrong(call: ToolCall, error: Exception) -> ToolError:
+def _invalid_arguments(call: ToolCall, error: Exception) -> ToolError:
     return ToolError(f"wrong arguments for {call.name}: {error}")

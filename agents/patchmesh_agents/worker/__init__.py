@@ -1,1 +1,1 @@
-"""The worker, which takes steps from the queues, and what it gives each step."""
+"""The worker, which takes steps from the queues, and the context and budget of each step."""

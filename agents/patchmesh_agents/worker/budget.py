@@ -15,7 +15,7 @@ from patchmesh_workspace.system.user_files import operator_settings
 
 
 class OverBudget(Exception):
-    """The next call does not fit. `limit` is the one that it would pass."""
+    """The next call would exceed a budget. `limit` says which one."""
 
     def __init__(self, limit: BudgetLimit, message: str) -> None:
         super().__init__(message)
@@ -31,7 +31,7 @@ class StepBudget:
 
     @cached_property
     def operator(self) -> OperatorSettings:
-        """Read for each step rather than kept with the task, so that a resume sees a change."""
+        """The operator's settings, read for each step so that a resumed task sees changes."""
         return operator_settings(self._context.workspace.home)
 
     async def reserve(self, model: str, most: Amount, least: Amount) -> Amount:
@@ -74,6 +74,7 @@ class StepBudget:
         return replace(cap, nano_usd=min(cap.nano_usd, round(budgets[-1] * NANO)))
 
     def _shortfall(self, model: str, least: Amount) -> OverBudget:
+        """Return the error that explains which of the task's limits is too low for `least`."""
         cap = self._cap
         if not least.unpriced_tokens:
             cause = f"The next call could cost ${least.nano_usd / NANO:.4f}, which would"

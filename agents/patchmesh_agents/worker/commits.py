@@ -1,4 +1,4 @@
-"""A step's work as a commit that any worker can fetch."""
+"""Turns a step's work into a commit that any worker can fetch from the blob store."""
 
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.task.forge import without_closing_keywords
@@ -9,7 +9,10 @@ from patchmesh_domain.text import clip, printable
 async def commit_tree(
     context: StepContext, project: Project, tree: str, title: str, summary: str
 ) -> Commit | None:
-    """Always on the project's base, so that a branch gets one commit for each request."""
+    """Commit `tree` and store it as a pack. Returns None if it equals the base's tree.
+
+    The parent is always the project's base, so a branch gets one commit for each request.
+    """
     mirror, step = await context.mirror(project), context.step
     if tree == await mirror.tree_id(project.base):
         return None
@@ -19,5 +22,6 @@ async def commit_tree(
 
 
 def commit_message(context: StepContext, title: str, summary: str) -> str:
+    """Return the message with the task's trailer. The summary cannot close an issue."""
     body = without_closing_keywords(clip(printable(summary).strip(), 10_000))
     return f"{title}\n\n{body}\n\nPatchmesh-Task: {context.step.task}\n"

@@ -1,4 +1,28 @@
-"""The worker: take a step, claim its journal, do it, and report the result."""
+"""The worker: takes a step from a queue, claims its journal, runs it, and reports the result.
+
+Claims. The queue delivers a step at least once, and delivers it again when its worker stops
+responding. That worker may only be paused, so two workers can hold the same step. The step's
+journal decides between them. Before doing any work, a worker appends a `Claimed` entry. Every
+append names the sequence number that its writer last saw, and fails with `WriteConflict` if the
+journal has grown since. A claim therefore fences the earlier worker: its next write fails, and it
+gives up the step. Each paid call is journaled before it is sent, so a fenced worker cannot start
+one.
+
+Crashes. The message is acknowledged last, so after any crash the step is delivered again:
+
+- Before the claim, nothing has happened, and the next worker starts from the beginning.
+- After the claim, the next worker claims the step and continues from the journal. A model call that
+  was in flight is counted at its worst-case cost, and made again. Tool calls with no journaled
+  result are run again, except calls to MCP servers.
+- After `Ended`, the next worker finds the result in the journal, and only reports it.
+- After the report, the result is reported again, and the orchestrator ignores the duplicate.
+
+Counting crashes. A step that kills its worker, for example by exhausting its memory, would be
+redelivered forever, and would interrupt every other step on each worker that it reaches. A claim
+that is directly followed by another claim counts as a crash. After `MAX_CRASHES` in a row, the step
+fails without being run. Any other entry resets the count, including the `Released` entry that a
+worker writes when it shuts down cleanly.
+"""
 
 import asyncio
 import errno
@@ -39,14 +63,17 @@ log = logging.getLogger("patchmesh.worker")
 
 MAX_CRASHES = 4
 DEFAULT_SLOTS = 64
-_ALONE_SECONDS = 60
-_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM, errno.EACCES)
+_ISOLATION_SECONDS = 60
+_OS_LIMITS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE, errno.ENOMEM, errno.EACCES)
+_INTERRUPTIONS = (WriteConflict, ServerUnavailable, ShuttingDown)  # not failures of the step itself
 
-Performer = Callable[[StepContext], Awaitable[Result]]
-Secrets = Callable[[str], Awaitable[Mapping[str, str]]]  # by task
+Performer = Callable[[StepContext], Awaitable[Result]]  # runs the steps of one role
+Secrets = Callable[[str], Awaitable[Mapping[str, str]]]  # returns a task's environment, by its id
 
 
 class Worker:
+    """Runs the steps of the given roles, each with that role's performer."""
+
     def __init__(
         self,
         bus: Bus,
@@ -60,18 +87,18 @@ class Worker:
         self._bus = bus
         self._workspace = workspace
         self._roles = roles
-        self._suspects = asyncio.Lock()
+        self._isolation = asyncio.Lock()
         self._name = f"{socket.gethostname()}:{os.getpid()}"
 
     async def serve(self, slots: int = DEFAULT_SLOTS) -> None:
+        """Take steps until cancelled, running up to `slots` at a time for each role."""
         async with asyncio.TaskGroup() as group:
             for role in self._roles:
                 group.create_task(self._bus.work(role).serve(self._receive, slots))
 
     async def _receive(self, message: Msg) -> None:
         try:
-            step = await self._bus.blobs.decode(message.data, Step)
-            await self._take(step)
+            await self._take(await self._bus.blobs.decode(message.data, Step))
         except UnreadableData as error:
             if (address := addressed_step(message)) is None:
                 raise
@@ -81,65 +108,67 @@ class Worker:
 
     async def _take(self, step: Step) -> None:
         journal = self._bus.journal(step.task, step.name)
-        journal_entries = await journal.read()
-        async with self._alone() if _crashes(journal_entries) >= 1 else nullcontext():
-            await self._claim_and_do(step, journal, journal_entries)
+        entries = await journal.read()
+        async with self._isolated() if _crashes(entries) >= 1 else nullcontext():
+            await self._claim_and_run(step, journal, entries)
 
     @asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
-        """Steps that two workers died in start one at a time.
+    async def _isolated(self) -> AsyncIterator[None]:
+        """Start steps that have crashed two workers one at a time.
 
-        They come round together, so the one to blame would use up the chances of the rest.
+        All the steps of a crashed worker are redelivered together. If they also ran together, the
+        one that causes the crash would raise the crash count of the others until they all failed.
+        The lock is released after a time limit, so that a long step does not block the rest.
         """
-        await self._suspects.acquire()
-        guard = asyncio.create_task(asyncio.sleep(_ALONE_SECONDS))
-        guard.add_done_callback(lambda _: self._suspects.release())
+        await self._isolation.acquire()
+        timer = asyncio.create_task(asyncio.sleep(_ISOLATION_SECONDS))
+        timer.add_done_callback(lambda _: self._isolation.release())
         try:
             yield
         finally:
-            guard.cancel()
+            timer.cancel()
 
-    async def _claim_and_do(
-        self, step: Step, journal: Journal, journal_entries: list[JournalEntry]
+    async def _claim_and_run(
+        self, step: Step, journal: Journal, entries: list[JournalEntry]
     ) -> None:
         while True:
-            if any(isinstance(e, Claimed) and e.attempt > step.attempt for e in journal_entries):
-                return None
-            for entry in journal_entries:
+            if any(isinstance(e, Claimed) and e.attempt > step.attempt for e in entries):
+                return  # the step was resumed, so this message is out of date
+            for entry in entries:
                 if isinstance(entry, Ended) and entry.attempt == step.attempt:
                     # Its worker may have died with a share of the day's budget still reserved.
                     await self._bus.ledger.settle(journal)
-                    return await self._report(step, journal, entry.result)
-            # A paused worker can wake and write first. Its successor reads that, and claims again.
+                    await self._report(step, journal, entry.result)
+                    return
+            # The earlier worker may write between our read and our claim. If so, read and retry.
             with suppress(WriteConflict):
                 await journal.claim(step.attempt, self._name)
                 break
-            journal_entries += await journal.read()
-        meter, claimed = (
-            Meter(self._telemetry, step),
-            [*journal_entries, Claimed(step.attempt, self._name)],
-        )
+            entries += await journal.read()
+        meter = Meter(self._telemetry, step)
+        claimed = [*entries, Claimed(step.attempt, self._name)]
         journal.on_write = meter.written
         context = StepContext(step, self._bus, self._workspace, journal, claimed, [], {}, meter)
         try:
-            with meter.holding(journal_entries, self._name):
+            with meter.holding(entries, self._name):
                 result = await self._perform_unless_cancelled(context)
         except (asyncio.CancelledError, ServerUnavailable, ShuttingDown):
             with suppress(WriteConflict, TimeoutError):
                 async with asyncio.timeout(2):
-                    await self._let_go(context, Released())
+                    await self._release(context, Released())
             raise
-        await self._let_go(context, Released() if result is None else Ended(step.attempt, result))
+        await self._release(context, Released() if result is None else Ended(step.attempt, result))
         if result is not None:
             await self._report(step, journal, result)
-        return None
 
-    async def _let_go(self, context: StepContext, last: Released | Ended) -> None:
+    async def _release(self, context: StepContext, last: Released | Ended) -> None:
+        """Write this worker's last journal entry, and settle the step's spending."""
         journal = context.journal
         try:
             await journal.abandon_call(last)
         except WriteConflict:
-            # A write of our own can land after the step was interrupted; a claim is another's.
+            # One of our own writes may have arrived after the step was interrupted. Only a new
+            # claim means that another worker has taken over.
             late = await journal.read()
             if any(isinstance(entry, Claimed) for entry in late):
                 raise
@@ -153,6 +182,7 @@ class Worker:
         await self._bus.signal(step.task, ended, step.owner, step.trace)
 
     async def _perform_unless_cancelled(self, context: StepContext) -> Result | None:
+        """Return the step's result, or None if the task stopped needing the step first."""
         step = context.step
         watcher = asyncio.create_task(self._watch(context))
         work = asyncio.create_task(self._perform(context))
@@ -167,7 +197,7 @@ class Worker:
             await asyncio.gather(watcher, work, return_exceptions=True)
 
     async def _watch(self, context: StepContext) -> None:
-        """Pass on what happens to the task. Returns when the step is no longer wanted."""
+        """Add the task's new events to the context, until the step is no longer needed."""
         step = context.step
         async with aclosing(self._bus.log.follow(step.task, step.log_seq)) as entries:
             async for _, entry in entries:
@@ -179,17 +209,18 @@ class Worker:
                         return
 
     async def _perform(self, context: StepContext) -> Result:
+        """Run the step, and turn an error into a `Stopped` (resumable) or `Failed` result."""
         step = context.step
         if _crashes(context.journal_entries) >= MAX_CRASHES:
             detail = f"{MAX_CRASHES} workers in a row died in {step.name}; see the workers' logs"
             return Failed("crashes", detail)
         if sum(isinstance(entry, Claimed) for entry in context.journal_entries) > 1:
-            await context.tell(f"taken up again, by {self._name}")
+            await context.tell(f"taken over by {self._name}")
         try:
             context.secrets = await self._secrets(step.task)
-            with _in_its_repository(step):
+            with _requiring_repository(step):
                 return await self._roles[step.queue or step.role](context)
-        except (WriteConflict, ServerUnavailable, ShuttingDown):
+        except _INTERRUPTIONS:
             raise
         except MissingCredentials as error:
             return Stopped("provider", str(error))
@@ -199,17 +230,18 @@ class Worker:
         except PatchmeshError as error:
             return Failed("error", redact(str(error), context.secrets))
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+            if isinstance(error, OSError) and error.errno in _OS_LIMITS:
                 return Stopped("environment", redact(str(error), context.secrets))
-            log.exception("step %s of task %s broke", step.name, step.task)
-            return Failed("internal", redact(f"{step.name} broke: {error!r}", context.secrets))
+            log.exception("unexpected error in step %s of task %s", step.name, step.task)
+            return Failed("internal", redact(f"{step.name} raised {error!r}", context.secrets))
 
 
 @contextmanager
-def _in_its_repository(step: Step) -> Iterator[None]:
-    """Turn a missing local repository into a clear wait, whenever in the step it goes missing.
+def _requiring_repository(step: Step) -> Iterator[None]:
+    """Raise `EnvironmentProblem` if the local repository is missing before or after the step.
 
-    That covers a step that ends well too: it may have run without the borrowed dependencies.
+    This applies to a successful step too, which may have run without the dependencies that it
+    borrows from the repository.
     """
 
     def require_present() -> None:
@@ -222,7 +254,7 @@ def _in_its_repository(step: Step) -> Iterator[None]:
     require_present()
     try:
         yield
-    except (WriteConflict, ServerUnavailable, ShuttingDown):
+    except _INTERRUPTIONS:
         raise
     except Exception:
         require_present()
@@ -230,9 +262,9 @@ def _in_its_repository(step: Step) -> Iterator[None]:
     require_present()
 
 
-def _crashes(journal_entries: list[JournalEntry]) -> int:
-    """How many claims before the last one led to nothing at all."""
+def _crashes(entries: list[JournalEntry]) -> int:
+    """Return the number of consecutive claims at the end of the journal, minus the last one."""
     count = 0
-    while count < len(journal_entries) and isinstance(journal_entries[-1 - count], Claimed):
+    while count < len(entries) and isinstance(entries[-1 - count], Claimed):
         count += 1
     return count - 1

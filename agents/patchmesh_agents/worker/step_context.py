@@ -1,4 +1,4 @@
-"""A step that this worker has claimed."""
+"""The context that a worker gives to the code that runs a step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,17 +17,19 @@ from patchmesh_observability.telemetry.meter import Meter
 from patchmesh_workspace.git.mirror import Mirror, MirrorEmptied
 from patchmesh_workspace.workspace import Workspace
 
-_MAX_RETRIES = 5  # a failing disk must not keep a step going round
+_MAX_RETRIES = 5  # so that a failing disk cannot make a step retry forever
 
 
 @dataclass
 class StepContext:
+    """A step that this worker has claimed, with the services and secrets that it needs."""
+
     step: Step
     bus: Bus
     workspace: Workspace
     journal: Journal
     journal_entries: list[JournalEntry]  # the journal up to and including this claim
-    new_events: list[Event]  # what the task's log has gained since the step was published; it grows
+    new_events: list[Event]  # the task's events since the step was queued; grows as the step runs
     secrets: Mapping[str, str] = field(repr=False)  # the environment that has the task's keys
     meter: Meter
     _generations: dict[Mirror, object] = field(default_factory=dict, init=False, repr=False)
@@ -42,31 +44,31 @@ class StepContext:
         return Redactor.for_environment(ours)
 
     async def between_turns(self) -> None:
-        """No call is in flight, and no tool is running."""
+        """Raise `ShuttingDown` if the worker is stopping. Call it when no work is in flight."""
         if self.bus.leaving.is_set():
             raise ShuttingDown
 
     async def tell(self, activity: str) -> None:
+        """Publish a progress line for this step."""
         await self.bus.tell(self.step.task, Progress(self.step.name, activity, self.journal.spend))
 
     async def retry_if_cache_was_damaged(self, error: Exception) -> None:
-        """After a failure, verify the step's mirrors. Hands the step back if one was rebuilt.
+        """After a failure, verify the step's mirrors, and requeue the step if one was rebuilt.
 
-        Whoever takes it then fetches its commits again, and goes on from its journal.
+        Raising `ShuttingDown` returns the step to its queue. The next worker fetches its commits
+        again, and continues from its journal.
         """
         rebuilt = isinstance(error, MirrorEmptied)
         for mirror, generation in self._generations.items():
             for each in (mirror, *mirror.views):
                 rebuilt |= not await each.verify(thorough=True)
             rebuilt |= mirror.generation != generation
-        if (
-            rebuilt
-            and sum(isinstance(entry, Released) for entry in self.journal_entries) < _MAX_RETRIES
-        ):
+        retries = sum(isinstance(entry, Released) for entry in self.journal_entries)
+        if rebuilt and retries < _MAX_RETRIES:
             raise ShuttingDown
 
     async def mirror(self, project: Project, commit: Commit | None = None) -> Mirror:
-        """The project's mirror, with its base and the commit in it."""
+        """Return the project's git mirror, after fetching its base and `commit` into it."""
         mirror = await self.workspace.mirror(project.repo, project.base, self.secrets)
         self._generations.setdefault(mirror, mirror.generation)
         await mirror.fetch(project.trusted, self.secrets)

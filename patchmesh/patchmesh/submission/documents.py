@@ -1,4 +1,4 @@
-"""The documents that come with a task: read or refused first, and stored before the task is."""
+"""Reads and validates the documents of a submission, and stores them before the task starts."""
 
 from __future__ import annotations
 
@@ -26,20 +26,25 @@ if TYPE_CHECKING:
 MAX_DOCS = 20
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
 
-Given = str | Path | Upload
+DocumentInput = str | Path | Upload
 
 
 async def read_docs(
-    given: Given | Sequence[Given] | None, *, remote: bool
+    given: DocumentInput | Sequence[DocumentInput] | None, *, remote: bool
 ) -> tuple[SubmittedDocument, ...]:
-    """A `remote` caller's path is inside the repository, and their URL must be public."""
-    several = [given] if isinstance(given, Given) else list(dict.fromkeys(given or ()))
-    if len(several) > MAX_DOCS:
-        raise UsageError(f"a task can have {MAX_DOCS} docs, and this one has {len(several)}")
-    return tuple([await _read(one, remote) for one in several])
+    """Read the documents, or raise `UsageError` for one that cannot be used.
+
+    A `remote` caller must not reach this machine's files or network. Their paths and URLs are only
+    validated here; a worker later reads a path from the repository, and a URL if it is public.
+    """
+    inputs = [given] if isinstance(given, DocumentInput) else list(dict.fromkeys(given or ()))
+    if len(inputs) > MAX_DOCS:
+        raise UsageError(f"a task can have {MAX_DOCS} docs, and this one has {len(inputs)}")
+    return tuple([await _read(one, remote) for one in inputs])
 
 
 async def store_docs(request: TaskRequest, blobs: Blobs) -> TaskRequest:
+    """Move the documents' text to the blob store, and return the request that refers to it."""
     docs = [
         SubmittedDocument(doc.name, blob=await blobs.put(doc.text.encode())) if doc.text else doc
         for doc in request.docs
@@ -48,39 +53,35 @@ async def store_docs(request: TaskRequest, blobs: Blobs) -> TaskRequest:
 
 
 def as_uploads(docs: Sequence[SubmittedDocument]) -> list[Upload]:
-    """What a local person's documents are to a server."""
+    """Convert documents that were read locally into uploads, for sending to a server."""
     return [Upload(doc.name, doc.text, problem=doc.problem) for doc in docs]
 
 
-async def _read(given: Given, remote: bool) -> SubmittedDocument:
+async def _read(given: DocumentInput, remote: bool) -> SubmittedDocument:
     if isinstance(given, Upload):
         name = headline(given.name, 200) or "document"
         if given.problem:
             return SubmittedDocument(name, problem=headline(given.problem, 200))
         if given.content and given.base64:
             raise UsageError(f"the doc {name} has both content and base64; give one")
-        if given.base64:
-            return SubmittedDocument(name, await text_of(given.base64, name))
-        return SubmittedDocument(
-            name, await text_of(given.content.encode("utf-8-sig", "replace"), name)
-        )
-    where = os.fspath(given)
-    if not where.strip() or "\0" in where or len(where) > 8000:
+        content = given.base64 or given.content.encode("utf-8-sig", "replace")
+        return SubmittedDocument(name, await text_of(content, name))
+    location = os.fspath(given)
+    if not location.strip() or "\0" in location or len(location) > 8000:
         raise UsageError("a doc must be a file's path or a URL")
-    if _SCHEME.match(where.strip()):
-        return await _from_the_web(where.strip(), remote)
-    name = headline(where, 200)
+    if _SCHEME.match(location.strip()):
+        return await _read_url(location.strip(), remote)
+    name = headline(location, 200)
     if not remote:
-        return SubmittedDocument(
-            name, await text_of(await asyncio.to_thread(_content, where, name), name)
-        )
-    path = posixpath.normpath(where)
+        content = await asyncio.to_thread(_read_file, location, name)
+        return SubmittedDocument(name, await text_of(content, name))
+    path = posixpath.normpath(location)
     if path.startswith("/") or path.partition("/")[0] in (".", ".."):
-        raise UsageError(f"the doc {name} is no file inside the repository; upload its content")
+        raise UsageError(f"the doc {name} is not inside the repository; upload its content")
     return SubmittedDocument(name, path=path)
 
 
-def _content(path: str, name: str) -> bytes:
+def _read_file(path: str, name: str) -> bytes:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             return file.read(MAX_BYTES + 1)
@@ -90,8 +91,8 @@ def _content(path: str, name: str) -> bytes:
         raise UsageError(f"cannot read the doc {name}: {error.strerror}") from None
 
 
-async def _from_the_web(url: str, remote: bool) -> SubmittedDocument:
-    """A person's own URL is fetched here, so that no worker ever needs to reach an intranet."""
+async def _read_url(url: str, remote: bool) -> SubmittedDocument:
+    """Fetch a local user's URL here, so that no worker ever needs to reach an intranet."""
     from patchmesh_agents.knowledge.cache import Cache
     from patchmesh_agents.knowledge.download import Unreachable
     from patchmesh_agents.knowledge.pages import name_of, read_page
@@ -106,8 +107,7 @@ async def _from_the_web(url: str, remote: bool) -> SubmittedDocument:
             raise UsageError(f"the doc {name} needs a login, so it is not public; upload it")
         return SubmittedDocument(name, url=url)
     try:
-        return SubmittedDocument(
-            name, await read_page(url, os.environ, Cache(find_home()), trusted=True)
-        )
+        text = await read_page(url, os.environ, Cache(find_home()), trusted=True)
     except Unreachable as error:
         return SubmittedDocument(name, problem=str(error))
+    return SubmittedDocument(name, text)

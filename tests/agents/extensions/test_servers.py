@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from patchmesh_agents.extensions.mcp_config import read_servers
-from patchmesh_agents.mcp import process_guard as tether
+from patchmesh_agents.mcp import process_guard
 from patchmesh_domain.task.project import Project
 from tests.support import DONE, FIX, HAPPY, Call, Cli, processes_with, stop, until, write
 
@@ -141,7 +141,7 @@ async def test_a_server_and_its_children_end_when_the_worker_is_killed(tmp_path)
         "[sys.executable, sys.argv[1], str(os.getpid()), *sys.argv[2:]], start_new_session=True)"
     )
     worker = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-c", start, tether.__file__, "sh", "-c", stubborn),
+        *(sys.executable, "-c", start, process_guard.__file__, "sh", "-c", stubborn),
         env={"MARK": mark, "PATH": "/usr/bin:/bin"},
         stdout=subprocess.PIPE,
     )

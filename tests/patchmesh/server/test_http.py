@@ -110,7 +110,7 @@ async def test_bad_requests_are_answered_in_json_with_the_cause(idle, repo):
         ({"budget": -1}, 400, "budget"),
         ({"base": "nowhere"}, 400, "'nowhere' is not a branch"),
         ({"repo": "."}, 400, "absolute path"),
-        ({"doc": "/etc/hostname"}, 400, "no file inside the repository"),
+        ({"doc": "/etc/hostname"}, 400, "not inside the repository"),
         ({"review": "main"}, 400, "a review takes no `text`"),
         ({"no_sandbox": True}, 403, "no_sandbox"),
         ({"base": "stash"}, 403, "on no branch"),
