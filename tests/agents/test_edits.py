@@ -27,12 +27,16 @@ SAVED = {
 }
 
 
-def at(checkout, room=30_000):
+def at(checkout, max_output_chars=30_000):
     async def attributes(path):
         return Attributes()
 
     return SimpleNamespace(
-        scope=None, checkout=checkout, room=room, attributes=attributes, note_refused=print
+        scope=None,
+        checkout=checkout,
+        max_output_chars=max_output_chars,
+        attributes=attributes,
+        note_refused=print,
     )
 
 

@@ -85,9 +85,8 @@ def _with_tools(role: Role, document: MarkdownFile) -> RepositoryRole:
     """Give the role the tools that its file allows, minus those that it disallows."""
     fields = document.fields
     everything = {*role.tools, SKILL, EVERY_SERVER}
-    allowed = _parse_tools(
-        fields.get("tools", fields.get("allowedtools", "")), everything, everything
-    )
+    declared = fields.get("tools", fields.get("allowedtools", ""))
+    allowed = _parse_tools(declared, everything, everything)
     denied = _parse_tools(fields.get("disallowedtools", ""), everything, set())
     if fields.get("skills"):
         allowed.unrestricted.add(SKILL)
@@ -106,9 +105,8 @@ def _with_tools(role: Role, document: MarkdownFile) -> RepositoryRole:
         denied_commands=denied.limited.get("Bash", ()),
     )
     if role.writes and not edits:
-        role = replace(
-            role, description=f"Changes no file. {role.description}", closing=_READ_ONLY_CLOSING
-        )
+        description = f"Changes no file. {role.description}"
+        role = replace(role, description=description, closing=_READ_ONLY_CLOSING)
     return RepositoryRole(role, allowed.unknown, withheld)
 
 

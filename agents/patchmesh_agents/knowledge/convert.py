@@ -8,6 +8,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 MAX_CHARACTERS = 10_000_000
 REFUSED = 65  # the exit code when standard output explains what is wrong with the document
@@ -18,6 +19,17 @@ _NOT_CONTENT = """head, script, style, template, noscript, svg, nav, button, sel
     a.headerlink"""
 # Links and emphasis cost tokens, and a quotation of the text would not match with them in it.
 _PLAIN_TEXT = "a b code em font i img kbd samp span strong video"
+
+
+_MARKDOWN_STYLE: dict[str, Any] = {
+    "heading_style": "atx",
+    "bullets": "-",
+    "sup_symbol": "^",
+    "escape_asterisks": False,
+    "escape_underscores": False,
+    "wrap": True,  # with no width, this joins the lines of each paragraph
+    "wrap_width": None,
+}
 
 
 class ConversionError(Exception):
@@ -78,9 +90,7 @@ def from_html(content: bytes) -> Iterator[str]:
         html = re.sub(r"<(/?)ol\b", r"<\1ul", root.html or "")
         html = re.sub(r"<(/?)(aside|dd|details|figure|footer|header)(?=[ >])", r"<\1div", html)
         sys.setrecursionlimit(50_000)  # it recurses for each level of nesting
-        style = {"heading_style": "atx", "bullets": "-", "sup_symbol": "^", "wrap_width": None}
-        converter = Converter(wrap=True, escape_asterisks=False, escape_underscores=False, **style)
-        yield converter.convert(html)
+        yield Converter(**_MARKDOWN_STYLE).convert(html)
 
 
 def main() -> int:

@@ -49,9 +49,7 @@ async def from_dependencies(
         async with context.workspace.checkout(project, project.base, context.secrets) as checkout:
             for package in packages:
                 variables = {"name": package.name, "python_docs": python_docs}
-                script = "".join(
-                    f"{name}={shlex.quote(value)}\n" for name, value in variables.items()
-                )
+                script = "".join(f"{k}={shlex.quote(v)}\n" for k, v in variables.items())
                 script += f"cd {shlex.quote(f'./{package.folder}')}{_READERS[package.ecosystem]}"
                 command = f"({script}) 2>/dev/null | head -c {_MAX_BYTES}"
                 result = await checkout.run(command, _SECONDS)

@@ -11,7 +11,7 @@ from patchmesh_domain.text import printable, read_text
 from patchmesh_workspace.system.processes import call
 
 MAX_BYTES = 50 * 1024 * 1024
-_CONVERTING_SECONDS = 120
+_CONVERTER, _CONVERTING_SECONDS = f"{__package__}.convert", 120
 _PDF = re.compile(rb"\s*%PDF-\d|[^\n]{0,1000}%PDF-\d\.\d\s*[\r\n]%")
 _HTML = re.compile(r"(?is)\s*(<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*<(!doctype\s+html|html|head)\b")
 
@@ -45,9 +45,7 @@ async def _convert(kind: str, content: bytes, name: str) -> str:
     """Convert in a child process, because an untrusted file can crash or hang a native parser."""
     try:
         async with asyncio.timeout(_CONVERTING_SECONDS):
-            result = await call(
-                sys.executable, "-Pm", f"{__package__}.convert", kind, input=content
-            )
+            result = await call(sys.executable, "-Pm", _CONVERTER, kind, input=content)
     except TimeoutError:
         raise UsageError(f"{name} takes over {_CONVERTING_SECONDS} s to read") from None
     if result.code:

@@ -58,31 +58,28 @@ class Gathering:
     async def run(self, wanted: ReadingList) -> GatheredDocuments | Failed:
         """Keep all of the user's documents, then add the best of the others up to `MAX_KEPT`."""
         await self._context.tell("reading")
-        given: list[Sequence[CandidateDocument]] = []
+        given, missing = list[CandidateDocument](), []
         for doc in wanted.docs:
             try:
-                given.append(await self._try_source(doc.name, partial(self._read_given, doc)))
+                given.append(await self._read_given(doc))
+            except Unreachable as error:
+                self._note(f"Continued without {doc.name}: {error}")
+                missing.append(doc.name)
             except UsageError as error:
                 if not self._is_follow_up:  # failing now loses nothing, as nothing has been spent
                     return Failed("doc", str(error))
                 self._note(str(error))
-                given.append(())
-        kept = [await self._digest(one, given=True) for candidates in given for one in candidates]
-        documents = list(filter(None, kept))
+                missing.append(doc.name)
+        documents = [kept for one in given if (kept := await self._digest(one, given=True))]
         if len(documents) < MAX_KEPT:
             for candidate in await self._best_candidates(await self._sources(wanted)):
-                if document := await self._digest(
-                    await self._with_full_text(candidate), given=False
-                ):
+                if document := await self._digest(candidate, given=False):
                     documents.append(document)
                 if len(documents) == MAX_KEPT:
                     break
-        missing = [
-            doc.name for doc, candidates in zip(wanted.docs, given, strict=True) if not candidates
-        ]
         return GatheredDocuments(tuple(documents), tuple(self._notes), tuple(missing))
 
-    async def _read_given(self, doc: SubmittedDocument) -> list[CandidateDocument]:
+    async def _read_given(self, doc: SubmittedDocument) -> CandidateDocument:
         """Read a document that the user gave: from its URL, the repository or the blob store."""
         context, commit = self._context, self._project.trusted
         if doc.problem:
@@ -96,7 +93,7 @@ class Gathering:
             text = await text_of(content, doc.name)
         else:
             text = (await context.bus.blobs.get(doc.blob)).decode()
-        return [CandidateDocument(doc.name, "given with the task", text)]
+        return CandidateDocument(doc.name, "given with the task", text)
 
     async def _sources(self, wanted: ReadingList) -> dict[str, Source]:
         context, project = self._context, self._project
@@ -152,21 +149,20 @@ class Gathering:
         shared = max((match.terms for match in rank(split(candidate.text), terms)), default=0)
         return shared if shared >= min(2, math.ceil(len(terms) / 2)) else 0
 
-    async def _with_full_text(self, candidate: CandidateDocument) -> CandidateDocument:
-        if candidate.fetch_rest is None:
-            return candidate
+    async def _full_text(self, candidate: CandidateDocument) -> str:
         try:
-            return candidate._replace(text=f"{candidate.text}\n\n{await candidate.fetch_rest()}")
+            if candidate.fetch_rest:
+                return f"{candidate.text}\n\n{await candidate.fetch_rest()}"
         except (Unreachable, UsageError) as error:
             self._note(f"Only the abstract of {headline(candidate.title)} was read: {error}")
-            return candidate
+        return candidate.text
 
     async def _digest(self, candidate: CandidateDocument, *, given: bool) -> Document | None:
         """Store a document, with the digest that agents start with. None means irrelevant.
 
         A document that the user has `given` is always kept.
         """
-        title, origin, text, *_ = candidate
+        title, origin, text = candidate.title, candidate.origin, await self._full_text(candidate)
         stored = partial(Document, title, origin)
         put = partial(self._context.bus.blobs.put, text.encode())
         if given and len(text) <= _MAX_VERBATIM_CHARS:

@@ -1,7 +1,7 @@
 """Asks the researcher's model single questions with structured answers, and caches them."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from msgspec import Struct
@@ -88,9 +88,8 @@ class ModelQuestions:
         self._context.journal.add(question)
         while not self._outage:
             try:
-                ask = self._caller.ask
-                answered = await ask(history.conversation, history.most_tokens, must_call=must_call)
-                return answered.reply
+                ask = partial(self._caller.ask, history.conversation, history.most_tokens)
+                return (await ask(must_call=must_call)).reply
             except OverBudget:
                 raise NoAnswer("the remaining budget is too low for the call") from None
             except ProviderError as error:

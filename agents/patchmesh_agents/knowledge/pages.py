@@ -48,10 +48,8 @@ async def read_page(
     if status != 200:
         raise Unreachable(f"it answered with status {status}")
     text = await text_of(body, name_of(url), headers.get("content-type", ""))
-    validators = {condition: headers.get(name, "") for name, condition in _VALIDATORS.items()}
-    conditions = {
-        condition: value for condition, value in validators.items() if value and value.isascii()
-    }
+    validators = ((header, headers.get(name, "")) for name, header in _VALIDATORS.items())
+    conditions = {header: value for header, value in validators if value and value.isascii()}
     control = headers.get("cache-control", "").lower()
     if "no-store" not in control and (conditions or not re.search("no-cache|max-age=0", control)):
         await cache.put(key, _Page(text, conditions))

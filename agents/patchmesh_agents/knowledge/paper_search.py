@@ -45,6 +45,9 @@ class Paper(NamedTuple):
     full_text: str  # a URL
 
 
+Search = Callable[[], Awaitable[Response]]
+
+
 class SearchRequest(NamedTuple):
     """An HTTP request to a paper service. It is a POST if it has a body."""
 
@@ -104,9 +107,7 @@ def _openalex_request(terms: str, key: str) -> SearchRequest:
 def _parse_openalex(answer: bytes) -> Iterator[tuple[Any, ...]]:
     for work in msgspec.json.decode(answer)["results"]:
         index = work.get("abstract_inverted_index") or {}
-        words = sorted(
-            (position, word) for word, positions in index.items() for position in positions
-        )
+        words = sorted((n, word) for word, positions in index.items() for n in positions)
         title = work.get("title") or work.get("display_name")
         pdf = (work.get("best_oa_location") or {}).get("pdf_url")
         yield title, " ".join(word for _, word in words), work.get("doi") or work.get("id"), pdf
@@ -159,20 +160,11 @@ class PaperSearch:
         api_key = secrets.get(service.key, "").strip()
         path, headers, body = service.request(terms, api_key)
         url = base_url.rstrip("/") + path
-        search = partial(
-            download,
-            url,
-            secrets,
-            limit=_MAX_ANSWER_BYTES,
-            trusted=True,
-            headers=headers,
-            body=body,
-        )
+        fetch = partial(download, limit=_MAX_ANSWER_BYTES, trusted=True)  # the operator's URL
+        search = partial(fetch, url, secrets, headers=headers, body=body)
         async with self._rate_limited(name == "arxiv"):
             is_paid = api_key and service.price != Amount()
-            status, _, answer = await (
-                self._search_within_budget(name, search) if is_paid else search()
-            )
+            status, _, answer = await (self._paid_search(name, search) if is_paid else search())
         if status != 200:
             raise Unreachable(_STATUSES.get(status, f"it answered with status {status}"))
         try:
@@ -183,14 +175,10 @@ class PaperSearch:
         await self._cache.put(key, papers)
         return papers
 
-    async def _search_within_budget(
-        self, name: Library, search: Callable[[], Awaitable[Response]]
-    ) -> Response:
+    async def _paid_search(self, name: Library, search: Search) -> Response:
         """Make a search within the task's budget."""
         price = PAPER_SERVICES[name].price
-        outcome: Response | Unreachable = Unreachable(
-            "the remaining budget is too low for a search"
-        )
+        outcome: Response | Unreachable = Unreachable("the budget is too low for a search")
 
         async def spend(granted: Amount) -> BudgetReservation:
             nonlocal outcome

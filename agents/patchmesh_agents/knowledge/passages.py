@@ -37,12 +37,12 @@ class Match(NamedTuple):
 
 def split(text: str) -> list[DocumentPassage]:
     """Split Markdown at its headings, and split long sections further."""
-    passages: list[DocumentPassage] = []
-    for level, heading, body in _sections(text):
-        for index, piece in enumerate(_pieces(body)):
-            number = len(passages) + 1
-            passages.append(DocumentPassage(number, heading, 0 if index else level, piece))
-    return passages
+    pieces = (
+        (heading, 0 if index else level, piece)
+        for level, heading, body in _sections(text)
+        for index, piece in enumerate(_pieces(body))
+    )
+    return [DocumentPassage(number, *piece) for number, piece in enumerate(pieces, 1)]
 
 
 def terms_of(question: str) -> list[str]:
@@ -128,9 +128,8 @@ def _pieces(body: str) -> Iterator[str]:
     while start < len(body):
         end = start + _MAX_PASSAGE_CHARS
         if end < len(body):
-            cuts = (
-                body.rfind(gap, start + _MAX_PASSAGE_CHARS // 2, end) for gap in ("\n\n", "\n", " ")
-            )
+            earliest = start + _MAX_PASSAGE_CHARS // 2
+            cuts = (body.rfind(gap, earliest, end) for gap in ("\n\n", "\n", " "))
             end = next((cut for cut in cuts if cut > 0), end)
         if (piece := body[start:end].strip("\n")).strip():
             yield piece

@@ -14,6 +14,8 @@ from patchmesh_agents.knowledge.task_documents import DATA_NOTICE, quoted
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import headline
 
+Passages = Sequence[DocumentPassage]
+
 _MAX_CONTENTS = 20
 _MAX_HEADINGS = 120
 _MAX_POINTS = 8
@@ -56,10 +58,7 @@ class Synthesis(Struct, frozen=True):
 
 
 async def synthesize(
-    questions: ModelQuestions,
-    topic: str,
-    passages: Sequence[DocumentPassage],
-    best: Sequence[DocumentPassage],
+    questions: ModelQuestions, topic: str, passages: Passages, best: Passages
 ) -> str | None:
     """Return a summary of the document, or None if the model finds it irrelevant.
 
@@ -73,20 +72,17 @@ async def synthesize(
         text = "\n".join(["Headings:", *map(cite, headings), "", text])
     document = Section(f"The document {DATA_NOTICE}", quoted(text))
     sections = [Section("Task", topic[: max_chars // 4]), document]
-    return await questions.ask(
-        _PROMPT, sections, Synthesis, partial(_verified_text, passages, shown)
-    )
+    verify = partial(_verified_text, passages, shown)
+    return await questions.ask(_PROMPT, sections, Synthesis, verify)
 
 
-def excerpts(passages: Sequence[DocumentPassage], best: Sequence[DocumentPassage]) -> str:
+def excerpts(passages: Passages, best: Passages) -> str:
     """Return the best passages and the headings, for use when there is no synthesis."""
     chosen = within(best or passages, _EXCERPT_CHARACTERS)
     return "\n".join([show(chosen), *_contents(outline(passages, _MAX_CONTENTS))])
 
 
-def _verified_text(
-    passages: Sequence[DocumentPassage], shown: Sequence[DocumentPassage], synthesis: Synthesis
-) -> str | None:
+def _verified_text(passages: Passages, shown: Passages, synthesis: Synthesis) -> str | None:
     """Format a synthesis, dropping each point whose quote is not in the `shown` passages."""
     if not synthesis.relevant:
         return None

@@ -55,9 +55,7 @@ class TaskDocuments:
         if document not in (None, *numbers) or (start and document is None and len(numbers) > 1):
             raise ToolError(f"document must be a number from 1 to {len(numbers)}")
         selected = [document] if document else numbers
-        passages = [
-            (number, passage) for number in selected for passage in await self._read(number)
-        ]
+        passages = [(n, passage) for n in selected for passage in await self._read(n)]
         if start or not question.strip():
             best = passages[max(start or 1, 1) - 1 :]
         else:

@@ -50,10 +50,8 @@ class Agent:
         assert isinstance(job, Assignment)
         # A plan's step starts from the work merged so far, which can grow before a takeover.
         # The journaled changes apply to the commit that the first worker started from.
-        for entry in context.journal_entries:
-            if isinstance(entry, ConversationStarted):
-                job = replace(job, start=entry.start)
-                break
+        if (history := History(context.journal_entries)).first:
+            job = replace(job, start=history.first.start)
         role = job.project.roles.get(context.step.role, self._role)
         if job.conflicts and not role.edits:
             return Failed("error", f"{role.file} needs Write or Edit to fix a merge conflict.")
@@ -73,7 +71,7 @@ class Agent:
         mirror = await context.mirror(job.project, job.start)
         try:
             async with McpServers(context, job.project, role) as servers:
-                return await _Loop(context, job, role, servers, caller, mirror).run()
+                return await _Loop(context, job, role, history, servers, caller, mirror).run()
         except OverBudget as error:
             return Stopped("budget", str(error), error.limit)
         except ProviderError as error:
@@ -87,12 +85,12 @@ class _Loop:
     _context: StepContext
     _job: Assignment
     _role: Role
+    _history: History
     _servers: McpServers
     _caller: ModelCaller
     _mirror: Mirror
 
     def __post_init__(self) -> None:
-        self._history = History(self._context.journal_entries)
         self._retrieval = Retrieval(self._context, self._job, self._caller.budget)
         self._workspace = AgentWorkspace(self._context, self._job, self._mirror, self._retrieval)
 
@@ -131,11 +129,9 @@ class _Loop:
             await self._context.tell(problem)
             job = replace(job, artifacts=(*job.artifacts, Section("Missing tools", problem)))
         tools = offer(role, bool(project.skills), mcp_tools, bool(job.documents))
-        role = replace(role, prompt=prompt)
+        role, max_chars = replace(role, prompt=prompt), self._max_output_chars
         visible = self._context.workspace.seen_in(project.scope, self._mirror)
-        return await initial_context(
-            role, tools, job, visible, self._retrieval, self._max_output_chars
-        )
+        return await initial_context(role, tools, job, visible, self._retrieval, max_chars)
 
     @property
     def _max_output_chars(self) -> int:
@@ -150,10 +146,7 @@ class _Loop:
         coder, and starts a follow-up.
         """
         new_events = self._context.new_events if self._role.writes else ()
-        return [
-            *self._job.replies,
-            *(event.text for event in new_events if isinstance(event, Replied)),
-        ]
+        return [*self._job.replies, *(e.text for e in new_events if isinstance(e, Replied))]
 
     def _add(self, entry: JournalEntry) -> None:
         self._context.journal.add(entry)

@@ -12,11 +12,7 @@ from patchmesh_agents.extensions.frontmatter import read_body
 from patchmesh_agents.knowledge.task_documents import TaskDocuments
 from patchmesh_agents.loop.omissions import Omissions, describe
 from patchmesh_agents.loop.retrieval import Retrieval, format_passages
-from patchmesh_agents.team.write_scope import (
-    new_files_out_of_scope,
-    revert_out_of_scope,
-    within_scope,
-)
+from patchmesh_agents.team.write_scope import WriteScope
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import StepEnded
@@ -50,6 +46,7 @@ class AgentWorkspace:
     ) -> None:
         self.max_output_chars = 0  # the loop sets it for each turn
         self.scope = job.project.scope
+        self.write_scope = WriteScope(self.scope)
         self.start = start = job.start.sha if job.start else job.project.base
         self._context = context
         self._project = job.project
@@ -88,7 +85,7 @@ class AgentWorkspace:
         """The changes that will be committed."""
         so_far = self.checkout.changes.so_far.items()
         allowed = (c for path, c in so_far if not c.left_out and path not in self._refused)
-        return within_scope(self.scope, allowed)
+        return self.write_scope.filter(allowed)
 
     @property
     def blocker(self) -> str:
@@ -107,17 +104,15 @@ class AgentWorkspace:
         """Return the changes and omissions that are not in the journal yet, each only once."""
         await self.scan_changes()
         pending, self._unjournaled = self._unjournaled, []
-        latest = {os.fsdecode(c.path): c for c in within_scope(self.scope, pending)}
+        latest = {os.fsdecode(c.path): c for c in self.write_scope.filter(pending)}
         for path in latest.keys() & self._refused.keys():
             latest[path] = FileChange(latest[path].path, "gone", left_out=self._refused[path])
         if omissions := self.omissions.unjournaled()[:_JOURNALED_OMISSIONS]:
             tree = self.checkout.tree
-            real_changes = {
-                c.path for c in self.changes if c.kind != "gone" or os.fsdecode(c.path) in tree
-            }
+            real = {c.path for c in self.changes if c.kind != "gone" or os.fsdecode(c.path) in tree}
             for omission in omissions:
                 # The journal keeps a path's last entry, so this must not replace a real change.
-                if (name := os.fsencode(omission.path)) not in real_changes:
+                if (name := os.fsencode(omission.path)) not in real:
                     latest[omission.path] = FileChange(name, "gone", left_out=omission.reason)
         return list(latest.values())
 
@@ -127,19 +122,14 @@ class AgentWorkspace:
         Returns a notice for the agent if anything was reverted, or else "".
         """
         self._unjournaled += (changes := await self.checkout.changes.collect())
-        if (
-            reverted := await revert_out_of_scope(self.scope, self.checkout, changes)
-            if self.scope
-            else []
-        ):
+        if reverted := await self.write_scope.revert_others(self.checkout, changes):
             self._unjournaled += await self.checkout.changes.collect()
             self.omissions.remember(Omission(path, _OUT_OF_SCOPE) for path in reverted)
         if changes:
             await self._check_attributes()
-        outside = new_files_out_of_scope(self.scope, self.checkout) if self.scope else []
-        self.omissions.update(
-            [*self.checkout.changes.left_out, *(Omission(path, _OUT_OF_SCOPE) for path in outside)]
-        )
+        outside = self.write_scope.new_files_outside(self.checkout)
+        denied = (Omission(path, _OUT_OF_SCOPE) for path in outside)
+        self.omissions.update([*self.checkout.changes.left_out, *denied])
         if not reverted:
             return ""
         return f"[Put back, since your role may not change them: {printable(some(reverted))}]"
@@ -210,7 +200,7 @@ class AgentWorkspace:
 
     async def _check_attributes(self) -> None:
         so_far = self.checkout.changes.so_far
-        refused = await self._mirror.refusals(self.start, within_scope(self.scope, so_far.values()))
+        refused = await self._mirror.refusals(self.start, self.write_scope.filter(so_far.values()))
         # A change to .gitattributes can allow or refuse files that did not change themselves.
         flipped = refused.keys() ^ self._refused.keys()
         self._unjournaled += [so_far[path] for path in flipped if path in so_far]
@@ -234,11 +224,9 @@ class AgentWorkspace:
 
         `manifests` is a commit. If anything fails, the old checkout stays in use.
         """
-        context = self._context
+        context, project = self._context, self._project
         async with AsyncExitStack() as stack:
-            opened = context.workspace.checkout(
-                self._project, self.start, context.secrets, manifests
-            )
+            opened = context.workspace.checkout(project, self.start, context.secrets, manifests)
             checkout = await stack.enter_async_context(opened)
             if changes:
                 await checkout.changes.restore(changes)

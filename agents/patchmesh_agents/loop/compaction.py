@@ -37,26 +37,24 @@ async def compact(
     summarized, so the model cannot lose them.
     """
     assert history.first
-    window_chars = caller.window * BYTES_PER_TOKEN
+    capacity = caller.window * BYTES_PER_TOKEN  # in characters
     messages = history.conversation.messages
     if history.summary is None:
         # Send the record as plain text, which can be shortened to fit even after an overflow.
-        chars_per_message = max(1000, window_chars // 2 // len(messages))
-        opening = clip(messages[0].text, window_chars // 6)
+        chars_per_message = max(1000, capacity // 2 // len(messages))
+        opening = clip(messages[0].text, capacity // 6)
         record = "\n".join(_as_text(message, chars_per_message) for message in messages[1:])
         request = Conversation(_PROMPT, ())
-        request.append(
-            UserMessage(text=f"{opening}\n\n# Record\n{clip(record, window_chars // 2)}")
-        )
+        request.append(UserMessage(text=f"{opening}\n\n# Record\n{clip(record, capacity // 2)}"))
         size = most_tokens_in(request.size)
         history.apply(await caller.ask(request, lambda _: size, compaction=True))
-    latest = "\n".join(_as_text(message, window_chars // 16) for message in messages[1:][-2:])
+    latest = "\n".join(_as_text(message, capacity // 16) for message in messages[1:][-2:])
     sections = (
         *history.first.sections,
         *map(from_the_user, replies[history.first.replies_seen : history.replies_seen]),
-        Section("Your notes on your work so far", clip(history.summary or "", window_chars // 8)),
+        Section("Your notes on your work so far", clip(history.summary or "", capacity // 8)),
         Section("Files that you have changed", clip(printable("\n".join(changed)), 4000) or "None"),
-        Section("Your last turn", clip(latest, window_chars // 8)),
+        Section("Your last turn", clip(latest, capacity // 8)),
     )
     return replace(history.first, sections=sections, replies_seen=history.replies_seen)
 
@@ -65,7 +63,7 @@ def _as_text(message: Message, limit: int) -> str:
     if isinstance(message, ModelReply):
         parts = [message.text, *(f"{call.name} {call.arguments}" for call in message.calls)]
         return "\n".join(f"Agent: {clip(part, limit)}" for part in parts if part)
-    results = [
+    results = (
         Section("Error" if r.is_error else "Result", clip(r.text, limit)) for r in message.results
-    ]
+    )
     return render(results) + message.text

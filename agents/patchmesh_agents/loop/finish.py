@@ -13,7 +13,6 @@ from patchmesh_agents.roles.builtin import plannable_roles
 from patchmesh_agents.team.documents import read_team_documents
 from patchmesh_agents.team.finish_checks import document_problems, qa_problems
 from patchmesh_agents.team.proposals import as_patches
-from patchmesh_agents.team.write_scope import new_files_out_of_scope
 from patchmesh_agents.worker.commits import commit_tree
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.errors import UsageError
@@ -92,8 +91,8 @@ class Finisher:
             problems = await document_problems(job, report, documents, mirror, sha)
         _refuse_if_any("first fix this", problems)
         result = await self._result(report, commit)
-        left_out = new_files_out_of_scope(project.scope, self.workspace.checkout)[:_LISTED_PATHS]
-        return replace(result, left_out=tuple(left_out), team_documents=documents)
+        left_out = self.workspace.write_scope.new_files_outside(self.workspace.checkout)
+        return replace(result, left_out=tuple(left_out[:_LISTED_PATHS]), team_documents=documents)
 
     def _require_reason_for_no_change(self, report: CodeReport | ModuleReport) -> None:
         """Refuse a report that comes with no change, unless the agent says that none is needed.

@@ -59,7 +59,6 @@ async def initial_context(
     tree, notes = await mirror.tree(commit), project.memory
     if project.scope:
         notes = await team_notes(project.scope, mirror, base)
-    memory = f"\n\n# The project's own notes\n{notes}" if notes else ""
     sections = [Section("Task", job.text), *map(from_the_user, job.replies)]
     if job.specification:
         sections.append(Section(_SPECIFICATION, describe_specification(job.specification)))
@@ -83,13 +82,10 @@ async def initial_context(
         if not job.team_assignment:
             sections += (named := await _named_files(job.text, mirror, commit, tree, max_chars))
         sections += await _retrieved(role, job, retrieval, named, max_chars)
-    closing = (
-        f"Fix the problems that were reported. {role.closing}" if job.revision else role.closing
-    )
+    closing = f"Fix the reported problems. {role.closing}" if job.revision else role.closing
     sections += [*job.artifacts, Section("Now", closing)]
-    return ConversationStarted(
-        role.prompt + memory, tuple(tools), tuple(sections), len(job.replies), job.start
-    )
+    prompt = f"{role.prompt}\n\n# The project's own notes\n{notes}" if notes else role.prompt
+    return ConversationStarted(prompt, tuple(tools), tuple(sections), len(job.replies), job.start)
 
 
 async def with_lessons(context: StepContext, role: Role, job: Assignment) -> Assignment:

@@ -146,9 +146,7 @@ class McpConnection:
         home.mkdir()
         with Files(home) as files:
             await files.apply([FileChange(os.fsencode(p), "executable", pinned[p]) for p in pinned])
-        inherited = {
-            n: context.secrets[n] for n in DEFAULT_INHERITED_ENV_VARS if n in context.secrets
-        }
+        inherited = {k: v for k, v in context.secrets.items() if k in DEFAULT_INHERITED_ENV_VARS}
         parameters = mcp.StdioServerParameters(
             command=sys.executable,
             args=["-IS", process_guard.__file__, str(os.getpid()), *map(expand, server.command)],

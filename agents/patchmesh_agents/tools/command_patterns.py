@@ -19,9 +19,7 @@ _COMMAND = re.compile(
 def describe_limits(role: Role) -> str:
     """Return the role's command patterns as sentences for the model, or "" if it has none."""
     lists = {"Only": role.commands, "Never": role.denied_commands}
-    return "".join(
-        f" {word}: {', '.join(patterns)}." for word, patterns in lists.items() if patterns
-    )
+    return "".join(f" {word}: {', '.join(listed)}." for word, listed in lists.items() if listed)
 
 
 def require_allowed(role: Role, line: str) -> None:

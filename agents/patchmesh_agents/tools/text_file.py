@@ -5,12 +5,7 @@ import difflib
 import re
 from dataclasses import dataclass, replace
 
-from patchmesh_agents.tools.legacy_text import (
-    adds_only_ascii,
-    is_damaged_utf8,
-    is_western,
-    splits_character,
-)
+from patchmesh_agents.tools import legacy_text
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_workspace.system.encodings import declared_encoding, why_not_encoded
 
@@ -55,10 +50,10 @@ class TextFile:
         except UnicodeDecodeError:
             if encoding != "utf-8":
                 raise ToolError("it is damaged UTF-16") from None
-        if mark or is_damaged_utf8(body):
+        if mark or legacy_text.is_damaged_utf8(body):
             return cls(body.decode(errors="surrogateescape"), "utf-8", mark)
         text = body.decode("cp1252", "surrogateescape")
-        return cls(text, "cp1252", uncertain=b"" if is_western(body) else body)
+        return cls(text, "cp1252", uncertain=b"" if legacy_text.is_western(body) else body)
 
     @classmethod
     def _decode_declared(cls, data: bytes, declared: str) -> "TextFile":
@@ -81,7 +76,7 @@ class TextFile:
         except UnicodeEncodeError as error:
             lacking = f"the file is {self.encoding}, which has no {error.object[error.start]!r}"
             raise EncodingError(_UNCERTAIN if self.uncertain else lacking) from None
-        if self.uncertain and not adds_only_ascii(self.uncertain, data):
+        if self.uncertain and not legacy_text.adds_only_ascii(self.uncertain, data):
             raise EncodingError(_UNCERTAIN)
         return data
 
@@ -109,7 +104,7 @@ class TextFile:
                 "Include more of the lines around it, or set replace_all."
             )
         edges = (edge for match in pattern.finditer(self.text) for edge in match.span())
-        if self.uncertain and splits_character(self.uncertain, edges):
+        if self.uncertain and legacy_text.splits_character(self.uncertain, edges):
             raise EncodingError(f"old_string may match part of a character: {_UNCERTAIN}")
         usual = _ending(self.text)
         return replace(self, text=pattern.sub(lambda m: _splice(m[0], new, usual), self.text))

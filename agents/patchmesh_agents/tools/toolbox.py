@@ -14,7 +14,7 @@ from patchmesh_domain.agent.messages import ToolCall, ToolSpec
 from patchmesh_domain.agent.roles import SKILL, Role
 from patchmesh_domain.task.results import REPORTS, Report
 
-S = TypeVar("S", bound=msgspec.Struct)
+T = TypeVar("T")
 
 FINISH = "Finish"
 TOOLS: dict[str, type[Tool]] = {
@@ -62,24 +62,21 @@ class Toolbox:
         return tool
 
 
-def arguments(call: ToolCall, kind: type[S]) -> S:
+def arguments(call: ToolCall, kind: type[T]) -> T:
     """Convert a call's arguments to `kind`, ignoring nulls and accepting numbers as strings."""
-    raw = _decode(call)
-    given = {name: value for name, value in raw.items() if value is not None and name != "type"}
-    try:
-        return msgspec.convert(given, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise _invalid_arguments(call, error) from None
+    given = {k: v for k, v in _decode(call).items() if v is not None and k != "type"}
+    return _convert(call, given, kind)
 
 
 def _decode(call: ToolCall) -> dict[str, object]:
     try:
-        return msgspec.json.decode(call.arguments or "{}", type=dict[str, object])
-    except msgspec.ValidationError as error:
-        raise _invalid_arguments(call, error) from None
+        return _convert(call, msgspec.json.decode(call.arguments or "{}"), dict[str, object])
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"the arguments for {call.name} are not valid JSON: {error}") from None
 
 
-def _invalid_arguments(call: ToolCall, error: Exception) -> ToolError:
-    return ToolError(f"wrong arguments for {call.name}: {error}")
+def _convert(call: ToolCall, value: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ToolError(f"wrong arguments for {call.name}: {error}") from None

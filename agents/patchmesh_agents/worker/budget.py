@@ -63,12 +63,8 @@ class StepBudget:
     @property
     def _cap(self) -> Cap:
         """The task's cap, or the lower budget that the user has given it since the step began."""
-        cap = self._given_cap
-        budgets = [
-            e.budget
-            for e in self._context.new_events
-            if isinstance(e, ContinueCommand) and e.budget
-        ]
+        cap, events = self._given_cap, self._context.new_events
+        budgets = [e.budget for e in events if isinstance(e, ContinueCommand) and e.budget]
         if not budgets:
             return cap
         return replace(cap, nano_usd=min(cap.nano_usd, round(budgets[-1] * NANO)))
@@ -86,7 +82,5 @@ class StepBudget:
                 f"{model} has no known price, and its next call could pass the cap of "
                 f"{cap.unpriced_tokens:,} tokens. Resume with a higher --token-cap.",
             )
-        advice = "Resume with a higher --budget."
-        return OverBudget(
-            "budget", f"{cause} pass the budget of ${cap.nano_usd / NANO:g}. {advice}"
-        )
+        advice = f"pass the budget of ${cap.nano_usd / NANO:g}. Resume with a higher --budget."
+        return OverBudget("budget", f"{cause} {advice}")

@@ -31,6 +31,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext, suppress
+from itertools import takewhile
 
 from nats.aio.msg import Msg
 
@@ -264,7 +265,4 @@ def _requiring_repository(step: Step) -> Iterator[None]:
 
 def _crashes(entries: list[JournalEntry]) -> int:
     """Return the number of consecutive claims at the end of the journal, minus the last one."""
-    count = 0
-    while count < len(entries) and isinstance(entries[-1 - count], Claimed):
-        count += 1
-    return count - 1
+    return len(list(takewhile(lambda entry: isinstance(entry, Claimed), reversed(entries)))) - 1
