@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from patchmesh_agents.roles.model_choice import model_for
 from patchmesh_agents.worker.budget import StepBudget
@@ -78,12 +79,9 @@ class ModelCaller:
         return answered
 
     async def _attempt(
-        self,
-        model: str,
-        conversation: Conversation,
-        prompt_tokens: int,
-        must_call: Sequence[ToolSpec],
+        self, model: str, conversation: Conversation, max_input: int, must_call: Sequence[ToolSpec]
     ) -> ModelReply:
+        """Wait for the rate limit, reserve the cost of `max_input` prompt tokens, and call."""
         context, provider = self._context, model.partition(":")[0]
         limits = self.budget.operator.providers.get(provider, ProviderLimits())
         waiting_since: float | None = None
@@ -97,40 +95,33 @@ class ModelCaller:
         async with context.bus.throttle.turn(provider, limits, wait) as turn:
             if waiting_since:
                 await context.tell("thinking")
-            max_tokens = await self._reserve(model, prompt_tokens)
+            max_tokens = await self._reserve(model, max_input)
             await turn.send()
             context.meter.calling(waiting_since)
             return await self._call(model, conversation, max_tokens, must_call)
 
-    async def _reserve(self, model: str, prompt_tokens: int) -> int:
+    async def _reserve(self, model: str, max_input: int) -> int:
         """Reserve the call's cost, and return how many output tokens the reservation covers."""
         pricing = self._pricings[model]
         wanted = min(self._max_tokens, self.window // 4)
-        most = pricing.worst_case(prompt_tokens, wanted)
-        least = pricing.worst_case(prompt_tokens, min(wanted, _FEWEST_OUTPUT_TOKENS))
+        most = pricing.worst_case(max_input, wanted)
+        least = pricing.worst_case(max_input, min(wanted, _FEWEST_OUTPUT_TOKENS))
         granted = await self.budget.reserve(model, most, least)
-        return min(wanted, pricing.affordable_output(prompt_tokens, granted))
+        return min(wanted, pricing.affordable_output(max_input, granted))
 
     async def _call(
         self, model: str, conversation: Conversation, max_tokens: int, must_call: Sequence[ToolSpec]
     ) -> ModelReply:
         context, pricing = self._context, self._pricings[model]
         step, journal, ledger = context.step, context.journal, context.bus.ledger
+        labels = {"task": step.task, "step": step.name, "role": step.role}
+        headers = {f"x-patchmesh-{name}": value for name, value in labels.items()}
+        call = partial(self._models.call, self._access, model, conversation)
         try:
-            return await self._models.call(
-                self._access,
-                model,
-                conversation,
-                max_tokens=max_tokens,
-                headers={
-                    "x-patchmesh-task": step.task,
-                    "x-patchmesh-step": step.name,
-                    "x-patchmesh-role": step.role,
-                },
-                must_call=must_call,
-            )
+            return await call(max_tokens=max_tokens, headers=headers, must_call=must_call)
         except ProviderError as error:
             context.meter.call_failed(model, error.kind)
+            # A failed call may still be billed for the tokens that it used.
             lost = pricing.charge(error.tokens) if error.tokens else Amount()
             await journal.write(spent=Spend(unconfirmed=lost))
             await ledger.settle(journal)

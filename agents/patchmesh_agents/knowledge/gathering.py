@@ -50,7 +50,7 @@ class Gathering:
         self._budget = StepBudget(context, job.cap)
         self._topic = "\n".join([*reversed(job.replies), job.text])
         self._is_follow_up = bool(job.replies)
-        self._terms = terms_of(self._topic)
+        self._terms = terms_of(self._topic)  # the paper queries are added, if there are any
         self._cache = Cache(context.workspace.home)
         self._questions = ModelQuestions(context, self._cache, make_caller)
         self._notes: list[str] = []

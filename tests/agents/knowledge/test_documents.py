@@ -27,11 +27,22 @@ always.<p hidden>unseen<ul><li><p>One</p><li>Two</ul><pre># kept
     as it is</pre><table><tr><th>Code<th>Means<tr><td><p>429<td>Wait</table>"""
 
 
-async def test_html_keeps_its_structure_and_loses_its_furniture():
+async def test_html_keeps_its_structure_and_loses_scripts_navigation_and_hidden_text():
     assert await text_of(HTML.encode("cp1252"), "a") == (
         "# Café rules\n\nUse a < b, always.\n\n- One\n- Two\n\n```\n# kept\n    as it is\n```\n\n"
         "| Code | Means |\n| 429 | Wait |"
     )
+
+
+async def test_long_lists_and_deep_nesting_are_converted():
+    html = f"<html>{'<div>' * 600}<dl><dd><h2>Deep</h2></dl>{'</div>' * 600}<ol>{'<li>x' * 20_000}"
+    assert await text_of(html.encode(), "a") == "## Deep\n" + "\n- x" * 20_000
+
+
+def test_headings_beyond_the_limit_lose_no_text():
+    passages = split("# a\n" * 51_000)
+    assert sum(passage.level for passage in passages) == 50_000
+    assert sum(passage.text.count("a") for passage in passages) == 51_000
 
 
 async def test_a_pdf_is_cited_by_its_pages():
