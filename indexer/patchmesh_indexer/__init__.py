@@ -1,1 +1,1 @@
-"""Finding the code that bears on a text: a library, and a service on the bus."""
+"""Code search: a library that indexes and searches a repository, and a service on the bus."""

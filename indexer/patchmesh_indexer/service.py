@@ -1,4 +1,8 @@
-"""The indexer on the bus: it answers agents' searches from a mirror of its own."""
+"""The indexer service, which answers agents' searches and runs `embed` steps.
+
+It reads code from its own mirror of each repository. Search with models is slow to import, so
+`vectors` is loaded only if the operator has configured a model.
+"""
 
 from __future__ import annotations
 
@@ -37,13 +41,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("patchmesh.indexer")
 
-Secrets = Callable[[str], Awaitable[Mapping[str, str]]]  # by task
+# Returns a task's environment, given its id.
+Secrets = Callable[[str], Awaitable[Mapping[str, str]]]
 
-_AT_ONCE = 4
-_ANSWER_SECONDS = 17  # an agent waits a little longer
+_MAX_INDEXING_THREADS = 4
+_ANSWER_SECONDS = 17  # slightly less than the agent's own timeout
 
 
 class EmbedStepContext(Protocol):
+    """The part of the worker's step context that an `embed` step uses."""
+
     step: Step
     journal: Journal
     secrets: Mapping[str, str]
@@ -54,28 +61,31 @@ class EmbedStepContext(Protocol):
 
 
 class Indexer:
+    """The `indexer` role of a worker."""
+
     def __init__(self, bus: Bus, workspace: Workspace, secrets: Secrets) -> None:
         self._bus = bus
         self._workspace = workspace
         self._secrets = secrets
         self._index = Index(workspace.home / "index")
-        self._threads = asyncio.Semaphore(_AT_ONCE)
+        self._threads = asyncio.Semaphore(_MAX_INDEXING_THREADS)
         self._stopped = threading.Event()
         self._stack = AsyncExitStack()
-        self._finder: SemanticSearch | None = None
+        self._semantic: SemanticSearch | None = None
 
     async def serve(self) -> None:
+        """Answer search requests from the bus until cancelled."""
         async with self._stack:
             self._stack.callback(self._stopped.set)
-            await self._bus.searches.serve(self._find)
+            await self._bus.searches.serve(self._answer)
 
     async def prune(self, seconds: float) -> None:
-        """Vectors stay: they may have been paid for."""
+        """Delete index files that are unused for `seconds`. Vectors stay, since they cost money."""
         await asyncio.to_thread(self._index.prune, seconds)
 
     async def perform(self, context: EmbedStepContext) -> Embedded:
-        """The `embed` step. The store says what is done, so any successor can go on with it."""
-        finder = await self._load_finder()
+        """Run an `embed` step. The store records the progress, so another worker can resume it."""
+        semantic = await self._load_semantic_search()
         from patchmesh_indexer.vectors.billing import Payer
         from patchmesh_indexer.vectors.semantic_search import SearchTarget
 
@@ -84,94 +94,94 @@ class Indexer:
         repo, base = job.project.repo, job.project.base
         mirror = await self._workspace.mirror(repo, base, context.secrets)
         view = await self._view(Commit(mirror.path, base))
-        provide = partial(self._provide, context.journal, job.cap, operator)
-        payer = Payer(context.secrets, provide, _headers(context.step.task, context.step.name))
+        reserve = partial(self._reserve, context.journal, job.cap, operator)
+        payer = Payer(context.secrets, reserve, _headers(context.step.task, context.step.name))
 
         async def report(done: int, total: int) -> None:
             await context.between_turns()
             await context.tell(f"embedding: {done:,} of {total:,} passages")
 
         try:
-            embedded = await finder.embed(SearchTarget(view, repo, operator, payer), report)
-        except UsageError as error:  # no reason to have the task's step wait for a person
+            embedded = await semantic.embed(SearchTarget(view, repo, operator, payer), report)
+        except UsageError as error:  # a bad setting must not make the task wait for the user
             embedded = Embedded(0, view.chunk_count, str(error))
         return replace(embedded, why=redact(embedded.why, context.secrets))
 
-    async def _provide(
-        self,
-        journal: Journal,
-        cap: Cap,
-        operator: OperatorSettings,
-        most: Amount,
-        spend: Spending,
+    async def _reserve(
+        self, journal: Journal, cap: Cap, operator: OperatorSettings, cost: Amount, spend: Spending
     ) -> None:
-        async def on_tab(allowance: Amount) -> BudgetReservation:
-            await spend(tab := BudgetReservation(allowance))
-            return tab
+        """Run `spend` with `cost` reserved, unless embedding would exceed its share."""
 
-        part = operator.search.embedding_share
-        share = Amount(int(cap.nano_usd * part), int(cap.unpriced_tokens * part))
-        if BudgetReservation(share).has_room(journal.spend.charged + most):
+        async def spend_allowance(allowance: Amount) -> BudgetReservation:
+            await spend(reservation := BudgetReservation(allowance))
+            return reservation
+
+        fraction = operator.search.embedding_share
+        share = Amount(int(cap.nano_usd * fraction), int(cap.unpriced_tokens * fraction))
+        if BudgetReservation(share).has_room(journal.spend.charged + cost):
             await spend_within_budget(
-                self._bus.ledger, journal, most, cap, operator.day_cap, on_tab
+                self._bus.ledger, journal, cost, cap, operator.day_cap, spend_allowance
             )
 
-    async def _find(self, query: SearchQuery) -> SearchResult:
-        tab, deadline = BudgetReservation(query.allowance), time.monotonic() + _ANSWER_SECONDS
+    async def _answer(self, query: SearchQuery) -> SearchResult:
+        """Answer a search. A failure is returned in the result, with whatever was already spent."""
+        reservation = BudgetReservation(query.allowance)
+        deadline = time.monotonic() + _ANSWER_SECONDS
         try:
             view = await self._view(await self._source(query))
-            hits = await self._search(view, query, tab, deadline)
-            return SearchResult(await asyncio.to_thread(_passages, view, hits), tab)
+            hits = await self._search(view, query, reservation, deadline)
+            return SearchResult(await asyncio.to_thread(_passages, view, hits), reservation)
         except Exception as error:
             if not isinstance(error, PatchmeshError | OSError):
-                log.exception("a search for task %s broke", query.task)
-            return SearchResult((), tab, headline(redact(f"the search failed: {error}"), 300))
+                log.exception("a search for task %s failed unexpectedly", query.task)
+            message = headline(redact(f"the search failed: {error}"), 300)
+            return SearchResult((), reservation, message)
 
     async def _search(
-        self, view: View, query: SearchQuery, tab: BudgetReservation, deadline: float
+        self, view: View, query: SearchQuery, reservation: BudgetReservation, deadline: float
     ) -> list[Hit]:
         operator = operator_settings(self._workspace.home)
         if not operator.search.uses_models:
             return await asyncio.to_thread(view.search, query.text, query.limit)
-        finder = await self._load_finder()
+        semantic = await self._load_semantic_search()
         from patchmesh_indexer.vectors.billing import Payer, from_tab
         from patchmesh_indexer.vectors.semantic_search import SearchTarget
 
-        secrets, turn = await self._secrets(query.task), partial(self._turn, operator)
-        payer = Payer(secrets, from_tab(tab), _headers(query.task, "search"), turn)
-        subject, each = (
-            SearchTarget(view, query.repo, operator, payer),
-            (deadline - time.monotonic()) / 2,
-        )
-        hits, notes = await finder.search(subject, query.text, query.limit, seconds=max(0, each))
+        secrets, turn = await self._secrets(query.task), partial(self._throttle, operator)
+        payer = Payer(secrets, from_tab(reservation), _headers(query.task, "search"), turn)
+        target = SearchTarget(view, query.repo, operator, payer)
+        seconds = max(0, deadline - time.monotonic()) / 2  # each for embedding and reranking
+        hits, notes = await semantic.search(target, query.text, query.limit, seconds)
         for note in notes:
             log.warning("task %s: %s", query.task, redact(note, secrets))
         return hits
 
     @asynccontextmanager
-    async def _turn(self, operator: OperatorSettings, provider: str) -> AsyncIterator[None]:
+    async def _throttle(self, operator: OperatorSettings, provider: str) -> AsyncIterator[None]:
+        """Hold a slot within the provider's mesh-wide limits for one call."""
         limits = operator.providers.get(provider, ProviderLimits())
         async with self._bus.throttle.turn(provider, limits, partial(asyncio.sleep, 0)) as turn:
             await turn.send()
             yield
 
-    async def _load_finder(self) -> SemanticSearch:
-        """Only once a model is chosen, and off the event loop."""
-        if self._finder is None:
+    async def _load_semantic_search(self) -> SemanticSearch:
+        """Return the shared `SemanticSearch`, importing it off the event loop on first use."""
+        if self._semantic is None:
             module = await asyncio.to_thread(
                 import_module, f"{__package__}.vectors.semantic_search"
             )
-            threads = max(1, (os.cpu_count() or 1) // 2)  # the agents need the others
-            self._finder = self._finder or await self._stack.enter_async_context(
+            threads = max(1, (os.cpu_count() or 1) // 2)  # leave the other cores to the agents
+            self._semantic = self._semantic or await self._stack.enter_async_context(
                 module.SemanticSearch(self._workspace.home, threads)
             )
-        return self._finder
+        return self._semantic
 
     async def _view(self, source: Commit) -> View:
         async with self._threads:
-            return await asyncio.to_thread(self._index.view, source, self._unless_stopped)
+            return await asyncio.to_thread(self._index.view, source, self._raise_if_stopped)
 
     async def _source(self, query: SearchQuery) -> Commit:
+        """Return the files that the asking agent sees: its commit and edits, within its scope."""
         secrets = await self._secrets(query.task)
         mirror = await self._workspace.mirror(query.repo, query.base, secrets)
         if query.start:
@@ -181,11 +191,10 @@ class Indexer:
             for change in query.changes
         }
         seen = self._workspace.seen_in(query.scope, mirror)
-        return Commit(
-            seen.path, await seen.of(query.start.sha if query.start else query.base), edits
-        )
+        sha = await seen.of(query.start.sha if query.start else query.base)
+        return Commit(seen.path, sha, edits)
 
-    def _unless_stopped(self, done: int, total: int) -> None:
+    def _raise_if_stopped(self, done: int, total: int) -> None:
         if self._stopped.is_set():
             raise InterruptedError
 

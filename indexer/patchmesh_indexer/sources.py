@@ -1,4 +1,8 @@
-"""Where files come from. A source lists them with git's blob id as the key of each content."""
+"""The sources that can be indexed: a folder of working files, or a git commit.
+
+Both have the same interface. `listing` maps each path to a key, which is git's blob id of the
+content. `reader` reads the contents that the index lacks. `place` identifies the source.
+"""
 
 import hashlib
 import os
@@ -13,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from patchmesh_domain.errors import UsageError
-from patchmesh_indexer.lexical.segments import FORMAT, write_whole
+from patchmesh_indexer.lexical.segments import FORMAT, write_atomically
 from patchmesh_indexer.parsing.selection import MAX_BYTES
 from patchmesh_workspace.git.commands import (
     WITHOUT_USER_CONFIG,
@@ -24,13 +28,15 @@ from patchmesh_workspace.git.commands import (
 )
 
 Wanted = Callable[[str], bool]
-Reader = Callable[[str, str], tuple[str, bytes]]  # path and key, to the key now and the content
+# Takes a path and its listed key, and returns the current key and the content.
+Reader = Callable[[str, str], tuple[str, bytes]]
 
-_SETTLED_NS = 3 * 10**9  # a file this new could change again and keep its time stamps
+_SETTLED_NS = 3 * 10**9  # a newer file could change again without its timestamps changing
 _UNTRACKED_OUTPUT = ("node_modules/", ".venv/", "venv/", "/build/", "/dist/", "/target/")
 
 
 def blob_id(content: bytes, like: str = "") -> str:
+    """Return git's id for the content, with the same hash algorithm as the object id `like`."""
     digest = hashlib.new("sha256" if len(like) == 64 else "sha1", b"blob %d\0" % len(content))
     digest.update(content)
     return digest.hexdigest()
@@ -38,7 +44,7 @@ def blob_id(content: bytes, like: str = "") -> str:
 
 @dataclass(frozen=True)
 class Folder:
-    """Working files, less those that git ignores or would ignore."""
+    """The working files in a folder, except those that git ignores or would ignore."""
 
     path: Path
 
@@ -46,17 +52,17 @@ class Folder:
     def place(self) -> str:
         return os.path.realpath(self.path)
 
-    def listing(self, wanted: Wanted, notes: Path) -> dict[str, str]:
-        """`notes` is a file to keep the keys in, so that only changed files are read again."""
+    def listing(self, wanted: Wanted, key_cache: Path) -> dict[str, str]:
+        """Return the key of each wanted file. `key_cache` is a file that saves rereading them."""
         if not os.path.isdir(root := self.place):
             raise UsageError(f"{self.path} is not a folder")
-        known = _read_notes(notes)
+        known = _read_key_cache(key_cache)
         keys, settled, limit = {}, {}, time.time_ns() - _SETTLED_NS
-        for path, status in _walk(root, "", wanted, notes.parent):
+        for path, status in _walk(root, "", wanted, key_cache.parent):
             stamp = hash((status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino))
             name = os.fsencode(path)
-            before, key = known.get(name, (None, ""))
-            if before != stamp:
+            old_stamp, key = known.get(name, (None, ""))
+            if old_stamp != stamp:
                 if (content := _read_file(f"{root}/{path}")) is None:
                     continue
                 key = blob_id(content)
@@ -65,11 +71,12 @@ class Folder:
                 settled[name] = (stamp, key)
         if settled != known:
             body = msgspec.msgpack.encode((FORMAT, settled))
-            write_whole(notes, hashlib.sha1(body).digest() + body)
+            write_atomically(key_cache, hashlib.sha1(body).digest() + body)
         return keys
 
     @contextmanager
     def reader(self) -> Iterator[Reader]:
+        """Yield a function that reads a file, which may have changed since it was listed."""
         root = self.place
 
         def read(path: str, _: str) -> tuple[str, bytes]:
@@ -81,7 +88,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Commit:
-    """A commit, with edits laid over it. An edit of None is a deletion."""
+    """A commit with uncommitted `changes` applied. A change of None deletes the path."""
 
     git_dir: Path
     sha: str
@@ -91,7 +98,8 @@ class Commit:
     def place(self) -> str:
         return os.path.realpath(self.git_dir)
 
-    def listing(self, wanted: Wanted, notes: Path) -> dict[str, str]:
+    def listing(self, wanted: Wanted, key_cache: Path) -> dict[str, str]:
+        """Return the key of each wanted file. Git has the keys, so `key_cache` is not used."""
         keys = dict(self._tree(self.sha, ""))
         for path, content in self.changes.items():
             if content is None and keys.pop(path, None) is None:
@@ -102,7 +110,10 @@ class Commit:
 
     @contextmanager
     def reader(self) -> Iterator[Reader]:
-        with _start(self.place, "cat-file", "--batch", **self._env) as git:
+        """Yield a function that reads blobs through one `git cat-file` process."""
+        with _start(
+            self.place, "cat-file", "--batch", **WITHOUT_USER_CONFIG, GIT_DIR=self.place
+        ) as git:
 
             def read(path: str, key: str) -> tuple[str, bytes]:
                 if (content := self.changes.get(path)) is not None:
@@ -113,19 +124,17 @@ class Commit:
                 if len(header := git.stdout.readline().split()) != 3:
                     raise GitError(f"{self.git_dir} lacks the content of {path}")
                 size = int(header[2])
+                # An oversized blob must be read to its end too, so it is discarded in pieces.
                 for start in range(0, size + 1, MAX_BYTES + 1):
                     content = git.stdout.read(min(MAX_BYTES + 1, size + 1 - start))
                 return key, content[:-1] if content and size <= MAX_BYTES else b""
 
             yield read
 
-    @property
-    def _env(self) -> dict[str, str]:
-        return {**WITHOUT_USER_CONFIG, "GIT_DIR": self.place}
-
     def _tree(self, sha: str, prefix: str) -> Iterator[tuple[str, str]]:
+        """Yield the path and blob id of each regular file, including those of submodules."""
         args = ("ls-tree", "-r", "-z", "--full-tree", "--end-of-options", sha)
-        for row in names(_git(self.place, *args, **self._env)):
+        for row in names(_git(self.place, *args, **WITHOUT_USER_CONFIG, GIT_DIR=self.place)):
             about, _, path = row.partition("\t")
             if about.startswith("10"):
                 yield prefix + path, about[12:]
@@ -140,10 +149,14 @@ Source = Folder | Commit
 def _walk(
     root: str, prefix: str, wanted: Wanted, cache: Path
 ) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the wanted regular files, including those of nested repositories."""
     real = {"": True}
 
     def is_real(folder: str) -> bool:
-        """Git still lists the tracked files of a folder that has become a symbolic link."""
+        """Return whether no part of a folder's path is a symbolic link or `..`.
+
+        Git still lists the tracked files of a folder that has been replaced by a symbolic link.
+        """
         if folder not in real:
             parent, _, name = folder.rpartition("/")
             real[folder] = (
@@ -170,18 +183,18 @@ def _unignored(folder: str, cache: Path) -> list[str]:
     with suppress(GitError):
         if found := [name for name in names(_git(folder, *args)) if name != "./"]:
             return found
-    # It is in no repository, or in one that ignores all of it. Git reads .gitignore all the same,
-    # once it has an empty repository to go with the folder.
+    # The folder is not in a repository, or is in one that ignores all of it. Git still applies its
+    # .gitignore files if it is given an empty repository to use with the folder.
     empty = cache.absolute() / "empty.git"
     for part in ("objects", "refs"):
         (empty / part).mkdir(parents=True, exist_ok=True)
-    write_whole(empty / "HEAD", b"ref: refs/heads/main\n")
+    write_atomically(empty / "HEAD", b"ref: refs/heads/main\n")
     return names(_git(folder, *args, GIT_DIR=str(empty), GIT_WORK_TREE=folder))
 
 
-def _read_notes(notes: Path) -> dict[bytes, tuple[int, str]]:
+def _read_key_cache(key_cache: Path) -> dict[bytes, tuple[int, str]]:
     with suppress(OSError, msgspec.DecodeError):
-        data = notes.read_bytes()
+        data = key_cache.read_bytes()
         if hashlib.sha1(data[20:]).digest() == data[:20]:
             shape = tuple[int, dict[bytes, tuple[int, str]]]
             version, known = msgspec.msgpack.decode(data[20:], type=shape)
@@ -199,7 +212,7 @@ def _read_file(path: str) -> bytes | None:
 
 def _start(where: str, *args: str, **env: str) -> subprocess.Popen[bytes]:
     argv = command(where, *args)
-    # With no protocol allowed, a partial clone cannot fetch, and so run, anything.
+    # With no protocol allowed, a partial clone cannot fetch, which could run a configured command.
     variables = {**unattended(os.environ), "GIT_ALLOW_PROTOCOL": "", **env}
     pipe = subprocess.PIPE
     try:

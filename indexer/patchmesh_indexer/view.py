@@ -1,4 +1,4 @@
-"""A source as it was at one moment, ready to be searched. It never changes."""
+"""A searchable, immutable snapshot of a folder or a commit."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ _MAX_USES = 12
 
 
 class Hit(msgspec.Struct, frozen=True):
+    """A search result: the location of a definition, a section, or a range of lines."""
+
     path: str
     symbol: str  # `Class.method`, a section's heading, or empty
     start_line: int
@@ -25,6 +27,8 @@ class Hit(msgspec.Struct, frozen=True):
 
 
 class View:
+    """The indexed files of a source at one moment. `files` maps each path to its content key."""
+
     def __init__(self, corpus: Corpus, keys: Mapping[str, str]) -> None:
         self.corpus = corpus
         self.files: Mapping[str, str] = {path: keys[path] for path in corpus.paths}
@@ -34,7 +38,7 @@ class View:
         return int(self.corpus.sizes[self.corpus.document_of_file].sum())
 
     def search(self, query: str, k: int = 10) -> list[Hit]:
-        """The best first."""
+        """Return the `k` best hits for the query, the best first."""
         if k < 1 or not self.files:
             return []
         corpus, document = self.corpus, cache(self.corpus.document)
@@ -45,10 +49,11 @@ class View:
         ]
 
     def definition(self, hit: Hit) -> str:
+        """Return the text of the hit's lines, with API tokens masked."""
         return without_tokens(self._lines(hit).decode())
 
     def uses(self, hit: Hit) -> list[str]:
-        """`path:line: signature` for the project's own definitions that the hit refers to."""
+        """Return `path:line: signature` for the project's definitions that the hit refers to."""
         from patchmesh_indexer.lexical.uses import used
 
         file = self._file(hit.path)
@@ -59,7 +64,7 @@ class View:
         return list(map(without_tokens, dict.fromkeys(lines)))[:_MAX_USES]
 
     def passages(self, path: str) -> list[tuple[Hit, str]]:
-        """Each chunk with its text. That of a class leaves out its methods, which follow it."""
+        """Return each chunk of a file with its text. A class's text excludes its methods."""
         document = self.corpus.document(self._file(path))
         lines = document.text.split(b"\n")
         texts = ((chunk, chunk.own_text(lines).decode()) for chunk in document.chunks)

@@ -1,6 +1,6 @@
 """A conversation's append-only history, and the request bodies that are built from it."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from patchmesh_domain.agent.messages import Message, ModelReply, ToolSpec, UserMessage
 from patchmesh_models.provider import CallOptions, Provider, split_model
@@ -23,10 +23,11 @@ class Conversation:
         self.system = system
         self.tools = tuple(tools)
         self._messages: list[Message] = []
-        self._call_ids: set[str] = set()
+        self.call_ids: set[str] = set()  # of all tool calls in the history
         # By model: the start of the request body, followed by one item for each message.
         self._encoded: dict[str, list[bytes]] = {}
-        self._size = byte_size(system) + sum(
+        # The UTF-8 bytes of the system prompt, tools, texts, arguments and results.
+        self.size = byte_size(system) + sum(
             byte_size(tool.name + tool.description) + len(encode(tool.schema)) for tool in tools
         )
 
@@ -34,24 +35,14 @@ class Conversation:
     def messages(self) -> Sequence[Message]:
         return self._messages
 
-    @property
-    def size(self) -> int:
-        """The UTF-8 size in bytes of the system prompt, tools, texts, arguments and results."""
-        return self._size
-
-    @property
-    def call_ids(self) -> Set[str]:
-        """The ids of all tool calls in the history."""
-        return self._call_ids
-
     def append(self, message: Message) -> None:
         self._messages.append(message)
-        self._size += byte_size(message.text)
+        self.size += byte_size(message.text)
         if isinstance(message, ModelReply):
-            self._size += sum(byte_size(call.name + call.arguments) for call in message.calls)
-            self._call_ids.update(call.id for call in message.calls)
+            self.size += sum(byte_size(call.name + call.arguments) for call in message.calls)
+            self.call_ids.update(call.id for call in message.calls)
         else:
-            self._size += sum(byte_size(result.text) for result in message.results)
+            self.size += sum(byte_size(result.text) for result in message.results)
 
     def request(self, model: str, options: CallOptions) -> bytes:
         """Return the request body, encoding only the messages added since the last request."""

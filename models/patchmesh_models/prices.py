@@ -37,6 +37,7 @@ class ModelPricing:
     """
 
     def __init__(self, model: str, facts: ModelFacts | None) -> None:
+        self.model = model
         facts = facts or ModelFacts()
         listed = _find_listed_model(model)
         self.context_window: int = (

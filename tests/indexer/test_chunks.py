@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patchmesh_indexer.parsing.chunks import cut
 from patchmesh_indexer.parsing.languages import LANGUAGES
+from patchmesh_indexer.parsing.splitting import split_file
 
 SCRIPT = """\
 import x from "x";
@@ -78,7 +78,7 @@ SAMPLES = {
 
 
 def outline(text, kind):
-    chunks = [chunk for chunk in cut(text.encode(), kind) if chunk.symbol]
+    chunks = [chunk for chunk in split_file(text.encode(), kind) if chunk.symbol]
     return " ".join(f"{chunk.symbol}:{chunk.start_line}-{chunk.end_line}" for chunk in chunks)
 
 
@@ -95,7 +95,7 @@ def test_whatever_a_script_exports_is_a_definition():
         "export const cart = store({\n  add() {},\n})\n"
     )
     assert outline(text, "typescript") == "map:1-4 zip:5-5 cart:8-10 cart.add:9-9"
-    signatures = [chunk.signature for chunk in cut(text.encode(), "typescript")]
+    signatures = [chunk.signature for chunk in split_file(text.encode(), "typescript")]
     assert signatures[:2] == ["map: Map = dual(2, (self, f) =>", "zip: Zip"]
 
 
@@ -131,6 +131,6 @@ def test_deep_nesting_does_not_stop_the_rest_of_a_file():
     st.sampled_from([*LANGUAGES, "prose", "data"]),
 )
 def test_every_line_of_broken_code_is_in_one_chunk(lines, kind):
-    chunks = cut("\n".join(lines).encode(), kind)
+    chunks = split_file("\n".join(lines).encode(), kind)
     owned = sorted(n for chunk in chunks for span in chunk.spans for n in range(*span))
     assert [n for n in owned if lines[n]] == [n for n, line in enumerate(lines) if line]

@@ -4,7 +4,7 @@ import sys
 from patchmesh_agents.worker.service import Worker
 from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_domain.spend.amounts import Amount, Charge, Tokens
-from patchmesh_observability.telemetry.metrics import MOST_MODELS, Metrics
+from patchmesh_observability.telemetry.metrics import MAX_MODELS, Metrics
 from patchmesh_observability.telemetry.outputs import Telemetry
 from patchmesh_orchestrator.engine.service import Orchestrator
 from tests.observability.watchers import Collector
@@ -62,7 +62,7 @@ def test_callers_cannot_make_labels_without_end():
     for number in range(200):
         metrics.charge("coder", Charge(f"openai:{number}" + "x" * 999, Tokens(1), Amount(0, 1)))
     text = metrics.exposition().decode()
-    assert text.count("patchmesh_unpriced_tokens_total{") == MOST_MODELS + 1
+    assert text.count("patchmesh_unpriced_tokens_total{") == MAX_MODELS + 1
     assert (total(metrics, "tokens_total"), "x" * 101 in text) == (200, False)
     assert "patchmesh_cost_usd_total{" not in text
 

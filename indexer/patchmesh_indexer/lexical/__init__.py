@@ -1,1 +1,1 @@
-"""The index of terms, and ranking by them."""
+"""Keyword search: the inverted index, query parsing and ranking."""

@@ -1,7 +1,8 @@
-"""Writing segments on several cores. Run as a module, this is one of the processes that do it.
+"""Builds segments in parallel. Run as a module, this is one of the worker processes.
 
-They are plain children, since `multiprocessing` would either fork a program that has threads or
-import its `__main__` again. A child ends when its input does, so none outlives its parent.
+The workers are plain subprocesses, because `multiprocessing` would either fork a program that has
+threads or import its `__main__` again. A worker exits when its input ends, so none outlives its
+parent.
 """
 
 import gc
@@ -16,31 +17,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from patchmesh_domain.errors import EnvironmentProblem
-from patchmesh_indexer.lexical.segments import Unread, write_segments
+from patchmesh_indexer.lexical.segments import PendingFile, write_segments
 
-_FILES_PER_PROCESS = 150  # fewer are done before a process has started
+_FILES_PER_PROCESS = 150  # fewer files are indexed faster than a process starts
 _MAX_PROCESSES = 8
 
 
-def build(folder: Path, files: Iterator[Unread], count: int) -> None:
+def build(folder: Path, files: Iterator[PendingFile], count: int) -> None:
+    """Index `files`, of which there are `count`, into new segments in `folder`."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     processes = min(cores, _MAX_PROCESSES, count // _FILES_PER_PROCESS)
     if processes < 2:
         write_segments(folder, files)
         return
-    turn = threading.Lock()
+    lock = threading.Lock()
 
-    def take() -> Unread | None:
-        with turn:
+    def take() -> PendingFile | None:
+        with lock:
             return next(files, None)
 
     with ThreadPoolExecutor(processes) as pool:
-        for fed in [pool.submit(_feed, folder, iter(take, None)) for _ in range(processes)]:
-            fed.result()
+        futures = [pool.submit(_run_worker, folder, iter(take, None)) for _ in range(processes)]
+        for future in futures:
+            future.result()
 
 
-def _feed(folder: Path, files: Iterator[Unread]) -> None:
-    # -P: the working directory may be the project that is being indexed.
+def _run_worker(folder: Path, files: Iterator[PendingFile]) -> None:
+    # -P keeps the working directory, which may be the indexed project, off the import path.
     argv = (sys.executable, "-P", "-m", __name__, folder)
     env = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
@@ -55,12 +58,12 @@ def _feed(folder: Path, files: Iterator[Unread]) -> None:
         raise EnvironmentProblem(f"indexing failed: {cause}")
 
 
-def _received() -> Iterator[Unread]:
+def _read_stdin() -> Iterator[PendingFile]:
     with suppress(EOFError):
         while True:
             yield pickle.load(sys.stdin.buffer)
 
 
 if __name__ == "__main__":
-    gc.disable()  # nothing here makes cycles
-    write_segments(Path(sys.argv[1]), _received())
+    gc.disable()  # indexing creates no reference cycles
+    write_segments(Path(sys.argv[1]), _read_stdin())

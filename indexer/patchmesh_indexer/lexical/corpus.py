@@ -1,7 +1,12 @@
-"""The files of one view as arrays, whichever segments they are in.
+"""Presents the segments of one view as a single set of arrays.
 
-Files are numbered in the order of their paths. Files with the same content share a document, and
-documents and chunks are numbered through the segments, those of other views included.
+Three kinds of number index these arrays:
+- A file is a path in the view. Files are numbered in the order of their paths.
+- A document is one indexed content. Files with the same content share a document.
+- A chunk is a part of a document.
+
+Documents and chunks are numbered consecutively through the segments. Segments also hold documents
+of other views, so those that belong to this view are marked as "live".
 """
 
 import os
@@ -21,8 +26,8 @@ from patchmesh_indexer.lexical.terms import IMPORT, Ints, Terms, Vocabulary, ter
 _Number = TypeVar("_Number", bound=np.generic)
 
 
-class Share(NamedTuple):
-    """The files that one segment supplies, and its slot for each."""
+class SegmentFiles(NamedTuple):
+    """The files of a view that one segment supplies, and each one's position in the segment."""
 
     segment: Segment
     files: Ints
@@ -30,16 +35,19 @@ class Share(NamedTuple):
 
 
 class Corpus:
-    def __init__(self, files: Mapping[str, PathFacts], shares: list[Share]) -> None:
-        self._segments = segments = [share.segment for share in shares]
+    """The non-empty files of a view, with the statistics that ranking needs."""
+
+    def __init__(self, files: Mapping[str, PathFacts], parts: list[SegmentFiles]) -> None:
+        self._segments = segments = [part.segment for part in parts]
         self._first_documents = np.cumsum([0, *(len(s.entries) for s in segments)])
         self._first_chunks = np.cumsum([0, *(len(s.lengths) for s in segments)])
         documents = np.zeros(len(files), np.int64)
-        for share, first in zip(shares, self._first_documents, strict=False):
-            documents[share.files] = first + share.slots
-        self.sizes = _joined([np.diff(s.chunk_bounds) for s in segments], np.int64)  # in chunks
+        for part, first in zip(parts, self._first_documents, strict=False):
+            documents[part.files] = first + part.slots
+        # For each document: its number of chunks, and the number of its first chunk.
+        self.sizes = _concatenate([np.diff(s.chunk_bounds) for s in segments], np.int64)
         self.starts = np.cumsum(self.sizes) - self.sizes
-        kept = self.sizes[documents] > 0  # not empty, and not left out for its content
+        kept = self.sizes[documents] > 0  # not empty, and not excluded for its content
         self.paths = [path for path, keep in zip(files, kept.tolist(), strict=True) if keep]
         self.facts = [files[path] for path in self.paths]
         self.roles = np.array([facts.role for facts in self.facts], np.int8)
@@ -47,50 +55,54 @@ class Corpus:
         self.document_of_chunk = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
         self.live_documents = np.bincount(self.document_of_file, minlength=len(self.sizes)) > 0
         self.live_chunks = self.live_documents[self.document_of_chunk]
-        self.lengths = _joined([s.lengths for s in segments], np.float64)
-        self.shapes = _joined([s.shapes for s in segments], np.uint8)
+        self.lengths = _concatenate([s.lengths for s in segments], np.float64)
+        self.shapes = _concatenate([s.shapes for s in segments], np.uint8)
         self.document_lengths = np.bincount(self.document_of_chunk, self.lengths, len(self.sizes))
         self.document_count = int(self.live_documents.sum())
         self.chunk_count = int(self.live_chunks.sum())
         self.total_length = max(1.0, float(self.document_lengths[self.live_documents].sum()))
 
     def find(self, terms: Terms) -> tuple[Ints, Ints, NDArray[np.uint8]]:
-        """As `Postings.find`, over the view's chunks. A document's rows for a term are adjacent."""
+        """Like `Postings.find`, for live chunks. A document's rows for one term are adjacent."""
         found = [segment.postings.find(terms) for segment in self._segments]
-        which = _joined([rows[0] for rows in found], np.int64)
+        which = _concatenate([rows[0] for rows in found], np.int64)
         offset = zip(found, self._first_chunks, strict=False)
-        chunks = _joined([rows[1] + first for rows, first in offset], np.int64)
-        counts = _joined([rows[2] for rows in found], np.uint8)
+        chunks = _concatenate([rows[1] + first for rows, first in offset], np.int64)
+        counts = _concatenate([rows[2] for rows in found], np.uint8)
         live = self.live_chunks[chunks]
         return which[live], chunks[live], counts[live]
 
     def document(self, file: int) -> IndexedFile:
+        """Return the stored text and chunks of a file."""
         number = self.document_of_file[file]
         at = int(self._first_documents.searchsorted(number, "right")) - 1
         return self._segments[at].document(number - self._first_documents[at])
 
     def importers(self, files: Ints) -> tuple[Ints, Ints]:
-        """Each import of one of these: its position in `files`, and the file that imports it."""
+        """Return the imports of `files` as two arrays: a position in `files`, and the importer."""
+        # Each file is looked up by two names: `folder/name` (even rows) and `name` (odd rows).
         modules = [self.facts[file].module.split("/")[-2:] for file in files]
         names = [name for parts in modules for name in ("/".join(parts), parts[-1])]
         which, chunks, _ = self.find(np.array([term(name, IMPORT) for name in names], np.uint32))
         at, importers = which // 2, self._file_of_document[self.document_of_chunk[chunks]]
-        # A bare name means the file beside the importer, or the only one that has it.
-        is_alone = np.array([len(self.by_last_name[parts[-1]]) == 1 for parts in modules], bool)
-        is_beside = self._folders[importers] == self._folders[files[at]]
-        meant = (which % 2 == 0) | is_beside | is_alone[at]
-        # Where a test shares a package with its subject, only its name ties the two.
+        # A bare name matches a file in the importer's folder, or the only file with that name.
+        is_unique = np.array([len(self.by_last_name[parts[-1]]) == 1 for parts in modules], bool)
+        same_folder = self._folders[importers] == self._folders[files[at]]
+        valid = (which % 2 == 0) | same_folder | is_unique[at]
+        # A test in the same package as its subject needs no import, so its name counts as one.
         named = [(n, t) for n, parts in enumerate(modules) for t in self._tests.get(parts[-1], ())]
-        edges = np.concatenate([np.c_[at, importers][meant], np.array(named, int).reshape(-1, 2)])
+        edges = np.concatenate([np.c_[at, importers][valid], np.array(named, int).reshape(-1, 2)])
         return np.divmod(np.unique(edges[:, 0] * len(self.paths) + edges[:, 1]), len(self.paths))
 
     @cached_property
     def path_postings(self) -> Postings:
+        """The index of the terms in the files' paths."""
         reading = Vocabulary().read(os.fsencode(facts.module) for facts in self.facts)
         return Postings.of(reading.terms, reading.texts)
 
     @cached_property
     def by_last_name(self) -> Mapping[str, list[int]]:
+        """The files for each last component of a module path."""
         return _positions(facts.module.rpartition("/")[2] for facts in self.facts)
 
     @cached_property
@@ -116,5 +128,5 @@ def _positions(names: Iterable[str]) -> dict[str, list[int]]:
     return dict(positions)
 
 
-def _joined(arrays: list[NDArray[Any]], kind: type[_Number]) -> NDArray[_Number]:
+def _concatenate(arrays: list[NDArray[Any]], kind: type[_Number]) -> NDArray[_Number]:
     return np.concatenate([np.zeros(0, kind), *arrays], dtype=kind)

@@ -1,4 +1,4 @@
-"""What a query says: its words and phrases, and the names and files that it spells out."""
+"""Parses a query into weighted terms, phrases, and the identifiers and paths that it contains."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from patchmesh_indexer.lexical.paths import DOCUMENT, TEST
 from patchmesh_indexer.lexical.terms import Floats, Terms, Vocabulary
 
 _MAX_TITLE = 300
-_MAX_TEXT = 60_000  # of a longer text, the start and the end are read
+_MAX_TEXT = 60_000  # of a longer query, only the start and the end are used
 _CHAIN = re.compile(r"(?<![\w$])[\w$]+(?:(?:[./\\#-]|::|->)[\w$]+)*[!?]?")
 _LINK = re.compile(r"[./\\#]|::|->")
 _CODE = re.compile(r"_|[a-z][A-Z]|[A-Z]{2}[a-z]")
@@ -20,24 +20,26 @@ _ASKING_FOR = {
     DOCUMENT: re.compile(r"(?i)\b(docs|documentation|readme|changelog)\b"),
 }
 
-# How much more a term counts.
+# Factors for a term in the title, in prose, or that is a whole compound identifier.
 _IN_TITLE, _IN_PROSE, _WHOLE = 2.5, 2, 0.5
-_PLAIN = 0.25  # a name that may be just a word
+_PLAIN_WORD = 0.25  # the weight of a name that may be an ordinary word
 
 
 class ParsedQuery(NamedTuple):
+    """The parts of a query that ranking uses. `weights` has an item for each of `terms`."""
+
     terms: Terms
     weights: Floats
     pairs: Terms  # of neighbouring words in the prose
-    names: dict[
-        str, float
-    ]  # `name` and `Owner.name`, by how surely each is code; twice in the title
-    only_name: dict[str, float]  # if the query is nothing else
+    # Each `name` and `Owner.name`, weighted by how likely it is to be code. The title counts twice.
+    names: dict[str, float]
+    only_name: dict[str, float]  # set if the whole query is a single name
     chains: list[tuple[tuple[str, ...], int]]  # dotted names and paths, with a line number or 0
-    roles: list[int]  # of files that it asks for, beside source
+    roles: list[int]  # the file roles that it asks for, such as tests or documents
 
 
 def read_query(text: str) -> ParsedQuery:
+    """Parse a query, which may be a name, a question or a whole bug report."""
     if len(text) > _MAX_TEXT:
         text = f"{text[: _MAX_TEXT // 2]}\n{text[-_MAX_TEXT // 2 :]}"
     text = _without_comments(text).strip()
@@ -46,7 +48,7 @@ def read_query(text: str) -> ParsedQuery:
     is_prose = np.array([True, *map(_is_prose, lines[1:])])
     reading = Vocabulary().read(line.encode(errors="replace") for line in lines)
     terms, firsts, counts = np.unique(reading.terms, return_index=True, return_counts=True)
-    # A report gets to the point early, and its sentences say more than its code and logs.
+    # In a bug report, early terms matter more, and prose matters more than code and logs.
     weights = np.sqrt(counts) * (firsts + 10.0) ** -0.3
     weights[reading.texts[firsts] == 0] *= _IN_TITLE
     weights[np.isin(terms, reading.terms[is_prose[reading.texts]])] *= _IN_PROSE
@@ -57,7 +59,7 @@ def read_query(text: str) -> ParsedQuery:
         terms,
         weights,
         np.unique(pairs[is_prose[in_line]]),
-        {name: worth + in_title.get(name, 0) for name, worth in _names(text).items()},
+        {name: weight + in_title.get(name, 0) for name, weight in _names(text).items()},
         {".".join(_LINK.split(only[0])[-2:]): 1} if only else {},
         _chains(text),
         [role for role, asking in _ASKING_FOR.items() if not rest and asking.search(title)],
@@ -65,7 +67,7 @@ def read_query(text: str) -> ParsedQuery:
 
 
 def _without_comments(text: str) -> str:
-    """An issue template's advice to the reporter."""
+    """Remove HTML comments, which usually hold an issue template's instructions."""
     first, *rest = text.split("<!--")
     kept = first + " ".join(part.partition("-->")[2] if "-->" in part else part for part in rest)
     return kept if kept.strip() else text
@@ -90,9 +92,9 @@ def _names(text: str) -> dict[str, float]:
     names: dict[str, float] = {}
     for match in _CHAIN.finditer(text):
         parts = _LINK.split(match[0].rstrip("?!"))
-        marked = len(parts) > 1 or text[match.end() : match.end() + 1] in ("(", "`")
+        is_code = len(parts) > 1 or text[match.end() : match.end() + 1] in ("(", "`")
         for at, part in enumerate(parts):
-            names[part] = 1 if marked or _CODE.search(part) else names.get(part, _PLAIN)
+            names[part] = 1 if is_code or _CODE.search(part) else names.get(part, _PLAIN_WORD)
             if at:
                 names[f"{parts[at - 1]}.{part}"] = 1
         if match[0][-1] in "?!":  # in Ruby, part of the name

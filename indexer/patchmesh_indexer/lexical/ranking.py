@@ -1,6 +1,8 @@
-"""Ranking: the weights of the signals, and the order of the hits.
+"""Combines the ranking signals into an ordered list of hits.
 
-`benchmarks/weights.py` fits the weights to real bug reports. Here they are rounded.
+Ranking has two stages: cheap signals over all files select the candidates, and costlier signals
+then score the candidates and their chunks. `benchmarks/weights.py` fits the weights to real bug
+reports, and the values here are rounded from its results.
 """
 
 from collections.abc import Iterator, Mapping
@@ -35,38 +37,38 @@ CHUNK_WEIGHTS: Weights = {
     "phrases": 2,
     "defines": 2,
     "is the name": 15,
-    "named line": 2,  # above the fit, whose reports have lines of other releases
+    "named line": 2,  # higher than fitted, since those reports cite other releases' lines
     "long function": 3,
     "definition": 1.5,
 }
 _CANDIDATES = 60  # files whose chunks are scored
-_WITHIN_FILE = 0.5  # how much a chunk's lag behind its file's best counts against it
-_REPEAT = 0.3  # against a chunk, for each better one in its file
+_WITHIN_FILE = 0.5  # penalty for each point that a chunk scores below its file's best
+_REPEAT = 0.3  # penalty for each better chunk in the same file
 
 
 def candidates(corpus: Corpus, query: ParsedQuery, k: int) -> CloseUp | None:
-    """The files that do best by the signals that are cheap to have for all."""
+    """Select the best files by the cheap signals, and score them. None if nothing matches."""
     signals = Signals(corpus, query)
     rough = _weighted(signals.of_files, FILE_WEIGHTS).round(9)
     matching = np.flatnonzero(rough > 0)
     files = matching[np.argsort(-rough[matching], kind="stable")[: max(k, _CANDIDATES)]]
-    return signals.close_up(files, rough) if len(files) else None
+    return signals.score_candidates(files, rough) if len(files) else None
 
 
 def rank(
-    found: CloseUp, k: int, for_files: Weights = FILE_WEIGHTS, for_chunks: Weights = CHUNK_WEIGHTS
+    scored: CloseUp, k: int, for_files: Weights = FILE_WEIGHTS, for_chunks: Weights = CHUNK_WEIGHTS
 ) -> Iterator[tuple[int, int, float]]:
-    """The best chunks: each one's file, its number in that file, and its score."""
-    files, of_files, of_chunks, owners, matches = found
-    own = np.where(matches, _weighted(of_chunks, for_chunks), -1e9)
+    """Yield the `k` best chunks, as the file, the chunk's number in that file, and the score."""
+    files, of_files, of_chunks, owners, matches = scored
+    chunk_scores = np.where(matches, _weighted(of_chunks, for_chunks), -1e9)
     firsts = owners.searchsorted(np.arange(len(files)))
-    order = np.lexsort((-own, owners))
-    places = np.arange(len(order)) - firsts[owners]
-    lag = own[order[firsts]][owners] - own[order]
-    scores = _weighted(of_files, for_files)[owners] - _WITHIN_FILE * lag - _REPEAT * places
-    shown = np.flatnonzero(matches[order] | (places == 0))
+    order = np.lexsort((-chunk_scores, owners))
+    rank_in_file = np.arange(len(order)) - firsts[owners]
+    lag = chunk_scores[order[firsts]][owners] - chunk_scores[order]
+    scores = _weighted(of_files, for_files)[owners] - _WITHIN_FILE * lag - _REPEAT * rank_in_file
+    shown = np.flatnonzero(matches[order] | (rank_in_file == 0))
     for at in shown[np.argsort(-scores[shown].round(9), kind="stable")[:k]]:
-        # Like odds, so that a score is positive.
+        # Softplus keeps the order, and makes every score positive.
         yield files[owners[at]], order[at] - firsts[owners[at]], np.logaddexp(0, scores[at])
 
 

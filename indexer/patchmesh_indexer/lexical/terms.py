@@ -1,4 +1,4 @@
-"""Text as terms. A term is a 32-bit hash, so that an index needs no dictionary."""
+"""Tokenizes text into terms. A term is a 32-bit hash, so an index needs no dictionary."""
 
 import re
 import sys
@@ -21,16 +21,16 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.floating]
 Terms = NDArray[np.uint32]
 
-# The same word is another term in each field.
+# A term is XORed with one of these, so that the same word is a different term in each field.
 BODY, NAME, EXACT, IMPORT = 0, 0x5BD1E995, 0x27D4EB2F, 0x165667B1
-_PAIR = 1 << 31  # pairs are so many that words would collide with them
+_PAIR = 1 << 31  # set on word pairs, which are so many that they would collide with words
 
 _MAX_WORD = 80
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == 95 else 32 for c in range(256))
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_FOREIGN_PART = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
-_COMMON = frozenset(
+_NON_ASCII_PART = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
+_STOP_WORDS = frozenset(
     """a about also am an and any are as at be been but by can could did do does for from had has
     have here how i if in into is it its just me my of on or our should so some such than that the
     their them then there these they this those to us very was we were what when where which while
@@ -39,15 +39,17 @@ _COMMON = frozenset(
 
 
 def term(text: str, field: int = BODY) -> int:
+    """Return the term for `text` in a field. Its top bit is clear."""
     return xxh32_intdigest(text.encode(errors="replace")) >> 1 ^ field
 
 
 def words(text: bytes) -> list[bytes]:
+    """Split text at every ASCII character that cannot be part of an identifier."""
     return text.translate(_SEPARATORS).split()
 
 
 def ranges(starts: Ints, sizes: Ints) -> Ints:
-    """Many `arange`s, end to end."""
+    """Return the concatenation of `arange(start, start + size)` for each start and size."""
     ends = np.cumsum(sizes)
     steps: Ints = np.arange(ends[-1] if len(ends) else 0)
     steps += np.repeat(starts - ends + sizes, sizes)
@@ -55,14 +57,17 @@ def ranges(starts: Ints, sizes: Ints) -> Ints:
 
 
 class Tokenized(NamedTuple):
-    """The terms of some texts, in order. `getUser` gives `get`, `user` and the whole, `getuser`."""
+    """The terms of some texts, in order.
+
+    `getUser` gives `get`, `user`, and `getuser`, for which `is_whole` is set.
+    """
 
     terms: Terms
     texts: NDArray[np.int32]  # which text each is from
     is_whole: NDArray[np.bool_]
 
     def pairs(self) -> tuple[Terms, NDArray[np.int32]]:
-        """A term for each two neighbours, and its text."""
+        """Return a term for each pair of adjacent words, and the text that it is from."""
         terms, texts = self.terms[~self.is_whole], self.texts[~self.is_whole]
         pairs = terms[:-1] * np.uint32(0x9E3779B1) + terms[1:] | np.uint32(_PAIR)
         together = texts[:-1] == texts[1:]
@@ -70,20 +75,23 @@ class Tokenized(NamedTuple):
 
 
 class Vocabulary(dict[bytes, int]):
-    """Splits and stems each distinct word once. For one thread."""
+    """A tokenizer that splits and stems each distinct word only once. It is not thread-safe.
+
+    It maps a word to a number `n`. The word's terms are `_terms[_bounds[n] : _bounds[n + 1]]`.
+    """
 
     def __init__(self) -> None:
         stemmer = stemmer_for("english")
         stemmer.maxCacheSize = 0  # `_stems` is the cache
         self._stem = stemmer.stemWord
         self._stems: dict[str, int] = {}
-        self._terms = array("I")  # with the top bit set on a whole
+        self._terms = array("I")  # the top bit marks a whole compound identifier
         self._bounds = array("q", [0])
 
     def __missing__(self, word: bytes) -> int:
         text = word.decode(errors="ignore")
         parts = _parts(text) if len(text) <= _MAX_WORD or not text.isascii() else []
-        kept = [part for part in parts if part not in _COMMON and (part[1:] or part > "~")]
+        kept = [part for part in parts if part not in _STOP_WORDS and (part[1:] or part > "~")]
         for part in kept:
             if (found := self._stems.get(part)) is None:
                 found = self._stems[part] = term(self._stem(part))
@@ -95,6 +103,7 @@ class Vocabulary(dict[bytes, int]):
         return number
 
     def read(self, texts: Iterable[bytes]) -> Tokenized:
+        """Tokenize `texts`."""
         numbers, counts = array("i"), array("q")
         for text in texts:
             found = words(text)
@@ -108,10 +117,11 @@ class Vocabulary(dict[bytes, int]):
 
 
 def _parts(word: str) -> list[str]:
+    """Split an identifier into lower-case words, at case changes, digits and underscores."""
     if word.isascii():
         return " ".join(_PART.findall(word)).lower().split()
     parts: list[str] = []
-    for match in _FOREIGN_PART.finditer(unicodedata.normalize("NFKC", word)):
+    for match in _NON_ASCII_PART.finditer(unicodedata.normalize("NFKC", word)):
         if match[1]:  # scripts without spaces are searched by pairs of characters
             parts += map("".join, pairwise(match[1])) if match[1][1:] else match[1]
         else:

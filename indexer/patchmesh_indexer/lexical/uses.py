@@ -1,6 +1,6 @@
-"""Which of the project's own definitions a piece of code refers to.
+"""Finds the project's own definitions that a piece of code refers to.
 
-No compiler is asked, so a name counts only where the file that uses it points to one definition.
+This is a heuristic, with no compiler: a name counts only if one definition is the closest match.
 """
 
 import re
@@ -20,55 +20,59 @@ from patchmesh_indexer.parsing.syntax import references
 _MAX_NAMES = 200
 _MAX_DEFINERS = 40
 _RECEIVER = re.compile(rb"(\w*)\s*(?:\.|->|::)\s*$")
-_ITSELF = ("self", "this", "cls", "Self", "static")
+_SELF_NAMES = ("self", "this", "cls", "Self", "static")
 _SHARED_SCOPE = ("go", "java", "c#", "c", "ruby", "php")  # no import is needed within a folder
 
 
 class _Use(NamedTuple):
     name: str
-    receiver: str | None  # what stands before the dot, if there is one
+    receiver: str | None  # the expression before the dot, if there is one
 
 
 def used(corpus: Corpus, file: int, symbol: str, code: bytes) -> Iterator[tuple[str, Chunk]]:
-    """In the order of their first use."""
+    """Yield the path and chunk of each definition that `code` uses, in order of first use.
+
+    `code` is the text of the definition `symbol` in `file`.
+    """
     kind = corpus.facts[file].kind
     uses = list(dict.fromkeys(_uses(code, kind)))[:_MAX_NAMES]
     which, chunks, _ = corpus.find(np.array([term(use.name, EXACT) for use in uses], np.uint32))
     document = cache(corpus.document)
-    known = {word.decode() for word in set(words(document(file).text))}
+    file_words = {word.decode() for word in set(words(document(file).text))}
     family, folder = LANGUAGES[kind].family, corpus.paths[file].rpartition("/")[0]
 
     def definers(number: int) -> Iterator[tuple[int, Chunk]]:
+        """Yield the definitions of the name at this position in `uses`, with their files."""
         found = chunks[which == number]
         if len(found) > _MAX_DEFINERS:
             found = found[corpus.document_of_chunk[found] == corpus.document_of_file[file]]
         for chunk in found:
-            holder = corpus.document_of_chunk[chunk]
-            for other in np.flatnonzero(corpus.document_of_file == holder).tolist():
+            owner_document = corpus.document_of_chunk[chunk]
+            for other in np.flatnonzero(corpus.document_of_file == owner_document).tolist():
                 facts = corpus.facts[other]
                 is_usable = facts.role != TEST or corpus.roles[file] == TEST
                 if is_usable and LANGUAGES[facts.kind].family == family:
-                    yield other, document(other).chunks[chunk - corpus.starts[holder]]
+                    yield other, document(other).chunks[chunk - corpus.starts[owner_document]]
 
     def closeness(use: _Use, other: int, chunk: Chunk) -> int:
+        """Score how likely it is that `use` refers to this definition. 0 rules it out."""
         *owners, name = chunk.symbol.split(".")
         modules = corpus.facts[other].module.split("/")[-2:]
-        beside = family in _SHARED_SCOPE and corpus.paths[other].rpartition("/")[0] == folder
-        near = (
-            4 * (other == file) + beside + sum(set(re.findall(r"\w+", m)) <= known for m in modules)
-        )
+        same_scope = family in _SHARED_SCOPE and corpus.paths[other].rpartition("/")[0] == folder
+        imported = sum(set(re.findall(r"\w+", module)) <= file_words for module in modules)
+        near = (4 if other == file else 0) + same_scope + imported
         if name != use.name:
             return 0
         if use.receiver and use.receiver in (*owners[-1:], *modules):
             return 16 + near
         if not owners:
-            return (near or family in _SHARED_SCOPE) * (use.receiver is None)
-        if use.receiver in (None, *_ITSELF) and symbol.startswith(".".join([*owners, ""])):
+            return (near or int(family in _SHARED_SCOPE)) if use.receiver is None else 0
+        if use.receiver in (None, *_SELF_NAMES) and symbol.startswith(".".join([*owners, ""])):
             return 8 + near
         is_reachable = use.receiver is not None or (family in _SHARED_SCOPE and chunk.is_type)
-        # `items.get(...)` is more likely the language's own than the project's.
-        is_telling = use.receiver in _ITSELF or not name.isalpha() or not name.islower()
-        return (1 + near) * (is_reachable and is_telling and owners[-1] in known)
+        # A plain name, as in `items.get(...)`, is probably a built-in method and not the project's.
+        is_distinctive = use.receiver in _SELF_NAMES or not name.isalpha() or not name.islower()
+        return 1 + near if is_reachable and is_distinctive and owners[-1] in file_words else 0
 
     for number, use in enumerate(uses):
         scored = [(closeness(use, *found), *found) for found in definers(number)]
@@ -81,6 +85,7 @@ def used(corpus: Corpus, file: int, symbol: str, code: bytes) -> Iterator[tuple[
 
 
 def _uses(code: bytes, kind: str) -> Iterator[_Use]:
+    """Yield the references that look like calls, decorators or types."""
     for name, before, after in references(code, kind):
         receiver = _RECEIVER.search(before)
         is_applied = after[:1] in (b"(", b"<", b"!") or before.endswith(b"@") or kind == "ruby"

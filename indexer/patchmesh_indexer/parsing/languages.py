@@ -1,17 +1,19 @@
-"""The languages that are cut into definitions. A new one is a row here and its grammar's wheel."""
+"""The languages that are split into definitions. A new one needs a row here and its grammar."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 
 class Language(NamedTuple):
+    """A language's tree-sitter grammar, and which of its node types are definitions."""
+
     family: str  # languages of one family can call each other
     grammar: str  # module:function
     extensions: str
     functions: frozenset[str]  # node types
     types: frozenset[str]  # node types that hold further definitions
     bindings: frozenset[str]  # node types that define a name if they bind a function to it
-    opaque: frozenset[str]  # node types that are not worth looking into
+    opaque: frozenset[str]  # node types that are not searched for definitions
 
 
 def _row(

@@ -1,4 +1,4 @@
-"""Which files are worth searching, and what each is: source, a test, a document or data."""
+"""Decides which files are indexed, and keeps secrets out of the index and the results."""
 
 import json
 import re
@@ -45,12 +45,12 @@ _TOKEN = re.compile(
 
 
 def is_left_out(name: str) -> bool:
-    """Of a file or a folder."""
+    """Return whether a file or folder with this name is excluded from the index."""
     return bool(NEVER.fullmatch(name) or _LEFT_OUT.fullmatch(name))
 
 
 def kind_of(name: str) -> str:
-    """A language, `prose`, `text` or `data`. It decides how a file is cut."""
+    """Return the file's language, or `prose`, `text` or `data`. This decides how it is split."""
     extension = name.rpartition(".")[2].lower()
     if extension in _PROSE or extension == "readme":
         return "prose"
@@ -58,7 +58,10 @@ def kind_of(name: str) -> str:
 
 
 def searchable(content: bytes, kind: str) -> bytes:
-    """The content as UTF-8 with plain line ends, or nothing if it should stay out."""
+    """Return the content as UTF-8 with LF line endings, or nothing if it must not be indexed.
+
+    That is a file that is too large, binary, generated or minified, or that holds a private key.
+    """
     if len(content) > _MAX_BYTES_OF.get(kind, MAX_BYTES):
         return b""
     encoding = json.detect_encoding(content)
@@ -67,10 +70,11 @@ def searchable(content: bytes, kind: str) -> bytes:
     except UnicodeError:
         if encoding not in ("utf-8", "utf-8-sig"):
             return b""
-        # Stray bytes among real UTF-8 are damage. With no UTF-8 at all, it is Windows-1252.
+        # Invalid bytes in otherwise valid UTF-8 are corruption. A file that has no valid non-ASCII
+        # UTF-8 at all is assumed to be Windows-1252.
         legacy = content.decode(errors="ignore").isascii()
         text = content.decode("cp1252" if legacy else encoding, "replace").encode()
-    # As for git and grep, a lone carriage return ends a line only where nothing else does.
+    # As in git and grep, a lone carriage return ends a line only in a file without newlines.
     text = text.replace(b"\r\n", b"\n") if b"\n" in text else text.replace(b"\r", b"\n")
     if b"\0" in text[:8000] or re.search(rb"[\x01-\x08\x0e-\x1a].{0,20}[\x01-\x08]", text[:200]):
         return b""
@@ -83,5 +87,5 @@ def searchable(content: bytes, kind: str) -> bytes:
 
 
 def without_tokens(text: str) -> str:
-    """A file can be worth showing though someone pasted a key into it."""
+    """Replace well-known forms of API token, so that the rest of the text can still be shown."""
     return _TOKEN.sub("[secret]", text)

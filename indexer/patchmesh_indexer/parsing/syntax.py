@@ -1,4 +1,4 @@
-"""What tree-sitter finds in source code: definitions, and the names that code refers to."""
+"""Finds definitions and references in source code, with tree-sitter."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from patchmesh_indexer.parsing.languages import LANGUAGES, Language
 _MAX_DEPTH = 60
 _MAX_NAME = 200
 _MAX_SIGNATURE = 300
-_MODULE_LINES = 300  # a function as long as this is a module in disguise, so look into it
+_MODULE_LINES = 300  # a longer function probably wraps a module, so it is searched too
 _MIN_BYTES = 10  # of a node that could hold a definition
 _FUNCTIONS = {"arrow_function", "function_expression", "generator_function"}
 _PREAMBLE = {"comment", "line_comment", "block_comment", "attribute_item", "decorator"}
@@ -28,7 +28,7 @@ _WRAPPERS = {
     "template_declaration",
     "type_declaration",
 }
-_MENTIONS_WITHOUT_BODY = ("_specifier", "mod_item")  # `struct point p;` defines nothing
+_NEED_A_BODY = ("_specifier", "mod_item")  # `struct point p;` defines nothing
 _NOT_A_NAME = re.compile(r"<.*>|\[.*\]|\bprototype\.|^(module\.)?exports\.|^this\.|[*&'\"\s]", re.S)
 _PARAGRAPH = re.compile(rb"(?<=\n\n)(?=[\w/@])")
 # As in `class API_EXPORT Cart` or a line with only `Q_OBJECT`, which would be read as a function.
@@ -40,26 +40,27 @@ _REFERENCES = ("identifier", "constant", "name")
 
 
 def definitions(text: bytes, language: str) -> list[Chunk]:
-    """Outer ones first."""
+    """Return a chunk for each definition, outer ones before those nested in them."""
     text = _MACRO.sub(rb"\1", text) if language == "c++" else text
     root, row = parse(text, language), LANGUAGES[language]
-    whole = list(_within(root, row, "", 0, 0))
+    from_whole_file = list(_collect(root, row, "", 0, 0))
     if not (root.has_error and any(node.is_error for node in (root, *root.children))):
-        return whole
-    # An error can swallow all that follows it, so each unindented paragraph gets a fresh start.
-    apart, line = [], 0
+        return from_whole_file
+    # A syntax error can hide every definition after it. So each unindented paragraph is also parsed
+    # separately, and the method that finds more definitions wins.
+    by_paragraph, line = [], 0
     for piece in _PARAGRAPH.split(text):
-        for chunk in _within(parse(piece, language), row, "", 0, 0):
+        for chunk in _collect(parse(piece, language), row, "", 0, 0):
             chunk.start_line += line
             chunk.end_line += line
-            apart.append(chunk)
+            by_paragraph.append(chunk)
         line += piece.count(b"\n")
-    return max(whole, apart, key=len)
+    return max(from_whole_file, by_paragraph, key=len)
 
 
 def references(text: bytes, language: str) -> Iterator[tuple[str, bytes, bytes]]:
-    """Each name outside comments and strings, with the code just before it and just after."""
-    text = b"<?php " * (language == "php") + text
+    """Yield each name outside comments and strings, with the code just before and after it."""
+    text = b"<?php " + text if language == "php" else text
     pending = [parse(text, language)]
     while pending:
         node = pending.pop()
@@ -77,51 +78,61 @@ def _grammar(language: str) -> tree_sitter.Language:
 
 
 def parse(text: bytes, language: str) -> Node:
+    """Return the root node of the syntax tree."""
     return tree_sitter.Parser(_grammar(language)).parse(text).root_node
 
 
-def _within(parent: Node, language: Language, owner: str, depth: int, lead: int) -> Iterator[Chunk]:
-    """`lead` is the line where the comments and decorators of a wrapping `parent` begin, or 0."""
-    above = 0  # the last line of the node before
+def _collect(
+    parent: Node, language: Language, owner: str, depth: int, preamble: int
+) -> Iterator[Chunk]:
+    """Yield the definitions below `parent`, with names qualified by `owner`.
+
+    A chunk starts at the comments and decorators directly above its definition. `preamble` is the
+    line where those start, or 0. A wrapper such as `export` passes its own on to its children.
+    """
+    previous_end = 0  # the last line of the previous node
     for node in parent.named_children if depth < _MAX_DEPTH else ():
         kind, line = node.type, node.start_point[0] + 1
-        if above and line > above + 1 and parent.type not in _WRAPPERS:
-            lead = 0
-        is_trailing, above = line == above, _last_line(node)
+        if previous_end and line > previous_end + 1 and parent.type not in _WRAPPERS:
+            preamble = 0
+        is_trailing, previous_end = line == previous_end, _last_line(node)
         if kind in _PREAMBLE:
-            lead = lead or (0 if is_trailing else line)
+            preamble = preamble or (0 if is_trailing else line)
             continue
-        if found := _definition(node, language):
-            name, body, is_type = found
+        if definition := _definition(node, language):
+            name, body, is_type = definition
             symbol = f"{owner}.{name}" if owner else name
-            start, end = lead or line, above
+            start, end = preamble or line, previous_end
             yield Chunk(symbol, start, end, _signature(node, body), is_type)
             if body and (is_type or end - start > _MODULE_LINES):
-                yield from _within(body, language, symbol, depth + 1, _lead_of(body, node))
+                yield from _collect(body, language, symbol, depth + 1, _preamble_of(body, node))
         elif kind not in language.opaque and node.end_byte - node.start_byte > _MIN_BYTES:
-            passed = (lead or line) if kind in _WRAPPERS else 0
-            yield from _within(node, language, owner, depth + 1, passed)
+            inherited = (preamble or line) if kind in _WRAPPERS else 0
+            yield from _collect(node, language, owner, depth + 1, inherited)
         if kind != "template_parameter_list":
-            lead = 0
+            preamble = 0
 
 
-def _lead_of(body: Node, node: Node) -> int:
-    """Where indentation or `end` closes a body, its first comment is parsed as outside it."""
+def _preamble_of(body: Node, node: Node) -> int:
+    """Return the line where a body's first comment starts, or 0.
+
+    In languages such as Python and Ruby, that comment is parsed as a sibling of the body.
+    """
     rows = (child.start_point[0] for child in node.children if child.type == "comment")
     return next((row + 1 for row in rows if node.start_point[0] < row < body.start_point[0]), 0)
 
 
 def _definition(node: Node, language: Language) -> tuple[str, Node | None, bool] | None:
-    """Its name, its body, and whether it is a type."""
+    """Return the name and body that a node defines, and whether it is a type, or else None."""
     kind, field = node.type, node.child_by_field_name
     if kind in language.bindings:
-        if not (bound := _bound(node)):
+        if not (bound := _bound_body(node)):
             return None
         name = field("name") or field("left") or field("key") or field("property")
         body, is_type = bound
     elif (is_type := kind in language.types) or kind in language.functions:
-        name, body = field("name") or _declared(node) or field("type"), field("body")
-        if not body and kind.endswith(_MENTIONS_WITHOUT_BODY):
+        name, body = field("name") or _declared_name(node) or field("type"), field("body")
+        if not body and kind.endswith(_NEED_A_BODY):
             return None
     else:
         return None
@@ -132,8 +143,8 @@ def _definition(node: Node, language: Language) -> tuple[str, Node | None, bool]
     return (text, body, is_type) if text and text[0] not in "{(" else None
 
 
-def _bound(node: Node) -> tuple[Node | None, bool] | None:
-    """The body of what a script's binding defines, and whether it holds further definitions."""
+def _bound_body(node: Node) -> tuple[Node | None, bool] | None:
+    """Return the body of what a JavaScript binding defines, and whether it is like a type."""
     if not (value := node.child_by_field_name("value") or node.child_by_field_name("right")):
         return None
     is_variable, parts = node.type == "variable_declarator", [value]
@@ -142,13 +153,13 @@ def _bound(node: Node) -> tuple[Node | None, bool] | None:
     for part in parts:
         if part.type in _FUNCTIONS or part.type == "class":
             return part.child_by_field_name("body"), part.type == "class"
-    # Whatever a module exports is part of its API, be it a schema, a store or another name.
+    # Anything that a module exports is part of its API, so it counts as a definition too.
     statement = is_variable and node.parent and node.parent.parent
     return (value, True) if statement and statement.type == "export_statement" else None
 
 
-def _declared(node: Node) -> Node | None:
-    """The name at the heart of a C declarator."""
+def _declared_name(node: Node) -> Node | None:
+    """Return the innermost name of a C declarator."""
     inner = node.child_by_field_name("declarator")
     while inner and inner.type.endswith("declarator") and inner.named_child_count:
         inner = inner.child_by_field_name("declarator") or inner.named_children[-1]
@@ -156,6 +167,7 @@ def _declared(node: Node) -> Node | None:
 
 
 def _signature(node: Node, body: Node | None) -> str:
+    """Return the text of a definition before its body, on one line."""
     end = body.start_byte if body else node.end_byte
     for child in node.children:
         if child.type == "comment" and body and child.start_byte < end:

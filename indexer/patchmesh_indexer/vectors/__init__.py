@@ -1,1 +1,1 @@
-"""Search by meaning: embedding models, vector stores, and fusion with the lexical ranking."""
+"""Semantic search: embedding models, vector stores, reranking, and fusion with keyword search."""

@@ -1,68 +1,65 @@
-"""Calls to hosted models, each made only if its worst case fits in what is left."""
+"""Budget checks for the model calls of code search."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
+from patchmesh_domain.agent.messages import ModelReply
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Charge, Tokens
+from patchmesh_domain.spend.amounts import Amount, BudgetReservation, Charge
+from patchmesh_models.embeddings import Embeddings
 from patchmesh_models.errors import ProviderError
 from patchmesh_models.prices import ModelPricing
 
-
-class Billed(Protocol):
-    @property
-    def tokens(self) -> Tokens: ...
-
-
-B = TypeVar("B", bound=Billed)
+B = TypeVar("B", ModelReply, Embeddings)
 Spending = Callable[[BudgetReservation], Awaitable[None]]
 
 
 class BudgetExhausted(PatchmeshError):
-    pass
+    """The remaining budget does not cover the worst-case cost of a call."""
 
 
 @dataclass(frozen=True)
 class Payer:
-    """Who wants the calls: their keys, and their budget."""
+    """The task or command that calls are made for: its credentials and its budget."""
 
     env: Mapping[str, str] = field(repr=False)
-    # Given the most that a call can cost, it has the call made on a tab with what room there is.
-    provide: Callable[[Amount, Spending], Awaitable[None]]
+    # Takes a call's worst-case cost and a function, and runs the function with a reservation of
+    # budget. It may reserve less than was asked, or not run the function at all.
+    reserve: Callable[[Amount, Spending], Awaitable[None]]
     headers: Mapping[str, str] = field(default_factory=dict)
-    # A place within a provider's limits, held for one call of a chat model.
-    turn: Callable[[str], AbstractAsyncContextManager[object]] = nullcontext
+    # Takes a provider's name, and holds a slot within its rate limits for one chat call.
+    throttle: Callable[[str], AbstractAsyncContextManager[object]] = nullcontext
 
-    async def pay(
-        self, model: str, pricing: ModelPricing, most: Amount, call: Callable[[], Awaitable[B]]
-    ) -> B:
-        outcome: B | PatchmeshError = BudgetExhausted(
-            f"the budget has no room for a call to {model}"
-        )
+    async def pay(self, pricing: ModelPricing, cost: Amount, call: Callable[[], Awaitable[B]]) -> B:
+        """Make and charge a call whose worst case is `cost`, or raise `BudgetExhausted`."""
+        model = pricing.model
+        outcome: B | PatchmeshError = BudgetExhausted(f"the budget cannot cover a call to {model}")
 
-        async def spend(tab: BudgetReservation) -> None:
+        async def spend(reservation: BudgetReservation) -> None:
             nonlocal outcome
-            if not tab.has_room(most):
+            if not reservation.has_room(cost):
                 return
             try:
-                outcome = answer = await call()
-                tab.charges.append(Charge(model, answer.tokens, pricing.charge(answer.tokens)))
-            except PatchmeshError as error:  # raised only once the tab is settled
+                outcome = result = await call()
+                charge = Charge(model, result.tokens, pricing.charge(result.tokens))
+                reservation.charges.append(charge)
+            except PatchmeshError as error:  # raised after the reservation has been settled
                 outcome = error
                 if isinstance(error, ProviderError) and error.tokens:
-                    tab.unconfirmed += pricing.charge(error.tokens)
+                    reservation.unconfirmed += pricing.charge(error.tokens)
             except asyncio.CancelledError:
-                tab.unconfirmed += most
+                reservation.unconfirmed += cost
                 raise
 
-        await self.provide(most, spend)
+        await self.reserve(cost, spend)
         if isinstance(outcome, PatchmeshError):
             raise outcome
         return outcome
 
 
-def from_tab(tab: BudgetReservation) -> Callable[[Amount, Spending], Awaitable[None]]:
-    return lambda most, spend: spend(tab)
+def from_tab(reservation: BudgetReservation) -> Callable[[Amount, Spending], Awaitable[None]]:
+    """Return a `Payer.reserve` that charges every call to one existing reservation."""
+    return lambda worst_case, spend: spend(reservation)

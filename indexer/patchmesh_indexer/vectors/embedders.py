@@ -1,4 +1,4 @@
-"""The two kinds of embedding model, behind one interface."""
+"""Local and hosted embedding models, behind one interface."""
 
 import asyncio
 import logging
@@ -20,17 +20,19 @@ from patchmesh_models.retries import RetryPolicy, call_with_retries
 log = logging.getLogger("patchmesh.indexer")
 
 # No token is shorter than a byte, so this is within OpenAI's 8,192 tokens for any text.
-_MOST_BYTES, _FEWEST_BYTES = 4000, 250
+_MAX_BYTES, _MIN_BYTES = 4000, 250
 
 
 class Embedder(Protocol):
-    identity: str  # vectors can be compared only if this is the same
+    """An embedding model."""
+
+    identity: str  # vectors are comparable only if their embedders have the same identity
 
     async def embed(self, texts: Sequence[str]) -> Vectors: ...
 
 
-class Local:
-    """It costs nothing, so it needs no payer."""
+class LocalEmbedder:
+    """Runs a local model on up to `threads` texts at once. It costs nothing."""
 
     def __init__(self, model: LocalModel, threads: int) -> None:
         self.identity = model.digest
@@ -38,14 +40,16 @@ class Local:
         self._threads = asyncio.Semaphore(threads)
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        return await asyncio.gather(*map(self._one, texts))
+        return await asyncio.gather(*map(self._embed_one, texts))
 
-    async def _one(self, text: str) -> list[float]:
+    async def _embed_one(self, text: str) -> list[float]:
         async with self._threads:
             return list((await asyncio.to_thread(self._model.embed, text)).tolist())
 
 
-class Hosted:
+class HostedEmbedder:
+    """Calls a server with OpenAI's embeddings API, within the payer's budget."""
+
     def __init__(
         self,
         settings: SearchSettings,
@@ -54,41 +58,39 @@ class Hosted:
         payer: Payer,
         retry_policy: RetryPolicy,
     ) -> None:
-        assert settings.embedding_model
-        self._model, env = settings.embedding_model, payer.env
-        if settings.embedding_url:  # OpenAI's own key and headers are not for another's server
+        env = payer.env
+        # the user's OpenAI key and headers must not go to another server
+        if settings.embedding_url:
             key = env.get(settings.embedding_key_variable, "")
             env = {"OPENAI_BASE_URL": settings.embedding_url, "OPENAI_API_KEY": key}
-        self._access = ProviderCredentials.from_env(env)
-        if "openai" not in self._access.providers:
-            raise UsageError(f"{self._model} needs OPENAI_API_KEY, or an embedding_url")
-        base_url = self._access.variables.get("OPENAI_BASE_URL", "")
-        self.identity = f"{self._model} {base_url.rstrip('/')}"
+        self._credentials = ProviderCredentials.from_env(env)
+        if "openai" not in self._credentials.providers:
+            raise UsageError(f"{pricing.model} needs OPENAI_API_KEY, or an embedding_url")
+        base_url = self._credentials.variables.get("OPENAI_BASE_URL", "")
+        self.identity = f"{pricing.model} {base_url.rstrip('/')}"
         self._models = models
         self._pricing = pricing
         self._payer = payer
         self._retry_policy = retry_policy
-        self._bytes = _MOST_BYTES
+        self._max_bytes = _MAX_BYTES
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        """A server with a small context window gets the start of each text."""
+        """Embed the start of each text, halving its length while the server finds it too long."""
         while True:
-            starts = [text.encode()[: self._bytes].decode(errors="ignore") for text in texts]
+            truncated = [text.encode()[: self._max_bytes].decode(errors="ignore") for text in texts]
+            models, attempt = [self._pricing.model], partial(self._attempt, truncated)
             try:
-                attempt = partial(self._attempt, starts)
-                return await call_with_retries(
-                    [self._model], attempt, _log_wait, self._retry_policy
-                )
+                return await call_with_retries(models, attempt, _log_wait, self._retry_policy)
             except ProviderError as error:
-                if error.kind != "overflow" or self._bytes <= _FEWEST_BYTES:
+                if error.kind != "overflow" or self._max_bytes <= _MIN_BYTES:
                     raise
-                self._bytes //= 2
+                self._max_bytes //= 2
 
     async def _attempt(self, texts: list[str], model: str) -> Vectors:
         payer = self._payer
-        most = self._pricing.worst_case(sum(len(text.encode()) + 2 for text in texts), 0)
-        call = partial(self._models.embed, self._access, model, texts, headers=payer.headers)
-        return (await payer.pay(model, self._pricing, most, call)).vectors
+        worst_case = self._pricing.worst_case(sum(len(text.encode()) + 2 for text in texts), 0)
+        call = partial(self._models.embed, self._credentials, model, texts, headers=payer.headers)
+        return (await payer.pay(self._pricing, worst_case, call)).vectors
 
 
 async def _log_wait(message: str) -> None:

@@ -18,7 +18,7 @@ from patchmesh_indexer.vectors.extras import require_extra
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
 _POOLED = "sentence_embedding"
-_MOST_TOKENS = 256  # what small models are trained on; attention costs the square of it
+_MAX_TOKENS = 256  # what small models are trained on; attention's cost is quadratic in it
 _POOLS: dict[str, Callable[[NDArray[np.float32]], Any]] = {
     "pooling_mode_cls_token": lambda states: states[0],
     "pooling_mode_lasttoken": lambda states: states[-1],
@@ -34,18 +34,22 @@ except Exception as error:
 
 
 class LocalModel:
-    """`name` is a folder or a Hugging Face name, either of which may go on to an `.onnx` file."""
+    """A loaded ONNX model. `digest` is a hash of its files, and identifies its vectors."""
 
     def __init__(self, name: str, env: Mapping[str, str] = os.environ) -> None:
-        """`env` has the proxy settings and the token for a download, if one is needed."""
+        """Load a model, downloading it if necessary with the proxy settings and token in `env`.
+
+        `name` is a folder or a Hugging Face name, optionally followed by the path of an `.onnx`
+        file.
+        """
         require_extra("onnx", "onnxruntime", "tokenizers", "huggingface_hub")
-        # Both report on their use unless they find this when they are imported.
+        # Both libraries send telemetry unless these are set when they are imported.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         try:
             self._load(*_find(name, env))
-            self.embed("a first try")
-        except Exception as error:  # these libraries have no common kind
+            self.embed("a test input")
+        except Exception as error:  # these libraries have no common exception class
             raise UsageError(f"cannot use local:{name}: {' '.join(str(error).split())}") from None
 
     def _load(self, folder: Path, weights: Path) -> None:
@@ -53,12 +57,12 @@ class LocalModel:
         from tokenizers import Tokenizer, Truncation
 
         tokenizer = Tokenizer.from_file(folder / _TOKENIZER)
-        tokenizer.padding, tokenizer.truncation = None, Truncation(_MOST_TOKENS)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(_MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # texts run side by side instead
+        options.intra_op_num_threads = 1  # several texts are embedded in parallel instead
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
-        self._inputs = [given.name for given in self._session.get_inputs()]
+        self._inputs = [item.name for item in self._session.get_inputs()]
         outputs = [output.name for output in self._session.get_outputs()]
         self._output = _POOLED if _POOLED in outputs else outputs[0]
         pooling = json.loads(path.read_bytes()) if (path := folder / _POOLING).exists() else {}
@@ -71,7 +75,7 @@ class LocalModel:
         self.digest = digest.hexdigest()
 
     def embed(self, text: str) -> NDArray[np.float32]:
-        """One at a time: padding wastes work, and changes a quantised model's answers."""
+        """Embed one text. A batch needs padding, which is slow and alters quantized results."""
         tokens = self._tokenizer.encode(text)
         known = {
             "input_ids": tokens.ids,
@@ -89,7 +93,7 @@ def _mean(states: NDArray[np.float32]) -> Any:
 
 
 def _find(name: str, env: Mapping[str, str]) -> tuple[Path, Path]:
-    """The model's folder, and its weights."""
+    """Return the model's folder and its weights file."""
     path = Path(name).expanduser()
     if not path.is_absolute():
         owner, _, rest = name.partition("/")
@@ -106,7 +110,7 @@ def _find(name: str, env: Mapping[str, str]) -> tuple[Path, Path]:
 
 
 def _download(name: str, weights: tuple[str, ...], env: Mapping[str, str]) -> Path:
-    """The hub is asked only for what the cache lacks, so a model never changes by itself."""
+    """Return a model's cached folder. It is downloaded only once, so it never changes by itself."""
     from huggingface_hub import try_to_load_from_cache
 
     def cached(file: str) -> str:
@@ -115,7 +119,8 @@ def _download(name: str, weights: tuple[str, ...], env: Mapping[str, str]) -> Pa
     if (tokenizer := cached(_TOKENIZER)) and any(map(cached, weights)):
         return Path(tokenizer).parent
     patterns = [_TOKENIZER, _POOLING, *(f"{file}*" for file in weights)]
-    # The hub's client reads the process's environment, which on a shared mesh is not the task's.
+    # The hub's client reads the process's environment, which on a shared mesh is not the task's. So
+    # the download runs in a subprocess.
     argv = [sys.executable, "-P", "-c", _DOWNLOAD, name, *patterns]
     done = subprocess.run(argv, env={**os.environ, **env}, capture_output=True, text=True)
     if done.returncode:

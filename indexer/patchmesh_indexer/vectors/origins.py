@@ -1,4 +1,4 @@
-"""Which repository a folder or URL belongs to, so that its checkouts share their vectors."""
+"""Identifies the repository behind a folder or URL, so that its checkouts share their vectors."""
 
 import os
 import re
@@ -10,6 +10,7 @@ _LOGIN = re.compile(r"^(\w+://)?([^/]*@)?")
 
 
 async def origin_of(repo: str) -> str:
+    """Return a normalized name that is the same for a repository's clones and worktrees."""
     if not is_url(repo):
         repo = await _upstream(os.path.realpath(os.path.expanduser(repo)))
     if is_url(repo):
@@ -18,6 +19,7 @@ async def origin_of(repo: str) -> str:
 
 
 async def _upstream(folder: str) -> str:
+    """Return a folder's `origin` remote, or else its git directory, or else the folder itself."""
     shared = await attempt(folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
     if shared.code:
         return folder

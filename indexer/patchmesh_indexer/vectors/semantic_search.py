@@ -1,4 +1,4 @@
-"""Embedding a view, and searching it with whatever models the operator has chosen."""
+"""Embeds a view's passages, and searches it with the models that the operator has configured."""
 
 import asyncio
 import os
@@ -17,11 +17,11 @@ from patchmesh_domain.settings.code_search import STORE_TOKEN
 from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_indexer.parsing.selection import without_tokens
 from patchmesh_indexer.vectors.billing import BudgetExhausted, Payer
-from patchmesh_indexer.vectors.embedders import Embedder, Hosted, Local
+from patchmesh_indexer.vectors.embedders import Embedder, HostedEmbedder, LocalEmbedder
 from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.local import LocalModel
 from patchmesh_indexer.vectors.origins import origin_of
-from patchmesh_indexer.vectors.passages import Passages, texts_of, wording
+from patchmesh_indexer.vectors.passages import PassageKeys, normalize, passages_of
 from patchmesh_indexer.vectors.reranking import CANDIDATES, rerank
 from patchmesh_indexer.vectors.store import StoreAddress
 from patchmesh_indexer.vectors.store_client import StoreClient, StoreError
@@ -32,20 +32,21 @@ from patchmesh_models.prices import ModelPricing
 from patchmesh_models.retries import RetryPolicy
 from patchmesh_models.wire import well_formed
 
-FORMAT = 1  # of what is embedded, and how it is stored
+FORMAT = 1  # increase this with any change to what is embedded or how it is stored
 DEPTH = 50  # hits of each kind that are fused
 
-_BATCH = 64  # at 4,000 bytes each, within OpenAI's 300,000 tokens
-# A store also holds other commits' passages, so the nearest may not be in the view.
-_REACHES = (200, 2000, 16_000)
-_ONE_TRY = RetryPolicy(last_tries=1)
+_BATCH = 64  # passages per request; at 4,000 bytes each, within OpenAI's 300,000 tokens
+# A store also holds other commits' passages, so the nearest may not be in the view. The query is
+# repeated with each of these limits until it yields enough hits.
+_LIMITS = (200, 2000, 16_000)
+_RETRIES, _NO_RETRIES = RetryPolicy(), RetryPolicy(last_tries=1)
 
-Report = Callable[[int, int], Awaitable[None]]  # passages done, and to do
+Report = Callable[[int, int], Awaitable[None]]  # called with the passages done, and the total
 
 
 @dataclass(frozen=True)
 class SearchTarget:
-    """What is searched or embedded, and on whose terms."""
+    """A view to search or embed, with the settings and the budget that apply."""
 
     view: View
     repo: str
@@ -54,12 +55,14 @@ class SearchTarget:
 
 
 class Ranked(NamedTuple):
+    """The result of a search."""
+
     hits: list[Hit]
-    notes: list[str]  # what was left out, and why
+    notes: list[str]  # the stages that were skipped, and why
 
 
-class _Space(NamedTuple):
-    """One repository's vectors from one model."""
+class _VectorIndex(NamedTuple):
+    """The collection that holds one repository's vectors from one model, with that model."""
 
     embedder: Embedder
     store: StoreClient
@@ -67,20 +70,21 @@ class _Space(NamedTuple):
 
 
 class SemanticSearch:
-    """A process needs only one. `threads` is for a local model."""
+    """Search with embeddings and reranking. A process needs only one.
 
-    def __init__(
-        self, home: Path, threads: int = 1, retry_policy: RetryPolicy | None = None
-    ) -> None:
+    `threads` is the number of texts that a local model embeds in parallel.
+    """
+
+    def __init__(self, home: Path, threads: int = 1, retry_policy: RetryPolicy = _RETRIES) -> None:
         self._home = home
         self._threads = threads
-        self._retry_policy = retry_policy or RetryPolicy()
+        self._retry_policy = retry_policy
         self._models = Models()
-        self._passages = Passages()
+        self._passages = PassageKeys()
         self._stores: dict[StoreAddress, StoreClient] = {}
         self._local: tuple[str, LocalModel] | None = None
         self._loading: asyncio.Task[LocalModel] | None = None
-        self._writing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._write_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def __aenter__(self) -> Self:
         return self
@@ -89,68 +93,70 @@ class SemanticSearch:
         await asyncio.gather(*(store.aclose() for store in self._stores.values()))
         await self._models.__aexit__()
 
-    async def search(
-        self, subject: SearchTarget, text: str, k: int, seconds: float = 120
-    ) -> Ranked:
-        """A model or a store that fails, or takes more than `seconds`, costs only a note."""
-        view, settings, notes = subject.view, subject.operator.search, list[str]()
+    async def search(self, target: SearchTarget, text: str, k: int, seconds: float = 120) -> Ranked:
+        """Return the `k` best hits. A stage that fails or times out is skipped, with a note."""
+        view, settings, notes = target.view, target.operator.search, list[str]()
         hits = await asyncio.to_thread(view.search, text, max(k, DEPTH, CANDIDATES))
         text = without_tokens(well_formed(text))
-        if settings.embedding_model and wording(text):
-            async with _optional("Searched without embeddings", notes, seconds):
-                near = await self.nearest(subject, text, max(k, DEPTH))
+        if settings.embedding_model and normalize(text):
+            async with _best_effort("Searched without embeddings", notes, seconds):
+                near = await self.nearest(target, text, max(k, DEPTH))
                 hits = fuse(hits, near, settings.embedding_weight)
         if (model := settings.rerank_model) and len(hits) > 1:
-            async with _optional("Not reranked", notes, seconds):
-                pricing = await _pricing(model, subject)
-                hits = await rerank(hits, view, text, model, self._models, pricing, subject.payer)
+            async with _best_effort("Not reranked", notes, seconds):
+                pricing = await _pricing(model, target)
+                hits = await rerank(hits, view, text, self._models, pricing, target.payer)
         return Ranked(hits[:k], notes)
 
-    async def nearest(self, subject: SearchTarget, text: str, k: int) -> list[Hit]:
-        embedder, store, collection = await self._space(subject, _ONE_TRY)
-        finding = asyncio.to_thread(self._passages.places, subject.view)
+    async def nearest(self, target: SearchTarget, text: str, k: int) -> list[Hit]:
+        """Return the `k` passages of the view whose vectors are nearest to that of `text`."""
+        embedder, store, collection = await self._vector_index(target, _NO_RETRIES)
+        finding = asyncio.to_thread(self._passages.places, target.view)
         places, exists = await asyncio.gather(finding, store.has(collection))
         if not exists:
             raise StoreError("nothing is embedded yet; `patchmesh index` or a task does that")
-        [vector] = await embedder.embed([wording(text)])
-        for reach in _REACHES:
-            keys = await store.nearest(collection, vector, reach)
+        [vector] = await embedder.embed([normalize(text)])
+        for limit in _LIMITS:
+            keys = await store.nearest(collection, vector, limit)
             hits = [hit for key in keys for hit in places.get(key, ())]
-            if len(hits) >= k or len(keys) < reach:
+            if len(hits) >= k or len(keys) < limit:
                 break
         return hits[:k]
 
-    async def embed(self, subject: SearchTarget, report: Report) -> Embedded:
-        """Embed the passages that the store lacks, until the budget or a failure ends it."""
-        places = await asyncio.to_thread(self._passages.places, subject.view)
-        lacking, at, done, size = list(places), 0, 0, _BATCH
+    async def embed(self, target: SearchTarget, report: Report) -> Embedded:
+        """Embed the passages that the store lacks, stopping early at a failure or the budget.
+
+        When the budget no longer covers a full batch, smaller batches use up what remains.
+        """
+        places = await asyncio.to_thread(self._passages.places, target.view)
+        missing, at, done, size = list(places), 0, 0, _BATCH
         try:
-            space = await self._space(subject, self._retry_policy)
-            lacking = await space.store.lacking(space.collection, lacking)
-            while at < len(lacking):
-                await report(at, len(lacking))
-                paths = {key: places[key][0].path for key in lacking[at : at + size]}
+            index = await self._vector_index(target, self._retry_policy)
+            missing = await index.store.missing_keys(index.collection, missing)
+            while at < len(missing):
+                await report(at, len(missing))
+                paths = {key: places[key][0].path for key in missing[at : at + size]}
                 try:
-                    done += await self._embed_batch(space, subject.view, paths)
+                    done += await self._embed_batch(index, target.view, paths)
                     at += len(paths)
                 except BudgetExhausted:
                     if not (size := size // 4):
                         raise
         except (BudgetExhausted, ProviderError, StoreError) as error:
-            return Embedded(done, len(lacking) - at, str(error))
+            return Embedded(done, len(missing) - at, str(error))
         return Embedded(done, 0)
 
-    async def _embed_batch(self, space: _Space, view: View, paths: dict[str, str]) -> int:
-        embedder, store, collection = space
-        # Another task on the same repository may have got there first.
-        async with self._writing[collection]:
-            if keys := await store.lacking(collection, list(paths)):
+    async def _embed_batch(self, index: _VectorIndex, view: View, paths: dict[str, str]) -> int:
+        embedder, store, collection = index
+        # Another task on the same repository may have embedded these in the meantime.
+        async with self._write_locks[collection]:
+            if keys := await store.missing_keys(collection, list(paths)):
                 texts = await asyncio.to_thread(_texts, view, {paths[key] for key in keys})
                 await store.put(collection, keys, await embedder.embed([texts[k] for k in keys]))
         return len(keys)
 
-    async def _space(self, subject: SearchTarget, retry_policy: RetryPolicy) -> _Space:
-        settings, payer = subject.operator.search, subject.payer
+    async def _vector_index(self, target: SearchTarget, retry_policy: RetryPolicy) -> _VectorIndex:
+        settings, payer = target.operator.search, target.payer
         if not (model := settings.embedding_model):
             raise UsageError("the operator's [search] table names no embedding_model")
         folder = str(self._home.absolute() / "vectors" / settings.store)
@@ -159,17 +165,16 @@ class SemanticSearch:
         store = self._stores[address] = self._stores.get(address) or StoreClient(address)
         embedder: Embedder
         if model.startswith("local:"):
-            embedder = Local(
-                await self._load(model.removeprefix("local:"), payer.env), self._threads
-            )
+            local_model = await self._load(model.removeprefix("local:"), payer.env)
+            embedder = LocalEmbedder(local_model, self._threads)
         else:
-            pricing = await _pricing(model, subject)
-            embedder = Hosted(settings, self._models, pricing, payer, retry_policy)
-        name = os.fsencode(f"{await origin_of(subject.repo)}\0{embedder.identity}")
-        return _Space(embedder, store, f"patchmesh_{FORMAT}_{xxh3_128_hexdigest(name)}")
+            pricing = await _pricing(model, target)
+            embedder = HostedEmbedder(settings, self._models, pricing, payer, retry_policy)
+        name = os.fsencode(f"{await origin_of(target.repo)}\0{embedder.identity}")
+        return _VectorIndex(embedder, store, f"patchmesh_{FORMAT}_{xxh3_128_hexdigest(name)}")
 
     async def _load(self, name: str, env: Mapping[str, str]) -> LocalModel:
-        """A download outlasts a search that has stopped waiting, and is not begun twice."""
+        """Return a local model. A download outlives a search's timeout, and runs only once."""
 
         def load() -> LocalModel:
             if self._local is None or self._local[0] != name:
@@ -183,15 +188,15 @@ class SemanticSearch:
 
 
 def _texts(view: View, paths: set[str]) -> dict[str, str]:
-    return {key: text for path in paths for key, text, _ in texts_of(view, path)}
+    return {key: text for path in paths for key, text, _ in passages_of(view, path)}
 
 
-async def _pricing(model: str, subject: SearchTarget) -> ModelPricing:
-    return await asyncio.to_thread(ModelPricing, model, subject.operator.models.get(model))
+async def _pricing(model: str, target: SearchTarget) -> ModelPricing:
+    return await asyncio.to_thread(ModelPricing, model, target.operator.models.get(model))
 
 
 @asynccontextmanager
-async def _optional(what: str, notes: list[str], seconds: float) -> AsyncIterator[None]:
+async def _best_effort(what: str, notes: list[str], seconds: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield

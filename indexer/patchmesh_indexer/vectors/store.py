@@ -1,7 +1,12 @@
-"""What a vector store has to do. It holds keys and vectors, and never code or paths."""
+"""The interface of a vector store. A store holds keys and vectors, and never code or paths.
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+To add a store, write `stores/NAME.py` with the members of `StoreModule`, and add NAME to the
+choices of `SearchSettings.store`. NAME is also the pip extra that installs the store's library.
+"""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Protocol, cast
 
 from msgspec import Struct
 
@@ -9,6 +14,8 @@ Vectors = Sequence[Sequence[float]]
 
 
 class StoreAddress(Struct, frozen=True):
+    """The location of a store: a server if `url` is set, and otherwise an embedded one."""
+
     kind: str
     folder: str  # where an embedded store keeps its data
     url: str = ""
@@ -19,32 +26,34 @@ class StoreAddress(Struct, frozen=True):
 
 
 class VectorStore(Protocol):
-    """Only `has` and `create` are given a collection that does not exist."""
+    """An open store. Only `has` and `create` are called for a collection that does not exist."""
 
     def has(self, collection: str) -> bool: ...
 
     def create(self, collection: str, dimensions: int) -> None: ...
 
-    def held(self, collection: str, keys: Sequence[str]) -> list[str]: ...
+    def existing_keys(self, collection: str, keys: Sequence[str]) -> list[str]: ...
 
     def put(self, collection: str, keys: Sequence[str], vectors: Vectors) -> None: ...
 
     def nearest(self, collection: str, vector: Sequence[float], limit: int) -> list[str]:
-        """By cosine, the nearest first."""
+        """Return the keys of the nearest vectors by cosine distance, the nearest first."""
 
     def close(self) -> None: ...
 
 
-class StoreKind(NamedTuple):
-    adapter: str  # as pkgutil.resolve_name takes it
-    client: str
-    embedded: str  # the module that it needs to run with no server
+class StoreModule(Protocol):
+    """The members of an adapter's module.
+
+    The indexer imports the module to check that the libraries are installed. Only the store's
+    own process may load them (see `store_process`), so the module imports them inside functions.
+    """
+
+    CLIENT_LIBRARY: str
+    EMBEDDED_LIBRARY: str  # needed as well if there is no server
+    Store: Callable[[StoreAddress], VectorStore]
 
 
-Opener = Callable[[StoreAddress], VectorStore]
-
-# Each name is also that of the extra that installs it.
-STORES: Mapping[str, StoreKind] = {
-    "chroma": StoreKind(f"{__package__}.chroma:Chroma", "chromadb", "chromadb_rust_bindings"),
-    "milvus": StoreKind(f"{__package__}.milvus:Milvus", "pymilvus", "milvus_lite"),
-}
+def load_adapter(kind: str) -> StoreModule:
+    """Import the adapter for a value of `SearchSettings.store`."""
+    return cast(StoreModule, import_module(f"{__package__}.stores.{kind}"))

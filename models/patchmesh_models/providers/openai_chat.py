@@ -12,12 +12,7 @@ from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessag
 from patchmesh_models import portable
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.provider import CallOptions, ReplyContent, StreamReader
-from patchmesh_models.providers.openai_base import (
-    OpenAIProvider,
-    function_call,
-    function_spec,
-    read_usage,
-)
+from patchmesh_models.providers import openai_base
 from patchmesh_models.wire import Json, encode, encode_inside
 
 _STOPS: Mapping[str, Stop] = {"length": "cut_off", "content_filter": "refused"}
@@ -27,7 +22,7 @@ _TEXT_FIELDS = ("content", "refusal", *_REASONING_FIELDS)
 _OPENAI_MODEL = re.compile(r"(openai/)?(gpt-|o)\d")
 
 
-class ChatCompletions(OpenAIProvider):
+class ChatCompletions(openai_base.OpenAIProvider):
     """The `openai-chat` provider."""
 
     path = "/chat/completions"
@@ -37,7 +32,7 @@ class ChatCompletions(OpenAIProvider):
         fields: Json = {"model": name, "stream": True, "stream_options": {"include_usage": True}}
         if tools:
             fields["tools"] = [
-                {"type": "function", "function": function_spec(tool)} for tool in tools
+                {"type": "function", "function": openai_base.function_spec(tool)} for tool in tools
             ]
         first = encode({"role": "system", "content": system}) + b"," if system else b""
         return b'{%b,"messages":[%b' % (encode_inside(fields), first)
@@ -105,7 +100,7 @@ class _ChunkReader(StreamReader):
     def feed(self, event: Json) -> None:
         if event.get("error") or event.get("object") == "error":
             raise StreamFailure(event)
-        usage = read_usage(event.get("usage"), "prompt_tokens", "completion_tokens")
+        usage = openai_base.read_usage(event.get("usage"), "prompt_tokens", "completion_tokens")
         self.tokens = usage or self.tokens
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
@@ -126,9 +121,8 @@ class _ChunkReader(StreamReader):
         if self._text_is_call and not self._calls:
             with suppress(msgspec.DecodeError):
                 parsed = msgspec.json.decode(text, type=_CallInText)
-                self._calls.append(
-                    _PartialCall("", parsed.name, [encode(parsed.arguments).decode()])
-                )
+                arguments = encode(parsed.arguments).decode()
+                self._calls.append(_PartialCall("", parsed.name, [arguments]))
                 text = ""
         calls: list[ToolCall] = []
         for call in self._calls:
@@ -136,9 +130,8 @@ class _ChunkReader(StreamReader):
                 call.id = secrets.token_hex(5)[:9]  # Mistral's templates accept only 9 characters
             calls.append(ToolCall(call.id, call.name, "".join(call.arguments) or "{}"))
         reasoning = {name: texts[name] for name in _REASONING_FIELDS if texts[name]}
-        return ReplyContent(
-            text, calls, encode(_assistant(text, calls) | reasoning) if reasoning else b""
-        )
+        native = encode(_assistant(text, calls) | reasoning) if reasoning else b""
+        return ReplyContent(text, calls, native)
 
     def _extend_call(self, part: Json) -> None:
         function = part.get("function") or {}
@@ -159,7 +152,9 @@ class _ChunkReader(StreamReader):
 def _assistant(text: str, calls: Sequence[ToolCall]) -> Json:
     if not calls:
         return {"role": "assistant", "content": text or portable.NO_TEXT}
-    tool_calls = [{"id": c.id, "type": "function", "function": function_call(c)} for c in calls]
+    tool_calls = [
+        {"id": c.id, "type": "function", "function": openai_base.function_call(c)} for c in calls
+    ]
     return {"role": "assistant", "content": text or None, "tool_calls": tool_calls}
 
 

@@ -6,18 +6,13 @@ from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessag
 from patchmesh_models import portable
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.provider import CallOptions, ReplyContent, StreamReader
-from patchmesh_models.providers.openai_base import (
-    OpenAIProvider,
-    function_call,
-    function_spec,
-    read_usage,
-)
+from patchmesh_models.providers import openai_base
 from patchmesh_models.wire import Json, encode_inside
 
 _MIN_OUTPUT_TOKENS = 16  # the API rejects a lower limit
 
 
-class Responses(OpenAIProvider):
+class Responses(openai_base.OpenAIProvider):
     """The `openai` provider."""
 
     path = "/responses"
@@ -34,7 +29,8 @@ class Responses(OpenAIProvider):
         }
         if tools:
             fields["tools"] = [
-                {"type": "function", **function_spec(tool), "strict": False} for tool in tools
+                {"type": "function", **openai_base.function_spec(tool), "strict": False}
+                for tool in tools
             ]
         return b'{%b,"input":[' % encode_inside(fields)
 
@@ -84,7 +80,8 @@ class _ResponseReader(StreamReader):
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 response = event["response"]
-                self.tokens = read_usage(response.get("usage"), "input_tokens", "output_tokens")
+                usage = response.get("usage")
+                self.tokens = openai_base.read_usage(usage, "input_tokens", "output_tokens")
                 if event["type"] == "response.failed":
                     raise StreamFailure(response.get("error") or "the response failed")
                 self._items = response.get("output") or self._items
@@ -118,7 +115,11 @@ class _ResponseReader(StreamReader):
 
 
 def _call_item(call: ToolCall) -> Json:
-    return {"type": "function_call", "call_id": portable.call_id(call.id), **function_call(call)}
+    return {
+        "type": "function_call",
+        "call_id": portable.call_id(call.id),
+        **openai_base.function_call(call),
+    }
 
 
 PROVIDER = Responses()

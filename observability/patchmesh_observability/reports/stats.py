@@ -1,4 +1,4 @@
-"""Cost and success figures, summed from tasks' digests."""
+"""Cost and success statistics, aggregated from the digests of tasks."""
 
 import re
 import time
@@ -27,6 +27,8 @@ _EPOCH = date(1970, 1, 1).toordinal()
 
 
 class StatsQuery(Struct, frozen=True, omit_defaults=True):
+    """The filters and groupings of a request for statistics."""
+
     by: Annotated[Name, Meta(description=f"With commas between: {', '.join(GROUPS)}")] = ""
     since: Annotated[Name | None, Meta(description="A UTC day, or days such as 7d")] = None
     repo: Location | None = None
@@ -36,12 +38,14 @@ class StatsQuery(Struct, frozen=True, omit_defaults=True):
         require_plain_strings(self)
 
     def groups(self) -> list[str]:
+        """Return the distinct groupings in `by`. Raises `UsageError` for an unknown one."""
         names = [*dict.fromkeys(filter(None, map(str.strip, self.by.lower().split(","))))]
         for name in names:
             require_known("grouping", name, GROUPS)
         return names
 
     def start(self) -> float:
+        """Return `since` as the Unix time at which that UTC day starts, or 0 if it is not set."""
         if self.since is None:
             return 0
         since = self.since.strip().lower()
@@ -55,6 +59,8 @@ class StatsQuery(Struct, frozen=True, omit_defaults=True):
 
 
 class Figures(Struct, frozen=True):
+    """The statistics of one group of tasks."""
+
     key: str
     tasks: int
     statuses: dict[str, int]
@@ -73,18 +79,25 @@ class Figures(Struct, frozen=True):
 
 
 class Stats(Struct, frozen=True):
+    """Statistics for all selected tasks, and the rows of each requested grouping."""
+
     total: Figures
     by: dict[str, list[Figures]]
 
 
-class _Fate(Struct, gc=False):
+class _Outcome(Struct, gc=False):
+    """The fields of a task that every grouping reads, copied out once for speed."""
+
     status: str
     flow: str
     seconds: float | None
 
 
 def sum_up(tasks: Sequence[TaskDigest], groups: Iterable[str]) -> Stats:
-    """A role or a model has the tasks that it took part in, and only its own part of each."""
+    """Return the statistics of `tasks`, in total and for each of `groups`.
+
+    The row of a role or a model counts the tasks that it took part in, but only its own usage.
+    """
     day = cache(lambda number: date.fromordinal(_EPOCH + number).isoformat())
     keys: dict[str, Callable[[TaskDigest], str]] = {
         "repository": lambda task: task.summary.repo,
@@ -92,25 +105,26 @@ def sum_up(tasks: Sequence[TaskDigest], groups: Iterable[str]) -> Stats:
         "day": lambda task: day(int(task.summary.created // _DAY_SECONDS)),
         "flow": lambda task: task.digest.flow,
     }
-    fates = [_Fate(t.summary.status, t.digest.flow, t.digest.seconds_to_ship) for t in tasks]
+    outcomes = [_Outcome(t.summary.status, t.digest.flow, t.digest.seconds_to_ship) for t in tasks]
     by = {}
     for name in groups:
-        members, counts = defaultdict[str, list[_Fate]](list), defaultdict[str, list[Counts]](list)
-        for task, fate in zip(tasks, fates, strict=True):
+        members = defaultdict[str, list[_Outcome]](list)
+        counts = defaultdict[str, list[Counts]](list)
+        for task, outcome in zip(tasks, outcomes, strict=True):
             if name in keys:
-                members[key := keys[name](task)].append(fate)
+                members[key := keys[name](task)].append(outcome)
                 counts[key] += task.digest.models.values()
                 continue
-            for key, own in (task.digest.roles if name == "role" else task.digest.models).items():
-                members[key].append(fate)
-                counts[key].append(own)
+            for key, part in (task.digest.roles if name == "role" else task.digest.models).items():
+                members[key].append(outcome)
+                counts[key].append(part)
         rows = [_figures(key, members[key], Counts.sum(counts[key])) for key in sorted(members)]
         by[name] = rows if name == "day" else sorted(rows, key=lambda row: -row.priced_usd)
-    whole = Counts.sum(own for task in tasks for own in task.digest.models.values())
-    return Stats(_figures("all", fates, whole), by)
+    total = Counts.sum(part for task in tasks for part in task.digest.models.values())
+    return Stats(_figures("all", outcomes, total), by)
 
 
-def _figures(key: str, tasks: list[_Fate], counts: Counts) -> Figures:
+def _figures(key: str, tasks: list[_Outcome], counts: Counts) -> Figures:
     statuses = Counter[str]([task.status for task in tasks])
     rated = statuses - Counter([task.status for task in tasks if task.flow in ADVISORY])
     ended = sum(n for status, n in rated.items() if status not in (*ACTIVE, "waiting"))
@@ -136,5 +150,5 @@ def _figures(key: str, tasks: list[_Fate], counts: Counts) -> Figures:
     )
 
 
-def _ratio(part: float, whole: int) -> float | None:
-    return part / whole if whole else None
+def _ratio(part: float, total: int) -> float | None:
+    return part / total if total else None

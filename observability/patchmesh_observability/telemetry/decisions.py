@@ -1,4 +1,7 @@
-"""What an orchestrator observes of a decision. Only the one that has logged it does."""
+"""Derives metrics and spans from the orchestrator's decisions.
+
+Only the orchestrator that appended an entry to the task's log records it, so nothing counts twice.
+"""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +25,7 @@ _PLANNED = re.compile(r"(?:r\d+-)?step-([\w.-]+)")
 
 
 class TaskSnapshot(NamedTuple):
-    """A task as it was, since a decision changes it in place."""
+    """The parts of a task to compare with after a decision, which changes the task in place."""
 
     outcome: ev.Outcome = ev.Outcome("queued")
     since: float | None = None
@@ -38,6 +41,7 @@ class TaskSnapshot(NamedTuple):
 
 
 def observe(telemetry: Telemetry, before: TaskSnapshot, task: Task, entry: ev.LogEntry) -> None:
+    """Record the metrics and spans of a log entry that changed the task from `before`."""
     if telemetry.metrics:
         _count(telemetry.metrics, before, task, entry)
     if telemetry.send:
@@ -47,7 +51,7 @@ def observe(telemetry: Telemetry, before: TaskSnapshot, task: Task, entry: ev.Lo
 
 def _count(metrics: "Metrics", before: TaskSnapshot, task: Task, entry: ev.LogEntry) -> None:
     def label(role: str) -> str:
-        """A repository's own role counts as the built-in one whose queue it uses."""
+        """Return a role's metric label. A custom role counts as the one whose queue it uses."""
         step = next((step for step in task.steps.values() if step.role == role), None)
         name = task.queue_of(step) if step else role
         return name if name in (*ROLES, CHECKS, MERGE, USER) else "other"
@@ -59,10 +63,9 @@ def _count(metrics: "Metrics", before: TaskSnapshot, task: Task, entry: ev.LogEn
         result = "success" if handoff.accepted else "sent_back"
         metrics.handoffs.labels(label(handoff.from_role), label(handoff.to_role), result).inc()
     for step in _steps(task, entry, ev.StepEnded):
-        metrics.step_time.labels(label(step.role)).observe(
-            entry.at - (step.started_at or step.queued_at)
-        )
-    for step, ready in _unlocked(task, entry):
+        started = step.started_at or step.queued_at
+        metrics.step_time.labels(label(step.role)).observe(entry.at - started)
+    for step, ready in _lock_waits(task, entry):
         metrics.lock_wait.labels(label(step.role)).observe(entry.at - ready)
     if outcome != before.outcome and outcome.status == "waiting":
         metrics.waits.labels(outcome.reason).inc()
@@ -75,30 +78,34 @@ def _count(metrics: "Metrics", before: TaskSnapshot, task: Task, entry: ev.LogEn
 
 
 def _spans(before: TaskSnapshot, task: Task, entry: ev.LogEntry) -> Iterator[Span]:
-    """The root ends when the task first stops. Each wait and each later run is a child of it."""
+    """Yield the spans that end with this log entry.
+
+    The root span ends when the task first finishes or waits. Each wait, and each later run of the
+    task, is a child of the root.
+    """
     trace, now, root = task.trace, entry.at, span_id(task.trace)
     was_active, since = before.outcome.status in ev.ACTIVE, before.since or task.created
     began = since if was_active else now
     run = root if began == task.created else span_id(trace, began)
-    of_task: Attributes = {"patchmesh.task": task.id}
+    task_id: Attributes = {"patchmesh.task": task.id}
     for step in _steps(task, entry, ev.StepEnded, ev.StepCancelled):
         is_agent = task.queue_of(step) in AGENT_ROLES
         name = f"invoke_agent {step.role}" if is_agent else _kind(step)
-        about = of_task | _about_step(step, is_agent)
-        own = span_id(trace, step.name, step.attempt)
-        yield Span(trace, name, step.queued_at, now, about, run, own)
-    for step, ready in _unlocked(task, entry):
-        yield Span(trace, "lock wait", ready, now, of_task | {"patchmesh.step": step.name}, run)
+        attributes = task_id | _step_attributes(step, is_agent)
+        step_span = span_id(trace, step.name, step.attempt)
+        yield Span(trace, name, step.queued_at, now, attributes, run, step_span)
+    for step, ready in _lock_waits(task, entry):
+        yield Span(trace, "lock wait", ready, now, task_id | {"patchmesh.step": step.name}, run)
     if before.outcome.status == "waiting" and task.outcome != before.outcome:
-        why: Attributes = {"patchmesh.reason": before.outcome.reason or ""}
-        yield Span(trace, "wait for a person", since, now, of_task | why, root)
+        cause: Attributes = {"patchmesh.reason": before.outcome.reason or ""}
+        yield Span(trace, "wait for a person", since, now, task_id | cause, root)
     if was_active and task.outcome.status not in ev.ACTIVE:
         name, parent = f"invoke_workflow {flow_of(task)}", None if run == root else root
-        yield Span(trace, name, began, now, of_task | _about_task(task), parent, run)
+        yield Span(trace, name, began, now, task_id | _task_attributes(task), parent, run)
 
 
-def _about_task(task: Task) -> Attributes:
-    about: Attributes = {
+def _task_attributes(task: Task) -> Attributes:
+    attributes: Attributes = {
         "gen_ai.operation.name": "invoke_workflow",
         "gen_ai.workflow.name": flow_of(task),
         "patchmesh.owner": task.owner,
@@ -106,33 +113,33 @@ def _about_task(task: Task) -> Attributes:
         "patchmesh.status": task.outcome.status,
     }
     if reason := task.outcome.reason:
-        about["error.type" if task.outcome.status == "failed" else "patchmesh.reason"] = reason
-    return about
+        attributes["error.type" if task.outcome.status == "failed" else "patchmesh.reason"] = reason
+    return attributes
 
 
-def _about_step(step: StepState, is_agent: bool) -> Attributes:
-    """With no usage, which a backend would add to that of the calls."""
-    about: Attributes = {
+def _step_attributes(step: StepState, is_agent: bool) -> Attributes:
+    """Return a step's attributes. They omit usage, which a backend would add to the calls'."""
+    attributes: Attributes = {
         "patchmesh.step": step.name,
         "patchmesh.attempt": step.attempt,
         "patchmesh.status": step.status,
     }
     if is_agent:
-        about |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": step.role}
+        attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": step.role}
     match step.result:
         case Failed(reason=reason):
-            about["error.type"] = reason
+            attributes["error.type"] = reason
         case Stopped(reason=reason):
-            about["patchmesh.reason"] = reason
+            attributes["patchmesh.reason"] = reason
         case Finished(report=report) if verdict := getattr(report, "verdict", None):
-            about["patchmesh.verdict"] = verdict
+            attributes["patchmesh.verdict"] = verdict
         case Evidence(reports=reports):
-            about["patchmesh.checks.green"] = all(report.green for report in reports)
-    return about
+            attributes["patchmesh.checks.green"] = all(report.green for report in reports)
+    return attributes
 
 
 def _kind(step: StepState) -> str:
-    """The name without its round, number or commit, which would make each span's name unique."""
+    """Return a step's span name, without the round, number or commit that would make it unique."""
     word = re.sub(r"^(r?\d+-)+", "", step.name).partition("-")[0].partition("~")[0]
     return f"{step.role} {word}"
 
@@ -143,28 +150,30 @@ def _steps(
     return [task.steps[event.step] for event in entry.events if isinstance(event, kinds)]
 
 
-def _unlocked(task: Task, entry: ev.LogEntry) -> Iterator[tuple[StepState, float]]:
-    """The plan's steps that another's files have held up, and since when they were ready.
+def _lock_waits(task: Task, entry: ev.LogEntry) -> Iterator[tuple[StepState, float]]:
+    """Yield each new plan step that waited for another step's files, and when it was ready.
 
-    A flow queues a step only once its paths are free, so the wait shows only afterwards.
+    A flow queues a step only once its paths are free, so the wait can only be inferred afterwards:
+    a step with overlapping paths ended after all of this step's dependencies had.
     """
-    fresh = [s for s in _steps(task, entry, ev.StepQueued) if _plan_id(s) and s.attempt == 1]
-    if not fresh or (plan := task.report(Plan)) is None:
+    queued = [s for s in _steps(task, entry, ev.StepQueued) if _plan_id(s) and s.attempt == 1]
+    if not queued or (plan := task.report(Plan)) is None:
         return
     planning = next(
         s for s in task.steps.values() if isinstance(s.result, Finished) and s.result.report is plan
     )
-    mine = [s for s in task.standing() if _plan_id(s) and s.queued_at >= (planning.ended_at or 0)]
-    ended = {_plan_id(step): step.ended_at for step in mine if step.ended_at}
+    work = [s for s in task.standing() if _plan_id(s) and s.queued_at >= (planning.ended_at or 0)]
+    ended = {_plan_id(step): step.ended_at for step in work if step.ended_at}
     planned = {step.id: step for step in plan.steps}
-    for name, step in {_plan_id(step): step for step in fresh}.items():
+    for name, step in {_plan_id(step): step for step in queued}.items():
         if wanted := planned.get(name):
-            ready = max([min(s.queued_at for s in mine), *(ended.get(n, 0) for n in wanted.needs)])
+            ready = max([min(s.queued_at for s in work), *(ended.get(n, 0) for n in wanted.needs)])
             later = (planned[n] for n, at in ended.items() if at > ready and n in planned)
             if any(overlap(wanted.paths, other.paths) for other in later):
                 yield step, ready
 
 
 def _plan_id(step: StepState) -> str:
+    """Return the id of the plan's step that this step implements, or ""."""
     found = _PLANNED.match(step.name)
     return found[1] if found else ""

@@ -1,4 +1,4 @@
-"""Process logs: one line an event on standard error, with no secret in it."""
+"""Process logging: one line for each event on standard error, with secrets redacted."""
 
 import logging
 
@@ -12,6 +12,7 @@ class _Formatter(logging.Formatter):
 
 
 def start_logging() -> None:
+    """Log patchmesh's messages from INFO up, and libraries' from WARNING up."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

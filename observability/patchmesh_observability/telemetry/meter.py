@@ -1,4 +1,4 @@
-"""What a worker observes of one step."""
+"""Records a worker's metrics and spans for one step."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -15,20 +15,27 @@ from patchmesh_domain.text import clip
 from patchmesh_observability.telemetry.outputs import Telemetry
 from patchmesh_observability.telemetry.trace import Attributes, Span, span_id
 
-_LONGEST_CONTENT = 4000
+_MAX_CONTENT = 4000
 
 
 class Meter:
+    """The telemetry of one attempt at a step. Its spans are children of that step's span."""
+
     def __init__(self, telemetry: Telemetry, step: Step) -> None:
         self._metrics, self._send, self.wants_content = telemetry
         self._step = step
         self._role = step.queue or step.role
         self._span = span_id(step.trace, step.name, step.attempt)
-        self._began = time.time()  # of a call: each follows the write of its reservation
+        # A model call starts right after the journal write that reserves its budget.
+        self._call_started = time.time()
 
     @contextmanager
     def holding(self, journal_entries: Sequence[JournalEntry], worker: str) -> Iterator[None]:
-        """`journal_entries` are those before this worker's claim, which one claim can follow."""
+        """Record the queue wait or the takeover, and count the step as running within the block.
+
+        `journal_entries` are the entries before this worker's claim. Only one claim can follow
+        them, so no other worker records the same wait.
+        """
         step, metrics, now = self._step, self._metrics, time.time()
         claims = [entry for entry in journal_entries if isinstance(entry, Claimed)]
         if not any(claim.attempt == step.attempt for claim in claims):
@@ -37,7 +44,7 @@ class Meter:
             self.record("queue wait", due, {"patchmesh.worker": worker})
             if metrics:
                 metrics.queue_wait.labels(self._role).observe(now - due)
-        elif _is_held(journal_entries):
+        elif _is_still_claimed(journal_entries):
             lost = claims[-1].worker
             self.record("takeover", now, {"patchmesh.worker": worker, "patchmesh.lost": lost})
             if metrics:
@@ -49,15 +56,15 @@ class Meter:
             yield
 
     def written(self, entries: Sequence[JournalEntry]) -> None:
-        """Spending counts once it is in the journal, which takes no call twice."""
+        """Record the charges in new journal entries. The journal never accepts a call twice."""
         if not (self._metrics or self._send):
             return
-        began, self._began = self._began, time.time()
+        began, self._call_started = self._call_started, time.time()
         for entry in entries:
             if charge := charge_of(entry):
-                self._bill(charge, entry, began)
+                self._record_charge(charge, entry, began)
 
-    def _bill(self, charge: Charge, entry: JournalEntry, began: float) -> None:
+    def _record_charge(self, charge: Charge, entry: JournalEntry, began: float) -> None:
         tokens = charge.tokens
         if self._metrics:
             self._metrics.charge(self._role, charge)
@@ -76,41 +83,48 @@ class Meter:
             usage["gen_ai.response.finish_reasons"] = (entry.reply.stop,)
             usage["patchmesh.compaction"] = entry.compaction
         is_chat = isinstance(entry, ModelReplied) or tokens.output
-        self._called("chat" if is_chat else "embeddings", charge.model, began, usage)
+        self._record_call("chat" if is_chat else "embeddings", charge.model, began, usage)
 
     def calling(self, waited_since: float | None) -> None:
+        """Mark the start of a model call, and record any wait for the provider's rate limits."""
         if waited_since:
             self.record("provider wait", waited_since, {})
-        self._began = time.time()
+        self._call_started = time.time()
 
     def call_failed(self, model: str, kind: str) -> None:
+        """Record a failed model call. `kind` is that of the `ProviderError`."""
         if self._metrics:
             self._metrics.errors.labels(model.partition(":")[0], kind).inc()
-        self._called("chat", model, self._began, {"error.type": kind})
+        self._record_call("chat", model, self._call_started, {"error.type": kind})
 
-    def _called(self, operation: str, model: str, began: float, more: Attributes) -> None:
+    def _record_call(self, operation: str, model: str, began: float, extra: Attributes) -> None:
         provider, _, name = model.partition(":")
-        about: Attributes = {
+        attributes: Attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": provider.removesuffix("-chat"),
             "gen_ai.request.model": name,
             "gen_ai.agent.name": self._step.role,
         }
-        self.record(f"{operation} {name}", began, about | more)
+        self.record(f"{operation} {name}", began, attributes | extra)
 
     def tool(self, name: str, call_id: str) -> AbstractContextManager[Attributes]:
-        about: Attributes = {
+        """Return a context manager that records a tool call. The caller can add attributes."""
+        attributes: Attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,
             "gen_ai.tool.call.id": call_id[:100],
         }
-        return self._timing(f"execute_tool {name}", about)
+        return self._timing(f"execute_tool {name}", attributes)
 
     def checks(self, label: str, checks: Sequence[Check]) -> AbstractContextManager[Attributes]:
-        about: Attributes = {"patchmesh.checks.run": label, "patchmesh.checks.count": len(checks)}
+        """Return a context manager that records one run of the project's checks."""
+        attributes: Attributes = {
+            "patchmesh.checks.run": label,
+            "patchmesh.checks.count": len(checks),
+        }
         if self.wants_content:
-            about["patchmesh.checks.commands"] = tuple(content(each.command) for each in checks)
-        return self._timing("checks", about)
+            attributes["patchmesh.checks.commands"] = tuple(content(c.command) for c in checks)
+        return self._timing("checks", attributes)
 
     @contextmanager
     def _timing(self, name: str, attributes: Attributes) -> Iterator[Attributes]:
@@ -124,7 +138,7 @@ class Meter:
             self.record(name, began, attributes)
 
     def record(self, name: str, began: float, attributes: Attributes) -> None:
-        """A span that ends now."""
+        """Send a span that started at `began` and ends now."""
         if self._send:
             step = self._step
             where = {"patchmesh.task": step.task, "patchmesh.step": step.name}
@@ -132,10 +146,10 @@ class Meter:
 
 
 def content(text: str) -> str:
-    return clip(redact(text), _LONGEST_CONTENT)
+    """Return `text` redacted and shortened, for use as a span attribute."""
+    return clip(redact(text), _MAX_CONTENT)
 
 
-def _is_held(journal_entries: Sequence[JournalEntry]) -> bool:
-    return isinstance(
-        next(e for e in reversed(journal_entries) if isinstance(e, Claimed | Released)), Claimed
-    )
+def _is_still_claimed(journal_entries: Sequence[JournalEntry]) -> bool:
+    last = next(e for e in reversed(journal_entries) if isinstance(e, Claimed | Released))
+    return isinstance(last, Claimed)

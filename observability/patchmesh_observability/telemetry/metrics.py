@@ -1,4 +1,4 @@
-"""The metrics of one process. Importing this is slow, so only a process that listens does."""
+"""The Prometheus metrics of one process. It is slow to import, so only import it if needed."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,30 +17,31 @@ from prometheus_client.process_collector import ProcessCollector
 from patchmesh_domain.spend.amounts import NANO, Charge
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
-MOST_MODELS = 40
-OTHER = "other"
+MAX_MODELS = 40
 
-_LONGEST_MODEL = 100
+_MAX_MODEL_LENGTH = 100
 _SHORT = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 150, 300, 900, 1800, 3600)
 _LONG = (5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
 
 
 class Metrics:
+    """All metrics, in a registry of their own. `roles` are those that this process serves."""
+
     def __init__(self, roles: Sequence[str] = ()) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._models: set[str] = set()
 
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(f"patchmesh_{name}", about, labels, registry=registry)
+        def counter(name: str, help_text: str, *labels: str) -> Counter:
+            return Counter(f"patchmesh_{name}", help_text, labels, registry=registry)
 
-        def gauge(name: str, about: str) -> Gauge:
-            return Gauge(f"patchmesh_{name}", about, ["role"], registry=registry)
+        def gauge(name: str, help_text: str) -> Gauge:
+            return Gauge(f"patchmesh_{name}", help_text, ["role"], registry=registry)
 
-        def seconds(name: str, about: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        def seconds(name: str, help_text: str, buckets: Sequence[float], *labels: str) -> Histogram:
             name = f"patchmesh_{name}_seconds"
-            return Histogram(name, about, labels, registry=registry, buckets=buckets)
+            return Histogram(name, help_text, labels, registry=registry, buckets=buckets)
 
         self._tokens = counter("tokens", "Tokens that were billed", "role", "model", "kind")
         self._cost = counter("cost_usd", "Dollars that were billed", "role", "model")
@@ -50,7 +51,7 @@ class Metrics:
         self.revisions = counter("revisions", "Steps that redo work", "role", "cause")
         self.handoffs = counter("handoffs", "Results passed on", "from_role", "to_role", "outcome")
         self.tasks = counter("tasks", "Times that a task ended", "flow", "status")
-        self.waits = counter("waits", "Times that a task stopped for a person", "reason")
+        self.waits = counter("waits", "Times that a task waited for the user", "reason")
         self.task_time = seconds("task_duration", "From submission to the first ending", _LONG)
         self.ship_time = seconds("time_to_ship", "From submission to the first delivery", _LONG)
         self.step_time = seconds("step_duration", "From a step's start to its end", _SHORT, "role")
@@ -66,13 +67,17 @@ class Metrics:
             self.running.labels(role)
 
     def model_label(self, model: str) -> str:
-        """Only for a model that has answered, so that made-up names use up no label."""
-        model = model[:_LONGEST_MODEL]
-        if len(self._models) < MOST_MODELS:
+        """Return a model's label, which is `other` once `MAX_MODELS` are in use.
+
+        Call it only for a model that has answered, so that invalid names do not use up labels.
+        """
+        model = model[:_MAX_MODEL_LENGTH]
+        if len(self._models) < MAX_MODELS:
             self._models.add(model)
-        return model if model in self._models else OTHER
+        return model if model in self._models else "other"
 
     def charge(self, role: str, charge: Charge) -> None:
+        """Count the tokens and the cost of a billed call."""
         key = role, self.model_label(charge.model)
         for kind, count in asdict(charge.tokens).items():
             self._tokens.labels(*key, kind).inc(count)
@@ -82,10 +87,11 @@ class Metrics:
             self._cost.labels(*key).inc(charge.amount.nano_usd / NANO)
 
     def set_queue_depths(self, depths: Mapping[str, int]) -> None:
-        """A queue that is left out has no sample: its depth is unknown, which is not zero."""
+        """Replace the queue depths. An omitted queue has no sample, since unknown is not zero."""
         self._queue_depth.clear()
         for role, depth in depths.items():
             self._queue_depth.labels(role).set(depth)
 
     def exposition(self) -> bytes:
+        """Return the body of a `/metrics` response."""
         return generate_latest(self.registry)

@@ -1,4 +1,4 @@
-"""Sending spans over OTLP/HTTP, from a thread of the SDK's."""
+"""Exports spans over OTLP/HTTP, from a background thread of the OpenTelemetry SDK."""
 
 import logging
 import os
@@ -15,17 +15,17 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from patchmesh_observability.telemetry.trace import Span
+from patchmesh_observability.telemetry.trace import Span, traces_endpoint
 
 log = logging.getLogger("patchmesh.traces")
 
-_LAST_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 0.5
 _DELAY_MILLISECONDS = 200  # short, since a process that is killed loses what it has not sent
-_MOST_WAITING = 8192
+_MAX_QUEUED_SPANS = 8192
 
 
 class _Exporter(OTLPSpanExporter):
-    """It knows whether the collector answers, and logs only when that changes."""
+    """An exporter that tracks whether the collector responds, and logs only when that changes."""
 
     unanswered_since: float | None = None
 
@@ -36,32 +36,34 @@ class _Exporter(OTLPSpanExporter):
         if result is SpanExportResult.SUCCESS:
             self.unanswered_since = None
             if failing:
-                log.info("the collector takes spans again")
+                log.info("the OTLP/HTTP collector is accepting spans again")
         elif not failing:
-            log.warning("%s takes no OTLP/HTTP spans; they are dropped", self._endpoint)
+            log.warning("%s is not accepting OTLP/HTTP spans; they are dropped", traces_endpoint())
         return result
 
 
-class Otlp:
+class OtlpSender:
+    """Samples, batches and exports spans, as the `OTEL_` variables configure."""
+
     def __init__(self, roles: Sequence[str]) -> None:
-        logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # a line for every retry
-        about: dict[str, str | int] = {
+        logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # it logs every retry
+        attributes: dict[str, str | int] = {
             "host.name": socket.gethostname(),
             "process.pid": os.getpid(),
         }
-        self._resource = Resource.create({**about, "patchmesh.roles": tuple(roles)})
+        self._resource = Resource.create({**attributes, "patchmesh.roles": tuple(roles)})
         if str(self._resource.attributes["service.name"]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({"service.name": "patchmesh"}))
         self._sampler = TracerProvider(resource=self._resource, shutdown_on_exit=False).sampler
         self._exporter = _Exporter()
         self._batches = BatchSpanProcessor(
             self._exporter,
-            max_queue_size=_unless_set("MAX_QUEUE_SIZE", _MOST_WAITING),
+            max_queue_size=_unless_set("MAX_QUEUE_SIZE", _MAX_QUEUED_SPANS),
             schedule_delay_millis=_unless_set("SCHEDULE_DELAY", _DELAY_MILLISECONDS),
         )
 
     def send(self, span: Span) -> None:
-        """Every span is sampled as if it were the root, so all processes decide alike."""
+        """Queue a span. Each is sampled as if it were the root, so all processes decide alike."""
         trace = int(span.trace[3:35] or "0", 16)
         sampling = self._sampler.should_sample(Context(), trace, "")
         if not trace or sampling.decision is not Decision.RECORD_AND_SAMPLE:
@@ -83,8 +85,8 @@ class Otlp:
         )
 
     def close(self) -> None:
-        """A collector that has been silent for the time allowed gets no more of it."""
-        deadline = (self._exporter.unanswered_since or time.monotonic()) + _LAST_SECONDS
+        """Flush the queue, waiting briefly, or not at all if the collector is already silent."""
+        deadline = (self._exporter.unanswered_since or time.monotonic()) + _SHUTDOWN_SECONDS
         closing = threading.Thread(target=self._batches.shutdown, daemon=True)
         closing.start()
         closing.join(max(0, deadline - time.monotonic()))
@@ -95,4 +97,5 @@ def _context(trace: int, span: int) -> SpanContext:
 
 
 def _unless_set(name: str, default: int) -> int | None:
+    """Return `default`, or None if the variable is set, which makes the SDK read it."""
     return None if os.environ.get(f"OTEL_BSP_{name}") else default

@@ -102,7 +102,7 @@ async def test_a_compatible_server_with_its_own_key_limits_and_bad_moments(shop,
 
     shop.env = {"PATCHMESH_EMBEDDING_KEY": "scripted-key"}
     short = await shop.embed(allowance=Amount(NANO, 55))
-    assert short == Embedded(1, 2, "the budget has no room for a call to openai:nomic")
+    assert short == Embedded(1, 2, "the budget cannot cover a call to openai:nomic")
     assert shop.tab.spend.charged == Amount(unpriced_tokens=shop.service.billed)
     assert shop.tab.spend.cost_usd is None
 

@@ -66,7 +66,7 @@ async def test_a_store_keeps_and_finds_vectors_for_all_who_share_it(address, tmp
         )
         assert await asyncio.gather(one.has("shop"), other.has("shop")) == [False, False]
         assert await one.nearest("shop", EAST, 5) == []
-        assert await one.lacking("shop", ["east"]) == ["east"]
+        assert await one.missing_keys("shop", ["east"]) == ["east"]
 
         await one.put("shop", ["east", "north"], [EAST, NORTH])
         assert await other.nearest("shop", [1.0, 0.1], 16_000) == ["east", "north"]
@@ -75,7 +75,7 @@ async def test_a_store_keeps_and_finds_vectors_for_all_who_share_it(address, tmp
         assert await one.nearest("shop", [1.0, 0.1], 5) == ["east", "between", "north"]
         assert await one.nearest("shop", [1.0, 1.0], 1) == ["between"]
         many = [f"key{number}" for number in range(2500)]
-        assert await one.lacking("shop", ["hay", *many, "east"]) == ["hay", *many]
+        assert await one.missing_keys("shop", ["hay", *many, "east"]) == ["hay", *many]
 
         await one.put("crowd", ["north"], [NORTH])
         await one.put("crowd", many[:300], [EAST] * 300)
@@ -88,4 +88,4 @@ async def test_a_store_keeps_and_finds_vectors_for_all_who_share_it(address, tmp
 
         with pytest.raises(StoreError, match=f"{address.kind.title()} at "):
             await one.put("shop", ["wrong"], [[1.0, 2.0, 3.0]])
-        assert await one.lacking("shop", ["wrong", "east"]) == ["wrong"]
+        assert await one.missing_keys("shop", ["wrong", "east"]) == ["wrong"]

@@ -99,6 +99,6 @@ async def test_the_commands_embed_within_a_budget_and_search_by_meaning(repo, mo
     cli = Cli(repo.path, model.env("openai"))
     short = await cli("index", "--budget", "0.000003", "--json")  # 150 tokens: too few for zones
     assert short.returncode == 1
-    assert "not embedded: the budget has no room" in short.stderr
+    assert "not embedded: the budget cannot cover" in short.stderr
     assert 0 < json.loads(short.stdout)["cost_usd"] <= 0.000003
     assert (await cli.json("search", "heaviness"))[0]["symbol"] == "weight"

@@ -1,16 +1,19 @@
-"""Milvus: Lite, a server, or Zilliz Cloud."""
+"""The adapter for Milvus: embedded (Milvus Lite), as a server, or on Zilliz Cloud."""
 
 from collections.abc import Sequence
 
-from pymilvus import MilvusClient
-
 from patchmesh_indexer.vectors.store import StoreAddress, Vectors
 
+CLIENT_LIBRARY, EMBEDDED_LIBRARY = "pymilvus", "milvus_lite"
 _CONNECT_SECONDS = 3
 
 
-class Milvus:
+class Store:
+    """A `VectorStore` on Milvus."""
+
     def __init__(self, address: StoreAddress) -> None:
+        from pymilvus import MilvusClient
+
         self._file = "" if address.url else f"{address.folder}.db"
         self._client = MilvusClient(
             address.url or self._file, token=address.token, timeout=_CONNECT_SECONDS
@@ -27,10 +30,11 @@ class Milvus:
             id_type="string",
             max_length=64,
             metric_type="COSINE",
-            consistency_level="Strong",  # or a passage just stored would be paid for again
+            # Otherwise a passage that was just stored could be embedded, and paid for, again.
+            consistency_level="Strong",
         )
 
-    def held(self, collection: str, keys: Sequence[str]) -> list[str]:
+    def existing_keys(self, collection: str, keys: Sequence[str]) -> list[str]:
         rows = self._client.get(self._load(collection), keys, output_fields=["id"])
         return [row["id"] for row in rows]
 

@@ -1,18 +1,22 @@
-"""Chroma: embedded, or a server."""
+"""The adapter for Chroma, embedded or as a server."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import chromadb
 import numpy as np
 
 from patchmesh_indexer.vectors.store import StoreAddress, Vectors
 
+CLIENT_LIBRARY, EMBEDDED_LIBRARY = "chromadb", "chromadb_rust_bindings"
 _PAGE = 5000
 
 
-class Chroma:
+class Store:
+    """A `VectorStore` on Chroma."""
+
     def __init__(self, address: StoreAddress) -> None:
+        import chromadb
+
         settings = chromadb.Settings(anonymized_telemetry=False)
         if address.url:
             token = address.token
@@ -22,9 +26,11 @@ class Chroma:
             self._client = chromadb.PersistentClient(address.folder, settings)
 
     def has(self, collection: str) -> bool:
+        from chromadb.errors import NotFoundError
+
         try:
             self._open(collection)
-        except chromadb.errors.NotFoundError:
+        except NotFoundError:
             return False
         return True
 
@@ -33,19 +39,19 @@ class Chroma:
             collection, configuration={"hnsw": {"space": "cosine"}}, embedding_function=None
         )
 
-    def held(self, collection: str, keys: Sequence[str]) -> list[str]:
+    def existing_keys(self, collection: str, keys: Sequence[str]) -> list[str]:
         return list(self._open(collection).get(keys, include=[])["ids"])
 
     def put(self, collection: str, keys: Sequence[str], vectors: Vectors) -> None:
         self._open(collection).upsert(keys, vectors)
 
     def nearest(self, collection: str, vector: Sequence[float], limit: int) -> list[str]:
-        held = self._open(collection)
-        [keys] = held.query([vector], n_results=limit, include=[])["ids"]
-        # Vectors that are nearly the same link only to each other in Chroma's graph, and a search
-        # that gets among them never comes out.
-        is_trapped = len(keys) < limit and len(keys) < held.count()
-        return _compare_all(held, vector)[:limit] if is_trapped else list(keys)
+        opened = self._open(collection)
+        [keys] = opened.query([vector], n_results=limit, include=[])["ids"]
+        # Nearly identical vectors link only to each other in Chroma's HNSW graph, so a search that
+        # reaches them returns too few results.
+        is_incomplete = len(keys) < limit and len(keys) < opened.count()
+        return _exhaustive_search(opened, vector)[:limit] if is_incomplete else list(keys)
 
     def close(self) -> None:
         self._client.close()
@@ -54,10 +60,10 @@ class Chroma:
         return self._client.get_collection(collection, embedding_function=None)
 
 
-def _compare_all(held: Any, vector: Sequence[float]) -> list[str]:
-    likeness: dict[str, float] = {}
-    for offset in range(0, held.count(), _PAGE):
-        page = held.get(include=["embeddings"], limit=_PAGE, offset=offset)
+def _exhaustive_search(opened: Any, vector: Sequence[float]) -> list[str]:
+    cosines: dict[str, float] = {}
+    for offset in range(0, opened.count(), _PAGE):
+        page = opened.get(include=["embeddings"], limit=_PAGE, offset=offset)
         rows = page["embeddings"]
-        likeness.update(zip(page["ids"], rows @ vector / np.linalg.norm(rows, axis=1), strict=True))
-    return sorted(likeness, key=likeness.__getitem__, reverse=True)
+        cosines.update(zip(page["ids"], rows @ vector / np.linalg.norm(rows, axis=1), strict=True))
+    return sorted(cosines, key=cosines.__getitem__, reverse=True)

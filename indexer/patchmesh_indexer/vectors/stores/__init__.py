@@ -1,0 +1,1 @@
+"""The vector store adapters, one in each module. `vectors.store` defines the interface."""
