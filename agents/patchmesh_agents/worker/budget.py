@@ -43,9 +43,9 @@ class StepBudget:
             raise OverBudget(
                 "daily_budget",
                 f"The day's budget of ${self.operator.daily_budget:g}, which all tasks share, has "
-                f"no room for a call that could cost ${least.nano_usd / NANO:.4f}. This task's own "
-                "budget has. Resume after 00:00 UTC, or once the operator has raised daily_budget "
-                f"in {OPERATOR_FILE}.",
+                f"too little left for a call that could cost ${least.nano_usd / NANO:.4f}. This "
+                "task's own budget is sufficient. Resume after 00:00 UTC, or once the operator has "
+                f"raised daily_budget in {OPERATOR_FILE}.",
             ) from None
         if granted is None:
             raise self._shortfall(model, least)
