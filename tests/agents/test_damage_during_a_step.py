@@ -6,7 +6,7 @@ from tests.support import DONE, FIX, Gate
 
 
 async def test_the_step_is_taken_up_again_with_its_edits(team, home, monkeypatch):
-    monkeypatch.setattr(integrity, "_REST_FACTOR", 10**9)
+    monkeypatch.setattr(integrity, "_INTERVAL_FACTOR", 10**9)
     gate = Gate(DONE)
     await team.submit({"coder": [FIX, gate]}, flow="solo")
     await gate.reached.wait()
