@@ -147,7 +147,7 @@ class Chaos:
         return Say(calls=[_move(request)], tokens=Tokens(100, call.tokens))
 
     async def _follow(self, number: int) -> None:
-        """As a careful caller does: with a key, and again after an outage."""
+        """Submit a task with an idempotency key, retrying after an outage."""
         kind = self._kinds[number]
         options = {"flow": "standard" if kind == "standard" else "quick", "budget": BUDGETS[kind]}
         while True:
@@ -193,7 +193,7 @@ class Chaos:
         return faults
 
     async def _kill(self) -> None:
-        """An orchestrator and a worker of each kind die, and Redis comes back empty."""
+        """Kill an orchestrator and a worker of each kind, and restart Redis empty."""
         await self._down("kill", [*self._victims(), "redis"], self._chance.uniform(0, 1))
         await asyncio.sleep(self._lease + 1)  # so that the takeover is timed with no other fault
 
@@ -220,7 +220,7 @@ class Chaos:
         await asyncio.gather(self._kill(), self._restart_nats())
 
     async def _lose_node(self) -> None:
-        """One that leads a stream. The mesh must go on while it is away."""
+        """Kill a NATS node that leads a stream. The mesh must keep working without it."""
         js = self._rig.bus.client.jetstream()
         stream = self._chance.choice([INBOX, JOURNAL, LOG, WORK])
         cluster = (await retry_during_outage(lambda: js.stream_info(stream))).cluster
@@ -239,7 +239,7 @@ class Chaos:
         _end(faults)
 
     async def _until_writable(self) -> None:
-        """Every stream has a leader again."""
+        """Wait until every stream has a leader again."""
         js = self._rig.bus.client.jetstream(timeout=1)
         async with asyncio.timeout(STUCK_SECONDS):
             for stream in await stored_streams(js):

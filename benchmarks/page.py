@@ -42,7 +42,7 @@ PAINTED = """selector => new Promise((resolve) => {
 
 
 async def add_tasks(rig: Rig, like: TaskHandle, count: int) -> None:
-    """Over 30 days. Only the ten oldest are waiting, so a filter has to go through them all."""
+    """Add tasks over 30 days. Only the ten oldest are waiting, so a filter must scan them all."""
     state, now = await like.state(), time.time()
     async for seq, last in rig.bus.log.follow(like.id):  # noqa: B007
         if seq == state.seq:
@@ -57,7 +57,7 @@ async def add_tasks(rig: Rig, like: TaskHandle, count: int) -> None:
 
 
 async def add_turns(rig: Rig, task: TaskHandle, count: int) -> None:
-    """As a worker writes them: two records a turn. Each tool result has 4 KB."""
+    """Write a journal as a worker would: two records per turn, with 4 KB tool results."""
     journal = rig.bus.journal(task.id, "coder-1")
     done = sum(isinstance(entry, ModelReplied) for entry in await journal.read())
     for number in range(done, count):

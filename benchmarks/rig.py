@@ -21,7 +21,7 @@ _LOGGED = ("sh", "-c", 'exec "$@" >>"$0" 2>&1')
 
 
 class Rig:
-    """A process that dies is started again, as a container would be."""
+    """The servers and processes of one mesh. A process that dies is restarted, like a container."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Rig:
         await self._stack.aclose()
 
     def environment(self, name: str) -> dict[str, str]:
-        """The model's key is the process's name, which tells the model who is calling."""
+        """Return a process's variables. Its API key is its name, so the model sees who calls."""
         home = self.folder / name
         home.mkdir(exist_ok=True)
         (home / "config.toml").write_text(self._config)
@@ -83,7 +83,7 @@ class Rig:
         return self.folder / f"{name}.log"
 
     async def ready(self) -> None:
-        """Until every worker and orchestrator is serving."""
+        """Wait until every worker and orchestrator is serving."""
         hosts = {name for name in self.children if name not in (*self.nodes, "redis")}
         async with asyncio.timeout(120):
             while True:

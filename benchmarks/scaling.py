@@ -24,7 +24,7 @@ SCRIPT = {
 
 
 async def throughput(folder: Path, workers: int, given: argparse.Namespace) -> float:
-    """Tasks a second."""
+    """Return the tasks completed per second."""
     folder.mkdir()
     repo, count = make_repo(folder / "repo"), workers * given.slots * given.steps
     model = ScriptedModel(by_role(SCRIPT), key=None, latency=given.latency)

@@ -69,7 +69,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 async def alone(name: str, env: dict[str, str], turns: int = 2000) -> None:
-    """Only what a turn asks of its meter, since that is less than the noise of a whole turn."""
+    """Time only a turn's telemetry calls, since they cost less than the noise of a whole turn."""
     step = Step("task", "coder-1", "coder", 1, None, "", new_trace(), 0, 0)
     answered = ModelReplied(ModelReply(MODEL, "", (), "done", Tokens(1, 2, 3, 4)), Amount(5))
     with patch.dict(os.environ, env), open_telemetry(["coder"], scraped=bool(env)) as telemetry:
@@ -85,7 +85,7 @@ async def alone(name: str, env: dict[str, str], turns: int = 2000) -> None:
 
 
 async def turns(rig: Rig, bench: Bench, repo: Path, runs: int) -> None:
-    """The workers take turns, so that a busy minute weighs on all alike."""
+    """Time turns on each worker, interleaved so that other load affects them all equally."""
     up = await asyncio.start_server(partial(collect, hang=False), "127.0.0.1", 0)
     hanging = await asyncio.start_server(partial(collect, hang=True), "127.0.0.1", 0)
     counted, dead = {"PATCHMESH_METRICS_LISTEN": "0"}, claim_port()

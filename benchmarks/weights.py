@@ -59,7 +59,7 @@ def within_files(asked: Asked) -> Iterator[Choice]:
 
 
 def fit(names: Weights, choices: list[Choice]) -> Weights:
-    """By Newton's method."""
+    """Fit the weights by Newton's method."""
     weights = np.zeros(len(names))
     for _ in range(ROUNDS):
         slope, curve = -SHRINKING * weights, SHRINKING * np.eye(len(names))

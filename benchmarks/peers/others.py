@@ -36,7 +36,7 @@ class Peer(Contender):
     least_python: tuple[int, int] = (3, 11)
 
     async def install(self, cache: Path, url: str) -> None:
-        """On the Python that runs patchmesh, if the peer can use it."""
+        """Install the peer, on the Python that runs patchmesh if the peer supports it."""
         self._url = url
         folder, uv = cache / self.name, find_uv_bin()
         self._python = folder / "bin/python"

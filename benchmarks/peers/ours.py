@@ -69,7 +69,7 @@ class Patchmesh(Contender):
 
     @asynccontextmanager
     async def up(self, coders: int = 1) -> AsyncIterator[None]:
-        """In a new home, so that no run carries the tasks of those before it."""
+        """Start a mesh in a new home, so that no run has the tasks of earlier ones."""
         cold_home = os.environ["PATCHMESH_HOME"]
         self._move_home()
         try:

@@ -21,7 +21,7 @@ async def command(
     expect: int = 0,
     started: Callable[[int], object] = lambda pid: None,
 ) -> str:
-    """Its output goes to files, so that nothing has to be awake to read it."""
+    """Run a command with its output in files, so that no reader competes for the CPU."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         process = await asyncio.create_subprocess_exec(
             *argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=out, stderr=err

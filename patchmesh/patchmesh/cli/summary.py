@@ -174,6 +174,7 @@ def _next_commands(task: TaskReport) -> list[str]:
     """Return the "Next:" block: the commands that make sense in the task's present state."""
     name = task.id[:8]
     diff, reply = f"patchmesh diff {name}", f'patchmesh reply {name} "..."'
+    resume, so_far = f"patchmesh resume {name}", (diff, "see the work so far")
     if task.status in ("queued", "running"):
         commands = [(f"patchmesh watch {name}", "follow it")]
     elif traits_of(task.flow).is_advisory and task.status == "unverified":
@@ -185,26 +186,21 @@ def _next_commands(task: TaskReport) -> list[str]:
     elif task.reason in APPROVABLE:
         commands = _how_to_approve(task, reply)
     elif task.reason == "question":
-        commands = [(reply, "answer"), (f"patchmesh resume {name}", "or let it guess")]
+        commands = [(reply, "answer"), (resume, "or let it guess")]
     elif task.limit == "daily_budget":
-        when = "continue, after 00:00 UTC or once the day's budget is raised"
-        commands = [(f"patchmesh resume {name}", when), (diff, "see the work so far")]
+        commands = [(resume, "continue, after 00:00 UTC or with a higher daily budget"), so_far]
     elif task.reason == "budget":
         more = f"--budget {2 * (task.budget_usd or 5):g}"
         more = "--token-cap N" if task.limit == "token_cap" else more
-        commands = [(f"patchmesh resume {name} {more}", "continue"), (diff, "see the work so far")]
+        commands = [(f"{resume} {more}", "continue"), so_far]
     elif task.reason in ("provider", "environment"):
-        commands = [(f"patchmesh resume {name}", "continue, once that is fixed")]
+        commands = [(resume, "continue, once that is fixed")]
     elif task.reason in ("ci", "merge"):
-        commands = [(f"patchmesh resume {name}", "check again"), (reply, "or ask for a change")]
+        commands = [(resume, "check again"), (reply, "or ask for a change")]
     elif task.flow == "review":
-        commands = [(f"patchmesh resume {name}", "continue")]
+        commands = [(resume, "continue")]
     else:
-        commands = [
-            (reply, "continue, with a hint"),
-            (f"patchmesh resume {name}", "continue, without one"),
-            (diff, "see the work so far"),
-        ]
+        commands = [(reply, "continue, with a hint"), (resume, "continue, without one"), so_far]
     # Long commands are left out of the alignment, or they would push all comments off the screen.
     width = max((len(command) for command, _ in commands if len(command) < 60), default=0)
     return ["Next:", *(f"  {command:{width}}  # {why}" for command, why in commands)]

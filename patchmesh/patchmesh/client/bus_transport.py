@@ -7,14 +7,14 @@ import hashlib
 import math
 import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from patchmesh.client.transport import Transport
+from patchmesh.client.transport import Listener, Transport
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller, InvalidState, NotFound, OrchestratorTimeout
@@ -93,17 +93,19 @@ class BusTransport(Transport):
         matches: list[ev.TaskSummary] = []
         while True:
             page = await tasks.newest(size, before)
-            matches += (
-                row
-                for row in page
-                if listing.status in (None, row.status)
-                and listing.owner in (None, row.owner)
-                and listing.repo in (None, row.repo)
-                and self._can_see(row)
-            )
+            matches += (row for row in page if self._passes(row, listing))
             if len(matches) >= listing.limit or len(page) < size:
                 return matches[: listing.limit]
             size, before = _PAGE_SIZE, page[-1].created
+
+    def _passes(self, task: ev.TaskSummary, filters: Listing) -> bool:
+        """Whether the task matches the filters, and this caller may see it."""
+        return (
+            filters.status in (None, task.status)
+            and filters.owner in (None, task.owner)
+            and filters.repo in (None, task.repo)
+            and self._can_see(task)
+        )
 
     async def stats(self, query: StatsQuery) -> Stats:
         from patchmesh_bus.digests import complete
@@ -112,13 +114,8 @@ class BusTransport(Transport):
         groups, start = query.groups(), query.start()
         repo = None if query.repo is None else await self._name_of(query.repo)
         bus = await self.bus()
-        chosen = [
-            task
-            for task in await bus.tasks.digests(start)
-            if query.owner in (None, task.summary.owner)
-            and repo in (None, task.summary.repo)
-            and self._can_see(task.summary)
-        ]
+        filters, digests = Listing(owner=query.owner, repo=repo), await bus.tasks.digests(start)
+        chosen = [task for task in digests if self._passes(task.summary, filters)]
         return await asyncio.to_thread(sum_up, await complete(bus, chosen), groups)
 
     async def state(self, task_id: str) -> Task:
@@ -139,10 +136,8 @@ class BusTransport(Transport):
                 yield numbered
 
     @asynccontextmanager
-    async def listening(
-        self, task_id: str, on_progress: Callable[[ev.Progress], None]
-    ) -> AsyncIterator[None]:
-        async with (await self.bus()).listening(task_id, on_progress):
+    async def listening(self, task_id: str, listener: Listener) -> AsyncIterator[None]:
+        async with (await self.bus()).listening(task_id, listener):
             yield
 
     async def journal(self, task_id: str, step: str) -> list[JournalEntry]:

@@ -95,8 +95,12 @@ class DirectTransport(BusTransport):
             command = replace(command, terminal=this_terminal())
         if isinstance(command, ev.Cancelled):
             await self._start_processes((protocol.CONTROL,))
-        else:
-            await self.activate(task)
+        elif await self._supervisor():
+            from patchmesh.local.credentials import for_continuing
+
+            variables = for_continuing(await self.secrets(task.id), task.request.endpoints)
+            await self._send_keys(task.id, variables)
+            await self._start_processes(protocol.EVERYTHING)
         await self.send_order(task, command)
 
     async def relocate(self, task: Task, path: str) -> None:
@@ -180,15 +184,6 @@ class DirectTransport(BusTransport):
         """Return the repository's name. A URL is not contacted, as its lessons can outlive it."""
         return parse_url(repo).address if is_url(repo) else (await self.locate(repo)).repo
 
-    async def activate(self, task: Task) -> None:
-        """On a local mesh, give the task this process's keys, and start the workers."""
-        from patchmesh.local.credentials import for_continuing
-
-        if await self._supervisor():
-            variables = for_continuing(await self.secrets(task.id), task.request.endpoints)
-            await self._send_keys(task.id, variables)
-            await self._start_processes(protocol.EVERYTHING)
-
     async def _offer_credentials(self, task_id: str, request: TaskRequest) -> None:
         """Give a task this process's keys, if it has none and they are for the same endpoints."""
         from patchmesh.local.credentials import with_same_endpoints
@@ -199,9 +194,7 @@ class DirectTransport(BusTransport):
             if ProviderCredentials.from_env(matching).providers:
                 await self._send_keys(task_id, matching, replace=False)
 
-    async def _send_keys(
-        self, task_id: str, env: Mapping[str, str], *, replace: bool = True
-    ) -> None:
+    async def _send_keys(self, task_id: str, env: Mapping[str, str], replace: bool = True) -> None:
         if link := await self._supervisor():
             await link.ask(protocol.SetCredentials(task_id, protocol.sendable(env), replace))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh.client import api_schemas as schemas
-from patchmesh.client.transport import Transport
+from patchmesh.client.transport import Listener, Transport
 from patchmesh.local.protocol import ORCHESTRATOR
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import PatchmeshError, UsageError
@@ -48,7 +48,7 @@ class HttpTransport(Transport):
     def __init__(self, client: httpx2.AsyncClient, secrets: Mapping[str, str]) -> None:
         super().__init__(secrets)
         self._client = client
-        self._listeners: list[tuple[str, Callable[[ev.Progress], None]]] = []
+        self._listeners: list[tuple[str, Listener]] = []
 
     async def submit(self, submission: Submission) -> str:
         from patchmesh.submission.forge_options import repository_for
@@ -137,14 +137,12 @@ class HttpTransport(Transport):
             await asyncio.sleep(0.25)
 
     @asynccontextmanager
-    async def listening(
-        self, task_id: str, on_progress: Callable[[ev.Progress], None]
-    ) -> AsyncIterator[None]:
-        self._listeners.append((task_id, on_progress))
+    async def listening(self, task_id: str, listener: Listener) -> AsyncIterator[None]:
+        self._listeners.append((task_id, listener))
         try:
             yield
         finally:
-            self._listeners.remove((task_id, on_progress))
+            self._listeners.remove((task_id, listener))
 
     async def journal(self, task_id: str, step: str) -> list[JournalEntry]:
         path = f"tasks/{task_id}/journal"
@@ -201,9 +199,9 @@ class HttpTransport(Transport):
         return replace(submission, repo=location.repo)
 
     def _notify_listeners(self, task_id: str, data: str) -> None:
-        for followed, on_progress in self._listeners:
+        for followed, listener in self._listeners:
             if followed == task_id:
-                on_progress(msgspec.json.decode(data, type=ev.Progress))
+                listener(msgspec.json.decode(data, type=ev.Progress))
 
     async def _call(self, kind: type[T], method: str, path: str, given: object = None) -> T:
         """Send a request, and decode its response as `kind`."""

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from patchmesh.client.transport import Transport
+from patchmesh.client.transport import Listener, Transport
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.schema import ProjectSettings
@@ -71,11 +71,9 @@ class TaskHandle:
                 if seq >= last:
                     return
 
-    def listening(
-        self, on_progress: Callable[[ev.Progress], None]
-    ) -> AbstractAsyncContextManager[None]:
+    def listening(self, listener: Listener) -> AbstractAsyncContextManager[None]:
         """Return a context that passes on the steps' progress during `result` or `events`."""
-        return self._transport.listening(self.id, on_progress)
+        return self._transport.listening(self.id, listener)
 
     async def journal(self, step: str) -> list[JournalEntry]:
         """Return a step's journal: its context, model replies and tool results."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from patchmesh_observability.reports.task_report import TaskReport
 
 T = TypeVar("T")
+Listener = Callable[["ev.Progress"], None]  # called with each progress event of a task's steps
 
 
 class Transport(ABC):
@@ -64,9 +65,7 @@ class Transport(ABC):
         """Yield each entry after number `after` with its number, waiting for new ones."""
 
     @abstractmethod
-    def listening(
-        self, task_id: str, on_progress: Callable[[ev.Progress], None]
-    ) -> AbstractAsyncContextManager[None]:
+    def listening(self, task_id: str, listener: Listener) -> AbstractAsyncContextManager[None]:
         """Return a context in which the steps' progress is passed on while the task is followed."""
 
     @abstractmethod

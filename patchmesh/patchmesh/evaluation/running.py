@@ -62,9 +62,8 @@ class Evaluation:
         that they have reserved.
         """
         for instance, trials in rows:
-            self._record_known_verdicts(
-                instance, [trial for trial in trials if trial.patch is not None]
-            )
+            finished = [trial for trial in trials if trial.patch is not None]
+            self._record_known_verdicts(instance, finished)
         begun = [(each, [trial for trial in trials if trial.held]) for each, trials in rows]
         rest = [(each, [trial for trial in trials if not trial.held]) for each, trials in rows]
         for part in (begun, rest):

@@ -160,9 +160,7 @@ class AuthorizedTransport(BusTransport):
 
     def _require_owner(self, task_id: str, owner: str | None) -> None:
         if not self.caller.operator and owner != self.owner:
-            raise Forbidden(
-                f"task {task_id} is not yours; only its owner or an operator can do that"
-            )
+            raise Forbidden(f"task {task_id} is not yours; only its owner or an operator may do so")
 
 
 async def _require_shared(request: TaskRequest) -> None:

@@ -67,9 +67,8 @@ def _match(repo: str, patterns: Sequence[str]) -> str | None:
         if not is_tree:
             return parse_url(pattern).address
         if _PLAIN_PATH.fullmatch(rest := wanted[len(known) - 2 :]):
-            return (
-                parse_url(pattern).address[:-2] + rest + (".git" if repo.endswith(".git") else "")
-            )
+            suffix = ".git" if repo.endswith(".git") else ""
+            return parse_url(pattern).address[:-2] + rest + suffix
     return None
 
 

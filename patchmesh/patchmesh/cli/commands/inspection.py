@@ -14,13 +14,7 @@ from patchmesh.client.mesh import connect
 from patchmesh_domain import events as ev
 from patchmesh_domain.settings.schema import require_known
 from patchmesh_domain.spend.amounts import Spend
-from patchmesh_domain.task.journal import (
-    Claimed,
-    ConversationStarted,
-    JournalEntry,
-    ModelReplied,
-    ToolsRan,
-)
+from patchmesh_domain.task import journal as records
 from patchmesh_domain.task.results import Failed, Stopped
 from patchmesh_domain.text import clip, headline
 
@@ -79,7 +73,7 @@ async def log(args: Namespace) -> int:
         clock = time.strftime("%H:%M:%S", time.localtime(entry.at))
         say(*(f"{clock} {_describe_event(event)}" for event in entry.events))
     for name, journal in journals.items():
-        if any(isinstance(entry, ConversationStarted) for entry in journal):
+        if any(isinstance(entry, records.ConversationStarted) for entry in journal):
             say("", f"== {name}", *_turns(journal, in_full=bool(args.step)))
     return 0
 
@@ -113,7 +107,7 @@ def _describe_event(event: ev.Event) -> str:
     return str(event.__struct_config__.tag).replace("_", " ")
 
 
-def _turns(journal: list[JournalEntry], in_full: bool) -> Iterator[str]:
+def _turns(journal: list[records.JournalEntry], in_full: bool) -> Iterator[str]:
     """Yield a step's conversation as text. Unless `in_full`, long messages are shortened."""
 
     def block(label: str, text: str) -> Iterator[str]:
@@ -123,19 +117,19 @@ def _turns(journal: list[JournalEntry], in_full: bool) -> Iterator[str]:
 
     for index, entry in enumerate(journal):
         match entry:
-            case Claimed() if index:
+            case records.Claimed() if index:
                 yield f"-- taken over by {entry.worker}"
-            case ConversationStarted():
+            case records.ConversationStarted():
                 yield from block("system:", entry.system if in_full else "")
                 for section in entry.sections:
                     yield from block(f"[{section.title}]", section.text)
-            case ModelReplied(reply=reply):
+            case records.ModelReplied(reply=reply):
                 cost = Spend(billed=entry.charge).cost_usd
                 yield f"-- {reply.model}: {spending(cost, reply.tokens)}"
                 yield from block("says:", reply.text)
                 for call in reply.calls:
                     yield from block(f"> {call.name}", call.arguments)
-            case ToolsRan(message=message):
+            case records.ToolsRan(message=message):
                 for result in message.results:
                     yield from block("!" if result.is_error else "<", result.text)
                 yield from block("told:", message.text)

@@ -58,10 +58,8 @@ async def up(args: Namespace) -> int:
 async def down(args: Namespace) -> int:
     if supervisor := await SupervisorClient.find(find_home()):
         await supervisor.leave(stop=True)
-    if args.json:
-        say_json({"stopped": supervisor is not None})
-    else:
-        say("Stopped." if supervisor else "No local mesh is running.")
+    message = "Stopped." if supervisor else "No local mesh is running."
+    say_json({"stopped": supervisor is not None}) if args.json else say(message)
     return 0
 
 

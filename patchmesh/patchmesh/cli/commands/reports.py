@@ -122,8 +122,6 @@ async def matrix(args: Namespace) -> int:
 
 
 def _cell(rights: Rights, area: str) -> str:
-    scopes = {"r": rights.reads.get(area), "w": rights.writes.get(area)}
-    words = [
-        f"{letter}({scope})".removesuffix("(all)") for letter, scope in scopes.items() if scope
-    ]
+    scopes = (("r", rights.reads.get(area)), ("w", rights.writes.get(area)))
+    words = [mode if scope == "all" else f"{mode}({scope})" for mode, scope in scopes if scope]
     return " ".join(words) or "-"

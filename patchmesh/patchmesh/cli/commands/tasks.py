@@ -15,7 +15,7 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
 from patchmesh_domain.memory.incidents import UNDESCRIBED
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.settings.submission import Submission
+from patchmesh_domain.settings.submission import TASK_OPTIONS
 from patchmesh_domain.task.evidence import some
 from patchmesh_domain.task.request import MAX_TEXT_BYTES
 from patchmesh_domain.text import read_text
@@ -142,7 +142,7 @@ async def _submit(mesh: Mesh, args: Namespace) -> TaskHandle:
 
 def _options(args: Namespace) -> dict[str, Any]:
     """Return the parsed arguments that are keywords of `Mesh.submit`."""
-    names = set(Submission.__struct_fields__) - {"text"}
+    names = {"repo", *(option.name for option in TASK_OPTIONS)}
     return {name: value for name, value in vars(args).items() if name in names}
 
 

@@ -17,7 +17,7 @@ from patchmesh_domain.settings.submission import Listing, Submission
 from patchmesh_observability.reports.stats import Stats, StatsQuery
 from patchmesh_observability.reports.task_report import TaskReport
 
-JSON, EVENTS = "application/json", "text/event-stream"
+JSON, EVENTS, BINARY = "application/json", "text/event-stream", "application/octet-stream"
 
 
 class ApiCall(NamedTuple):
@@ -167,9 +167,7 @@ ENDPOINTS = (
     Endpoint("GET", f"{_TASK}/log", log, schemas.Nothing, list[schemas.Logged]),
     Endpoint("GET", f"{_TASK}/journal", journal, schemas.Turns, schemas.JournalPage),
     Endpoint("GET", f"{_TASK}/diff", diff, schemas.Nothing, str, "text/x-diff"),
-    Endpoint(
-        "GET", _TASK + "/packs/{name}", pack, schemas.Nothing, str, "application/octet-stream"
-    ),
+    Endpoint("GET", _TASK + "/packs/{name}", pack, schemas.Nothing, str, BINARY),
     Endpoint("POST", f"{_TASK}/reply", reply, schemas.Reply, TaskReport),
     Endpoint("POST", f"{_TASK}/approve", approve, schemas.Approve, TaskReport),
     Endpoint("POST", f"{_TASK}/resume", resume, schemas.Resume, TaskReport),

@@ -8,22 +8,17 @@ from msgspec import Struct
 
 from patchmesh_domain.agent.messages import ToolCall
 from patchmesh_domain.spend.amounts import Charge, Spend, Tokens
-from patchmesh_domain.task.journal import (
-    Claimed,
-    ConversationStarted,
-    JournalEntry,
-    ModelReplied,
-    ToolsRan,
-)
+from patchmesh_domain.task import journal as records
 from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import headline
 
 _ROLE, _ARTIFACTS = "Role and project memory", "Execution artifacts"
 # The layer that each section of the context is shown in. The first pattern that matches the start
 # of its title wins. A file that the task names has its path as its title.
+# Journals from earlier releases say "person".
 _LAYERS = {
     _ROLE: re.compile(r"(System prompt|Tools|Roles|You may write only|Now)$"),
-    "Specification": re.compile(r"Task$|The person who|Specification|docs/(prd|team/)"),
+    "Specification": re.compile(r"Task$|The (user|person) who|Specification|docs/(prd|team/)"),
     "Outside knowledge": re.compile(r"Outside knowledge|The document|Lessons from"),
     "Retrieved code": re.compile(r"Repository$|Code that a search|\S*([./]\S*|file)$"),
     _ARTIFACTS: re.compile(""),
@@ -76,23 +71,23 @@ class Takeover(Struct, tag="takeover"):
 Trajectory = list[Context | TurnView | Takeover]
 
 
-def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
+def trajectory(journal: Iterable[records.JournalEntry]) -> Trajectory:
     items: Trajectory = []
     turns, last = 0, None
     for entry in journal:
         match entry:
-            case Claimed() if items:
+            case records.Claimed() if items:
                 items.append(Takeover(entry.worker))
-            case ConversationStarted():
+            case records.ConversationStarted():
                 items.append(_context(entry))
-            case ModelReplied(reply=reply):
+            case records.ModelReplied(reply=reply):
                 turns += 1
                 cost, actions = Spend(billed=entry.charge).cost_usd, [*map(_action, reply.calls)]
                 stop = "" if reply.stop == "done" else reply.stop
                 note = "compaction" if entry.compaction else stop
                 last = TurnView(turns, reply.model, reply.tokens, cost, reply.text, actions, note)
                 items.append(last)
-            case ToolsRan(message=message) if last:
+            case records.ToolsRan(message=message) if last:
                 last.told = message.text
                 for action, result in zip(last.actions, message.results, strict=False):
                     action.result, action.failed = result.text, result.is_error
@@ -103,7 +98,7 @@ def trajectory(journal: Iterable[JournalEntry]) -> Trajectory:
     return items
 
 
-def _context(started: ConversationStarted) -> Context:
+def _context(started: records.ConversationStarted) -> Context:
     tools = "\n".join(f"{tool.name}: {tool.description}" for tool in started.tools)
     layers = {name: Layer(name, 0, []) for name in _LAYERS}
     preamble = (Section("System prompt", started.system), Section("Tools", tools))

@@ -1,4 +1,5 @@
 from patchmesh.server.page.changes import changed_files
+from patchmesh.server.page.graph import graph
 from patchmesh.server.page.timeline import spans
 from patchmesh.server.page.trajectory import trajectory
 from patchmesh_bus.transcript import transcript
@@ -6,6 +7,7 @@ from patchmesh_domain.agent.messages import ModelReply, ToolCall, UserMessage
 from patchmesh_domain.spend.amounts import Amount, Tokens
 from patchmesh_domain.task.journal import ModelReplied, Released, ToolsRan
 from patchmesh_domain.task.state import StepState
+from tests.orchestrator.team import notes
 
 
 def test_a_patch_is_split_by_file_whatever_the_names_and_lines(repo):
@@ -73,3 +75,15 @@ async def test_the_pages_data_needs_a_token_for_the_repository(api):
     assert orders == [["reply", "resume", "rewind", "cancel"], []]
     for path in ("%2e%2e/files.py", "%00", "views", "x" * 5000):
         assert (await ann.get(f"{api.url}/static/1/{path}")).status_code == 404
+
+
+async def test_the_graph_of_a_team_shows_its_modules(team):
+    task = await team.submit(notes.script, notes.REQUEST, flow="team", check=None)
+    assert (await task.result()).reason == "question"
+    await task.reply("One.")
+    while not any(step.role == "engineer" for step in (await task.state()).steps.values()):
+        assert (await task.result()).reason == "approval"
+        await task.approve()
+    modules = {node.planned.id for node in graph(await task.state())}
+    await task.cancel()
+    assert modules == {"api", "page", "store"}
