@@ -69,7 +69,7 @@ async def test_tokens_are_created_listed_carried_to_a_container_and_revoked(home
     caller = Caller("ci", (f"{tmp_path}/repos/*",), 50)
     for env in ({"PATCHMESH_TOKENS": stored}, {"PATCHMESH_TOKENS_FILE": str(home / "tokens.json")}):
         elsewhere = TokenStore(tmp_path / "container", env)
-        assert (elsewhere.holder(secret), elsewhere.holder(secret[:-1])) == (caller, None)
+        assert (elsewhere.caller_for(secret), elsewhere.caller_for(secret[:-1])) == (caller, None)
     assert [token["name"] for token in await cli.json("token", "list")] == ["ci"]
 
     tokens = TokenStore(home, {"PATCHMESH_TOKEN": "an operator's own token"})
