@@ -73,11 +73,11 @@ async def test_tokens_are_created_listed_carried_to_a_container_and_revoked(home
     assert [token["name"] for token in await cli.json("token", "list")] == ["ci"]
 
     tokens = TokenStore(home, {"PATCHMESH_TOKEN": "an operator's own token"})
-    assert tokens.holder("an operator's own token").operator
+    assert tokens.caller_for("an operator's own token").operator
     for name in ("ci", "nats", "nats:ci", "github", "CI"):
         with pytest.raises(UsageError, match="name"):
             await tokens.create(Caller(name))
     await tokens.revoke("ci")
-    assert tokens.holder(secret) is None
+    assert tokens.caller_for(secret) is None
     with pytest.raises(UsageError, match="upgrade"):
         TokenStore(home, {"PATCHMESH_TOKENS": json.dumps({"format": 2})})
