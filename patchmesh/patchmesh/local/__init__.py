@@ -1,1 +1,1 @@
-"""A private mesh on this machine."""
+"""The local mesh: a supervisor that runs private NATS and Redis servers and the workers."""

@@ -35,6 +35,7 @@ def lacks_profile(bwrap: str, root: Path) -> bool:
 
 
 def profile(bwrap: str) -> str:
+    """Return the text of the profile for the bubblewrap program at this path."""
     return f"""\
 # Written by `patchmesh setup`. It lets bubblewrap create user namespaces, and confines nothing.
 abi <abi/4.0>,

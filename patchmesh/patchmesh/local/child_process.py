@@ -1,4 +1,4 @@
-"""A process that is started again when it dies, and that dies with the supervisor."""
+"""A child process of the supervisor that is restarted whenever it exits."""
 
 import asyncio
 import ctypes
@@ -16,6 +16,12 @@ _STOP_SECONDS = 10
 
 
 class ChildProcess:
+    """Starts a program at once, and restarts it with increasing delays until `stop` is called.
+
+    On Linux, the kernel kills it if the supervisor dies. `started` is set after the first attempt
+    to start it, even a failed one, and `deaths` counts its exits and failed starts.
+    """
+
     def __init__(
         self,
         name: str,
@@ -30,17 +36,17 @@ class ChildProcess:
         self.deaths = 0
         self.started = asyncio.Event()
         self._process: asyncio.subprocess.Process | None = None
-        self._keeper = asyncio.create_task(self._keep_running(argv, env, keep_fds))
+        self._restarter = asyncio.create_task(self._keep_running(argv, env, keep_fds))
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process and self._process.returncode is None else None
 
     async def stop(self, *signals: int) -> None:
-        """Each signal is given some time before the next, and after the last it is killed."""
+        """Send each signal in turn (by default SIGTERM) and then SIGKILL, until it exits."""
         await self.started.wait()
-        self._keeper.cancel()
-        await asyncio.gather(self._keeper, return_exceptions=True)
+        self._restarter.cancel()
+        await asyncio.gather(self._restarter, return_exceptions=True)
         if process := self._process:
             for number in (*(signals or [signal.SIGTERM]), signal.SIGKILL):
                 with suppress(ProcessLookupError, TimeoutError):
@@ -54,27 +60,27 @@ class ChildProcess:
         delay = 0.0
         while True:
             began = time.monotonic()
-            ending: object
+            cause: object
             try:
                 self._prepare()
                 self._process = await asyncio.create_subprocess_exec(
                     *argv, env=env, pass_fds=keep_fds, preexec_fn=_die_with_parent
                 )
                 self.started.set()
-                ending = await self._watch(self._process)
+                cause = await self._watch(self._process)
             except OSError as error:
                 self.started.set()
-                ending = error
+                cause = error
             self.deaths += 1
             delay = 0.1 if time.monotonic() - began > 10 else min(5, delay * 2 + 0.1)
-            log.warning("%s ended (%s); starting it again in %.1f s", self.name, ending, delay)
+            log.warning("%s ended (%s); starting it again in %.1f s", self.name, cause, delay)
             await asyncio.sleep(delay)
 
     def _prepare(self) -> None:
-        """Called before each start."""
+        """A hook for subclasses, called before each start."""
 
     async def _watch(self, process: asyncio.subprocess.Process) -> object:
-        """Returns how it ended, once it may be started again."""
+        """Wait until the process has ended and may be restarted. Returns the cause, for the log."""
         return await process.wait()
 
 

@@ -1,4 +1,4 @@
-"""The NATS server of a local mesh: repaired before it starts, synced, and restarted if it hangs."""
+"""Running the NATS server of a local mesh, and protecting its store."""
 
 import asyncio
 import logging
@@ -14,13 +14,18 @@ from patchmesh_workspace.system.disk_space import shortage
 log = logging.getLogger("patchmesh.supervisor")
 
 SYNC_SECONDS = 0.5
-PROBE_SECONDS = 2.0  # between two probes; each may take twice as long to be answered
-_FAILED_PROBES = 3  # in a row, so that a busy machine is not taken for a broken server
+PROBE_SECONDS = 2.0  # between probes; each has twice this long to be answered
+_FAILED_PROBES = 3  # in a row, so that a busy machine is not mistaken for a broken server
 _DISK_SECONDS = 0.1
 
 
 class NatsServer(ChildProcess):
-    """It is kept down while its disk is full, since one failed write can hang it for good."""
+    """A nats-server process whose store is repaired before each start, and flushed regularly.
+
+    The server is restarted if it stops storing messages. It is kept stopped while its disk is full,
+    since one failed write can make it hang permanently. `trouble` then has the message for the
+    user.
+    """
 
     def __init__(self, config: str, url: str, folder: Path, keep_fds: tuple[int, ...]) -> None:
         argv = [require_program("nats-server"), "-c", config, "-js", "--store_dir", str(folder)]
@@ -42,13 +47,13 @@ class NatsServer(ChildProcess):
         repair_streams(self._store)
 
     async def _watch(self, process: asyncio.subprocess.Process) -> object:
-        endings: list[asyncio.Task[object]] = [
-            asyncio.create_task(ending)
-            for ending in (process.wait(), self._until_disk_is_full(), self._until_storing_fails())
+        watchers: list[asyncio.Task[object]] = [
+            asyncio.create_task(watcher)
+            for watcher in (process.wait(), self._until_disk_is_full(), self._until_storing_fails())
         ]
-        tasks = [*endings, asyncio.create_task(self._keep_syncing())]
+        tasks = [*watchers, asyncio.create_task(self._keep_syncing())]
         try:
-            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(watchers, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await _cancel(tasks)
         with suppress(ProcessLookupError):
@@ -59,7 +64,7 @@ class NatsServer(ChildProcess):
             self.trouble = trouble
             await asyncio.sleep(_DISK_SECONDS)
         self.trouble = ""
-        first = next(ending for ending in endings if ending in done)
+        first = next(watcher for watcher in watchers if watcher in done)
         return first.exception() or first.result()
 
     async def _until_disk_is_full(self) -> str:
@@ -69,8 +74,8 @@ class NatsServer(ChildProcess):
         return "its disk was full"
 
     async def _until_storing_fails(self) -> str:
-        """Answer requests to sync, and return the reason once the server no longer stores."""
-        # Here, so that the client is loaded while the server starts.
+        """Answer sync requests and probe the server. Returns the reason once it stops storing."""
+        # Imported here, so that the client library loads while the server is starting.
         from patchmesh_bus.connections import connect_when_listening
         from patchmesh_bus.nats.durability import answer_sync_requests
 
@@ -81,7 +86,7 @@ class NatsServer(ChildProcess):
                 self.answers_syncs, failures = True, 0
                 while failures < _FAILED_PROBES:
                     await asyncio.sleep(PROBE_SECONDS)
-                    from patchmesh_bus.health import storage_fault  # only now: it slows a launch
+                    from patchmesh_bus.health import storage_fault  # late, to keep launches fast
 
                     fault = await storage_fault(client.jetstream(), 2 * PROBE_SECONDS)
                     failures = failures + 1 if fault else 0
@@ -102,6 +107,6 @@ class NatsServer(ChildProcess):
 
 
 async def _cancel(tasks: list[asyncio.Task[object]]) -> None:
-    """Repeatedly, since on Python 3.11 the NATS client drops one that arrives with an answer."""
+    """Cancel tasks until they end. On Python 3.11, nats-py can swallow a cancellation."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=0.5)

@@ -1,4 +1,4 @@
-"""The programs that a local mesh needs."""
+"""Finding the programs that a local mesh needs."""
 
 import os
 import shutil
@@ -7,8 +7,9 @@ import sys
 from patchmesh_domain.errors import UsageError
 
 # Debian puts nats-server in /usr/sbin, which is not on a user's PATH.
-_ALSO = ("/usr/local/sbin", "/usr/sbin", "/opt/homebrew/bin")
+_EXTRA_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/opt/homebrew/bin")
 
+# The system package that provides each program.
 PACKAGES = {
     "git": "git",
     "nats-server": "nats-server",
@@ -19,7 +20,8 @@ PACKAGES = {
 
 
 def find_program(name: str) -> str | None:
-    return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *_ALSO]))
+    """Return a program's path, from PATH or the usual folders of servers, or None."""
+    return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *_EXTRA_FOLDERS]))
 
 
 def require_program(name: str) -> str:

@@ -22,7 +22,7 @@ EVERYTHING = (CONTROL, AGENT_ROLES)
 
 
 class StartProcesses(Struct, tag="Need"):
-    """Have these processes running, each given by its roles, while the connection lasts."""
+    """Start any of these processes, each given by its roles, that are not yet running."""
 
     processes: tuple[tuple[str, ...], ...] = ()
 
@@ -32,11 +32,11 @@ class Scale(Struct, tag=True):
 
     processes: dict[str, tuple[str, ...]]
     detach: bool
-    token: str = ""  # for the HTTP API; without one, it is made up
+    token: str = ""  # for the HTTP API; if empty, a random one is generated
 
 
 class SetCredentials(Struct, tag="Lend"):
-    """Give a task its environment or, with no task, set the operator's. See `credentials`."""
+    """Store a task's environment or, if `task` is "", the operator's. See credentials.py."""
 
     task: str
     variables: dict[str, str]
@@ -44,19 +44,23 @@ class SetCredentials(Struct, tag="Lend"):
 
 
 class GetCredentials(Struct, tag="Borrow"):
-    """Ask for a task's environment, and the operator's."""
+    """Ask for a task's stored environment, and the operator's."""
 
     task: str
 
 
 class KeepRunning(Struct, tag="Keep"):
-    """Stay up until this task stops."""
+    """Keep the mesh running until this task is no longer active."""
 
     task: str
 
 
 class Leave(Struct, tag=True):
-    """Answered once the mesh has stopped, if it is going to."""
+    """Disconnect, and with `stop` also stop the mesh.
+
+    There is no response. The supervisor closes the connection: at once, or by exiting if it is
+    stopping.
+    """
 
     stop: bool = False
 
@@ -65,12 +69,16 @@ SupervisorRequest = StartProcesses | Scale | SetCredentials | GetCredentials | K
 
 
 class LocalProcess(Struct):
+    """A running process of the local mesh."""
+
     name: str
     roles: tuple[str, ...]
     pid: int
 
 
 class SupervisorResponse(Struct):
+    """The answer to a request: the mesh's addresses and processes, credentials, or an error."""
+
     nats_url: str = ""
     redis_url: str = ""
     processes: tuple[LocalProcess, ...] = ()
@@ -79,17 +87,21 @@ class SupervisorResponse(Struct):
     error: str = ""
     http_url: str = ""
     http_token: str = ""
-    trouble: str = ""  # why the mesh stands still
+    trouble: str = ""  # why the mesh cannot work at present, such as a full disk
 
 
 def sendable(env: Mapping[str, str]) -> dict[str, str]:
-    """JSON cannot carry a variable that is not text."""
+    """Return the variables that are valid Unicode, since JSON cannot carry the others."""
     return {k: v for k, v in env.items() if (k + v).encode(errors="ignore").decode() == k + v}
 
 
 @contextmanager
 def socket_address(home: Path) -> Iterator[str]:
-    """A socket's path can have only about 100 bytes, and a home can lie deeper than that."""
+    """Yield a path to the supervisor's socket, which is valid during the block.
+
+    A socket's path is limited to about 100 bytes, and the home's path may be longer. So on Linux,
+    the path goes through a descriptor of the socket's folder.
+    """
     fd = os.open(home / "mesh", os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{fd}/socket" if sys.platform == "linux" else f"{home}/mesh/socket"

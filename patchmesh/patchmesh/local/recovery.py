@@ -1,8 +1,8 @@
-"""Making a NATS store consistent again after a power cut, before its server starts.
+"""Repairing a NATS store after a power cut, before its server starts.
 
-Messages are in the `.blk` files. Everything else describes them, and a power cut can leave such a
-file empty, torn, or newer than the messages. NATS trusts some of those, but rebuilds any that is
-missing. So whatever is doubtful is deleted here, and no message is.
+The messages are in the `.blk` files. All other files only describe them, and a power cut can leave
+such a file empty, partly written, or newer than the messages. NATS trusts some of those files, but
+rebuilds any that is missing. So each doubtful one is deleted here. No message is ever deleted.
 """
 
 import json
@@ -16,16 +16,16 @@ from patchmesh.local.syncing import CONSUMERS
 
 log = logging.getLogger("patchmesh.supervisor")
 
-_INDEX_HEADER = b"\x16\x01"
-# Seven varints, of which the first counts the messages, and the last message's checksum.
-_INDEX = re.compile(_INDEX_HEADER + rb"([\x80-\xff]*.)(?:[\x80-\xff]*+.){6}(.{8})", re.DOTALL)
+# An index starts with a two-byte header, seven varints (the first is the number of messages), and
+# the last message's checksum.
+_INDEX = re.compile(rb"\x16\x01([\x80-\xff]*.)(?:[\x80-\xff]*+.){6}(.{8})", re.DOTALL)
 
 
 def discard_consumers(store: Path) -> None:
-    """Delete every consumer. Only for a mesh with no process: each declares its own as it starts.
+    """Delete every consumer. Call it only before any process starts: each creates its own.
 
-    A queue holds exactly its unacknowledged messages, so nothing is lost. A consumer that is kept
-    can be ahead of its stream, and would then skip new messages.
+    A queue's stream holds exactly its unacknowledged messages, so nothing is lost. A consumer that
+    is kept can be ahead of its stream, and would then skip new messages.
     """
     for consumer in store.glob(f"*/streams/*/{CONSUMERS}/*"):
         shutil.rmtree(consumer)
@@ -36,12 +36,15 @@ def repair_streams(store: Path) -> None:
     for stream in store.glob("*/streams/*"):
         for path in [*_damaged_metadata(stream), *_damaged_indexes(stream / "msgs")]:
             if path.exists():
-                log.warning("deleting %s, which is incomplete; NATS makes it again", path)
+                log.warning("deleting %s, which is incomplete; NATS will rebuild it", path)
                 path.unlink()
 
 
 def _damaged_metadata(stream: Path) -> list[Path]:
-    """Without these, the first client creates the stream again, and NATS finds its messages."""
+    """Return a stream's two metadata files if either is damaged.
+
+    Once they are deleted, the first client creates the stream again, and NATS finds its messages.
+    """
     config, checksum = stream / "meta.inf", stream / "meta.sum"
     try:
         json.loads(config.read_bytes())
@@ -53,7 +56,7 @@ def _damaged_metadata(stream: Path) -> list[Path]:
 
 
 def _damaged_indexes(folder: Path) -> Iterator[Path]:
-    """NATS 2.9 keeps an index beside each block. Later releases have none, and check their own."""
+    """Yield the index files that do not match their blocks. Only NATS 2.9 has such files."""
     for index in folder.glob("*.idx"):
         block = index.with_suffix(".blk")
         if not (block.exists() and _describes(index, block)):
@@ -61,7 +64,7 @@ def _damaged_indexes(folder: Path) -> Iterator[Path]:
 
 
 def _describes(index: Path, block: Path) -> bool:
-    """Whether the block has all that the index knows of. It may have more."""
+    """Whether the block contains the index's last message. It may have later ones too."""
     if not (fields := _INDEX.match(index.read_bytes())):
         return False
     count, checksum = fields.groups()

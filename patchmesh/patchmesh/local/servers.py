@@ -1,4 +1,4 @@
-"""A private nats-server and redis-server: on loopback, with random passwords."""
+"""The private NATS and Redis servers of a local mesh, on loopback with random passwords."""
 
 import asyncio
 import os
@@ -15,8 +15,10 @@ from patchmesh_domain.settings.mesh import LOCAL_SERVER_NAME
 
 
 class LocalServers:
+    """Configures and starts both servers, with their files in `folder`."""
+
     def __init__(self, folder: Path, keep_fds: tuple[int, ...] = ()) -> None:
-        """`keep_fds` stay open in NATS, so that no second one can start on the same store."""
+        """The servers inherit `keep_fds`, the store's lock, so it is held while they run."""
         self._folder = folder
         self._claims = [claim_port(), claim_port()]
         self._ports = nats_port, redis_port = [claim.getsockname()[1] for claim in self._claims]
@@ -25,25 +27,27 @@ class LocalServers:
         nats_password, redis_password = f"p{os.urandom(16).hex()}", os.urandom(16).hex()
         self.nats_url = f"nats://patchmesh:{nats_password}@127.0.0.1:{nats_port}"
         self.redis_url = f"redis://:{redis_password}@127.0.0.1:{redis_port}"
-        # In files, because any user can read a process's arguments.
+        # The passwords go in files, because any user can read a process's arguments.
         nats = self._write(
             "nats.conf",
             f"server_name: {LOCAL_SERVER_NAME}",
             f"listen: 127.0.0.1:{nats_port}",
             f'authorization {{ user: patchmesh, password: "{nats_password}" }}',
-            # The default is a share of the disk that is free, which a store can have outgrown.
+            # The default limit is a share of the free disk space, which an existing store may
+            # exceed.
             "jetstream { max_file_store: 1024T }",
         )
         redis = self._write(
             "redis.conf",
             *("bind 127.0.0.1", f"port {redis_port}", f"requirepass {redis_password}"),
-            *('save ""', "loglevel warning"),  # it holds only what JetStream can rebuild
+            *('save ""', "loglevel warning"),  # its data can be rebuilt from NATS
         )
         self.nats = NatsServer(nats, self.nats_url, folder, keep_fds)
         argv = [require_program("redis-server"), redis, "--dir", str(folder)]
         self.children = [self.nats, ChildProcess("redis-server", argv, {}, keep_fds=keep_fds)]
 
     async def ready(self) -> None:
+        """Wait until both servers accept requests. Raises UsageError if one fails to start."""
         for child, port in zip(self.children, self._ports, strict=True):
             while not (self.nats.answers_syncs and await is_listening(port)):
                 if child.deaths:
@@ -52,7 +56,8 @@ class LocalServers:
 
     async def stop(self) -> None:
         nats, redis = self.children
-        # Redis has nothing to save, and would see a SIGTERM only at its next tick.
+        # Kill Redis: it has nothing to save, and would notice a SIGTERM only at its next timer
+        # tick.
         await asyncio.gather(nats.stop(), redis.stop(signal.SIGKILL))
         self._release_ports()
 
@@ -68,7 +73,11 @@ class LocalServers:
 
 
 def claim_port() -> socket.socket:
-    """Bound but not listening: Linux lets the server have the port, and gives it to no other."""
+    """Reserve a free port with a socket that is bound but not listening.
+
+    Linux lets a server bind that port explicitly, but will not assign it to anyone else. On other
+    systems, the socket must be closed before the server starts.
+    """
     claim = socket.socket()
     claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     claim.bind(("127.0.0.1", 0))

@@ -1,4 +1,8 @@
-"""The process that owns a local mesh. It ends when nobody needs the mesh any more."""
+"""The background process that runs a local mesh: its servers, its workers and its HTTP API.
+
+Commands talk to it over a Unix socket (see protocol.py). It stops the mesh when nothing keeps it
+alive any more: no open connection, no task that it was asked to wait for, and no `up --detach`.
+"""
 
 import asyncio
 import os
@@ -21,73 +25,85 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_observability.telemetry.logs import start_logging
 
-_HTTP = "serve"
+_HTTP_PROCESS = "serve"
 
 
 class Supervisor:
+    """Starts and stops the mesh's processes, and keeps tasks' credentials in memory."""
+
     def __init__(self, home: Path, lock: int) -> None:
         self._servers = LocalServers(home / "mesh", keep_fds=(lock,))
         self._ready = asyncio.create_task(self._servers.ready())
         self._children: dict[str, ChildProcess] = {}
         self._scaled = False
         self._http_url = self._http_token = ""
-        self._holders: set[object] = set()
+        self._keepalives: set[object] = set()
         self._credentials = CredentialStore()
         self._stopping = asyncio.Event()
 
     async def serve(self, listener: socket.socket) -> None:
+        """Answer requests until the mesh should stop, and then stop all its processes."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         # Not start_unix_server: since Python 3.13 it inspects the path that the socket was bound
         # to, which is valid only in the process that bound it (see protocol.socket_address).
-        server = await asyncio.start_server(self._talk, sock=listener, limit=1 << 22)
+        server = await asyncio.start_server(self._handle_connection, sock=listener, limit=1 << 22)
         await self._stopping.wait()
         server.close()
-        # SIGTERM would have them wait for their steps' next turn.
+        # SIGHUP stops workers at once. With SIGTERM, they would first finish their steps' current
+        # turn.
         await asyncio.gather(*(child.stop(signal.SIGHUP) for child in self._children.values()))
         await self._servers.stop()
 
-    async def _talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _handle_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         if self._stopping.is_set():
             return writer.close()
-        self._holders.add(writer)
+        self._keepalives.add(writer)
         with suppress(ConnectionError, msgspec.DecodeError):
             while line := await reader.readline():
-                ask = msgspec.json.decode(line, type=protocol.SupervisorRequest)
-                if isinstance(ask, protocol.Leave):
-                    if ask.stop:
+                request = msgspec.json.decode(line, type=protocol.SupervisorRequest)
+                if isinstance(request, protocol.Leave):
+                    if request.stop:
                         self._stopping.set()
                     break
                 try:
-                    answer = await self._answer(ask)
+                    response = await self._respond(request)
                 except UsageError as error:
-                    answer = SupervisorResponse(error=str(error))
-                writer.write(msgspec.json.encode(answer) + b"\n")
+                    response = SupervisorResponse(error=str(error))
+                writer.write(msgspec.json.encode(response) + b"\n")
         self._release(writer)
         if self._stopping.is_set():
-            await asyncio.Event().wait()  # our exit closes the connection, and so tells the caller
+            # Wait: our exit tells the caller that the mesh has stopped.
+            await asyncio.Event().wait()
         return writer.close()
 
-    async def _answer(self, ask: protocol.SupervisorRequest) -> SupervisorResponse:
+    async def _respond(self, request: protocol.SupervisorRequest) -> SupervisorResponse:
         await self._ready
-        match ask:
+        match request:
             case protocol.StartProcesses() if not self._scaled:
-                for roles in ask.processes:
+                for roles in request.processes:
                     self._start("agents" if roles == AGENT_ROLES else "+".join(roles), roles)
             case protocol.Scale():
-                self._serve_http(ask.token)
-                await self._scale(ask.processes)
-                if ask.detach:
-                    self._holders.add("detached")
+                self._serve_http(request.token)
+                await self._scale(request.processes)
+                if request.detach:
+                    self._keepalives.add("detached")
             case protocol.SetCredentials(task=""):
-                self._credentials.set_operator(ask.variables, replace=ask.replace)
+                self._credentials.set_operator(request.variables, replace=request.replace)
             case protocol.SetCredentials():
-                self._credentials.set_for_task(ask.task, ask.variables, replace=ask.replace)
+                self._credentials.set_for_task(
+                    request.task, request.variables, replace=request.replace
+                )
             case protocol.GetCredentials():
-                own, operator = self._credentials.for_task(ask.task), self._credentials.operator
-                return SupervisorResponse(variables=own, operator_variables=operator)
+                of_task, operator = (
+                    self._credentials.for_task(request.task),
+                    self._credentials.operator,
+                )
+                return SupervisorResponse(variables=of_task, operator_variables=operator)
             case protocol.KeepRunning():
-                self._hold_during(self._follow(ask.task))
+                self._stay_up_during(self._wait_for_task(request.task))
         children = [*self._servers.children, *self._children.values()]
         for child in children:
             await child.started.wait()
@@ -118,29 +134,31 @@ class Supervisor:
             self._http_url = f"http://127.0.0.1:{port}"
             self._http_token = token or os.urandom(24).hex()
             variables = {"PATCHMESH_TOKEN": self._http_token}
-            self._launch(_HTTP, ["patchmesh", "serve", "--port", str(port)], variables)
+            self._launch(_HTTP_PROCESS, ["patchmesh", "serve", "--port", str(port)], variables)
 
     def _launch(
         self, name: str, module: list[str], variables: dict[str, str], roles: tuple[str, ...] = ()
     ) -> None:
         if name not in self._children and not self._stopping.is_set():
-            urls = {
+            mesh = {
+                "PATCHMESH_HOME": os.environ["PATCHMESH_HOME"],
                 "PATCHMESH_NATS_URL": self._servers.nats_url,
                 "PATCHMESH_REDIS_URL": self._servers.redis_url,
             }
             argv = [sys.executable, "-P", "-m", *module]
-            home = {"PATCHMESH_HOME": os.environ["PATCHMESH_HOME"]}
-            env = (self._credentials.operator or dict(os.environ)) | home | urls | variables
+            env = (self._credentials.operator or dict(os.environ)) | mesh | variables
             self._children[name] = ChildProcess(name, argv, env, roles=roles)
 
     async def _scale(self, wanted: dict[str, tuple[str, ...]]) -> None:
         self._scaled = True
         for name, roles in wanted.items():
             self._start(name, roles)
-        spare = [self._children.pop(name) for name in self._children.keys() - {_HTTP, *wanted}]
-        await asyncio.gather(*(child.stop(signal.SIGTERM, signal.SIGHUP) for child in spare))
+        surplus = [
+            self._children.pop(name) for name in self._children.keys() - {_HTTP_PROCESS, *wanted}
+        ]
+        await asyncio.gather(*(child.stop(signal.SIGTERM, signal.SIGHUP) for child in surplus))
 
-    async def _follow(self, task_id: str) -> None:
+    async def _wait_for_task(self, task_id: str) -> None:
         from patchmesh_bus.bus import open_bus
         from patchmesh_domain.events import ACTIVE
 
@@ -152,14 +170,14 @@ class Supervisor:
                         if entry.summary.status not in ACTIVE:
                             return
 
-    def _hold_during(self, work: Coroutine[None, None, None]) -> None:
+    def _stay_up_during(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
-        self._holders.add(task)
+        self._keepalives.add(task)
         task.add_done_callback(self._release)
 
-    def _release(self, holder: object) -> None:
-        self._holders.discard(holder)
-        if not self._holders:
+    def _release(self, keepalive: object) -> None:
+        self._keepalives.discard(keepalive)
+        if not self._keepalives:
             self._stopping.set()
 
 

@@ -1,4 +1,4 @@
-"""A connection to the supervisor. A mesh that a command started lasts while one is open."""
+"""Connecting to the local mesh's supervisor, and starting it if it is not running."""
 
 import asyncio
 import os
@@ -20,6 +20,7 @@ from patchmesh.local.protocol import (
     socket_address,
 )
 from patchmesh_domain.errors import EnvironmentProblem, PatchmeshError, UsageError
+from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.locks import try_lock
 
@@ -28,75 +29,80 @@ _LOG_BYTES = 10 * 1024 * 1024
 
 
 class MeshStopped(PatchmeshError):
+    """The connection to the supervisor has closed."""
+
     def __init__(self) -> None:
         super().__init__("the local mesh has stopped; `patchmesh resume` goes on with a task")
 
 
 class SupervisorClient:
+    """A connection to the supervisor. The mesh keeps running while one is open."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
-        self._answers: asyncio.Queue[bytes] = asyncio.Queue()
-        self._turn = asyncio.Lock()
+        self._responses: asyncio.Queue[bytes] = asyncio.Queue()
+        self._request_lock = asyncio.Lock()
         self._unanswered = 0
         self.closed = asyncio.create_task(self._listen(reader))
 
     @classmethod
     async def find(cls, home: Path) -> "SupervisorClient | None":
-        """A link to the mesh, if one is running."""
+        """Connect to the mesh of this home, or return None if it is not running."""
         try:
             with socket_address(home) as address:
-                return await cls._greet(_connect(address))
+                return await cls._handshake(_connect(address))
         except (FileNotFoundError, ConnectionError, MeshStopped):
             return None
 
     @classmethod
     async def open(cls, home: Path) -> "SupervisorClient":
+        """Connect to the mesh of this home, starting it if necessary."""
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
-            if link := await cls.find(home):
-                return link
+            if client := await cls.find(home):
+                return client
             if (lock := try_lock(home / "mesh")) is not None:
-                try:
+                with closing_fd(lock):
                     connection = _start_supervisor(home, lock)
-                finally:
-                    os.close(lock)
-                return await cls._greet(connection)
+                return await cls._handshake(connection)
             await asyncio.sleep(0.02)  # a mesh is starting or stopping
         raise UsageError(f"a process of an earlier mesh still has {home / 'mesh'} open; end it")
 
     @classmethod
-    async def _greet(cls, connection: socket.socket) -> "SupervisorClient":
-        link = cls(*await asyncio.open_unix_connection(sock=connection, limit=1 << 22))
+    async def _handshake(cls, connection: socket.socket) -> "SupervisorClient":
+        client = cls(*await asyncio.open_unix_connection(sock=connection, limit=1 << 22))
         try:
-            await link.ask(StartProcesses())
+            await client.ask(StartProcesses())
         except BaseException:
-            await link.leave()
+            await client.leave()
             raise
-        return link
+        return client
 
-    async def ask(self, ask: SupervisorRequest) -> SupervisorResponse:
-        async with self._turn:
+    async def ask(self, request: SupervisorRequest) -> SupervisorResponse:
+        """Send a request and return its response. Raises UsageError if that is an error."""
+        async with self._request_lock:
             if self.closed.done():
                 raise MeshStopped
-            self._writer.write(msgspec.json.encode(ask) + b"\n")
+            self._writer.write(msgspec.json.encode(request) + b"\n")
             self._unanswered += 1
             while self._unanswered:  # more than one, if an earlier caller was cancelled
-                if not (line := await self._answers.get()):
+                if not (line := await self._responses.get()):
                     raise MeshStopped
                 self._unanswered -= 1
-        answer = msgspec.json.decode(line, type=SupervisorResponse)
-        if answer.error:
-            raise UsageError(answer.error)
-        return answer
+        response = msgspec.json.decode(line, type=SupervisorResponse)
+        if response.error:
+            raise UsageError(response.error)
+        return response
 
     async def working(self) -> SupervisorResponse:
-        """The mesh as it is now, or else why it stands still."""
-        answer = await self.ask(StartProcesses())
-        if answer.trouble:
-            raise EnvironmentProblem(answer.trouble)
-        return answer
+        """Return the mesh's current state. Raises EnvironmentProblem if it cannot work."""
+        response = await self.ask(StartProcesses())
+        if response.trouble:
+            raise EnvironmentProblem(response.trouble)
+        return response
 
     async def leave(self, *, stop: bool = False) -> None:
+        """Disconnect. If the mesh stops as a result, or because of `stop`, wait until it has."""
         try:
             with suppress(PatchmeshError):
                 await self.ask(Leave(stop))
@@ -107,8 +113,8 @@ class SupervisorClient:
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(ConnectionError):
             while line := await reader.readline():
-                self._answers.put_nowait(line)
-        self._answers.put_nowait(b"")
+                self._responses.put_nowait(line)
+        self._responses.put_nowait(b"")
 
 
 def _connect(address: str) -> socket.socket:
@@ -122,7 +128,11 @@ def _connect(address: str) -> socket.socket:
 
 
 def _start_supervisor(home: Path, lock: int) -> socket.socket:
-    """The first connection is made before it starts, so it never finds itself unwanted."""
+    """Start the supervisor, and return a connection to it.
+
+    The connection is made before the process starts, so the supervisor always has a first client,
+    whose departure makes it stop.
+    """
     from patchmesh.local.credentials import process_environment
 
     for server in ("nats-server", "redis-server"):
@@ -139,7 +149,7 @@ def _start_supervisor(home: Path, lock: int) -> socket.socket:
         connection = _connect(address)
         fds = (listener.fileno(), lock)
         with log.open("ab") as output:
-            # -P: the folder that it starts in must not be searched for modules.
+            # With -P, Python does not import modules from the working directory.
             argv = [sys.executable, "-P", "-m", "patchmesh.local.supervisor", *map(str, fds)]
             supervisor = subprocess.Popen(
                 argv,
@@ -151,5 +161,5 @@ def _start_supervisor(home: Path, lock: int) -> socket.socket:
                 pass_fds=fds,
                 start_new_session=True,
             )
-    supervisor.returncode = 0  # it outlives this object on purpose, so nobody waits for it
+    supervisor.returncode = 0  # it is meant to outlive us; this stops Popen from warning
     return connection

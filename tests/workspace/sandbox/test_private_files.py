@@ -119,7 +119,7 @@ async def test_the_key_reaches_no_request_to_the_model(team):
 
 
 def test_seatbelt_denies_them_last_and_allows_what_git_and_tls_need(tmp_path):
-    profile = seatbelt([tmp_path], [], tmp_path, [], [tmp_path / "bin/activate"])[-1]
+    profile = seatbelt([tmp_path], [], tmp_path, [], [tmp_path / "bin/activate"])[2]
     assert profile.endswith(f'(deny file-read* (literal "{tmp_path.resolve()}/bin/activate"))')
     for needed in ("trustd.agent", "bsd.dirhelper", "com.apple.dt.Xcode.plist", "/T/xcrun_db"):
         assert needed in profile

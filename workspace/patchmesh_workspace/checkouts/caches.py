@@ -1,12 +1,12 @@
-"""Deleting what a worker keeps of repositories, once no step has used it for a while."""
+"""Pruning a worker's cached mirrors, templates and installs once they are no longer used."""
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from patchmesh_workspace.git.commands import GitError, is_commit_id, line
 from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.locks import try_lock
 from patchmesh_workspace.system.scratch import Scratch
 
@@ -14,10 +14,11 @@ _COPIES = ("templates/*/*", "installs/*")  # a checkout holds a lock on those th
 
 
 async def prune(repos: Path, scratch: Scratch, seconds: float) -> None:
+    """Delete whatever is cached under `repos` and has not been used for `seconds`."""
     before = time.time() - seconds
     scratch.sweep()
     for home in list(repos.glob("*")):
-        # Another process may be at it too. A damaged mirror is rebuilt when it is next used.
+        # Another process may be pruning too. A damaged mirror is rebuilt when it is next used.
         with suppress(FileNotFoundError, GitError):
             unused = home.stat().st_mtime < before
             for path in _copies(home):
@@ -26,32 +27,32 @@ async def prune(repos: Path, scratch: Scratch, seconds: float) -> None:
             if unused and not _copies(home):
                 scratch.discard(home)
             elif (lock := try_lock(home)) is not None:
-                try:
-                    await _thin(Mirror("", home, scratch), before)
-                finally:
-                    os.close(lock)
+                with closing_fd(lock):
+                    await _prune_mirror(Mirror("", home, scratch), before)
 
 
 def _copies(home: Path) -> list[Path]:
     return [path for pattern in _COPIES for path in home.glob(pattern)]
 
 
-async def _thin(mirror: Mirror, before: float) -> None:
-    """A mirror that is in use gains objects with every task."""
-    marks = [path for path in mirror.path.glob("have/*") if is_commit_id(path.name)]
+async def _prune_mirror(mirror: Mirror, before: float) -> None:
+    """Drop the commits last used before that time, so that a busy mirror does not grow forever."""
+    markers = [path for path in mirror.path.glob("have/*") if is_commit_id(path.name)]
     kept = {path.name for path in _copies(mirror.home) if is_commit_id(path.name)}
-    kept |= {mark.name for mark in marks if mark.stat().st_mtime >= before}
-    kept |= {mark.name for mark in marks if (mirror.path / "submodules" / mark.name).exists()}
-    if not (old := [mark for mark in marks if mark.name not in kept]):
+    kept |= {marker.name for marker in markers if marker.stat().st_mtime >= before}
+    kept |= {
+        marker.name for marker in markers if (mirror.path / "submodules" / marker.name).exists()
+    }
+    if not (old := [marker for marker in markers if marker.name not in kept]):
         return
-    for mark in old:
-        if mark.stat().st_mtime < before:
-            mark.unlink()
-        else:
-            kept.add(mark.name)
+    for marker in old:
+        if marker.stat().st_mtime < before:
+            marker.unlink()
+        else:  # it has been used since the check above
+            kept.add(marker.name)
     refs = set(line(await mirror.git("for-each-ref", "--format=%(refname)", "refs/bases")).split())
     wanted = {f"refs/bases/{commit}": commit for commit in kept}
-    orders = [f"delete {ref}\n" for ref in refs - wanted.keys()]
-    orders += [f"update {ref} {commit}\n" for ref, commit in wanted.items() if ref not in refs]
-    await mirror.git("update-ref", "--stdin", input="".join(orders).encode())
+    updates = [f"delete {ref}\n" for ref in refs - wanted.keys()]
+    updates += [f"update {ref} {commit}\n" for ref, commit in wanted.items() if ref not in refs]
+    await mirror.git("update-ref", "--stdin", input="".join(updates).encode())
     await mirror.git("gc", "--quiet", f"--prune=@{before:.0f} +0000")

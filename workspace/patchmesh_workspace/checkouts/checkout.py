@@ -14,6 +14,12 @@ from patchmesh_workspace.system.files import Files
 
 
 class Checkout:
+    """A step's private copy of a commit, with a sandbox for running commands in it.
+
+    `files` is available after `start`, and `changes` after `watch`. Attributes that end in
+    `_inside` are paths as commands see them.
+    """
+
     _shell: Shell
     files: Files
     changes: Changes
@@ -35,10 +41,11 @@ class Checkout:
         self.tmp_inside = Path(launch.env["TMPDIR"])
 
     async def start(self) -> None:
+        """Start the sandbox. After a restart, earlier files and exported variables remain."""
         self._shell = Shell(self._launch, self._limits, self._disk)
         try:
             await self._shell.ready()
-            # Through the runner's own view, the tools see the very mounts that commands see.
+            # Going through /proc gives the file tools the same mounts that commands see.
             view = f"/proc/{self._shell.pid}/root" if self._launch.namespaced else ""
             self.files = Files(Path(f"{view}{self.root}"), self.root)
         except BaseException:
@@ -49,19 +56,22 @@ class Checkout:
 
     @property
     def pid(self) -> int | None:
-        """Of a process in the sandbox's own network, if it has one."""
+        """The pid of a process in the sandbox's network namespace, or None if it has none."""
         return self._shell.pid if self._launch.namespaced else None
 
     async def export(self, variables: Mapping[str, str]) -> None:
+        """Add environment variables for all later commands."""
         if variables:
             self._exported = self._exported | dict(variables)
             await self._shell.export(self._exported)
 
     async def watch(self, foreign: Iterable[str]) -> None:
+        """Start tracking changes to the files, apart from the `foreign` paths."""
         self.changes = Changes(self.changed_files, lambda: self.files, self.tree, foreign)
         await self.changes.start()
 
     async def run(self, command: str, timeout: float) -> Completed:
+        """Run a shell command, first restarting the sandbox if it has died."""
         if not self._shell.alive:
             ended_for = self._shell.ended_for
             await self.end()
@@ -72,14 +82,15 @@ class Checkout:
         return await self._shell.run(command, timeout)
 
     def take_notice(self) -> str:
-        """A line that says, once, that a limit ended the background processes; or nothing."""
+        """Return, once, a line saying that a limit ended the background processes, or else ""."""
         ended_for, self._ended_for = self._ended_for, None
         return f"[the background processes were ended because {ended_for}]\n" if ended_for else ""
 
     async def must(self, command: str) -> None:
-        done = await self.run(command, timeout=600)
-        if done.exit_code:
-            raise EnvironmentProblem(f"cannot prepare a checkout: {done.text.strip()[-600:]}")
+        """Run a set-up command, and raise EnvironmentProblem if it fails."""
+        result = await self.run(command, timeout=600)
+        if result.exit_code:
+            raise EnvironmentProblem(f"cannot prepare a checkout: {result.text.strip()[-600:]}")
 
     async def keep_output(self, name: str, content: bytes) -> Path:
         """Put a file where commands can read it, and return the path that they use."""
@@ -87,8 +98,10 @@ class Checkout:
         return self.control_inside / name
 
     async def end(self) -> None:
+        """Stop the sandbox and all of its processes."""
         if self._running:
             self._running = False
-            # First, so that the sandbox's exit does the unmounting, which can take a while.
+            # Close this first. Otherwise it would be the last reference to the mounts, and closing
+            # it would block the worker while they are unmounted.
             self.files.close()
             await self._shell.end()

@@ -1,4 +1,4 @@
-"""Proof that the sandbox holds on this machine, before anything runs in it."""
+"""Testing that the sandbox works on this machine, before any agent's command runs in it."""
 
 import os
 import shlex
@@ -21,12 +21,16 @@ _REMEDY = (
     "Run `patchmesh setup`, which on Ubuntu also installs an AppArmor profile for bwrap, and let "
     "your user create user namespaces. For a container, see docs/deployment.md. "
 )
-_WAY_OUT = "With --no-sandbox, the agents' commands run as you."
+_NO_SANDBOX_HINT = "With --no-sandbox, the agents' commands run as you."
 
 
 async def probe_sandbox(scratch: Scratch, confinement: Confinement, limits: Limits) -> Isolation:
-    """Returns the best isolation that works. Overlays need bubblewrap 0.10 and Linux 5.11."""
-    attempt = partial(_try, scratch, limits)
+    """Return the best isolation that works, or raise EnvironmentProblem if none does.
+
+    Overlays with folder renames are tried first, then plain overlays, and then copies. Overlays
+    need bubblewrap 0.10 and Linux 5.11.
+    """
+    attempt = partial(_test_isolation, scratch, limits)
     if confinement == "bubblewrap":
         with suppress(EnvironmentProblem, OSError), ExitStack() as failed:
             renames = failed.enter_context(closing(RenameSupervisor()))
@@ -39,28 +43,29 @@ async def probe_sandbox(scratch: Scratch, confinement: Confinement, limits: Limi
         return await attempt(Isolation(confinement))
     except (EnvironmentProblem, OSError) as error:
         remedy = _REMEDY if confinement == "bubblewrap" else ""
-        raise EnvironmentProblem(f"{error}. {remedy}{_WAY_OUT}") from None
+        raise EnvironmentProblem(f"{error}. {remedy}{_NO_SANDBOX_HINT}") from None
 
 
-async def _try(scratch: Scratch, limits: Limits, isolation: Isolation) -> Isolation:
+async def _test_isolation(scratch: Scratch, limits: Limits, isolation: Isolation) -> Isolation:
+    """Start a sandbox, and check that git works in it and that a command cannot get out."""
     with scratch.folder() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         template, outside = folder / "template", folder / "outside"
         (template / "folder/inner").mkdir(parents=True)
         (template / "movable").mkdir()
         outside.mkdir()
-        lent = Dependencies()
+        dependencies = Dependencies()
         if isolation.overlays and not isolation.checkouts_are_overlays:
-            lent = Dependencies(str(folder), ("template",))  # so that an overlay is tried
-        layout = Layout(folder, template, Path("/probe"), lent, isolation, limits)
+            dependencies = Dependencies(str(folder), ("template",))  # so that an overlay is tried
+        layout = Layout(folder, template, Path("/probe"), dependencies, isolation, limits)
         await layout.make_folders()
         tree, variables = Tree(b""), toolchain_variables(os.environ)
         readable = [outside, *installation_of("git", variables)]
         checkout = Checkout(layout.launch(readable, template, variables, tree), layout, "", tree)
         await checkout.start()
         try:
-            # Making a folder anew needs extended attributes, which some file systems lack.
+            # Recreating a deleted folder needs extended attributes, which some file systems lack.
             await checkout.must(
-                f"git --version && cd ./{''.join(lent.folders)} && mv movable moved && "
+                f"git --version && cd ./{''.join(dependencies.folders)} && mv movable moved && "
                 "rm -r folder && mkdir folder && ! test -e folder/inner"
             )
             escaped = await checkout.run(

@@ -1,4 +1,8 @@
-"""A repository's files, written out once and shared by the checkouts of nearby commits."""
+"""Templates: read-only working trees from which checkouts are made.
+
+Writing out a large repository is slow. So one template is shared by the checkouts of all commits
+that differ little from it, and each checkout then has git update only the differing files.
+"""
 
 import hashlib
 import os
@@ -8,11 +12,12 @@ from pathlib import Path
 
 from patchmesh_workspace.git.commands import WITHOUT_USER_CONFIG, git
 from patchmesh_workspace.git.mirror import Mirror, init_repository
+from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.integrity import SealedFolders, boot_id
 from patchmesh_workspace.system.scratch import Scratch
 
 _NEARBY_FILES = 300
-_KEPT = 2
+_MAX_TEMPLATES = 2
 # Through an overlay or in a copy, only a file's size and modification time stay the same.
 _CONFIG = """\
 [core]
@@ -29,6 +34,8 @@ detachedHead = false
 
 
 class Templates:
+    """The cached templates of one mirror."""
+
     def __init__(self, mirror: Mirror, scratch: Scratch) -> None:
         self._mirror = mirror
         self._scratch = scratch
@@ -38,47 +45,46 @@ class Templates:
 
     @asynccontextmanager
     async def near(self, base: str, commit: str | None = None) -> AsyncIterator[Path]:
-        """A folder, named for its commit, that stays as it is while the block runs.
+        """Yield a template that is close to `base`, and keep it from being deleted meanwhile.
 
-        Git can take its files to `commit`, but not its submodules, so those are right already.
+        The folder's name is its commit. Git can update a checkout's files to `commit`, but not its
+        submodules, so the template already has the submodules of `commit`.
         """
         modules = await self._submodules(base)
-        if commit and commit != base and (own := await self._submodules(commit)) != modules:
-            base, modules = commit, own
+        if commit and commit != base and (of_commit := await self._submodules(commit)) != modules:
+            base, modules = commit, of_commit
         extras = repr((modules, self._mirror.lacks(base))).encode()
         wanted = self._root / f"with-{hashlib.sha256(extras).hexdigest()[:16]}" / base
 
         async def make() -> Path:
             return await self._nearby(wanted) or await self._make(wanted, modules)
 
-        path, hold = await self._folders.hold(wanted, make)
-        try:
+        path, lock = await self._folders.hold(wanted, make)
+        with closing_fd(lock):
             os.utime(path)
             yield path
-        finally:
-            os.close(hold)
 
     async def _submodules(self, commit: str) -> list[tuple[str, str]]:
-        """The path and commit of each that the mirror has, before those inside it."""
-        found = []
+        """Return the path and commit of each submodule that the mirror has, outermost first."""
+        modules = []
         for path, inner in (await self._mirror.submodules(commit)).items():
             if self._mirror.has(inner):
                 nested = await self._submodules(inner)
-                found += [(path, inner), *((f"{path}/{below}", at) for below, at in nested)]
-        return found
+                modules += [(path, inner), *((f"{path}/{below}", at) for below, at in nested)]
+        return modules
 
     async def _nearby(self, wanted: Path) -> Path | None:
         if wanted.exists():
             return wanted
-        for path in self._newest_first()[:_KEPT]:
+        for path in self._newest_first()[:_MAX_TEMPLATES]:
             alike = path.parent == wanted.parent and self._mirror.has(path.name)
             if alike and len(await self._mirror.changed(path.name, wanted.name)) <= _NEARBY_FILES:
                 return path
         return None
 
     async def _make(self, wanted: Path, modules: list[tuple[str, str]]) -> Path:
-        await self._mirror.require_sound()  # git would copy a damaged LFS object without a word
-        for old in self._newest_first()[_KEPT - 1 :]:
+        await self._mirror.require_sound()  # git would silently copy a damaged LFS object
+        for old in self._newest_first()[_MAX_TEMPLATES - 1 :]:
             self._scratch.discard(old)
             with suppress(OSError):
                 old.parent.rmdir()
@@ -97,7 +103,7 @@ class Templates:
         with (tree / ".git/config").open("a") as config:
             config.write(_CONFIG)
         (tree / ".git/objects/info/alternates").write_text(f"{self._mirror.path}/objects\n")
-        # Never a link that leads nowhere: tools that walk the tree, such as Node's, fail on one.
+        # Avoid a dangling link: tools that walk the tree, such as Node's, fail on one.
         if (self._mirror.path / "shallow").exists():
             (tree / ".git/shallow").symlink_to(self._mirror.path / "shallow")
         (tree / ".git/HEAD").write_text(f"{commit}\n")

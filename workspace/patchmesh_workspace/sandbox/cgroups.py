@@ -1,6 +1,6 @@
-"""Control groups, with which the kernel holds a sandbox to its memory and process limits.
+"""Linux control groups (v1 and v2), through which the kernel enforces a sandbox's limits.
 
-Groups are only ever made below the one that this process is in, so its own limits still apply.
+Groups are only created below this process's own group, so its limits still apply.
 """
 
 import os
@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.locks import try_lock
 
 Controller = Literal["memory", "pids"]
@@ -17,6 +18,7 @@ Controller = Literal["memory", "pids"]
 _CONTROLLERS: tuple[Controller, ...] = ("memory", "pids")
 _PREFIX = "patchmesh-sandbox-"
 _OWN_LEAF = "patchmesh-main"
+# By controller and version: the file, and the key in it, that count how often the limit was hit.
 _COUNTERS = {
     ("memory", 1): ("memory.oom_control", "oom_kill"),
     ("memory", 2): ("memory.events", "oom_kill"),
@@ -26,36 +28,36 @@ _COUNTERS = {
 
 
 class CgroupParent(NamedTuple):
-    """A group's folder in the hierarchy of one controller."""
+    """A cgroup's folder in one controller's hierarchy, and that hierarchy's version."""
 
     path: Path
     version: int
 
 
 def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, CgroupParent]:
-    """The groups that this process is in."""
+    """Return the cgroup that this process is in, for each controller that is mounted."""
     try:
         rows = [row.split(":", 2) for row in (proc / "cgroup").read_text().splitlines()]
         mounts = os.fsdecode((proc / "mountinfo").read_bytes()).splitlines()
     except OSError:
         return {}
-    inside = {name: Path(path) for _, names, path in rows for name in names.split(",")}
-    found: dict[Controller, CgroupParent] = {}
+    memberships = {name: Path(path) for _, names, path in rows for name in names.split(",")}
+    result: dict[Controller, CgroupParent] = {}
     for mount in mounts:
         fields = mount.split(" ")
         root, at, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
         for name in _CONTROLLERS:
-            version = 1 if name in inside else 2
+            version = 1 if name in memberships else 2
             fits = kind == "cgroup" and name in options if version == 1 else kind == "cgroup2"
-            path = inside.get(name if version == 1 else "")
+            path = memberships.get(name if version == 1 else "")
             if fits and path and path.is_relative_to(root):
                 path = path.parent if path.name == _OWN_LEAF else path
-                found[name] = CgroupParent(at / path.relative_to(root), version)
-    return found
+                result[name] = CgroupParent(at / path.relative_to(root), version)
+    return result
 
 
 def memory_ceiling(groups: dict[Controller, CgroupParent]) -> int:
-    """The bytes of memory that this machine has, or this container if that is less."""
+    """Return the machine's memory in bytes, or the container's limit if that is lower."""
     ceilings = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     if own := groups.get("memory"):
         name = "memory.max" if own.version == 2 else "memory.limit_in_bytes"
@@ -66,7 +68,7 @@ def memory_ceiling(groups: dict[Controller, CgroupParent]) -> int:
 
 
 def usable_parents(groups: dict[Controller, CgroupParent]) -> dict[Controller, CgroupParent]:
-    """Those of our own groups in which a sandbox's group can be made."""
+    """Return those of our cgroups under which we can create one, and remove abandoned ones."""
     usable = {}
     for name, own in groups.items():
         with suppress(OSError):
@@ -77,7 +79,7 @@ def usable_parents(groups: dict[Controller, CgroupParent]) -> dict[Controller, C
 
 
 def _enable(own: Path, controller: Controller) -> bool:
-    """Turn a cgroup v2 controller on for the children of a group that was delegated to us."""
+    """Enable a v2 controller for a delegated group's children. Returns whether it is enabled."""
     if controller in (own / "cgroup.subtree_control").read_text().split():
         return True
     # systemd sets this attribute for `Delegate=yes`. Without it, the group is systemd's to manage.
@@ -94,9 +96,8 @@ def _enable(own: Path, controller: Controller) -> bool:
 def _remove_abandoned(parent: Path) -> None:
     for path in parent.glob(f"{_PREFIX}*"):
         if (lock := try_lock(path)) is not None:
-            with suppress(OSError):
+            with closing_fd(lock), suppress(OSError):
                 path.rmdir()
-            os.close(lock)
 
 
 def _move(pids: Iterable[int | str], group: Path) -> None:
@@ -106,17 +107,17 @@ def _move(pids: Iterable[int | str], group: Path) -> None:
 
 
 class Cgroup:
-    """One sandbox's group in each usable hierarchy."""
+    """One sandbox's cgroup in each usable hierarchy, locked to show that it is in use."""
 
     def __init__(
         self, parents: dict[Controller, CgroupParent], memory: int, processes: int
     ) -> None:
         name = _PREFIX + os.urandom(6).hex()
-        self._places = {c: CgroupParent(at.path / name, at.version) for c, at in parents.items()}
+        self._groups = {c: CgroupParent(at.path / name, at.version) for c, at in parents.items()}
         self._locks: dict[Path, int | None] = {}
         self._counts: dict[Controller, int] = {}
         try:
-            for path in {place.path for place in self._places.values()}:
+            for path in {group.path for group in self._groups.values()}:
                 path.mkdir()
                 self._locks[path] = try_lock(path)
             self._set_limits(memory, processes)
@@ -125,20 +126,20 @@ class Cgroup:
             raise
 
     def _set_limits(self, memory: int, processes: int) -> None:
-        if place := self._places.get("pids"):
-            (place.path / "pids.max").write_text(str(processes))
-        if place := self._places.get("memory"):
-            if place.version == 2:
+        if group := self._groups.get("pids"):
+            (group.path / "pids.max").write_text(str(processes))
+        if group := self._groups.get("memory"):
+            if group.version == 2:
                 limit, swap, swap_bytes = "memory.max", "memory.swap.max", 0
             else:
                 limit, swap = "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"
-                swap_bytes = memory  # with the memory itself
-            (place.path / limit).write_text(str(memory))
-            if (place.path / swap).exists():
-                (place.path / swap).write_text(str(swap_bytes))
+                swap_bytes = memory  # in v1, this limit covers memory plus swap
+            (group.path / limit).write_text(str(memory))
+            if (group.path / swap).exists():
+                (group.path / swap).write_text(str(swap_bytes))
 
     def adopt(self, pid: int) -> None:
-        """Move a process and its descendants in, parents first, so that none is born outside."""
+        """Move a process and its descendants in. Parents go first, so no new child escapes."""
         todo = [pid]
         while todo:
             pid = todo.pop()
@@ -149,18 +150,18 @@ class Cgroup:
                     todo += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
 
     def enforced(self) -> Controller | None:
-        """The controller that has killed a process or refused a fork since the last call."""
-        found = None
-        for name, place in self._places.items():
-            file, key = _COUNTERS[name, place.version]
+        """Return the controller that has killed a process or refused a fork since the last call."""
+        result = None
+        for name, group in self._groups.items():
+            file, key = _COUNTERS[name, group.version]
             with suppress(OSError):
-                row = re.search(rf"^{key} (\d+)", (place.path / file).read_text(), re.MULTILINE)
+                row = re.search(rf"^{key} (\d+)", (group.path / file).read_text(), re.MULTILINE)
                 if row and int(row[1]) > self._counts.get(name, 0):
-                    self._counts[name], found = int(row[1]), found or name
-        return found
+                    self._counts[name], result = int(row[1]), result or name
+        return result
 
     def remove(self) -> None:
-        """A group that is still in use stays, for the next worker that starts to remove."""
+        """Remove the group. If it still has processes, the next worker to start removes it."""
         locks, self._locks = self._locks, {}
         for path, lock in locks.items():
             with suppress(OSError):

@@ -22,9 +22,9 @@ Resource = Literal["memory", "disk", "processes"]
 
 _GB = 1 << 30
 _MB = 1 << 20
-_FIRST_SECONDS = 0.1
-_LONGEST_SECONDS = 0.5
-_FASTEST_GROWTH = 4 * _GB  # of memory, in a second
+_MIN_INTERVAL_SECONDS = 0.1
+_MAX_INTERVAL_SECONDS = 0.5
+_FASTEST_GROWTH = 4 * _GB  # the assumed maximum growth of memory use, per second
 _DISK_SECONDS = 2
 _RELEASE_SECONDS = 2  # for killed processes to give their memory back
 _SHARE_OF_FREE_DISK = 0.9
@@ -34,6 +34,8 @@ _SPARE_PROCESSES = 16
 
 
 class Limits(NamedTuple):
+    """The resource limits of one sandbox."""
+
     memory: int  # bytes
     disk: int  # bytes
     processes: int
@@ -43,18 +45,22 @@ class Limits(NamedTuple):
     def of(
         cls, settings: SandboxSettings, machine_memory: int, cgroups: dict[Controller, CgroupParent]
     ) -> "Limits":
-        """By default half of the machine's memory, or up to three quarters of a small one's."""
+        """Return the limits that the operator's settings give on this machine.
+
+        Memory defaults to half of the machine's. A small machine gives three quarters, up to 4 GB.
+        """
         default = max(machine_memory // 2, min(4 * _GB, machine_memory * 3 // 4))
         memory = round(settings.memory_gb * _GB) if settings.memory_gb else default
         return cls(memory, round(settings.disk_gb * _GB), settings.processes, cgroups)
 
     @property
     def hard_processes(self) -> int:
+        """The process limit that the kernel enforces."""
         return self.processes + _SPARE_PROCESSES
 
 
 class Exceeded(NamedTuple):
-    """A limit that a sandbox went over."""
+    """A limit that a sandbox exceeded. Its `str` is the explanation for the agent or the user."""
 
     resource: Resource
     limit: int
@@ -73,11 +79,17 @@ class Exceeded(NamedTuple):
 
 
 def size(count: int) -> str:
+    """Format a number of bytes in MB or GB."""
     return f"{round(count / _GB, 1):g} GB" if count >= _GB else f"{count / _MB:.0f} MB"
 
 
 class DiskMeter:
-    """A sandbox's disk use. It reads the folders only when the free space gives it a reason to."""
+    """Tracks a sandbox's disk use.
+
+    Measuring a folder is slow, and reading the disk's free space is fast. So the folder is measured
+    only when the free space has dropped enough that the sandbox could be over its limit, and
+    periodically during a long command.
+    """
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder
@@ -89,15 +101,17 @@ class DiskMeter:
         self._due = time.monotonic() + _DISK_SECONDS
 
     def may_be_over(self) -> bool:
+        """Whether the sandbox is over its limit if all recent writes to the disk were its own."""
         before, self._free = self._free, shutil.disk_usage(self._folder).free
         self._written += max(0, before - self._free)
         return self._used + self._written > max(self._allowed(), self._tolerated)
 
     def is_due(self) -> bool:
-        """Another process's deletions can hide writes, so a long command is measured anyway."""
+        """Whether to measure now. It is also periodic, as others' deletions can hide writes."""
         return self.may_be_over() or time.monotonic() > self._due
 
     async def measure(self, runner: int | None) -> Exceeded | None:
+        """Measure the folder and `runner`'s open deleted files. Returns the limit if exceeded."""
         started, self._written = time.monotonic(), 0
         used = await usage.folder_bytes(self._folder)
         if runner:
@@ -110,7 +124,7 @@ class DiskMeter:
         return Exceeded("disk", min(used, self._limit), disk_nearly_full=allowed < self._limit)
 
     async def tolerate(self) -> None:
-        """Let later commands run, to delete files, as long as they add none."""
+        """Accept the current use even if it is over the limit, so commands can delete files."""
         await self.measure(None)
         self._tolerated = self._used + _MB
 
@@ -120,7 +134,11 @@ class DiskMeter:
 
 
 class Watcher:
-    """Measures one runner's processes and folder, and calls `on_exceeded` while they are over."""
+    """Measures a sandbox while anything runs in it, and calls `on_exceeded` when over a limit.
+
+    `runner` is the pid of the sandbox's shell (see shell.py). If the sandbox is `namespaced`, its
+    background processes can be listed, so they are also watched between commands.
+    """
 
     def __init__(
         self,
@@ -133,47 +151,50 @@ class Watcher:
         self._limits = limits
         self._disk = disk
         self._runner = runner
-        self._inside = runner if namespaced else None
+        self._namespace_pid = runner if namespaced else None
         self._on_exceeded = on_exceeded
-        self._commanding = False
+        self._command_running = False
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._joining: asyncio.Future[None] | None = None
         self._cgroup: Cgroup | None = None
 
     def command_started(self) -> None:
-        self._commanding = True
+        self._command_running = True
         self._wake_soon()
 
     async def command_ended(self) -> Exceeded | None:
-        """The limit that the command went over since the last measurement, if any."""
-        self._commanding = False
+        """Return the limit that the command exceeded after the last measurement, if any."""
+        self._command_running = False
         exceeded = self._enforced()
         if not exceeded and self._disk.may_be_over():
-            exceeded = await self._disk.measure(self._inside)
+            exceeded = await self._disk.measure(self._namespace_pid)
         return exceeded
 
     async def recovers_from(self, exceeded: Exceeded) -> bool:
-        """Whether ending the command was enough, or a background process is still at it."""
+        """Whether use is back within the limit now that the command has been killed.
+
+        If not, a background process is the cause.
+        """
         self.stop()
         try:
             if exceeded.resource == "disk":
                 await self._disk.tolerate()
                 if not self._is_active():
                     return True
-                await asyncio.sleep(2 * _FIRST_SECONDS)
-                return not await self._disk.measure(self._inside)
+                await asyncio.sleep(2 * _MIN_INTERVAL_SECONDS)
+                return not await self._disk.measure(self._namespace_pid)
             first = used = await self._usage()
             deadline = time.monotonic() + _RELEASE_SECONDS
-            while self._over(used):
+            while self._exceeded_by(used):
                 growing = used.memory > first.memory + _MB or used.processes > first.processes
                 if growing or time.monotonic() > deadline:
                     return False
-                await asyncio.sleep(_FIRST_SECONDS)
+                await asyncio.sleep(_MIN_INTERVAL_SECONDS)
                 used = await self._usage()
             return True
         finally:
-            self._enforced()  # what the kernel did meanwhile is not the next command's doing
+            self._enforced()  # reset the counters, so the next command is not blamed
             self._wake_soon()
 
     def stop(self) -> None:
@@ -192,7 +213,7 @@ class Watcher:
 
     def _wake_soon(self) -> None:
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_FIRST_SECONDS, self._wake)
+            self._timer = asyncio.get_running_loop().call_later(_MIN_INTERVAL_SECONDS, self._wake)
 
     def _wake(self) -> None:
         self._timer = None
@@ -204,32 +225,36 @@ class Watcher:
             ]
 
     def _is_active(self) -> bool:
-        if self._commanding or self._inside is None:
-            return self._commanding
-        return len(usage.processes_inside(self._inside)) > 1
+        if self._command_running or self._namespace_pid is None:
+            return self._command_running
+        return len(usage.processes_inside(self._namespace_pid)) > 1
 
     async def _watch_processes(self) -> None:
         limits = self._limits
-        if limits.cgroups and self._inside and not self._joining:
+        if limits.cgroups and self._namespace_pid and not self._joining:
             self._joining = asyncio.ensure_future(asyncio.to_thread(self._join_cgroup))
         active = True
         while active:
-            # Once more after the last process has gone, in case the kernel killed it.
+            # Check once more after the last process has exited, in case the kernel killed it.
             started, active = time.monotonic(), self._is_active()
             used = await self._usage() if active else usage.Usage(0, 0)
-            if exceeded := self._enforced() or self._over(used):
+            if exceeded := self._enforced() or self._exceeded_by(used):
                 self._on_exceeded(exceeded)
             until_full = (limits.memory - used.memory) / _FASTEST_GROWTH
             cost = 3 * (time.monotonic() - started)
-            await asyncio.sleep(min(max(until_full, cost, _FIRST_SECONDS), _LONGEST_SECONDS))
+            await asyncio.sleep(
+                min(max(until_full, cost, _MIN_INTERVAL_SECONDS), _MAX_INTERVAL_SECONDS)
+            )
             active = active or self._is_active()
 
     async def _usage(self) -> usage.Usage:
-        if self._inside:
-            return await asyncio.to_thread(usage.namespace_usage, self._inside, self._limits.memory)
+        if self._namespace_pid:
+            return await asyncio.to_thread(
+                usage.namespace_usage, self._namespace_pid, self._limits.memory
+            )
         return await asyncio.to_thread(usage.descendants_usage, self._runner)
 
-    def _over(self, used: usage.Usage) -> Exceeded | None:
+    def _exceeded_by(self, used: usage.Usage) -> Exceeded | None:
         if used.memory > self._limits.memory:
             return Exceeded("memory", self._limits.memory)
         if used.processes > self._limits.processes:
@@ -238,9 +263,9 @@ class Watcher:
 
     async def _watch_disk(self) -> None:
         while self._is_active():
-            if self._disk.is_due() and (exceeded := await self._disk.measure(self._inside)):
+            if self._disk.is_due() and (exceeded := await self._disk.measure(self._namespace_pid)):
                 self._on_exceeded(exceeded)
-            await asyncio.sleep(2 * _FIRST_SECONDS)
+            await asyncio.sleep(2 * _MIN_INTERVAL_SECONDS)
 
     def _join_cgroup(self) -> None:
         limits = self._limits
@@ -249,6 +274,7 @@ class Watcher:
             self._cgroup.adopt(self._runner)
 
     def _enforced(self) -> Exceeded | None:
+        """Return the limit that the kernel has enforced since the last call, if any."""
         controller = self._cgroup.enforced() if self._cgroup else None
         if controller == "memory":
             return Exceeded("memory", self._limits.memory)

@@ -1,9 +1,9 @@
-"""Making `rename` of an existing folder work in an unprivileged overlay.
+"""Making `rename` work on existing folders in an unprivileged overlay file system.
 
-Such an overlay refuses, with EXDEV, to rename a folder that has a part in a lower layer. A seccomp
-filter therefore pauses each rename in a sandbox (see seccomp_unotify(2)). If it is of such a
-folder, the folder is first copied up, so that it is wholly in the upper layer. The kernel then
-makes the original call, with the caller's own rights.
+Such an overlay fails with EXDEV when asked to rename a folder that exists in a lower layer. So a
+seccomp filter pauses every rename in a sandbox and notifies this module (see seccomp_unotify(2)).
+If the source is such a folder, it is first copied up, so that it exists only in the upper layer.
+The kernel then continues the original call, with the caller's own permissions.
 """
 
 import ctypes
@@ -21,13 +21,17 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from patchmesh_workspace.system.descriptors import closing_fd
+
 T = TypeVar("T")
 
 
 class _Architecture(NamedTuple):
+    """A CPU architecture's audit id and system call numbers."""
+
     audit: int
     seccomp: int
-    renames: dict[int, bool]  # each call's number, and whether its first argument is a folder
+    renames: dict[int, bool]  # by call number: whether it starts with a folder descriptor
 
 
 _ARCHITECTURES = {
@@ -75,14 +79,18 @@ class RenameSupervisor:
         threading.Thread(target=self._serve, name="sandbox-renames", daemon=True).start()
 
     def spawn(self, start: Callable[[], T]) -> T:
+        """Call `start` in the thread that has the filter, so that its processes inherit it."""
         return self._spawner.submit(start).result()
 
     def close(self) -> None:
-        """Ends the sandboxes too, which die with the thread that started them."""
+        """End the spawning thread. Its sandboxes die with it."""
         self._spawner.shutdown()
 
     def _install_filter(self, architecture: _Architecture) -> int:
+        """Install the BPF filter in this thread, and return its notification descriptor."""
         count = len(self._calls)
+        # Load the architecture, and allow the call if it is foreign. Then load the call's number,
+        # and notify if it is one of the renames.
         instructions = [
             (_LOAD, 0, 0, 4),
             (_JUMP_IF_EQUAL, 0, count + 1, architecture.audit),
@@ -96,14 +104,14 @@ class RenameSupervisor:
         self._libc.prctl(*map(ctypes.c_long, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
         flags = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW
         install = partial(self._syscall, architecture.seccomp, _SET_MODE_FILTER)
-        with suppress(OSError):  # from Linux 5.19, a signal need not interrupt a copy
+        with suppress(OSError):  # since Linux 5.19; stops signals from interrupting a copy-up
             return install(flags | _FLAG_WAIT_KILLABLE, program)
         return install(flags, program)
 
     def _serve(self) -> None:
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
-        while not poller.poll()[0][1] & select.POLLHUP:  # until nothing has the filter
+        while not poller.poll()[0][1] & select.POLLHUP:  # until no process has the filter
             notification = bytearray(_NOTIFICATION.size)
             with suppress(OSError):  # the caller was killed
                 fcntl.ioctl(self._listener, _RECEIVE, notification)
@@ -111,23 +119,26 @@ class RenameSupervisor:
         os.close(self._listener)
 
     def _handle(self, notification: bytearray) -> None:
+        """Resume a paused rename: at once, or after a copy-up if it is of an overlay's folder."""
         ident, pid, _, call, _, _, first, second, *_ = _NOTIFICATION.unpack(notification)
         at, address = (ctypes.c_int(first).value, second)
         if not self._calls[call]:
             at, address = _AT_FDCWD, first
         with suppress(OSError, OverflowError, RuntimeError):
             path = _read_path(pid, at, address)
-            # Only a folder opens, so a file goes straight through.
+            # This fails for anything but a folder, so a file's rename is resumed at once.
             with self._open_inside(pid, path, os.O_PATH | os.O_NOFOLLOW) as folder:
                 if self._is_overlay(folder):
                     # In a thread, so that a large folder holds up only its own overlay.
                     lock = self._locks.setdefault(os.fstat(folder).st_dev, threading.Lock())
                     arguments = os.dup(self._listener), ident, pid, path, lock
-                    threading.Thread(target=self._prepare, args=arguments, daemon=True).start()
+                    threading.Thread(
+                        target=self._copy_up_and_resume, args=arguments, daemon=True
+                    ).start()
                     return
         _resume(self._listener, ident)
 
-    def _prepare(
+    def _copy_up_and_resume(
         self, listener: int, ident: int, pid: int, path: bytes, lock: threading.Lock
     ) -> None:
         parent, name = os.path.split(path)
@@ -146,20 +157,20 @@ class RenameSupervisor:
         """Open a folder as the process would, so that no link or `..` leads out of its sandbox."""
         flags |= os.O_DIRECTORY | os.O_CLOEXEC
         how = struct.pack("QQQ", flags, 0, _RESOLVE_IN_ROOT_NO_MAGIC_LINKS)
-        with _closing(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
+        with closing_fd(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
             for tries_left in reversed(range(_OPEN_TRIES)):
                 try:
                     folder = self._syscall(_OPENAT2, root, path, how, len(how))
                     break
-                except BlockingIOError:  # any rename on the machine, during a `..`
+                except BlockingIOError:  # a rename anywhere raced with resolving a `..`
                     if not tries_left:
                         raise
-        with _closing(folder):
+        with closing_fd(folder):
             yield folder
 
     def _is_overlay(self, folder: int) -> bool:
-        about = (ctypes.c_long * 32)()  # struct statfs, which starts with the type
-        return bool(self._libc.fstatfs(folder, about) == 0 and about[0] == _OVERLAY_MAGIC)
+        status = (ctypes.c_long * 32)()  # struct statfs, which starts with the type
+        return bool(self._libc.fstatfs(folder, status) == 0 and status[0] == _OVERLAY_MAGIC)
 
     def _syscall(self, *arguments: int | bytes) -> int:
         given = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
@@ -175,8 +186,8 @@ def _resume(listener: int, ident: int) -> None:
 
 
 def _read_path(pid: int, at: int, address: int) -> bytes:
-    """A call's path argument, from the root of the sandbox."""
-    with _closing(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
+    """Read a paused call's path argument, and return it as an absolute path in the sandbox."""
+    with closing_fd(os.open(f"/proc/{pid}/mem", os.O_RDONLY)) as memory:
         path = os.pread(memory, _PATH_MAX, address).partition(b"\0")[0].rstrip(b"/")
     if path.startswith(b"/"):
         return path
@@ -187,26 +198,27 @@ def _read_path(pid: int, at: int, address: int) -> bytes:
 def _copy_up(parent: int, name: bytes) -> bool:
     """Replace a folder that cannot be renamed with an equal one that can. Returns whether it did.
 
-    Renaming a file makes the overlay copy it up, with its mode and times. After a failure, such
-    as a full disk, the files are back where they were.
+    A trial rename shows whether that is needed. If so, the children are moved one by one into a new
+    folder, which then takes the old one's name. Moving a file makes the overlay copy it up, with
+    its mode and times. After a failure, such as a full disk, the files are moved back.
     """
-    spare = b".patchmesh-" + os.urandom(6).hex().encode()
+    temporary = b".patchmesh-" + os.urandom(6).hex().encode()
     try:
-        _move(parent, name, parent, spare)
+        _move(parent, name, parent, temporary)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
     else:
-        _move(parent, spare, parent, name)
+        _move(parent, temporary, parent, name)
         return False
     with ExitStack() as descriptors, ExitStack() as undo:
-        old = descriptors.enter_context(_closing(os.open(name, _FOLDER, dir_fd=parent)))
-        about = os.fstat(old)
-        os.fchmod(old, about.st_mode | stat.S_IRWXU)
-        undo.callback(os.fchmod, old, about.st_mode)
-        os.mkdir(spare, 0o700, dir_fd=parent)
-        undo.callback(os.rmdir, spare, dir_fd=parent)
-        new = descriptors.enter_context(_closing(os.open(spare, _FOLDER, dir_fd=parent)))
+        old = descriptors.enter_context(closing_fd(os.open(name, _FOLDER, dir_fd=parent)))
+        status = os.fstat(old)
+        os.fchmod(old, status.st_mode | stat.S_IRWXU)
+        undo.callback(os.fchmod, old, status.st_mode)
+        os.mkdir(temporary, 0o700, dir_fd=parent)
+        undo.callback(os.rmdir, temporary, dir_fd=parent)
+        new = descriptors.enter_context(closing_fd(os.open(temporary, _FOLDER, dir_fd=parent)))
         for child in map(os.fsencode, os.listdir(old)):
             with _writable(old, child, new):
                 try:
@@ -216,16 +228,16 @@ def _copy_up(parent: int, name: bytes) -> bool:
                         raise
                     _move(old, child, new, child)
             undo.callback(_move, new, child, old, child)
-        os.fchmod(new, about.st_mode)
-        os.utime(new, ns=(about.st_atime_ns, about.st_mtime_ns))
-        _move(parent, spare, parent, name)
+        os.fchmod(new, status.st_mode)
+        os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))
+        _move(parent, temporary, parent, name)
         undo.pop_all()
     return True
 
 
 @contextmanager
 def _writable(old: int, name: bytes, new: int) -> Iterator[None]:
-    """A folder can be given another parent only while it is writable."""
+    """Make a read-only folder writable while it is moved, as the kernel requires."""
     mode = os.lstat(name, dir_fd=old).st_mode
     if not stat.S_ISDIR(mode) or mode & stat.S_IWUSR:
         yield
@@ -240,17 +252,9 @@ def _writable(old: int, name: bytes, new: int) -> Iterator[None]:
 
 
 def _set_mode(parent: int, name: bytes, mode: int) -> None:
-    with _closing(os.open(name, _FOLDER, dir_fd=parent)) as folder:
+    with closing_fd(os.open(name, _FOLDER, dir_fd=parent)) as folder:
         os.fchmod(folder, mode)
 
 
 def _move(source: int, name: bytes, target: int, new_name: bytes) -> None:
     os.rename(name, new_name, src_dir_fd=source, dst_dir_fd=target)
-
-
-@contextmanager
-def _closing(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -4,7 +4,7 @@
 pipes=$1 mark=$2 lifeline=$4
 set -m
 
-# Also finds the processes that left their group, as daemons do.
+# Kills processes by the mark in their environment, which also finds daemons that left their group.
 sweep() {
   for found in $(grep -lsF "PATCHMESH_COMMAND=$1" /proc/[0-9]*/environ); do
     found=${found#/proc/}
@@ -23,7 +23,7 @@ trap stop USR1
 
 if [ -n "$lifeline" ]; then
   trap finish EXIT
-  trap 'finish; exit' TERM # or it could cut the other short
+  trap 'finish; exit' TERM # SIGTERM could otherwise interrupt the EXIT trap
   { read -r -u "$lifeline"; kill -TERM $$; sweep "$mark."; } </dev/null >/dev/null 2>&1 &
 else
   ulimit -u "$3" 2>/dev/null
@@ -42,7 +42,8 @@ while IFS= read -r -d '' number && IFS= read -r -d '' script; do
   (
     set -- "$BASH" "$script"
     export "${exported[@]}" "PATCHMESH_COMMAND=$mark.$number."
-    # A new shell costs as much as a small command. One line with no `$` cannot tell that it has none.
+    # Starting bash costs as much as a small command. A single line with no `$` behaves the same
+    # in this subshell, so only other scripts get a new bash.
     [[ $2 == *[\$$'\n']* ]] && exec "$1" -c "$2" bash
     unset -f sweep stop finish
     BASH_ARGV0=bash

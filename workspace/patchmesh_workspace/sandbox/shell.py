@@ -1,4 +1,9 @@
-"""The lasting process that runs a step's commands, so that a command costs one fork."""
+"""The long-lived shell in a sandbox that runs a step's commands, so that each costs one fork.
+
+That shell, the "runner", executes runner.sh. For each command, the worker sends it the name of an
+output pipe and the script, each ending in NUL, and it answers with the exit code on one line.
+SIGUSR1 makes it kill the running command.
+"""
 
 import asyncio
 import json
@@ -28,6 +33,12 @@ _GRACE_SECONDS = 5
 
 
 class Completed(NamedTuple):
+    """A command's exit code and combined output.
+
+    `cut_short` says why it was killed, if it was: it timed out, wrote too much output ("flood"),
+    lost its runner, or exceeded a resource limit.
+    """
+
     exit_code: int
     output: bytes
     cut_short: Literal["timeout", "flood", "runner", "limit"] | None = None
@@ -39,6 +50,12 @@ class Completed(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """How to start a runner.
+
+    `pipes` is the folder for output pipes on the host, and `pipes_inside` is its path in the
+    sandbox.
+    """
+
     # The program that confines the runner, if any. A Path stands for a descriptor of that file.
     jail: Sequence[str | Path]
     namespaced: bool  # it has its own mounts, processes and network
@@ -50,22 +67,25 @@ class Launch(NamedTuple):
 
 
 class Shell:
+    """Starts a runner, and runs commands in it one at a time. Await `ready` before `run`."""
+
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter | None = None
     _watcher: Watcher | None = None
-    _last_resort: asyncio.TimerHandle | None = None  # for a runner that cannot end its command
+    _kill_timer: asyncio.TimerHandle | None = None  # kills a runner that is stuck
 
     def __init__(self, launch: Launch, limits: Limits, disk: DiskMeter) -> None:
         """Call this on the event loop: the sandbox dies with the thread that made it."""
         self._launch = launch
         self._limits = limits
         self._disk = disk
-        self._commanding = False
+        self._command_running = False
         self._exceeded: Exceeded | None = None  # by the running command
         self.ended_for: Exceeded | None = None  # why the whole sandbox was ended
-        self._inlets: list[OutputPipe] = []
+        self._pipes: list[OutputPipe] = []
         self._socket, theirs = socket.socketpair()
-        # Bubblewrap says the runner's pid on this. Otherwise, it is the runner's lifeline.
+        # Bubblewrap reports the runner's pid on this socket. Without bubblewrap, the runner watches
+        # it, and kills its processes when the worker's end closes.
         self._side, their_side = socket.socketpair()
         side = str(their_side.fileno())
         runner = ["bash", "--norc", "-c", _RUNNER, "runner", str(launch.pipes_inside)]
@@ -93,13 +113,14 @@ class Shell:
         self.pid = self._process.pid
 
     async def ready(self) -> None:
+        """Wait until the runner has started. Raises EnvironmentProblem if it fails to."""
         self._reader, self._writer = await asyncio.open_unix_connection(sock=self._socket)
-        said = b""
+        startup_output = b""
         while (line := await self._reader.readline()) != b"ready\n":
             if not line:
-                reason = " ".join(said.decode(errors="replace").split())
+                reason = " ".join(startup_output.decode(errors="replace").split())
                 raise EnvironmentProblem(f"the sandbox did not start: {reason}")
-            said += line
+            startup_output += line
         if self._launch.namespaced:
             self.pid = json.loads(self._side.recv(4096))["child-pid"]
         self._watcher = Watcher(
@@ -113,21 +134,22 @@ class Shell:
         return not self._writer.is_closing() and not self._reader.at_eof()
 
     async def run(self, command: str, timeout: float) -> Completed:
+        """Run a command, and kill it if it takes over `timeout` seconds or exceeds a limit."""
         script = os.fsencode(command)
         if b"\0" in script or len(script) > MAX_COMMAND_BYTES:
             raise FileAccessError(f"a command has no NUL, and at most {MAX_COMMAND_BYTES:,} bytes")
         assert self._watcher
-        self._commanding, self._exceeded = True, None
+        self._command_running, self._exceeded = True, None
         self._watcher.command_started()
         try:
-            done = await self._run(script, timeout)
+            result = await self._run(script, timeout)
             exceeded = await self._watcher.command_ended()
         finally:
-            self._commanding = False
-            if self._last_resort:
-                self._last_resort.cancel()
+            self._command_running = False
+            if self._kill_timer:
+                self._kill_timer.cancel()
         if not (exceeded := self._exceeded or exceeded):
-            return done
+            return result
         notice = f"ended because {exceeded}"
         if exceeded.resource == "disk":
             notice += "; delete files to make room"
@@ -135,13 +157,13 @@ class Shell:
             await self.end()
             await self._disk.tolerate()
             notice += "; any background process has ended too"
-        return Completed(137, done.output + f"\n[{notice}]".encode(), "limit", exceeded)
+        return Completed(137, result.output + f"\n[{notice}]".encode(), "limit", exceeded)
 
     async def _run(self, script: bytes, timeout: float) -> Completed:
         assert self._writer
         pipe = self._launch.pipes / os.urandom(6).hex()
-        inlet = OutputPipe(pipe, MAX_OUTPUT_BYTES, on_flood=self._interrupt)
-        self._inlets = [*(old for old in self._inlets if not old.closed), inlet]
+        output_pipe = OutputPipe(pipe, MAX_OUTPUT_BYTES, on_flood=self._interrupt)
+        self._pipes = [*(old for old in self._pipes if not old.closed), output_pipe]
         try:
             self._writer.write(b"%s\0%s\0" % (pipe.name.encode(), script))
             timed_out = False
@@ -149,19 +171,23 @@ class Shell:
                 timed_out = True
                 self._interrupt()
                 status = await self._status(_GRACE_SECONDS)
-            output = inlet.take()
+            output = output_pipe.take()
             if status is None or not status.strip().isdigit():
                 await self.end()
                 return Completed(137, output, "runner")
-            if timed_out or inlet.flooded:
+            if timed_out or output_pipe.flooded:
                 return Completed(137, output, "timeout" if timed_out else "flood")
             return Completed(int(status), output)
         finally:
-            inlet.abandon()
+            output_pipe.abandon()
             pipe.unlink(missing_ok=True)
 
     async def export(self, variables: Mapping[str, str]) -> None:
-        """For later commands. Bubblewrap itself runs on the host, and must not be given these."""
+        """Set variables for later commands.
+
+        They are not passed at launch, because bubblewrap itself runs on the host and must not get
+        them.
+        """
         assert self._writer
         pairs = shlex.join(f"{name}={value}" for name, value in variables.items())
         self._writer.write(b"settings\0%s\0" % os.fsencode(f"exported=({pairs})"))
@@ -169,8 +195,8 @@ class Shell:
 
     async def end(self) -> None:
         """End the runner, and every process that it started."""
-        for inlet in self._inlets:
-            inlet.close()
+        for output_pipe in self._pipes:
+            output_pipe.close()
         if self._watcher:
             self._watcher.stop()
         self._kill()
@@ -184,16 +210,17 @@ class Shell:
         (self._writer or self._socket).close()
 
     def _on_exceeded(self, exceeded: Exceeded) -> None:
-        """End only the running command if there is one, which spares the services."""
-        if not self._commanding:
+        """Kill only the running command, which spares services, or else the whole sandbox."""
+        if not self._command_running:
             self.ended_for = exceeded
             self._kill()
         elif not self._exceeded:
             self._exceeded = exceeded
             self._interrupt()
-            self._last_resort = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._kill)
+            self._kill_timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._kill)
 
     async def _status(self, timeout: float) -> bytes | None:
+        """Return the runner's next line: empty if the runner has died, or None on a timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 with suppress(ConnectionError, ValueError):
@@ -207,6 +234,7 @@ class Shell:
     def _signal(self, number: int) -> None:
         if self._process.poll() is None:
             with suppress(ProcessLookupError):
-                # Until it is ready, bubblewrap's child would outlive it.
+                # Until the runner's pid is known, signal the whole group, or bubblewrap's child
+                # would survive.
                 starting = self._launch.namespaced and self.pid == self._process.pid
                 (os.killpg if starting else os.kill)(self.pid, number)

@@ -18,12 +18,14 @@ _THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
 
 
 class Usage(NamedTuple):
+    """The memory and processes that a sandbox is using."""
+
     memory: int  # bytes
     processes: int  # with their threads, as the kernel's limits count them
 
 
 def processes_inside(runner: int) -> list[str]:
-    """The /proc folders of the processes in the runner's PID namespace."""
+    """Return the /proc folders of the processes in the runner's PID namespace."""
     proc = f"/proc/{runner}/root/proc"
     with suppress(OSError):
         return [f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit()]
@@ -31,7 +33,11 @@ def processes_inside(runner: int) -> list[str]:
 
 
 def namespace_usage(runner: int, exact_above: int) -> Usage:
-    """Forked processes share pages. Counting those once is slow, so it is done only if needed."""
+    """Measure all processes in the runner's PID namespace.
+
+    Summing resident sizes overcounts the pages that forked processes share. Proportional sizes are
+    exact but slow to read, so they are used only if that sum is over `exact_above`.
+    """
     resident, threads = {}, 0
     for process in processes_inside(runner):
         status = _read(f"{process}/status")
@@ -46,7 +52,7 @@ def namespace_usage(runner: int, exact_above: int) -> Usage:
 
 
 def descendants_usage(runner: int) -> Usage:
-    """For a runner with no namespace of its own, as on macOS."""
+    """Measure the runner's descendants with `ps`, where there is no namespace, as on macOS."""
     children = defaultdict(list)
     with suppress(OSError):
         argv = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "rss="]
@@ -67,15 +73,15 @@ async def folder_bytes(folder: Path) -> int:
 
 
 def deleted_bytes(runner: int) -> int:
-    """The size of the files that are open and in no folder, such as pytest's captured output."""
+    """Return the size of deleted files that are still open, such as pytest's captured output."""
     sizes = {}
     for process in processes_inside(runner):
         with suppress(OSError):
             for descriptor in os.listdir(f"{process}/fd"):
                 with suppress(OSError):
-                    about = os.stat(f"{process}/fd/{descriptor}")
-                    if about.st_nlink == 0 and stat.S_ISREG(about.st_mode):
-                        sizes[about.st_dev, about.st_ino] = about.st_blocks * 512
+                    status = os.stat(f"{process}/fd/{descriptor}")
+                    if status.st_nlink == 0 and stat.S_ISREG(status.st_mode):
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
 
 
