@@ -48,7 +48,7 @@ class _Message(Struct, tag="message"):
 
 
 class _End(Struct, tag="end"):
-    pass
+    """The last frame, without which a backup is incomplete."""
 
 
 _Frame = _Stream | _Message | _End
@@ -122,11 +122,10 @@ async def _mesh_frames(js: JetStreamContext) -> AsyncIterator[_Frame]:
             # Skip queued steps: each refers to a sequence number in the log, which a restore
             # changes. The orchestrator creates them again from the log.
             address = destination_of(message.subject) if stream == HELD else message.subject
-            if not address.startswith(subject("work", "")):
-                kept = {
-                    k: v for k, v in message.headers.items() if not k.startswith(_PUBLISH_HEADERS)
-                }
-                yield _Message(message.subject, message.data, kept)
+            if address.startswith(subject("work", "")):
+                continue
+            kept = {k: v for k, v in message.headers.items() if not k.startswith(_PUBLISH_HEADERS)}
+            yield _Message(message.subject, message.data, kept)
     yield _End()
 
 
@@ -138,7 +137,7 @@ async def _frames(path: Path) -> AsyncIterator[_Frame]:
                 for frame in batch:
                     yield frame
     except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError):
-        raise UsageError(f"{path} is not a whole patchmesh backup") from None
+        raise UsageError(f"{path} is not a complete patchmesh backup") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 

@@ -149,15 +149,14 @@ class Bus:
 
     async def journals_since(self, day: int) -> list[Journal]:
         """Return the journals written since a UTC day began, each positioned at its end."""
-        return await self._journals_at_end(
-            await retry_during_outage(lambda: steps_since(self._js, day))
-        )
+        return await self._at_end(await retry_during_outage(lambda: steps_since(self._js, day)))
 
     async def _journals_of_task(self, task_id: str) -> list[Journal]:
         task = await self.log.load(task_id)
-        return await self._journals_at_end((task_id, name) for name in (task.steps if task else ()))
+        return await self._at_end((task_id, name) for name in (task.steps if task else ()))
 
-    async def _journals_at_end(self, steps: Iterable[tuple[str, str]]) -> list[Journal]:
+    async def _at_end(self, steps: Iterable[tuple[str, str]]) -> list[Journal]:
+        """Return these steps' journals, each with the totals of its last record."""
         journals = [self.journal(*step) for step in steps]
         for journal in journals:
             await journal.skip_to_end()

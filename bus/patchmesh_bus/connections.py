@@ -146,15 +146,12 @@ class RedisStore:
         options = redis_options(self._url, os.environ)
         return Redis.from_pool(BlockingConnectionPool.from_url(self._url, **options))
 
-    @cached_property
-    def _outages(self) -> tuple[type[Exception], ...]:
-        from redis import exceptions
-
-        return (exceptions.ConnectionError, exceptions.TimeoutError)
-
     async def do(self, call: Callable[[Redis], Awaitable[T]]) -> T:
         """Run an idempotent call on the client, retrying it while Redis is unavailable."""
-        return await retry_during_outage(lambda: call(self.client), self._outages)
+        from redis import exceptions
+
+        outages = (exceptions.ConnectionError, exceptions.TimeoutError)
+        return await retry_during_outage(lambda: call(self.client), outages)
 
     async def require_reachable(self) -> None:
         from redis.exceptions import RedisError

@@ -56,9 +56,8 @@ class Backlog:
                 self._listed_at, listed = time.monotonic(), True
             if not self._owners:
                 return
-            owner = self._last_owner = min(
-                self._owners, key=lambda name: (name <= self._last_owner, name)
-            )
+            later = (name for name in self._owners if name > self._last_owner)
+            owner = self._last_owner = min(later, default=min(self._owners))
             if not (message := await next_message(self._js, HELD, f"{self._root}.{owner}.>")):
                 self._owners.discard(owner)
                 continue

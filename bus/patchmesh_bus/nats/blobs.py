@@ -93,9 +93,7 @@ class Blobs:
         metadata = _live_metadata(head) if head else None
         chunks, after = list[bytes](), 0
         while metadata and len(chunks) < metadata.chunks:
-            if not (
-                chunk := await next_message(self._js, BLOBS, _chunk_subject(metadata.nuid), after)
-            ):
+            if not (chunk := await next_message(self._js, BLOBS, _chunks_of(metadata.nuid), after)):
                 break
             chunks.append(chunk.data)
             after = chunk.seq
@@ -122,10 +120,8 @@ class Blobs:
         """Reverse `encode`. Raises UnreadableData if that fails, or if the format is newer."""
         try:
             data = await self.expand(data)
-            if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
-                raise UnreadableData(
-                    f"this data has format {version}; upgrade patchmesh to read it"
-                )
+            if (newer := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
+                raise UnreadableData(f"this data has format {newer}; upgrade patchmesh to read it")
             return msgspec.json.decode(data, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise UnreadableData(f"cannot read a stored {kind.__name__}: {error}") from None
@@ -141,10 +137,10 @@ class Blobs:
             if metadata := _live_metadata(head):
                 keep = head.at >= before or bytes.fromhex(metadata.name) in used
                 if keep or not await self._write_head(replace(metadata, deleted=True), head):
-                    wanted.add(_chunk_subject(metadata.nuid))
+                    wanted.add(_chunks_of(metadata.nuid))
             elif head.at < before:
                 await delete_message(self._js, BLOBS, head.seq)
-        async for chunk in each_message(self._js, BLOBS, _chunk_subject("*")):
+        async for chunk in each_message(self._js, BLOBS, _chunks_of("*")):
             if chunk.at >= before:
                 break
             if chunk.subject not in wanted:
@@ -154,7 +150,7 @@ class Blobs:
         nuid, starts = os.urandom(11).hex(), range(0, len(data), INLINE_BYTES)
         for start in starts:
             chunk, headers = data[start : start + INLINE_BYTES], {"Nats-Msg-Id": f"{nuid}:{start}"}
-            await publish_once(self._js, _chunk_subject(nuid), chunk, headers)
+            await publish_once(self._js, _chunks_of(nuid), chunk, headers)
         digest = base64.urlsafe_b64encode(bytes.fromhex(name)).decode()
         return _Object(name, nuid, len(data), len(starts), f"SHA-256={digest}")
 
@@ -180,5 +176,5 @@ def _head_subject(name: str) -> str:
     return f"$O.{BUCKET}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
 
 
-def _chunk_subject(nuid: str) -> str:
+def _chunks_of(nuid: str) -> str:
     return f"$O.{BUCKET}.C.{nuid}"

@@ -54,10 +54,6 @@ async def count_by_subject(js: JetStreamContext, stream: str, subjects: str) -> 
     return info.state.subjects or {}
 
 
-async def last_sequence(js: JetStreamContext, stream: str) -> int:
-    return (await retry_during_outage(lambda: js.stream_info(stream))).state.last_seq
-
-
 async def publish_once(
     js: JetStreamContext, subject: str, data: bytes, headers: dict[str, str]
 ) -> PubAck:
@@ -137,7 +133,5 @@ async def _get(
         # for an empty stream.
         raise ServiceUnavailableError(description=f"{stream}: {error.description}") from None
     assert message.time
-    at = message.time.timestamp()
-    return StoredMessage(
-        message.subject or "", message.seq or 0, message.data or b"", message.headers or {}, at
-    )
+    data, headers, at = message.data or b"", message.headers or {}, message.time.timestamp()
+    return StoredMessage(message.subject or "", message.seq or 0, data, headers, at)

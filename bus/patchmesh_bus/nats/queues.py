@@ -34,13 +34,8 @@ from patchmesh_bus.nats.backlog import Backlog, destination_of
 from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_bus.nats.durability import sync_to_disk
 from patchmesh_bus.nats.holders import holding, is_held
-from patchmesh_bus.nats.messages import (
-    count_by_subject,
-    delete_message,
-    last_sequence,
-    next_message,
-)
-from patchmesh_bus.nats.streams import INBOX, WORK
+from patchmesh_bus.nats.messages import count_by_subject, delete_message, next_message
+from patchmesh_bus.nats.streams import INBOX, WORK, last_sequence
 
 log = logging.getLogger("patchmesh.queue")
 
@@ -175,7 +170,7 @@ class Queue:
                     continue
                 self._in_progress.add(messages[0].metadata.sequence.stream)
                 task = handlers.create_task(self._handle_with_lease(handle, messages[0]))
-                task.add_done_callback(partial(self._done, free, messages[0]))
+                task.add_done_callback(lambda _: free.release())
         finally:
             # Unsubscribe before the handlers return their messages, or those would be delivered
             # here again. The second call makes NATS 2.9 drop our last pull request, to which it
@@ -183,10 +178,6 @@ class Queue:
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
                 await self._js.consumer_info(self._stream, self._name, timeout=1)
-
-    def _done(self, free: asyncio.Semaphore, message: Msg, _: object) -> None:
-        self._in_progress.discard(message.metadata.sequence.stream)
-        free.release()
 
     async def _declare(self) -> ConsumerInfo:
         config = ConsumerConfig(
@@ -249,6 +240,7 @@ class Queue:
                 await self._handle_and_acknowledge(handle, message)
         finally:
             lease.cancel()
+            self._in_progress.discard(message.metadata.sequence.stream)
 
     async def _handle_and_acknowledge(self, handle: Handler, message: Msg) -> None:
         """Run the handler, and then acknowledge, return or leave the message."""

@@ -10,8 +10,8 @@ from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import APIError
 
-from patchmesh_bus.nats.messages import StoredMessage, last_sequence, next_message
-from patchmesh_bus.nats.streams import JOURNAL, LOG
+from patchmesh_bus.nats.messages import StoredMessage, next_message
+from patchmesh_bus.nats.streams import JOURNAL, LOG, last_sequence
 
 _BATCH = 100  # more messages of the largest size would overflow the connection's buffer
 
@@ -79,8 +79,6 @@ async def _replay_until_error(
         async with aclosing(replay(js, stream, starting_after(after))) as batches:
             async for batch in batches:
                 for message in batch:
-                    metadata = message.metadata
-                    seq, at = metadata.sequence.stream, metadata.timestamp.timestamp()
-                    yield StoredMessage(
-                        message.subject, seq, message.data, message.headers or {}, at
-                    )
+                    seq, at = message.metadata.sequence.stream, message.metadata.timestamp
+                    headers = message.headers or {}
+                    yield StoredMessage(message.subject, seq, message.data, headers, at.timestamp())

@@ -79,6 +79,10 @@ async def stored_streams(js: JetStreamContext) -> list[str]:
     return [*first, *sorted(present - {*first, BLOBS}), BLOBS]
 
 
+async def last_sequence(js: JetStreamContext, stream: str) -> int:
+    return (await retry_during_outage(lambda: js.stream_info(stream))).state.last_seq
+
+
 async def stream_names(js: JetStreamContext, seconds: float = 1) -> set[str]:
     """Return the names of the streams on the server that belong to patchmesh."""
     answer = await jetstream_request(js, "STREAM.NAMES", seconds=seconds)
@@ -98,8 +102,6 @@ def _translating_errors() -> Iterator[None]:
         if error.err_code == _NO_PEERS:  # the cluster's other servers may still be starting
             raise ServiceUnavailableError(description=error.description) from None
         if error.err_code == _NO_STORAGE:
-            raise EnvironmentProblem(
-                "NATS's disk is full; free some space and restart it"
-            ) from None
+            raise EnvironmentProblem("NATS's disk is full; free space and restart it") from None
         if error.err_code != _NAME_IN_USE:  # another process has just created the stream
             raise

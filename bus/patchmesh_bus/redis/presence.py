@@ -63,8 +63,8 @@ class Presence:
         await self._store.do(lambda r: r.zremrangebyscore(_KEY, 0, now - _EXPIRY_SECONDS))
         members = await self._store.do(lambda r: r.zrange(_KEY, 0, -1))
         listed = [msgspec.json.decode(m, type=Process) for m in members if isinstance(m, bytes)]
-        listed = [process for process in listed if not process.is_known_dead()]
-        return sorted(listed, key=lambda process: (process.name, process.host, process.pid))
+        alive = [process for process in listed if not process.is_known_dead()]
+        return sorted(alive, key=lambda process: (process.name, process.host, process.pid))
 
     async def serves_elsewhere(self, role: str) -> bool:
         """Whether a process on another machine has the role."""

@@ -16,9 +16,8 @@ from nats.js.api import ConsumerConfig, DeliverPolicy
 
 from patchmesh_bus.connections import RedisStore, retry_during_outage
 from patchmesh_bus.nats.blobs import Blobs
-from patchmesh_bus.nats.messages import last_sequence
 from patchmesh_bus.nats.replay import replay, starting_after
-from patchmesh_bus.nats.streams import LOG
+from patchmesh_bus.nats.streams import LOG, last_sequence
 from patchmesh_bus.nats.task_log import TOMBSTONE
 from patchmesh_domain.events import ACTIVE, TaskSummary
 from patchmesh_domain.spend.digest import Digest

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from patchmesh.local.child_process import ChildProcess
@@ -20,10 +21,8 @@ class LocalServers:
     def __init__(self, folder: Path, keep_fds: tuple[int, ...] = ()) -> None:
         """The servers inherit `keep_fds`, the store's lock, so it is held while they run."""
         self._folder = folder
-        self._claims = [claim_port(), claim_port()]
-        self._ports = nats_port, redis_port = [claim.getsockname()[1] for claim in self._claims]
-        if sys.platform != "linux":
-            self._release_ports()
+        self._claims = ExitStack()
+        self._ports = nats_port, redis_port = reserve_ports(2, self._claims)
         nats_password, redis_password = f"p{os.urandom(16).hex()}", os.urandom(16).hex()
         self.nats_url = f"nats://patchmesh:{nats_password}@127.0.0.1:{nats_port}"
         self.redis_url = f"redis://:{redis_password}@127.0.0.1:{redis_port}"
@@ -59,17 +58,21 @@ class LocalServers:
         # Kill Redis: it has nothing to save, and would notice a SIGTERM only at its next timer
         # tick.
         await asyncio.gather(nats.stop(), redis.stop(signal.SIGKILL))
-        self._release_ports()
-
-    def _release_ports(self) -> None:
-        for claim in self._claims:
-            claim.close()
+        self._claims.close()
 
     def _write(self, name: str, *lines: str) -> str:
         path = self._folder / name
         path.touch(mode=0o600)
         path.write_text("\n".join(lines) + "\n")
         return str(path)
+
+
+def reserve_ports(count: int, claims: ExitStack) -> list[int]:
+    """Return free ports for servers. On Linux, they stay reserved until `claims` is closed."""
+    ports = [claims.enter_context(claim_port()).getsockname()[1] for _ in range(count)]
+    if sys.platform != "linux":
+        claims.close()
+    return ports
 
 
 def claim_port() -> socket.socket:

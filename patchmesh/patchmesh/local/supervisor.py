@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 from collections.abc import Coroutine
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
 
 import msgspec
@@ -20,12 +20,12 @@ from patchmesh.local import protocol
 from patchmesh.local.child_process import ChildProcess
 from patchmesh.local.credentials import CredentialStore
 from patchmesh.local.protocol import LocalProcess, SupervisorResponse
-from patchmesh.local.servers import LocalServers, claim_port
+from patchmesh.local.servers import LocalServers, reserve_ports
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_observability.telemetry.logs import start_logging
 
-_HTTP_PROCESS = "serve"
+_HTTP = "serve"  # the name of the HTTP API's process
 
 
 class Supervisor:
@@ -35,6 +35,7 @@ class Supervisor:
         self._servers = LocalServers(home / "mesh", keep_fds=(lock,))
         self._ready = asyncio.create_task(self._servers.ready())
         self._children: dict[str, ChildProcess] = {}
+        self._port_claims = ExitStack()
         self._scaled = False
         self._http_url = self._http_token = ""
         self._keepalives: set[object] = set()
@@ -47,7 +48,7 @@ class Supervisor:
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         # Not start_unix_server: since Python 3.13 it inspects the path that the socket was bound
         # to, which is valid only in the process that bound it (see protocol.socket_address).
-        server = await asyncio.start_server(self._handle_connection, sock=listener, limit=1 << 22)
+        server = await asyncio.start_server(self._session, sock=listener, limit=1 << 22)
         await self._stopping.wait()
         server.close()
         # SIGHUP stops workers at once. With SIGTERM, they would first finish their steps' current
@@ -55,9 +56,8 @@ class Supervisor:
         await asyncio.gather(*(child.stop(signal.SIGHUP) for child in self._children.values()))
         await self._servers.stop()
 
-    async def _handle_connection(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    async def _session(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer one client's requests until it leaves. Its connection keeps the mesh alive."""
         if self._stopping.is_set():
             return writer.close()
         self._keepalives.add(writer)
@@ -90,29 +90,23 @@ class Supervisor:
                 await self._scale(request.processes)
                 if request.detach:
                     self._keepalives.add("detached")
-            case protocol.SetCredentials(task=""):
-                self._credentials.set_operator(request.variables, replace=request.replace)
-            case protocol.SetCredentials():
-                self._credentials.set_for_task(
-                    request.task, request.variables, replace=request.replace
-                )
-            case protocol.GetCredentials():
-                of_task, operator = (
-                    self._credentials.for_task(request.task),
-                    self._credentials.operator,
-                )
-                return SupervisorResponse(variables=of_task, operator_variables=operator)
+            case protocol.SetCredentials("", variables, replace):
+                self._credentials.set_operator(variables, replace=replace)
+            case protocol.SetCredentials(task, variables, replace):
+                self._credentials.set_for_task(task, variables, replace=replace)
+            case protocol.GetCredentials(task):
+                variables, operator = self._credentials.for_task(task), self._credentials.operator
+                return SupervisorResponse(variables=variables, operator_variables=operator)
             case protocol.KeepRunning():
                 self._stay_up_during(self._wait_for_task(request.task))
         children = [*self._servers.children, *self._children.values()]
         for child in children:
             await child.started.wait()
         processes = [LocalProcess(c.name, c.roles, pid) for c in children if (pid := c.pid)]
-        own_process = LocalProcess("supervisor", (), os.getpid())
         return SupervisorResponse(
             self._servers.nats_url,
             self._servers.redis_url,
-            (*processes, own_process),
+            (*processes, LocalProcess("supervisor", (), os.getpid())),
             http_url=self._http_url,
             http_token=self._http_token,
             trouble=self._servers.nats.trouble,
@@ -127,14 +121,11 @@ class Supervisor:
 
     def _serve_http(self, token: str) -> None:
         if not self._http_url:
-            self._http_claim = claim_port()
-            port = self._http_claim.getsockname()[1]
-            if sys.platform != "linux":
-                self._http_claim.close()
+            [port] = reserve_ports(1, self._port_claims)
             self._http_url = f"http://127.0.0.1:{port}"
             self._http_token = token or os.urandom(24).hex()
             variables = {"PATCHMESH_TOKEN": self._http_token}
-            self._launch(_HTTP_PROCESS, ["patchmesh", "serve", "--port", str(port)], variables)
+            self._launch(_HTTP, ["patchmesh", "serve", "--port", str(port)], variables)
 
     def _launch(
         self, name: str, module: list[str], variables: dict[str, str], roles: tuple[str, ...] = ()
@@ -153,9 +144,7 @@ class Supervisor:
         self._scaled = True
         for name, roles in wanted.items():
             self._start(name, roles)
-        surplus = [
-            self._children.pop(name) for name in self._children.keys() - {_HTTP_PROCESS, *wanted}
-        ]
+        surplus = [self._children.pop(name) for name in self._children.keys() - {_HTTP, *wanted}]
         await asyncio.gather(*(child.stop(signal.SIGTERM, signal.SIGHUP) for child in surplus))
 
     async def _wait_for_task(self, task_id: str) -> None:

@@ -69,9 +69,9 @@ async def test_ended_waiting_and_running_tasks_survive(team, servers, tmp_path, 
 
     whole = file.read_bytes()
     for content, problem in [
-        (whole[:-5], "not a whole"),
-        (whole[:9999] + bytes([whole[9999] ^ 1]) + whole[10000:], "not a whole"),
-        (b"", "not a whole"),
+        (whole[:-5], "not a complete"),
+        (whole[:9999] + bytes([whole[9999] ^ 1]) + whole[10000:], "not a complete"),
+        (b"", "not a complete"),
         (gzip.compress(b"patchmesh backup, format 2\n"), "format 2; upgrade"),
     ]:
         file.write_bytes(content)

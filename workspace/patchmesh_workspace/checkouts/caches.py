@@ -37,19 +37,17 @@ def _copies(home: Path) -> list[Path]:
 
 async def _prune_mirror(mirror: Mirror, before: float) -> None:
     """Drop the commits last used before that time, so that a busy mirror does not grow forever."""
-    markers = [path for path in mirror.path.glob("have/*") if is_commit_id(path.name)]
+    marks = [path for path in mirror.path.glob("have/*") if is_commit_id(path.name)]
     kept = {path.name for path in _copies(mirror.home) if is_commit_id(path.name)}
-    kept |= {marker.name for marker in markers if marker.stat().st_mtime >= before}
-    kept |= {
-        marker.name for marker in markers if (mirror.path / "submodules" / marker.name).exists()
-    }
-    if not (old := [marker for marker in markers if marker.name not in kept]):
+    kept |= {mark.name for mark in marks if mark.stat().st_mtime >= before}
+    kept |= {mark.name for mark in marks if (mirror.path / "submodules" / mark.name).exists()}
+    if not (old := [mark for mark in marks if mark.name not in kept]):
         return
-    for marker in old:
-        if marker.stat().st_mtime < before:
-            marker.unlink()
+    for mark in old:
+        if mark.stat().st_mtime < before:
+            mark.unlink()
         else:  # it has been used since the check above
-            kept.add(marker.name)
+            kept.add(mark.name)
     refs = set(line(await mirror.git("for-each-ref", "--format=%(refname)", "refs/bases")).split())
     wanted = {f"refs/bases/{commit}": commit for commit in kept}
     updates = [f"delete {ref}\n" for ref in refs - wanted.keys()]

@@ -30,7 +30,7 @@ _QUICK_ENTRIES = 200
 _SUBMODULE = "changes to a submodule cannot be committed"
 
 
-class _Stat(NamedTuple):
+class _State(NamedTuple):
     """The parts of a path's status that show a change. `changed_at` is its ctime."""
 
     mode: int
@@ -55,15 +55,11 @@ class Changes:
         self._tree = tree
         self._foreign = {".git", *foreign}
         self._filter = CommitFilter(
-            generated_names(),
-            tree,
-            self._read_ignore_rules,
-            self._foreign,
-            lambda path: files().exists(path),
+            generated_names(), tree, self._ignore_rules, self._foreign, lambda p: files().exists(p)
         )
         self._moves = Moves(watched, files, tree, self._filter)
-        self._initial_stats: dict[str, _Stat] = {}
-        self._stats: dict[str, _Stat] = {}
+        self._initial: dict[str, _State] = {}
+        self._states: dict[str, _State] = {}
         self._recheck: set[str] = set()
         self._reported: dict[str, bytes] = {}
         self._excluded: dict[str, str] = {}
@@ -72,9 +68,9 @@ class Changes:
 
     async def start(self) -> None:
         """Take the first scan, against which changes are detected."""
-        self._stats = self._scan(_QUICK_ENTRIES) or await asyncio.to_thread(self._full_scan)
-        self._initial_stats = self._stats
-        for path in self._recent(self._stats):
+        self._states = self._scan(_QUICK_ENTRIES) or await asyncio.to_thread(self._full_scan)
+        self._initial = self._states
+        for path in self._recent(self._states):
             with suppress(FileAccessError):
                 self._reported[path] = _digest(self._files().entry(path))
                 self._recheck.add(path)
@@ -112,10 +108,8 @@ class Changes:
         """The paths that were created or changed in the checkout, but will not be committed."""
         omissions = [Omission(path, reason) for path, reason in self._foreign_writes.items()]
         for path, reason in sorted(self._excluded.items()):
-            entry_stat = self._stats.get(path)
-            is_folder = path in self._tree.submodules or (
-                entry_stat and stat.S_ISDIR(entry_stat.mode)
-            )
+            state = self._states.get(path)
+            is_folder = path in self._tree.submodules or (state and stat.S_ISDIR(state.mode))
             omissions.append(Omission(f"{path}/" if is_folder else path, reason, _is_routine(path)))
         return omissions
 
@@ -127,44 +121,40 @@ class Changes:
 
     async def collect(self) -> list[FileChange]:
         """Return the changes since the last call. If this raises, the next call includes them."""
-        if not self._recheck and self._scan(_QUICK_ENTRIES) == self._stats:
+        if not self._recheck and self._scan(_QUICK_ENTRIES) == self._states:
             return []
         return await asyncio.to_thread(self._collect)
 
     def _collect(self) -> list[FileChange]:
         self._filter.forget_rules()
-        stats = self._full_scan()
-        changes, excluded = self._examine(stats)
-        roots = [p for p in excluded if p in stats and not self._filter.is_tracked(p)]
-        touched = [p for p in roots if stats[p] != self._stats.get(p) and not _is_routine(p)]
-        appeared = set(touched) - self._stats.keys()
+        states = self._full_scan()
+        changes, excluded = self._examine(states)
+        roots = [p for p in excluded if p in states and not self._filter.is_tracked(p)]
+        touched = [p for p in roots if states[p] != self._states.get(p) and not _is_routine(p)]
+        appeared = set(touched) - self._states.keys()
         if followed := self._moves.follow(self.so_far, changes, roots, touched, appeared):
             self._recheck |= followed
-            stats = self._full_scan()
-            changes, excluded = self._examine(stats)
+            states = self._full_scan()
+            changes, excluded = self._examine(states)
         self._moves.mark_checked()
-        self._stats, self._recheck, self._excluded = stats, self._recent(stats), excluded
+        self._states, self._recheck, self._excluded = states, self._recent(states), excluded
         self._reported.update((path, _digest(change)) for path, change in changes.items())
         self.so_far.update(changes)
         return list(changes.values())
 
-    def _examine(self, stats: dict[str, _Stat]) -> tuple[dict[str, FileChange], dict[str, str]]:
+    def _examine(self, states: dict[str, _State]) -> tuple[dict[str, FileChange], dict[str, str]]:
         """Read the candidates. Returns the new changes, and all excluded paths with reasons."""
         changes: dict[str, FileChange] = {}
         excluded, size = dict(self._excluded), 0
-        for path in sorted(self._candidates(stats)):
+        for path in sorted(self._candidates(states)):
             excluded.pop(path, None)
-            entry_stat = stats.get(path)
+            state = states.get(path)
             if path in self._tree.submodules:
-                if entry_stat != self._initial_stats.get(path) or not self._files().exists(path):
+                if state != self._initial.get(path) or not self._files().exists(path):
                     excluded[path] = _SUBMODULE
                 continue
             change, reason = self._committable(path)
-            if (
-                entry_stat
-                and entry_stat != self._initial_stats.get(path)
-                and (why := entry_stat.excluded or reason)
-            ):
+            if state and state != self._initial.get(path) and (why := state.excluded or reason):
                 excluded[path] = why
             untouched = None if path in self._tree else _GONE
             if _digest(change) == self._reported.get(path, untouched):
@@ -178,19 +168,18 @@ class Changes:
                 )
         return changes, excluded
 
-    def _candidates(self, stats: dict[str, _Stat]) -> set[str]:
-        differing = {
-            p for p in stats.keys() | self._stats.keys() if stats.get(p) != self._stats.get(p)
-        }
+    def _candidates(self, states: dict[str, _State]) -> set[str]:
+        old = self._states
+        changed = {p for p in states.keys() | old.keys() if states.get(p) != old.get(p)}
         # An overlay shows a deleted or replaced folder as one entry, not as the files it hides.
-        hidden = [inner for path in differing for inner in self._tree.under(path)]
-        return differing | self._recheck | set(hidden)
+        hidden = [inner for path in changed for inner in self._tree.under(path)]
+        return changed | self._recheck | set(hidden)
 
     def _committable(self, path: str) -> tuple[FileChange, str | None]:
         """Return what the commit gets at a path and, if not the actual file, the reason."""
         gone = FileChange(os.fsencode(path), "gone")
         if self._filter.why_not(path):
-            return gone, None  # the path's _Stat has the reason
+            return gone, None  # the path's _State has the reason
         try:
             change = self._files().entry(path)
         except FileAccessError:
@@ -203,15 +192,15 @@ class Changes:
         stays_as_it_was = FileChange(gone.path, "gone", left_out=reason)
         return stays_as_it_was if path in self._tree else gone, reason
 
-    def _full_scan(self) -> dict[str, _Stat]:
+    def _full_scan(self) -> dict[str, _State]:
         return self._scan(sys.maxsize) or {}
 
-    def _scan(self, max_entries: int) -> dict[str, _Stat] | None:
-        """Stat the watched folder's entries. Returns None if there are more than `max_entries`.
+    def _scan(self, budget: int) -> dict[str, _State] | None:
+        """Stat the watched folder's entries. Returns None if there are more than `budget`.
 
         A scan with a small limit is quick enough to run on the event loop.
         """
-        stats: dict[str, _Stat] = {}
+        states: dict[str, _State] = {}
         folders = [""]
         while folders:
             prefix, entries, problem = folders.pop(), [], "git keeps no empty folder"
@@ -222,25 +211,24 @@ class Changes:
                 problem = f"it cannot be read: {error.strerror}"
             except OSError:
                 continue
-            if (max_entries := max_entries - len(entries)) < 0:
+            if (budget := budget - len(entries)) < 0:
                 return None
             if prefix and not entries and not self._tree.has_folder(prefix[:-1]):
-                stats[prefix[:-1]] = _Stat(stat.S_IFDIR, 0, excluded=problem)
+                states[prefix[:-1]] = _State(stat.S_IFDIR, 0, excluded=problem)
             for entry in entries:
-                if (
-                    path := prefix + entry.name
-                ) in self._tree.submodules and max_entries < _QUICK_ENTRIES:
+                path = prefix + entry.name
+                if path in self._tree.submodules and budget < _QUICK_ENTRIES:
                     return None  # it may be large
                 if path not in self._foreign:
                     with suppress(FileNotFoundError, PermissionError):
-                        entry_stat, descend = self._inspect(path, entry)
-                        if entry_stat:
-                            stats[path] = entry_stat
+                        state, descend = self._inspect(path, entry)
+                        if state:
+                            states[path] = state
                         if descend:
                             folders.append(f"{path}/")
-        return stats
+        return states
 
-    def _inspect(self, path: str, entry: os.DirEntry[str]) -> tuple[_Stat | None, bool]:
+    def _inspect(self, path: str, entry: os.DirEntry[str]) -> tuple[_State | None, bool]:
         """Return an entry's status, if it needs tracking, and whether to scan inside it."""
         status = entry.stat(follow_symlinks=False)
         mode, inode, changed_at = status.st_mode, status.st_ino, status.st_ctime_ns
@@ -250,15 +238,15 @@ class Changes:
                 reason = None
             elif stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
                 reason = "git keeps no pipe or socket"
-            return _Stat(mode, inode, status.st_size, changed_at, reason), False
+            return _State(mode, inode, status.st_size, changed_at, reason), False
         if path in self._tree.submodules:
             return self._inspect_submodule(path), False
         if not self._filter.may_hold_changes(path):
-            return _Stat(mode, inode, 0, changed_at, self._filter.why_not(path, True)), False
+            return _State(mode, inode, 0, changed_at, self._filter.why_not(path, True)), False
         replaces = path in self._tree or _hides_lower(entry.path)
-        return _Stat(mode, inode, 0, changed_at) if replaces else None, True
+        return _State(mode, inode, 0, changed_at) if replaces else None, True
 
-    def _inspect_submodule(self, path: str) -> _Stat | None:
+    def _inspect_submodule(self, path: str) -> _State | None:
         """Return one status that changes whenever any of the submodule's files does."""
         files: list[object] = ["replaced"] if _hides_lower(f"{self._watched}/{path}") else []
         for folder, folders, names in os.walk(self._watched / path):
@@ -266,18 +254,14 @@ class Changes:
             for name in (name for name in names if not ROUTINE.fullmatch(name)):
                 status = os.lstat(f"{folder}/{name}")
                 files.append((folder, name, status.st_size, status.st_ctime_ns))
-        return _Stat(stat.S_IFDIR, hash(frozenset(files))) if files else None
+        return _State(stat.S_IFDIR, hash(frozenset(files))) if files else None
 
-    def _recent(self, stats: dict[str, _Stat]) -> set[str]:
+    def _recent(self, states: dict[str, _State]) -> set[str]:
         """Return the paths so recently changed that another write might not alter their ctime."""
         since = time.time_ns() - COARSE_NANOSECONDS
-        return {
-            p
-            for p, entry_stat in stats.items()
-            if entry_stat.changed_at > since and not entry_stat.excluded
-        }
+        return {p for p, s in states.items() if s.changed_at > since and not s.excluded}
 
-    def _read_ignore_rules(self, path: str) -> bytes:
+    def _ignore_rules(self, path: str) -> bytes:
         with suppress(OSError, FileAccessError):
             if (entry := self._files().entry(path)).kind != "link":
                 return entry.content

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.system.processes import Exited, call
@@ -23,12 +24,8 @@ _INHERITED = (
     "GIT_NAMESPACE",
     "GIT_PREFIX",
 )
-_NO_HOOKS_OR_MAINTENANCE = (
-    f"core.hooksPath={os.devnull}",
-    "core.fsmonitor=false",
-    "gc.auto=0",
-    "maintenance.auto=0",
-)
+_NO_HOOKS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+_NO_MAINTENANCE = ("gc.auto=0", "maintenance.auto=0")
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
@@ -60,23 +57,24 @@ class GitError(EnvironmentProblem):
 
 def command(where: Path | str, *args: str, config: Sequence[str] = ()) -> tuple[str | Path, ...]:
     """Return the arguments that run git in `where`, with hooks and background maintenance off."""
-    settings = (
-        part for setting in (*_NO_HOOKS_OR_MAINTENANCE, *config) for part in ("-c", setting)
-    )
-    return ("git", "-C", where, *settings, *args)
+    flags = (part for item in (*_NO_HOOKS, *_NO_MAINTENANCE, *config) for part in ("-c", item))
+    return ("git", "-C", where, *flags, *args)
 
 
-async def attempt(
-    where: Path | str,
-    *args: str,
-    input: bytes = b"",
-    env: Mapping[str, str] | None = None,
-    config: Sequence[str] = (),
-    keep_fds: Sequence[int] = (),
-) -> Exited:
+class _Options(TypedDict, total=False):
+    """The keyword arguments of `attempt` and `git`."""
+
+    input: bytes
+    env: Mapping[str, str] | None  # added to the user's environment
+    config: Sequence[str]  # settings, as "name=value"
+    keep_fds: Sequence[int]  # descriptors for git to inherit
+
+
+async def attempt(where: Path | str, *args: str, **options: Unpack[_Options]) -> Exited:
     """Run git and return its result, whatever its exit code."""
-    argv = command(where, *args, config=config)
-    variables = {**unattended(os.environ), **(env or {})}
+    argv = command(where, *args, config=options.get("config", ()))
+    variables = {**unattended(os.environ), **(options.get("env") or {})}
+    input, keep_fds = options.get("input", b""), options.get("keep_fds", ())
     try:
         return await call(*argv, input=input, env=variables, keep_fds=keep_fds)
     except FileNotFoundError:
@@ -84,16 +82,10 @@ async def attempt(
 
 
 async def git(
-    where: Path | str,
-    *args: str,
-    input: bytes = b"",
-    env: Mapping[str, str] | None = None,
-    config: Sequence[str] = (),
-    ok: Sequence[int] = (0,),
-    keep_fds: Sequence[int] = (),
+    where: Path | str, *args: str, ok: Sequence[int] = (0,), **options: Unpack[_Options]
 ) -> bytes:
     """Run git and return its output. Raises GitError unless the exit code is in `ok`."""
-    result = await attempt(where, *args, input=input, env=env, config=config, keep_fds=keep_fds)
+    result = await attempt(where, *args, **options)
     # `cat-file --batch` reports a damaged object as missing, and exits with 0.
     if result.code not in ok or (args[0] == "cat-file" and "error: " in result.errors):
         raise GitError(f"git {args[0]} failed: {result.errors[:600] or f'exit code {result.code}'}")

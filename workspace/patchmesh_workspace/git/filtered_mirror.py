@@ -25,11 +25,11 @@ class FilteredMirror(Mirror):
     """
 
     def __init__(
-        self, whole: Mirror, reads: Callable[[str], bool], home: Path, scratch: Scratch
+        self, full: Mirror, reads: Callable[[str], bool], home: Path, scratch: Scratch
     ) -> None:
-        super().__init__(whole.repo, home, scratch)
-        self._full = whole
-        whole.views.add(self)
+        super().__init__(full.repo, home, scratch)
+        self._full = full
+        full.views.add(self)
         self._reads = reads
         self._filtered: dict[str, str] = {}
 

@@ -29,15 +29,14 @@ async def merge_trees(
         line(await git(where, *commit, "-m", side, f"{tree}^{{tree}}", env=signed))
         for side, tree in (("ours", ours), ("theirs", theirs))
     ]
-    args = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-    result = await attempt(where, *args, env=env)
+    merge = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
+    result = await attempt(where, *merge, env=env)
     if result.code == 129:
         raise GitError("merging needs git 2.38 or later")
     if not result.output:
         raise GitError(f"git merge-tree failed: {result.errors[:600]}")
     tree, *conflicts = names(result.output)
     if result.code and not conflicts:  # a renamed folder's conflict names no file
-        conflicts = names(
-            await git(where, "diff-tree", "-r", "-z", "--name-only", old, theirs, env=env)
-        )
+        args = ("diff-tree", "-r", "-z", "--name-only", old, theirs)
+        conflicts = names(await git(where, *args, env=env))
     return tree, sorted({re.sub("~[0-9a-f]{40,64}$", "", path) for path in conflicts})

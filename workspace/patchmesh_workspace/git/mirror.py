@@ -84,9 +84,8 @@ class Mirror:
 
     async def git(self, *args: str, input: bytes = b"", **env: str) -> bytes:
         """Run git in the mirror, without the user's configuration. `env` adds variables."""
-        return await git(
-            env.get("GIT_WORK_TREE", self.path), *args, input=input, env=self.own | env
-        )
+        folder = env.get("GIT_WORK_TREE", self.path)
+        return await git(folder, *args, input=input, env=self.own | env)
 
     @property
     def generation(self) -> tuple[int, int] | None:
@@ -139,15 +138,13 @@ class Mirror:
         if not self.has(commit):
             async with self._fetching(commit) as lock:
                 if not self.has(commit):
-                    await self._fetch_with_extras(
-                        self._source(secrets or {}), commit, HISTORY_DEPTH, lock
-                    )
+                    await self._fetch_all(self._source(secrets or {}), commit, HISTORY_DEPTH, lock)
 
     async def complete(self, commit: str, secrets: Mapping[str, str]) -> list[str]:
         """Retry fetching a commit's missing submodules and LFS objects, and return `lacks`."""
         if self.lacks(commit):
             async with self._fetching(commit) as lock:
-                await self._fetch_with_extras(self._source(secrets), commit, HISTORY_DEPTH, lock)
+                await self._fetch_all(self._source(secrets), commit, HISTORY_DEPTH, lock)
         return self.lacks(commit)
 
     def has(self, commit: str) -> bool:
@@ -192,7 +189,7 @@ class Mirror:
                 # descriptor, so closing it would not release the lock.
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
-    async def _fetch_with_extras(self, source: Source, commit: str, depth: int, lock: int) -> None:
+    async def _fetch_all(self, source: Source, commit: str, depth: int, lock: int) -> None:
         """Fetch a commit, and those of its submodules and LFS objects that are available."""
         if not self.has(commit):
             await source.fetch_into(self.path, commit, depth, lock)
@@ -207,7 +204,7 @@ class Mirror:
             if not self.has(inner) or self.lacks(inner):
                 with suppress(GitError):
                     if clone := await source.submodule(path, name, url):
-                        await self._fetch_with_extras(clone, inner, 1, lock)
+                        await self._fetch_all(clone, inner, 1, lock)
             missing += self.lacks(inner) if self.has(inner) else [f"submodule {path}"]
         if await self._uses_lfs(commit, tree):
             pointed = await lfs.pointed_at(self.git, f"{commit}^{{tree}}")
@@ -376,10 +373,8 @@ class Mirror:
         self, tree: str, parent: str, message: str, author: tuple[str, str], at: float
     ) -> str:
         """Create a commit and return its id. The same arguments give the same id on any worker."""
-        env = signed_by(author, at)
-        commit = line(
-            await self.git("commit-tree", tree, "-p", parent, input=message.encode(), **env)
-        )
+        args = ("commit-tree", tree, "-p", parent)
+        commit = line(await self.git(*args, input=message.encode(), **signed_by(author, at)))
         self._marker(commit).touch()
         return commit
 

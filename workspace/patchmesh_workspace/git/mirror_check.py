@@ -23,10 +23,7 @@ from patchmesh_workspace.system.integrity import boot_id, walk
 
 _RECORD = "verified"
 _BLOCK_BYTES = 1 << 20
-_LOOSE = re.compile(r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}")
-_CHECKSUMMED = re.compile(r"objects/(pack/pack-\w+\.(pack|idx|rev|bitmap)|info/commit-graph)")
 _LARGE_FILE = re.compile(r"lfs/objects/../../[0-9a-f]{64}")
-_TEXT = re.compile(r"HEAD|config|shallow|packed-refs|refs/bases/[0-9a-f]+")
 
 
 class _Record(msgspec.Struct):
@@ -71,7 +68,7 @@ def _check_files(mirror: Path, thorough: bool) -> tuple[_Record, _Record] | None
     except FileNotFoundError:
         return None
     for path, status in walk(mirror):
-        if check := _check_for(path):
+        if check := next((c for pattern, c in _CHECKS if re.fullmatch(pattern, path)), None):
             # Git touches a pack whenever it is asked to write an object that the pack contains.
             stamp = (status.st_size, 0 if path.endswith(".pack") else status.st_mtime_ns)
             with suppress(FileNotFoundError):
@@ -79,16 +76,6 @@ def _check_files(mirror: Path, thorough: bool) -> tuple[_Record, _Record] | None
                     return None
                 new.files[path] = stamp
     return (old, new) if {"HEAD", *large_files} <= new.files.keys() else None
-
-
-def _check_for(path: str) -> Callable[[Path, str], bool] | None:
-    if _LOOSE.fullmatch(path):
-        return _is_valid_object
-    if _CHECKSUMMED.fullmatch(path):
-        return _ends_in_its_checksum
-    if _LARGE_FILE.fullmatch(path):
-        return lambda file, _: is_intact(file)
-    return _is_complete_text if _TEXT.fullmatch(path) else None
 
 
 def _is_valid_object(path: Path, algorithm: str) -> bool:
@@ -111,3 +98,12 @@ def _ends_in_its_checksum(path: Path, algorithm: str) -> bool:
 def _is_complete_text(path: Path, _: str) -> bool:
     content = path.read_bytes()
     return content.endswith(b"\n") and b"\0" not in content
+
+
+# How each kind of file is checked, given its path and the repository's hash algorithm.
+_CHECKS: list[tuple[str, Callable[[Path, str], bool]]] = [
+    (r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}", _is_valid_object),
+    (r"objects/(pack/pack-\w+\.(pack|idx|rev|bitmap)|info/commit-graph)", _ends_in_its_checksum),
+    (_LARGE_FILE.pattern, lambda file, _: is_intact(file)),
+    (r"HEAD|config|shallow|packed-refs|refs/bases/[0-9a-f]+", _is_complete_text),
+]

@@ -162,9 +162,8 @@ class Repository:
             # A partial clone lacks the blobs of its history, and perhaps of this commit. A diff
             # against the empty tree makes it download the commit's blobs in one request.
             empty_tree = line(await git(self.root, "mktree"))
-            await self._as_remote.git(
-                self.root, "diff-tree", "-r", "--shortstat", empty_tree, commit
-            )
+            diff = ("diff-tree", "-r", "--shortstat", empty_tree, commit)
+            await self._as_remote.git(self.root, *diff)
             await self._as_remote.fetch_into(mirror, commit, 1, lock)
 
     async def fetch_large_files(self, mirror: Path, commit: str, wanted: Iterable[str]) -> None:

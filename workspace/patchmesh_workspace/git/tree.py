@@ -20,13 +20,12 @@ class Tree:
         """Parse the output of `git ls-tree -r -z`, whose rows are "MODE TYPE ID<tab>PATH"."""
         rows = [row.partition("\t") for row in os.fsdecode(listing).split("\0")[:-1]]
         self.paths = sorted(path for _, _, path in rows)
+        # A submodule's mode is 160000, and a regular file's starts with 10.
         self.submodules = {path: info.split()[2] for info, _, path in rows if info[:2] == "16"}
         self.attribute_files = {
             path: info.split()[2]
             for info, _, path in rows
-            if path.endswith(ATTRIBUTES_FILE)
-            and info[:2] == "10"
-            and path.rpartition("/")[2] == ATTRIBUTES_FILE
+            if (path.endswith("/.gitattributes") or path == ATTRIBUTES_FILE) and info[:2] == "10"
         }
         self._listing = listing
 

@@ -18,13 +18,6 @@ Controller = Literal["memory", "pids"]
 _CONTROLLERS: tuple[Controller, ...] = ("memory", "pids")
 _PREFIX = "patchmesh-sandbox-"
 _OWN_LEAF = "patchmesh-main"
-# By controller and version: the file, and the key in it, that count how often the limit was hit.
-_COUNTERS = {
-    ("memory", 1): ("memory.oom_control", "oom_kill"),
-    ("memory", 2): ("memory.events", "oom_kill"),
-    ("pids", 1): ("pids.events", "max"),
-    ("pids", 2): ("pids.events", "max"),
-}
 
 
 class CgroupParent(NamedTuple):
@@ -153,7 +146,10 @@ class Cgroup:
         """Return the controller that has killed a process or refused a fork since the last call."""
         result = None
         for name, group in self._groups.items():
-            file, key = _COUNTERS[name, group.version]
+            # The file, and the key in it, that count how often the limit was hit.
+            is_v1_memory = name == "memory" and group.version == 1
+            file = "memory.oom_control" if is_v1_memory else f"{name}.events"
+            key = "oom_kill" if name == "memory" else "max"
             with suppress(OSError):
                 row = re.search(rf"^{key} (\d+)", (group.path / file).read_text(), re.MULTILINE)
                 if row and int(row[1]) > self._counts.get(name, 0):

@@ -22,8 +22,8 @@ Resource = Literal["memory", "disk", "processes"]
 
 _GB = 1 << 30
 _MB = 1 << 20
-_MIN_INTERVAL_SECONDS = 0.1
-_MAX_INTERVAL_SECONDS = 0.5
+_MIN_POLL_SECONDS = 0.1
+_MAX_POLL_SECONDS = 0.5
 _FASTEST_GROWTH = 4 * _GB  # the assumed maximum growth of memory use, per second
 _DISK_SECONDS = 2
 _RELEASE_SECONDS = 2  # for killed processes to give their memory back
@@ -151,7 +151,7 @@ class Watcher:
         self._limits = limits
         self._disk = disk
         self._runner = runner
-        self._namespace_pid = runner if namespaced else None
+        self._init_pid = runner if namespaced else None  # process 1 of the PID namespace
         self._on_exceeded = on_exceeded
         self._command_running = False
         self._timer: asyncio.TimerHandle | None = None
@@ -168,7 +168,7 @@ class Watcher:
         self._command_running = False
         exceeded = self._enforced()
         if not exceeded and self._disk.may_be_over():
-            exceeded = await self._disk.measure(self._namespace_pid)
+            exceeded = await self._disk.measure(self._init_pid)
         return exceeded
 
     async def recovers_from(self, exceeded: Exceeded) -> bool:
@@ -182,15 +182,15 @@ class Watcher:
                 await self._disk.tolerate()
                 if not self._is_active():
                     return True
-                await asyncio.sleep(2 * _MIN_INTERVAL_SECONDS)
-                return not await self._disk.measure(self._namespace_pid)
+                await asyncio.sleep(2 * _MIN_POLL_SECONDS)
+                return not await self._disk.measure(self._init_pid)
             first = used = await self._usage()
             deadline = time.monotonic() + _RELEASE_SECONDS
             while self._exceeded_by(used):
                 growing = used.memory > first.memory + _MB or used.processes > first.processes
                 if growing or time.monotonic() > deadline:
                     return False
-                await asyncio.sleep(_MIN_INTERVAL_SECONDS)
+                await asyncio.sleep(_MIN_POLL_SECONDS)
                 used = await self._usage()
             return True
         finally:
@@ -213,7 +213,7 @@ class Watcher:
 
     def _wake_soon(self) -> None:
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_MIN_INTERVAL_SECONDS, self._wake)
+            self._timer = asyncio.get_running_loop().call_later(_MIN_POLL_SECONDS, self._wake)
 
     def _wake(self) -> None:
         self._timer = None
@@ -225,13 +225,13 @@ class Watcher:
             ]
 
     def _is_active(self) -> bool:
-        if self._command_running or self._namespace_pid is None:
+        if self._command_running or self._init_pid is None:
             return self._command_running
-        return len(usage.processes_inside(self._namespace_pid)) > 1
+        return len(usage.processes_inside(self._init_pid)) > 1
 
     async def _watch_processes(self) -> None:
         limits = self._limits
-        if limits.cgroups and self._namespace_pid and not self._joining:
+        if limits.cgroups and self._init_pid and not self._joining:
             self._joining = asyncio.ensure_future(asyncio.to_thread(self._join_cgroup))
         active = True
         while active:
@@ -242,16 +242,13 @@ class Watcher:
                 self._on_exceeded(exceeded)
             until_full = (limits.memory - used.memory) / _FASTEST_GROWTH
             cost = 3 * (time.monotonic() - started)
-            await asyncio.sleep(
-                min(max(until_full, cost, _MIN_INTERVAL_SECONDS), _MAX_INTERVAL_SECONDS)
-            )
+            await asyncio.sleep(min(max(until_full, cost, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
             active = active or self._is_active()
 
     async def _usage(self) -> usage.Usage:
-        if self._namespace_pid:
-            return await asyncio.to_thread(
-                usage.namespace_usage, self._namespace_pid, self._limits.memory
-            )
+        if self._init_pid:
+            limit = self._limits.memory
+            return await asyncio.to_thread(usage.namespace_usage, self._init_pid, limit)
         return await asyncio.to_thread(usage.descendants_usage, self._runner)
 
     def _exceeded_by(self, used: usage.Usage) -> Exceeded | None:
@@ -263,9 +260,9 @@ class Watcher:
 
     async def _watch_disk(self) -> None:
         while self._is_active():
-            if self._disk.is_due() and (exceeded := await self._disk.measure(self._namespace_pid)):
+            if self._disk.is_due() and (exceeded := await self._disk.measure(self._init_pid)):
                 self._on_exceeded(exceeded)
-            await asyncio.sleep(2 * _MIN_INTERVAL_SECONDS)
+            await asyncio.sleep(2 * _MIN_POLL_SECONDS)
 
     def _join_cgroup(self) -> None:
         limits = self._limits

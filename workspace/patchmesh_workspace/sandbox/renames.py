@@ -132,15 +132,14 @@ class RenameSupervisor:
                     # In a thread, so that a large folder holds up only its own overlay.
                     lock = self._locks.setdefault(os.fstat(folder).st_dev, threading.Lock())
                     arguments = os.dup(self._listener), ident, pid, path, lock
-                    threading.Thread(
-                        target=self._copy_up_and_resume, args=arguments, daemon=True
-                    ).start()
+                    threading.Thread(target=self._prepare, args=arguments, daemon=True).start()
                     return
         _resume(self._listener, ident)
 
-    def _copy_up_and_resume(
+    def _prepare(
         self, listener: int, ident: int, pid: int, path: bytes, lock: threading.Lock
     ) -> None:
+        """Copy the folder up, and then resume the paused rename."""
         parent, name = os.path.split(path)
         try:
             # After a failure, the call itself reports what is wrong.

@@ -166,9 +166,8 @@ class Shell:
         self._pipes = [*(old for old in self._pipes if not old.closed), output_pipe]
         try:
             self._writer.write(b"%s\0%s\0" % (pipe.name.encode(), script))
-            timed_out = False
-            if (status := await self._status(timeout)) is None:
-                timed_out = True
+            status = await self._status(timeout)
+            if timed_out := status is None:
                 self._interrupt()
                 status = await self._status(_GRACE_SECONDS)
             output = output_pipe.take()

@@ -146,10 +146,8 @@ def _copy(source: Path, draft: Path, original: Path | None, executable: bool | N
     if original and original.is_symlink():
         original = None
     mode = 0o600 if original else 0o777 if source.stat().st_mode & stat.S_IXUSR else 0o666
-    with (
-        source.open("rb") as content,
-        open(draft, "xb", opener=partial(os.open, mode=mode)) as file,
-    ):
+    opener = partial(os.open, mode=mode)
+    with source.open("rb") as content, open(draft, "xb", opener=opener) as file:
         shutil.copyfileobj(content, file)
         file.flush()
         if original:

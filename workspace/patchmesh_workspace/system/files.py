@@ -144,11 +144,9 @@ class Files:
         return 0
 
     def _link(self, path: str) -> str | None:
-        try:
-            with self._parent(path) as (folder, name):
-                return os.readlink(name, dir_fd=folder)
-        except OSError:
-            return None
+        with suppress(OSError), self._parent(path) as (folder, name):
+            return os.readlink(name, dir_fd=folder)
+        return None
 
     @contextmanager
     def _parent(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:

@@ -54,7 +54,6 @@ async def in_own_thread(wait: Callable[[], T]) -> T:
     """Run a blocking call in a new thread, so that a long wait does not occupy the shared pool."""
     pool = ThreadPoolExecutor(1)
     try:
-        waiting = pool.submit(wait)
-        return await asyncio.shield(asyncio.wrap_future(waiting))
+        return await asyncio.shield(asyncio.wrap_future(pool.submit(wait)))
     finally:
         pool.shutdown(wait=False)

@@ -95,12 +95,10 @@ async def _current_tree(work: WorkingTree, changes: Sequence[Change]) -> str:
     await work.reveal(paths)
     tracked = Tree(await work.git("ls-tree", "-r", "-z", await work.tree()))
     untracked = (path for path in paths if path not in tracked)
-    return await work.tree(
-        await asyncio.to_thread(lambda: {*_files_in_the_way(work.root, untracked)})
-    )
+    return await work.tree(await asyncio.to_thread(lambda: {*_obstacles(work.root, untracked)}))
 
 
-def _files_in_the_way(root: Path, paths: Iterable[str]) -> Iterator[str]:
+def _obstacles(root: Path, paths: Iterable[str]) -> Iterator[str]:
     """Yield the existing files that are at, above or below each path."""
     for path in map(PurePosixPath, paths):
         for candidate in (*reversed(path.parents[:-1]), path):
@@ -208,17 +206,14 @@ class _Writer:
 
     async def _carry_over_hidden(self, edit: _Edit) -> None:
         """Merge the file's own line endings, and lines that a filter hides, into the new one."""
-        actual, before, after = (
-            f / edit.path for f in (self._work.root, self._before, self._after)
-        )
+        root = self._work.root
+        actual, before, after = root / edit.path, self._before / edit.path, self._after / edit.path
         crlf = _is_crlf(actual.read_bytes())
         if crlf != _is_crlf(before.read_bytes()) and b"\0" not in after.read_bytes():
             for path in (before, after):
                 content = _with_lf(path.read_bytes())
                 path.write_bytes(content.replace(b"\n", b"\r\n") if crlf else content)
-        result = await attempt(
-            self._work.root, "merge-file", "-p", *map(str, (actual, before, after))
-        )
+        result = await attempt(root, "merge-file", "-p", *map(str, (actual, before, after)))
         if result.code:
             await self._require_nothing_hidden(edit)
         else:
@@ -231,9 +226,8 @@ class _Writer:
         paths = listed(edit.path for edit in edits)
         await self._work.git("update-index", "-z", "--stdin", input=paths)
         seen = {e.path: e for e in await _edits(self._work, self._merged, await self._work.tree())}
-        if wrong := [
-            e.path for e in edits if e.path in seen and await self._is_wrong(seen[e.path])
-        ]:
+        wrong = [e.path for e in edits if e.path in seen and await self._is_wrong(seen[e.path])]
+        if wrong:
             problem = "the task's content does not survive the git filter or encoding of"
             raise Conflict(wrong, problem, "see `git check-attr -a`")
 

@@ -64,8 +64,8 @@ class WorkingTree:
                 await self.git("update-index", flag, "-z", "--stdin", input=flagged)
             await self.git("add", "--update", "--sparse")
 
-    async def changed(self, old: str, new: str) -> list[str]:
-        return names(await self.git("diff-tree", "-r", "-z", "--name-only", old, new))
+    async def changed(self, old: str, new: str, *flags: str) -> list[str]:
+        return names(await self.git("diff-tree", "-r", "-z", "--name-only", *flags, old, new))
 
     async def tree(self, untracked: Iterable[str] = ()) -> str:
         """Stage these untracked files too, and return the id of the index's tree."""
@@ -126,9 +126,8 @@ async def snapshot(repository: Repository, at: float) -> Snapshot:
         left_out = sorted({*untracked, *hidden} - set(admitted))
         if head and tree == line(await work.git("rev-parse", f"{head}^{{tree}}")):
             return Snapshot(head, left_out)
-        listing = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d")
         start = head or line(await work.git("mktree"))
-        await require_filters(work.git, names(await work.git(*listing, start, tree)))
+        await require_filters(work.git, await work.changed(start, tree, "--diff-filter=d"))
         parents = ("-p", head) if head else ()
         args = ("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *parents, tree)
         identity = signed_by(await repository.author(), at)
