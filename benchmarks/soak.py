@@ -10,9 +10,11 @@ retention for tasks as for caches, and a fifth as many tasks follow. Linux only.
 
 import argparse
 import asyncio
+import compileall
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -61,6 +63,13 @@ def disk(*folders: Path) -> str:
     return f"{int(sizes.split()[-2]) / 1024:.1f} MB"
 
 
+def compile_source() -> None:
+    """Write bytecode as an installer does, so that compiling does not count in the memory."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("patchmesh") and "." not in name:
+            compileall.compile_dir(module.__path__[0], quiet=2)
+
+
 async def measure(rig: Rig, done: int) -> None:
     if died := [name for name, child in rig.children.items() if child.deaths]:
         raise SystemExit(f"these were started again, which spoils the figures: {died}")
@@ -76,6 +85,7 @@ async def measure(rig: Rig, done: int) -> None:
 
 async def main(folder: Path, tasks: int, keep: float, rows: int) -> None:
     os.environ["PATCHMESH_HOME"] = str(folder / "client")
+    compile_source()
     repo, days, done = make_repo(folder / "repo"), keep / 86400, 0
     model = ScriptedModel(answer, key=None, keep=False, strict=False)
     async with model, Rig(folder, model, f"mesh.keep_caches_days = {days}\n{FREE}") as rig:
