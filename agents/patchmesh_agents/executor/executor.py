@@ -13,6 +13,7 @@ from patchmesh_agents.executor.merging import apply_suggestions, catch_up, merge
 from patchmesh_agents.executor.prepare import prepare
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import OperatorSettings
+from patchmesh_domain.task.forge import forge_settings
 from patchmesh_domain.task.pull_requests import (
     MergeUpstream,
     PollPullRequest,
@@ -69,7 +70,7 @@ class Executor:
             case Publish():
                 return await publish(context, job)
             case PollPullRequest():
-                return await look(context, job, self._operator().github)
+                return await look(context, job, forge_settings(self._operator(), job.pull.forge))
             case MergeUpstream():
                 return await catch_up(context, job)
             case PostReview():

@@ -5,15 +5,16 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct
 
 from patchmesh_domain.agent.knowledge import KnowledgeSettings
 from patchmesh_domain.agent.roles import Role
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import ApiSettings
 from patchmesh_domain.settings.code_search import SearchSettings
+from patchmesh_domain.settings.forges import FORGES
 from patchmesh_domain.settings.mesh import MeshSettings, SandboxSettings
 from patchmesh_domain.settings.values import (
     Count,
@@ -51,7 +52,8 @@ DEFAULT_BUDGET = 5.0
 DEFAULT_TOKEN_CAP = 10_000_000
 # Variables with these prefixes hold patchmesh's own credentials, and never enter a sandbox.
 KEY_PREFIXES = tuple(prefix for row in PROVIDERS.values() for prefix in row.key_prefixes)
-KEY_PREFIXES += ("PATCHMESH_", "GITHUB_TOKEN", "GH_TOKEN", "GIT_")
+KEY_PREFIXES += ("PATCHMESH_", "GH_TOKEN", "GIT_")
+KEY_PREFIXES += tuple(spec.token_variable for spec in FORGES.values())
 KEY_PREFIXES += ("ELICIT_API_KEY", "OPENALEX_API_KEY")
 
 
@@ -149,7 +151,15 @@ class ProjectSettings(Struct, frozen=True):
         return RoleSettings(self.model, self.fallback_model, stronger_model=self.stronger_model)
 
 
-class OperatorSettings(ProjectSettings, frozen=True):
+# Adds a field for each forge's table, such as [github]. Read it with `forge_settings`.
+if TYPE_CHECKING:
+    _WithForgeTables = ProjectSettings
+else:
+    _TABLES = [(forge, GitHubSettings, GitHubSettings()) for forge in FORGES]
+    _WithForgeTables = defstruct("_WithForgeTables", _TABLES, bases=(ProjectSettings,), frozen=True)
+
+
+class OperatorSettings(_WithForgeTables, Struct, frozen=True):
     """The operator's `config.toml`: defaults for tasks, and what only the operator may set."""
 
     max_budget: Dollars | None = None
@@ -158,7 +168,6 @@ class OperatorSettings(ProjectSettings, frozen=True):
     models: dict[str, ModelFacts] = {}
     search: SearchSettings = SearchSettings()
     knowledge: KnowledgeSettings = KnowledgeSettings()
-    github: GitHubSettings = GitHubSettings()
     api: ApiSettings = ApiSettings()
     mesh: MeshSettings = MeshSettings()
     sandbox: SandboxSettings = SandboxSettings()

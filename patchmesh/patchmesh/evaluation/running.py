@@ -20,7 +20,7 @@ from patchmesh_domain.errors import EnvironmentProblem, UsageError
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import InvalidState, NotFound, OrchestratorTimeout
 from patchmesh_domain.spend.amounts import NANO, Spend
-from patchmesh_forges.github.hosts import link_in
+from patchmesh_domain.task.forge_hosts import leading_links
 from patchmesh_workspace.workspace import Workspace
 
 _MAX_REFUSALS = 3
@@ -211,7 +211,7 @@ class Evaluation:
             await self._mesh.task(trial.task)  # raises NotFound if this mesh does not have it
         handle = await self._mesh.submit(
             # A link at the very start would be replaced by its thread, which may have the fix.
-            f"Resolve this:\n{text}" if link_in(text) else text,
+            f"Resolve this:\n{text}" if leading_links(text) else text,
             root,
             base=base,
             flow=trial.flow,

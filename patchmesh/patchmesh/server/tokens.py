@@ -13,13 +13,14 @@ from msgspec import Struct
 
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import NATS_OWNER, OPERATOR, Caller, require_name
+from patchmesh_domain.settings.forges import FORGES
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.system.durable_files import replacing
 from patchmesh_workspace.system.locks import locked
 
 _FORMAT = 1
 _MIN_SECRET_LENGTH = 16
-_RESERVED = (NATS_OWNER, OPERATOR, "github")
+_RESERVED = (NATS_OWNER, OPERATOR, *FORGES)
 
 
 class Token(Struct, frozen=True):
