@@ -20,7 +20,7 @@ from patchmesh_domain.settings.code_search import SearchSettings
 from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_indexer.index import Hit
-from patchmesh_indexer.vectors.billing import Payer, from_tab
+from patchmesh_indexer.vectors.billing import Payer, from_reservation
 from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.semantic_search import DEPTH, SearchTarget, SemanticSearch
 
@@ -42,7 +42,7 @@ async def report(done: int, total: int) -> None:
 
 async def measure(releases: Releases, model: str, home: Path) -> None:
     operator = OperatorSettings(search=SearchSettings(model))
-    payer = Payer(os.environ, from_tab(BudgetReservation(BUDGET)))
+    payer = Payer(os.environ, from_reservation(BudgetReservation(BUDGET)))
     rows = defaultdict(list)
     async with SemanticSearch(home, os.cpu_count() or 1) as finder:
         for view, cases in views_of(releases):

@@ -34,7 +34,7 @@ from patchmesh_domain.task.journal import ModelReplied
 from patchmesh_domain.task.steps import Step
 from patchmesh_models.scripted import Call, Request, ScriptedModel
 from patchmesh_models.scripted.http import read_request
-from patchmesh_observability.reports.digests import add
+from patchmesh_observability.reports.digests import add_counts
 from patchmesh_observability.telemetry.meter import Meter
 from patchmesh_observability.telemetry.outputs import open_telemetry
 from patchmesh_observability.telemetry.trace import new_trace
@@ -75,9 +75,9 @@ async def alone(name: str, env: dict[str, str], turns: int = 2000) -> None:
     with patch.dict(os.environ, env), open_telemetry(["coder"], scraped=bool(env)) as telemetry:
         meter, started = Meter(telemetry, step), time.process_time()
         for _ in range(turns):
-            meter.written(())
-            meter.calling(None)
-            meter.written([answered])
+            meter.record_entries(())
+            meter.start_call(None)
+            meter.record_entries([answered])
             with meter.tool("Bash", "call"):
                 await asyncio.sleep(0)
         await asyncio.sleep(5 * bool(telemetry.send))
@@ -134,7 +134,7 @@ async def stats(rig: Rig, count: int, runs: int) -> None:
         who = (f"{number:012x}", "Do it", f"owner-{number % 30}", f"/repo-{number % 50}", at)
         row = ev.TaskSummary(*who, "cancelled" if cut else "passed", None, None, Spend(), (), at)
         unsettled = (("coder-2", "coder"),) * cut
-        digest = add(Digest("standard", number % 900 + 1, unsettled=unsettled), parts)
+        digest = add_counts(Digest("standard", number % 900 + 1, unsettled=unsettled), parts)
         await rig.bus.log.append(ev.LogEntry(at, "fill", "", "", (), row, digest=digest), 0)
     await rig.bus.store.client.flushall()
     started = time.perf_counter()

@@ -16,7 +16,7 @@ from search import HITS, Case, judge, parser_of, releases_of, show, views_of
 from patchmesh_indexer.index import Hit, View
 from patchmesh_indexer.lexical.query import read_query
 from patchmesh_indexer.lexical.ranking import CHUNK_WEIGHTS, FILE_WEIGHTS, Weights, candidates, rank
-from patchmesh_indexer.lexical.signals import CloseUp
+from patchmesh_indexer.lexical.signals import Candidates
 from patchmesh_indexer.lexical.terms import Floats
 
 SHRINKING = 0.5
@@ -27,7 +27,7 @@ Choice = tuple[Floats, Floats]  # a row of signals for each option, and its shar
 
 class Asked(NamedTuple):
     case: Case
-    found: CloseUp
+    found: Candidates
     hits: dict[int, list[Hit]]  # each candidate's chunks
 
 

@@ -72,7 +72,9 @@ class ModelCaller:
             return await self._attempt(model, conversation, most_tokens(model), must_call)
 
         context, models = self._context, list(self._pricings)
-        reply = await call_with_retries(models, attempt, context.tell, self._retry_policy)
+        reply = await call_with_retries(
+            models, attempt, context.report_progress, self._retry_policy
+        )
         answered = ModelReplied(reply, self._pricings[reply.model].charge(reply.tokens), compaction)
         await context.journal.write(answered, spent=Spend(reply.tokens, answered.charge))
         await context.bus.ledger.settle(context.journal)
@@ -90,14 +92,14 @@ class ModelCaller:
             nonlocal waiting_since
             waiting_since = waiting_since or time.time()
             await context.journal.flush()  # or a crash in a long wait would lose the last turn
-            await context.tell(f"waiting its turn at {provider}")
+            await context.report_progress(f"waiting its turn at {provider}")
 
         async with context.bus.throttle.turn(provider, limits, wait) as turn:
             if waiting_since:
-                await context.tell("thinking")
+                await context.report_progress("thinking")
             max_tokens = await self._reserve(model, max_input)
             await turn.send()
-            context.meter.calling(waiting_since)
+            context.meter.start_call(waiting_since)
             return await self._call(model, conversation, max_tokens, must_call)
 
     async def _reserve(self, model: str, max_input: int) -> int:

@@ -41,7 +41,9 @@ class Bus:
 
     def __init__(self, client: Client, store: RedisStore, lease: float) -> None:
         self.client = client
-        self.leaving = asyncio.Event()  # set at shutdown: take no more work, and hand steps over
+        self.shutting_down = (
+            asyncio.Event()
+        )  # set at shutdown: take no more work, and hand steps over
         self._js = client.jetstream()
         self._lease = lease
         self.store = store
@@ -54,14 +56,18 @@ class Bus:
         self.searches = Searches(client, self.blobs)
         self.locks = Locks(store)
         self.presence = Presence(store)
-        self.inbox = Queue(client, INBOX, "orchestrator", "patchmesh.inbox.*", lease, self.leaving)
+        self.inbox = Queue(
+            client, INBOX, "orchestrator", "patchmesh.inbox.*", lease, self.shutting_down
+        )
         self._queues: dict[str, Queue] = {}
 
     def work(self, role: str) -> Queue:
         """Return the queue of a role's steps."""
         if role not in self._queues:
             subjects = f"{subject('work', role)}.>"
-            self._queues[role] = Queue(self.client, WORK, role, subjects, self._lease, self.leaving)
+            self._queues[role] = Queue(
+                self.client, WORK, role, subjects, self._lease, self.shutting_down
+            )
         return self._queues[role]
 
     async def depths(self) -> Counter[str]:
@@ -132,7 +138,7 @@ class Bus:
         address = subject("work", role, step.task, step.name, str(step.attempt))
         await self.work(role).put(address, data, step.owner)
 
-    async def tell(self, task: str, progress: Progress) -> None:
+    async def publish_progress(self, task: str, progress: Progress) -> None:
         """Publish a progress update. It is not stored, and is dropped if NATS is unavailable."""
         with suppress(nats.errors.Error):
             await self.client.publish(subject("progress", task), msgspec.json.encode(progress))

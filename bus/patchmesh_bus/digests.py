@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.redis.task_list import UNDIGESTED
 from patchmesh_domain.events import ACTIVE
-from patchmesh_observability.reports.digests import TaskDigest, add, digest_of, spending
+from patchmesh_observability.reports.digests import TaskDigest, add_counts, digest_of, spending
 
 QUIET_SECONDS = 60  # by then, a cancelled step's worker has stopped writing to its journal
 _BATCH_SIZE = 100
@@ -48,5 +48,5 @@ async def _complete(bus: Bus, task: TaskDigest) -> TaskDigest:
     for step, role in digest.unsettled:
         journal = bus.journal(task_id, step)
         await journal.skip_to_end()
-        digest = add(digest, spending(role, journal.spend, journal.charges))
+        digest = add_counts(digest, spending(role, journal.spend, journal.charges))
     return TaskDigest(task.summary, replace(digest, unsettled=()))

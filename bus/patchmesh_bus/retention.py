@@ -39,7 +39,7 @@ async def expire(bus: Bus, seconds: float, now: float) -> int:
     while rows := await bus.tasks.newest(1000, created):
         for row in rows:
             if row.id not in busy and row.updated < before:
-                count += await bus.log.bury(row.id, expired)
+                count += await bus.log.append_tombstone(row.id, expired)
         created = rows[-1].created
     # A step refers to its blobs only when its turn ends, so keep every blob that was stored since
     # the oldest active task began.

@@ -14,7 +14,8 @@ from msgspec import Struct, field
 from patchmesh_domain.spend.amounts import Charge, Quota, Spend
 from patchmesh_domain.spend.digest import Digest
 from patchmesh_domain.task.request import LocalTerminal, TaskRequest
-from patchmesh_domain.task.results import BudgetLimit, Result
+from patchmesh_domain.task.results import BudgetLimit
+from patchmesh_domain.task.steps import Result
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from patchmesh_domain.settings.forges import FORGES
 from patchmesh_domain.task.forge import ForgeOptions
 from patchmesh_domain.task.forge_hosts import ForgeHost, HostedRepository, repository_at
 from patchmesh_workspace.git.commands import QUIET_FETCH, git, line
-from patchmesh_workspace.git.remote import LOGIN, Remote
+from patchmesh_workspace.git.remote import LOGIN_VARIABLE, Remote
 from patchmesh_workspace.git.repository import Repository, Source
 from patchmesh_workspace.git.urls import is_url, parse_url
 
@@ -56,7 +56,7 @@ async def destination_of(
         return Destination(Remote(str(source.root / address), env), hosted)
     url = parse_url(address)
     # For a user name without a password, the user's own credential helper finds the password.
-    login = {LOGIN: url.login} if url.has_password else {}
+    login = {LOGIN_VARIABLE: url.login} if url.has_password else {}
     return Destination(Remote(url.address, {**env, **login}), hosted)
 
 

@@ -55,7 +55,7 @@ class EmbedStepContext(Protocol):
     journal: Journal
     secrets: Mapping[str, str]
 
-    async def tell(self, activity: str) -> None: ...
+    async def report_progress(self, activity: str) -> None: ...
 
     async def between_turns(self) -> None: ...
 
@@ -99,7 +99,7 @@ class Indexer:
 
         async def report(done: int, total: int) -> None:
             await context.between_turns()
-            await context.tell(f"embedding: {done:,} of {total:,} passages")
+            await context.report_progress(f"embedding: {done:,} of {total:,} passages")
 
         try:
             embedded = await semantic.embed(SearchTarget(view, repo, operator, payer), report)
@@ -144,11 +144,11 @@ class Indexer:
         if not operator.search.uses_models:
             return await asyncio.to_thread(view.search, query.text, query.limit)
         semantic = await self._load_semantic_search()
-        from patchmesh_indexer.vectors.billing import Payer, from_tab
+        from patchmesh_indexer.vectors.billing import Payer, from_reservation
         from patchmesh_indexer.vectors.semantic_search import SearchTarget
 
         secrets, turn = await self._secrets(query.task), partial(self._throttle, operator)
-        payer = Payer(secrets, from_tab(reservation), _headers(query.task, "search"), turn)
+        payer = Payer(secrets, from_reservation(reservation), _headers(query.task, "search"), turn)
         target = SearchTarget(view, query.repo, operator, payer)
         seconds = max(0, deadline - time.monotonic()) / 2  # each for embedding and reranking
         hits, notes = await semantic.search(target, query.text, query.limit, seconds)

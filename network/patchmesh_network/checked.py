@@ -1,23 +1,13 @@
 """Sends a request to an untrusted URL without reaching a local or private address."""
 
-import asyncio
-import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import httpx2
 
+from patchmesh_network.addresses import AddressCheck, allowed_addresses
 from patchmesh_network.settings import NetworkSettings
-
-AddressCheck = Callable[[IPv4Address | IPv6Address], bool]
-
-_LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
-
-
-class PrivateAddress(Exception):
-    """The request was not sent, because its host is local or private."""
 
 
 @asynccontextmanager
@@ -38,7 +28,7 @@ async def send_checked(
     url, host = request.url, request.url.raw_host.decode()
     port = url.port or (443 if url.scheme == "https" else 80)
     proxy = network.proxy_for(url.scheme, host, port)
-    addresses = await _allowed_addresses(host, port, is_private, proxied=bool(proxy))
+    addresses = await allowed_addresses(host, port, is_private, proxied=bool(proxy))
     errors = []
     async with httpx2.AsyncHTTPTransport(tls, proxy=_proxy(proxy, tls)) as transport:
         for address in [host] if proxy else addresses:
@@ -54,33 +44,6 @@ async def send_checked(
                 yield response
             return
     raise errors[0]
-
-
-async def _allowed_addresses(
-    host: str, port: int, is_private: AddressCheck | None, *, proxied: bool
-) -> list[str]:
-    """Return the host's addresses that pass the check. With a proxy, the list may be empty."""
-    if is_private is None:
-        return [] if proxied else await _resolve(host, port)
-    try:
-        addresses = await _resolve(host, port)
-    except socket.gaierror:
-        if not proxied:
-            raise
-        # On some networks, only the proxy can resolve public names.
-        if "." in host and not host.endswith(_LOCAL_SUFFIXES):
-            return []
-        addresses = []
-    public = [address for address in addresses if not is_private(ip_address(address))]
-    # A proxy chooses among the addresses itself, so all of them must be public.
-    if not public or (proxied and public != addresses):
-        raise PrivateAddress(f"{host}:{port} is a local or private address")
-    return public
-
-
-async def _resolve(host: str, port: int) -> list[str]:
-    records = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(address[0]) for *_, address in records))
 
 
 def _proxy(url: str | None, tls: ssl.SSLContext) -> httpx2.Proxy | None:

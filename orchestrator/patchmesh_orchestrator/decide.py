@@ -73,7 +73,7 @@ def decide(task: Task | None, signal: ev.Signal, now: float) -> Decision | None:
             emit(ev.StepQueued(name, wanted.role, wanted.attempt, revision))
         if outcome != task.outcome:
             emit(outcome)
-    task.causes[signal.id] = refusal
+    task.signals[signal.id] = refusal
     owner = signal.owner or task.owner
     entry = ev.LogEntry(now, signal.id, owner, task.trace, tuple(events), task.summary(), refusal)
     return Decision(task, entry, new)
@@ -110,7 +110,7 @@ def _refusal(task: Task, command: ev.Command) -> str:
 def _is_applicable(task: Task, signal: ev.Signal) -> bool:
     """Return False for a duplicate signal, or one from a superseded attempt at a step."""
     event = signal.event
-    if signal.id in task.causes or isinstance(event, ev.Submitted):
+    if signal.id in task.signals or isinstance(event, ev.Submitted):
         return False
     if isinstance(event, ev.StepStarted | ev.StepEnded):
         step = task.steps.get(event.step)

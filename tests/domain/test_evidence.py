@@ -2,7 +2,7 @@
 
 import pytest
 
-from patchmesh_domain.task.evidence import Evidence, describe, judge
+from patchmesh_domain.task.evidence import Evidence, describe_check, judge
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.results import CheckRun
@@ -151,7 +151,7 @@ def test_a_removal_can_be_declared_in_any_runners_spelling(test, declared, match
 
 def test_a_lower_total_is_reported_and_can_be_declared():
     report = compare(run(unnamed_passed=3), run(unnamed_passed=1))
-    assert describe(report)[1] == "  removed or skipped: 2 of the tests that ran on the base"
+    assert describe_check(report)[1] == "  removed or skipped: 2 of the tests that ran on the base"
     assert rule(report, declared=["test_old"]).declared == ("2 of the tests that ran on the base",)
 
 

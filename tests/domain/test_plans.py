@@ -1,10 +1,10 @@
 import pytest
 
-from patchmesh_domain.task.plans import Plan, PlanStep, faults
+from patchmesh_domain.task.plans import Plan, PlanStep, plan_errors
 
 
 def found(*steps, requirements=(), finished=()):
-    return faults(Plan(steps), ["coder"], requirements, finished)
+    return plan_errors(Plan(steps), ["coder"], requirements, finished)
 
 
 @pytest.mark.parametrize(

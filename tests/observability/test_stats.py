@@ -87,5 +87,5 @@ async def test_a_cancelled_step_counts_and_all_is_rebuilt_from_the_log(team, mon
     await team.bus.client.jetstream().purge_stream(JOURNAL)
     assert await team.mesh.stats("role,model") == stats
 
-    assert await team.bus.log.bury(task.id, lambda _: True)
+    assert await team.bus.log.append_tombstone(task.id, lambda _: True)
     assert (await team.mesh.stats()).total.statuses == {"cancelled": 1}

@@ -65,7 +65,7 @@ class World:
                     self.counted.add((event.step, event.attempt))
 
     def order(self):
-        done = [step.name for step in self.task.standing() if step.status == "done"]
+        done = [step.name for step in self.task.visible_steps() if step.status == "done"]
         orders = [ev.Replied("more"), ev.Resumed(), ev.Cancelled()]
         orders += [ev.Approved(self.task.outcome.pause or "")] * 3
         orders += (
@@ -141,7 +141,7 @@ class World:
 
     def check_nothing_is_lost(self, commit):
         """Each revision is in the commit, and so is each step of a plan, by one attempt."""
-        for state in self.task.standing(self.task.round):
+        for state in self.task.visible_steps(self.task.round):
             revision = re.fullmatch(r"(r\d+-)?(coder|debugger)-([2-9]|\d\d)(~\d+)?", state.name)
             if revision and state.status == "done" and state.result.commit != state.result.start:
                 assert state.name in self.contents[commit]
@@ -152,7 +152,7 @@ class World:
 
     def plan_steps(self):
         found = {}
-        for state in self.task.standing(self.task.round):
+        for state in self.task.visible_steps(self.task.round):
             if named := re.search(r"^(?:r\d+-)?step-(\w+)", state.name):
                 found.setdefault(named[1], []).append(state)
         return found

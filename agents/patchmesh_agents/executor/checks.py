@@ -58,7 +58,7 @@ class Checker:
         """Run the checks on the base. `try_base` may repeat this with installed dependencies."""
         self._project = project
         if project.environment.installed:
-            await self._context.tell("setting up the dependencies")
+            await self._context.report_progress("setting up the dependencies")
         return await self._run(project.base, "on the base")
 
     async def check(self, commit: Commit, baseline: Baseline) -> Evidence:
@@ -152,7 +152,9 @@ class Checker:
             return []
         opened = context.workspace.checkout(project, commit, context.secrets, manifests)
         async with self._cores, opened as checkout:
-            await context.tell(f"{', '.join(c.command for c in project.checks)} ({label})")
+            await context.report_progress(
+                f"{', '.join(c.command for c in project.checks)} ({label})"
+            )
             timeout = project.settings.check_timeout
             with context.meter.checks(label, project.checks):
                 return await run_checks(checkout, project.checks, timeout, only_files)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from patchmesh_agents.executor import team
 from patchmesh_agents.executor.checks import Checker
-from patchmesh_agents.executor.forge.comments import post_review, tell
-from patchmesh_agents.executor.forge.poll import look
+from patchmesh_agents.executor.forge.comments import post_review, post_status_comment
+from patchmesh_agents.executor.forge.poll import poll_pull_request
 from patchmesh_agents.executor.forge.publish import publish
-from patchmesh_agents.executor.merging import apply_suggestions, catch_up, merge
+from patchmesh_agents.executor.merging import apply_suggestions, merge, merge_upstream
 from patchmesh_agents.executor.prepare import prepare
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import OperatorSettings
@@ -21,7 +21,7 @@ from patchmesh_domain.task.pull_requests import (
     PostStatusComment,
     Publish,
 )
-from patchmesh_domain.task.results import Delivered, Result
+from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.steps import (
     ApplySuggestions,
     CheckBase,
@@ -32,6 +32,7 @@ from patchmesh_domain.task.steps import (
     Merge,
     Prepare,
     ReadTeamDocuments,
+    Result,
 )
 from patchmesh_workspace.git.delivery import add_branch
 from patchmesh_workspace.git.repository import open_source
@@ -70,13 +71,15 @@ class Executor:
             case Publish():
                 return await publish(context, job)
             case PollPullRequest():
-                return await look(context, job, forge_settings(self._operator(), job.pull.forge))
+                return await poll_pull_request(
+                    context, job, forge_settings(self._operator(), job.pull.forge)
+                )
             case MergeUpstream():
-                return await catch_up(context, job)
+                return await merge_upstream(context, job)
             case PostReview():
                 return await post_review(context, job)
             case PostStatusComment():
-                return await tell(context, job)
+                return await post_status_comment(context, job)
         raise AssertionError(f"the executor cannot perform a job of type {type(job).__name__}")
 
 

@@ -15,7 +15,7 @@ from patchmesh_domain.task.results import Merged
 from patchmesh_domain.task.steps import ApplySuggestions, Merge
 from patchmesh_domain.text import printable
 from patchmesh_workspace.ecosystems.manifests import manifests_among
-from patchmesh_workspace.git.commands import line, signed_by
+from patchmesh_workspace.git.commands import commit_identity, line
 from patchmesh_workspace.git.lfs import is_pointer
 from patchmesh_workspace.git.merging import merge_trees
 from patchmesh_workspace.git.mirror import Mirror
@@ -34,7 +34,7 @@ async def merge(context: StepContext, job: Merge) -> Merged:
     return Merged(merged, tuple(path.encode(errors="replace").decode() for path in conflicts))
 
 
-async def catch_up(context: StepContext, job: MergeUpstream) -> Merged:
+async def merge_upstream(context: StepContext, job: MergeUpstream) -> Merged:
     """Merge the target branch into the task's branch.
 
     This makes a merge commit and does not rebase, so that the pushed branch only moves forward.
@@ -42,13 +42,13 @@ async def catch_up(context: StepContext, job: MergeUpstream) -> Merged:
     mirror, ours, theirs = await context.mirror(job.project, job.commit), job.commit.sha, job.tip
     if (start := await mirror.merge_base(ours, theirs, context.secrets)) is None:
         raise UsageError(f"{job.branch} no longer has a commit in common with the task's branch")
-    sha = await join(context, mirror, job.project.author, start, ours, theirs, job.branch)
+    sha = await merge_commit(context, mirror, job.project.author, start, ours, theirs, job.branch)
     if isinstance(sha, tuple):
         return Merged(job.commit, sha)
     return Merged(Commit(sha, await context.bus.blobs.put(await mirror.pack(start, sha))))
 
 
-async def join(
+async def merge_commit(
     context: StepContext,
     mirror: Mirror,
     author: tuple[str, str],
@@ -63,7 +63,9 @@ async def join(
         return tuple(map(printable, conflicts))
     message = f"Merge {branch}\n\nPatchmesh-Task: {context.step.task}\n".encode()
     args = ("commit-tree", tree, "-p", ours, "-p", theirs)
-    return line(await mirror.git(*args, input=message, **signed_by(author, context.step.queued_at)))
+    return line(
+        await mirror.git(*args, input=message, **commit_identity(author, context.step.queued_at))
+    )
 
 
 async def apply_suggestions(context: StepContext, job: ApplySuggestions) -> Merged:

@@ -10,7 +10,7 @@ from patchmesh_agents.executor.environment import describe_environment
 from patchmesh_agents.executor.forge.publish import follow_up_base, require_publishable
 from patchmesh_agents.extensions.claude_folder import read_roles, read_skills
 from patchmesh_agents.extensions.mcp_config import read_servers
-from patchmesh_agents.extensions.project_notes import read_memory
+from patchmesh_agents.extensions.project_notes import read_project_notes
 from patchmesh_agents.knowledge.declared_packages import declared_packages
 from patchmesh_agents.team.documents import committed_settings
 from patchmesh_agents.worker.step_context import StepContext
@@ -34,7 +34,7 @@ async def prepare(context: StepContext, job: Prepare, operator: OperatorSettings
     request, options = job.request, job.request.github
     source = open_source(request.repo, context.secrets)
     if not request.review:
-        await source.require_room_for_branches()
+        await source.require_branch_prefix_free()
     base = job.base
     if base is None and job.delivered:
         # A follow-up builds on the branch as it is now, including the user's own commits.
@@ -106,7 +106,7 @@ async def read_project(
         settings=settings,
         checks=checks,
         environment=environment,
-        memory=await read_memory(mirror, trusted),
+        memory=await read_project_notes(mirror, trusted),
         author=author,
         lacking=tuple(lacking[:100]),
         under_review=await mirror.stat(base, request.review) if request.review else (),

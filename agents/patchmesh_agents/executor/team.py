@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from patchmesh_agents.executor.merging import join
+from patchmesh_agents.executor.merging import merge_commit
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_agents.team.documents import read_team_documents
 from patchmesh_agents.worker.commits import commit_message
@@ -13,7 +13,7 @@ from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.memory.incidents import incidents
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.project import FileChange, Project
 from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.steps import FindIncidents, HandOff, ReadTeamDocuments
@@ -60,10 +60,12 @@ async def _include_user_commits(context: StepContext, job: ReadTeamDocuments) ->
         if shared is None:
             raise UsageError(f"{branch} no longer has a commit in common with the team's work")
         if shared != head:
-            merged = await join(context, mirror, await source.author(), shared, head, tip, branch)
+            merged = await merge_commit(
+                context, mirror, await source.author(), shared, head, tip, branch
+            )
             if isinstance(merged, tuple):
                 raise UsageError(
-                    f"your commits on {branch} conflict with the team's in {some(merged)}. "
+                    f"your commits on {branch} conflict with the team's in {list_names(merged)}. "
                     f"Merge {head[:10]} into that branch."
                 )
             await add_branch(source, mirror, branches.wanted, merged, [head], branches.avoid)
@@ -104,7 +106,7 @@ async def find_incidents(context: StepContext, job: FindIncidents) -> Incidents:
         try:
             task = await context.bus.log.load(task_id)
         except UnreadableData as error:
-            await context.tell(f"skipping task {task_id}: {error}")
+            await context.report_progress(f"skipping task {task_id}: {error}")
         else:
             if task:
                 found |= incidents(task)

@@ -17,7 +17,7 @@ from patchmesh_agents.extensions.frontmatter import (
 from patchmesh_agents.extensions.roles import ALIASES, read_role
 from patchmesh_domain.agent.extensions import SkillFile
 from patchmesh_domain.agent.roles import Role
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.mirror import Mirror
 
@@ -70,7 +70,9 @@ def _roles(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, R
                 tools = ", ".join(sorted(withheld))
                 notices.append(f"{role.name} gets no {tools}: only Bash can be limited by pattern")
     if unknown:
-        notices.append(f"roles run without tools that patchmesh lacks: {some(sorted(unknown), 8)}")
+        notices.append(
+            f"roles run without tools that patchmesh lacks: {list_names(sorted(unknown), 8)}"
+        )
     return roles
 
 
@@ -104,5 +106,7 @@ async def _under(mirror: Mirror, commit: str, folder: str) -> dict[str, str]:
 
 def _first(limit: int, paths: list[str], notices: list[str]) -> list[str]:
     if paths[limit:]:
-        notices.append(f"skipped {some(paths[limit:], 3)}: only the first {limit} files are read")
+        notices.append(
+            f"skipped {list_names(paths[limit:], 3)}: only the first {limit} files are read"
+        )
     return paths[:limit]

@@ -15,7 +15,7 @@ _CODE = re.compile(r"^ {0,3}(```|~~~).*?(^ {0,3}\1|\Z)|`[^`\n]*`", re.M | re.S)
 _IMPORT = re.compile(r"(?<![^\s(])@([^\s)]*[^\s).,;:!?])")
 
 
-async def read_memory(mirror: Mirror, commit: str) -> str:
+async def read_project_notes(mirror: Mirror, commit: str) -> str:
     """Return a commit's notes as one text, following `@path` imports depth first."""
     tree = await mirror.tree(commit)
     todo = [(path, 0) for name in _FILES for path in tree.named(name)][::-1]

@@ -11,10 +11,10 @@ from urllib.parse import quote, urljoin, urlsplit
 import httpx2
 
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_network.checked import PrivateAddress, send_checked
+from patchmesh_network.addresses import PrivateAddress, belongs_to_this_machine, is_local
+from patchmesh_network.checked import send_checked
 from patchmesh_network.settings import NetworkSettings
-from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
 from patchmesh_workspace.sandbox.network.urls import Origin, parse_url
 

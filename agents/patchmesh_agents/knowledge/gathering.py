@@ -57,7 +57,7 @@ class Gathering:
 
     async def run(self, wanted: ReadingList) -> GatheredDocuments | Failed:
         """Keep all of the user's documents, then add the best of the others up to `MAX_KEPT`."""
-        await self._context.tell("reading")
+        await self._context.report_progress("reading")
         given, missing = list[CandidateDocument](), []
         for doc in wanted.docs:
             try:
@@ -103,7 +103,7 @@ class Gathering:
             sources["the dependencies' docs"] = installed
         if wanted.libraries and (queries := await self._queries()):
             libraries = PaperSearch(context, project.settings.knowledge, self._cache, self._budget)
-            await context.tell(f"searching for {'; '.join(queries)}")
+            await context.report_progress(f"searching for {'; '.join(queries)}")
             self._terms = terms_of("\n".join([*queries, self._topic]))
             for name in wanted.libraries:
                 sources[PAPER_SERVICES[name].title] = partial(libraries.find, name, queries)
@@ -167,7 +167,7 @@ class Gathering:
         put = partial(self._context.bus.blobs.put, text.encode())
         if given and len(text) <= _MAX_VERBATIM_CHARS:
             return stored(await put(), "whole", text)
-        await self._context.tell(f"reading {title}")
+        await self._context.report_progress(f"reading {title}")
         passages = await asyncio.to_thread(split, text)
         best = [match.passage for match in await asyncio.to_thread(rank, passages, self._terms)]
         try:

@@ -210,7 +210,7 @@ class PaperSearch:
         """Follow arXiv's terms across workers: one connection, and a request every 3 seconds."""
         throttle = Throttle(self._context.bus.store, LEASE_SECONDS, minute=_ARXIV_SECONDS)
         limits = ProviderLimits(1, 1) if at_arxiv else ProviderLimits()
-        waiting = partial(self._context.tell, "waiting its turn at arXiv")
+        waiting = partial(self._context.report_progress, "waiting its turn at arXiv")
         async with throttle.turn("arxiv", limits, waiting) as turn:
             try:
                 yield

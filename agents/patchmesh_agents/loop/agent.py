@@ -24,8 +24,8 @@ from patchmesh_domain.agent.roles import SKILL, Role
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.events import Replied
 from patchmesh_domain.task.journal import ConversationStarted, JournalEntry
-from patchmesh_domain.task.results import CodeReport, Failed, Finished, Result, Stopped
-from patchmesh_domain.task.steps import Assignment, Section
+from patchmesh_domain.task.results import CodeReport, Failed, Finished, Stopped
+from patchmesh_domain.task.steps import Assignment, Result, Section
 from patchmesh_models.access import ProviderCredentials
 from patchmesh_models.client import Models
 from patchmesh_models.errors import ProviderError
@@ -126,7 +126,7 @@ class _Loop:
             prompt += list_skills(project.skills)
         mcp_tools, problems = await self._servers.discover()
         for problem in problems:
-            await self._context.tell(problem)
+            await self._context.report_progress(problem)
             job = replace(job, artifacts=(*job.artifacts, Section("Missing tools", problem)))
         tools = offer(role, bool(project.skills), mcp_tools, bool(job.documents))
         role, max_chars = replace(role, prompt=prompt), self._max_output_chars
@@ -159,11 +159,11 @@ class _Loop:
         while True:
             try:
                 if overflows or compaction.is_due(history, caller.window):
-                    await self._context.tell("compacting its history")
+                    await self._context.report_progress("compacting its history")
                     await self._workspace.ready()
                     changed = list(self._workspace.checkout.changes.so_far)
                     self._add(await compaction.compact(history, caller, self._replies, changed))
-                await self._context.tell("thinking")
+                await self._context.report_progress("thinking")
                 answered = await caller.ask(
                     history.conversation, history.most_tokens, must_call=must_call
                 )

@@ -16,7 +16,7 @@ from patchmesh_agents.team.write_scope import WriteScope
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import StepEnded
-from patchmesh_domain.task.evidence import Baseline, some
+from patchmesh_domain.task.evidence import Baseline, list_names
 from patchmesh_domain.task.journal import ToolsRan, net_changes
 from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_domain.task.steps import Assignment
@@ -132,7 +132,7 @@ class AgentWorkspace:
         self.omissions.update([*self.checkout.changes.left_out, *denied])
         if not reverted:
             return ""
-        return f"[Put back, since your role may not change them: {printable(some(reverted))}]"
+        return f"[Put back, since your role may not change them: {printable(list_names(reverted))}]"
 
     async def attributes(self, path: str) -> Attributes:
         """Return a path's git attributes, from the checkout's current `.gitattributes` files."""
@@ -187,7 +187,7 @@ class AgentWorkspace:
         if not any([await dependencies_differ(self._mirror, old, wanted) for old in known]):
             return False
         context = self._context
-        await context.tell("installing dependencies")
+        await context.report_progress("installing dependencies")
         try:
             locks = await context.workspace.update_locks(self._project, wanted, context.secrets)
             changes = list({change.path: change for change in self.changes + locks}.values())

@@ -16,7 +16,7 @@ from patchmesh_agents.team.proposals import as_patches
 from patchmesh_agents.worker.commits import commit_tree
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.task.plans import Plan, faults
+from patchmesh_domain.task.plans import Plan, plan_errors
 from patchmesh_domain.task.project import Commit, FileChange, Omission, with_folders
 from patchmesh_domain.task.results import CodeReport, Finished, Report
 from patchmesh_domain.task.steps import Assignment
@@ -53,7 +53,7 @@ class Finisher:
         job = self.job
         if isinstance(report, Plan):
             requirements = job.specification.requirements if job.specification else ()
-            problems = faults(report, plannable_roles(job.project), requirements, job.finished)
+            problems = plan_errors(report, plannable_roles(job.project), requirements, job.finished)
             _refuse_if_any("the plan is not valid", problems)
         if isinstance(report, TeamReport):
             return await self._accept_team_report(report)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_domain.text import printable
 
@@ -66,4 +66,4 @@ def describe(reasons: Mapping[str, str]) -> str:
     by_reason: dict[str, list[str]] = {}
     for path, reason in reasons.items():
         by_reason.setdefault(reason, []).append(path)
-    return printable("; ".join(f"{some(paths)} ({why})" for why, paths in by_reason.items()))
+    return printable("; ".join(f"{list_names(paths)} ({why})" for why, paths in by_reason.items()))

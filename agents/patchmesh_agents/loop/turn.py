@@ -123,7 +123,7 @@ class Turn:
             self._made_valid_call = True
             if self._inherited and isinstance(parsed, ServerCall):
                 return ToolOutput(_OUTCOME_UNKNOWN, failed=True)
-            await self._context.tell(headline(f"{call.name} {parsed.subject()}", 200))
+            await self._context.report_progress(headline(f"{call.name} {parsed.subject()}", 200))
             output = await self._run_traced(parsed, call)
         except (ToolError, FileAccessError) as error:
             output = ToolOutput(f"Error: {error}", failed=True)

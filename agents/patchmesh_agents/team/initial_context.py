@@ -1,7 +1,7 @@
 """The parts of an agent's initial context that only the team's roles get."""
 
 from patchmesh_agents.extensions.frontmatter import read_body
-from patchmesh_agents.extensions.project_notes import read_memory
+from patchmesh_agents.extensions.project_notes import read_project_notes
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_domain.settings.flows import TASK_ROLES, TEAM_ROLES
 from patchmesh_domain.task.steps import Section
@@ -21,7 +21,7 @@ async def team_notes(scope: Scope, mirror: Mirror, commit: str) -> str:
     paths += [role_file(scope.role, scope.module)] if scope.role in MODULE_ROLES else []
     tree = await mirror.tree(commit)
     role_notes = [f"From {p}:\n{await read_body(mirror, commit, p)}" for p in paths if p in tree]
-    return "\n\n".join([await read_memory(mirror, commit), *role_notes]).strip()
+    return "\n\n".join([await read_project_notes(mirror, commit), *role_notes]).strip()
 
 
 def scope_sections(scope: Scope, assignment: TeamAssignment | None) -> list[Section]:

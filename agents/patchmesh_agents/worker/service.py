@@ -54,8 +54,8 @@ from patchmesh_domain.events import StepCancelled, StepEnded, StepStarted
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import Spend
 from patchmesh_domain.task.journal import Claimed, Ended, JournalEntry, Released
-from patchmesh_domain.task.results import Failed, Result, Stopped
-from patchmesh_domain.task.steps import Assignment, Step
+from patchmesh_domain.task.results import Failed, Stopped
+from patchmesh_domain.task.steps import Assignment, Result, Step
 from patchmesh_observability.telemetry.meter import Meter
 from patchmesh_observability.telemetry.outputs import SILENT, Telemetry
 from patchmesh_workspace.workspace import Workspace
@@ -148,10 +148,10 @@ class Worker:
             entries += await journal.read()
         meter = Meter(self._telemetry, step)
         claimed = [*entries, Claimed(step.attempt, self._name)]
-        journal.on_write = meter.written
+        journal.on_write = meter.record_entries
         context = StepContext(step, self._bus, self._workspace, journal, claimed, [], {}, meter)
         try:
-            with meter.holding(entries, self._name):
+            with meter.observe_step(entries, self._name):
                 result = await self._perform_unless_cancelled(context)
         except (asyncio.CancelledError, ServerUnavailable, ShuttingDown):
             with suppress(WriteConflict, TimeoutError):
@@ -173,7 +173,7 @@ class Worker:
             late = await journal.read()
             if any(isinstance(entry, Claimed) for entry in late):
                 raise
-            context.meter.written(late)
+            context.meter.record_entries(late)
             await journal.abandon_call(last)
         if isinstance(context.step.job, Assignment | Embed):
             await self._bus.ledger.settle(journal)
@@ -216,7 +216,7 @@ class Worker:
             detail = f"{MAX_CRASHES} workers in a row died in {step.name}; see the workers' logs"
             return Failed("crashes", detail)
         if sum(isinstance(entry, Claimed) for entry in context.journal_entries) > 1:
-            await context.tell(f"taken over by {self._name}")
+            await context.report_progress(f"taken over by {self._name}")
         try:
             context.secrets = await self._secrets(step.task)
             with _requiring_repository(step):

@@ -45,12 +45,14 @@ class StepContext:
 
     async def between_turns(self) -> None:
         """Raise `ShuttingDown` if the worker is stopping. Call it when no work is in flight."""
-        if self.bus.leaving.is_set():
+        if self.bus.shutting_down.is_set():
             raise ShuttingDown
 
-    async def tell(self, activity: str) -> None:
+    async def report_progress(self, activity: str) -> None:
         """Publish a progress line for this step."""
-        await self.bus.tell(self.step.task, Progress(self.step.name, activity, self.journal.spend))
+        await self.bus.publish_progress(
+            self.step.task, Progress(self.step.name, activity, self.journal.spend)
+        )
 
     async def retry_if_cache_was_damaged(self, error: Exception) -> None:
         """After a failure, verify the step's mirrors, and requeue the step if one was rebuilt.

@@ -59,7 +59,7 @@ class Queue:
         name: str,
         subjects: str,
         lease: float,
-        leaving: asyncio.Event,
+        shutting_down: asyncio.Event,
     ) -> None:
         self._client = client
         self._js = client.jetstream()
@@ -67,7 +67,7 @@ class Queue:
         self._name = name
         self._subjects = subjects
         self._ack_wait = lease / 2
-        self._leaving = leaving
+        self._shutting_down = shutting_down
         self._backlog = Backlog(self._js, name)
         self._putting = asyncio.Lock()  # or every put of a burst would see a short queue
         self._in_progress: set[int] = set()
@@ -136,7 +136,7 @@ class Queue:
         """Handle up to `slots` messages at once. At shutdown, take no more and wait for those."""
         async with asyncio.TaskGroup() as handlers:
             fetching = handlers.create_task(self._fetch_loop(handle, slots, handlers))
-            await self._leaving.wait()
+            await self._shutting_down.wait()
             fetching.cancel()
 
     async def _fetch_loop(self, handle: Handler, slots: int, handlers: asyncio.TaskGroup) -> None:

@@ -49,7 +49,7 @@ class TaskLog:
         last = await self._log(task_id).last()
         return last is not None and last[1].cause == TOMBSTONE
 
-    async def bury(self, task_id: str, expired: Callable[[LogEntry], bool]) -> bool:
+    async def append_tombstone(self, task_id: str, expired: Callable[[LogEntry], bool]) -> bool:
         """Delete a task by appending a tombstone, if its last entry has `expired`.
 
         Returns whether it did. Nothing can be appended after a tombstone.

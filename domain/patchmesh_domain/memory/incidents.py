@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from patchmesh_domain.events import COMPLETE
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import Evidence, some
+from patchmesh_domain.task.evidence import Evidence, list_names
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.results import CodeReport, Failed, Finished, Result, Review, Stopped
+from patchmesh_domain.task.results import CodeReport, Failed, Finished, Review, Stopped
 from patchmesh_domain.task.state import StepState, Task
+from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import ModuleReport, QaReport
 from patchmesh_domain.text import clip, headline
 
@@ -18,12 +19,14 @@ _MAX_CHARACTERS = 1000
 
 def setbacks(task: Task) -> Iterator[tuple[str, str]]:
     """Yield the step's name and the reason for each time that work was sent back."""
-    steps = task.standing()
-    last_edit = {step.round: step.place for step in steps if _is_edit(step)}
+    steps = task.visible_steps()
+    last_edit = {step.round: step.end_order for step in steps if _is_edit(step)}
     for step in steps:
         # In an accepted task, check failures after the last edit were old ones and sent nothing
         # back.
-        held_up = step.place < last_edit.get(step.round, 0) or task.outcome.status not in COMPLETE
+        held_up = (
+            step.end_order < last_edit.get(step.round, 0) or task.outcome.status not in COMPLETE
+        )
         if held_up or not isinstance(step.result, Evidence):
             yield from ((step.name, text) for text in _objections(step.role, step.result))
 
@@ -37,11 +40,11 @@ def incidents(task: Task) -> dict[str, str]:
     found: dict[str, list[str]] = {}
     for name, why in setbacks(task):
         found.setdefault(name, []).append(why)
-    for step in task.standing():
+    for step in task.visible_steps():
         if isinstance(step.result, Failed | Stopped):
             found[step.name] = [f"the {step.role} stopped: {step.result.detail}"]
     if rewound := [step.name for step in task.steps.values() if step.hidden]:
-        found["rewind"] = [f"the user rewound {some(rewound)}"]
+        found["rewind"] = [f"the user rewound {list_names(rewound)}"]
     for number, reply in enumerate(task.replies, 1):
         found[f"reply-{number}"] = [f"the user answered or added: {reply}"]
     about = f"In {headline(text)!r} ({task.outcome.status}),"
@@ -66,7 +69,7 @@ def _objections(role: str, result: Result | None) -> Iterator[str]:
         case Evidence():
             for check in result.reports:
                 if not check.green and (check.check.kind == "test" or check.regressed):
-                    tests = some(check.broken or check.still_failing, 3)
+                    tests = list_names(check.broken or check.still_failing, 3)
                     yield f"the checks: `{headline(check.check.command)}` failed {tests}"
 
 

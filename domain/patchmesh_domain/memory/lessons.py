@@ -11,7 +11,7 @@ from patchmesh_domain.memory import MAX_LESSON_BYTES, Lesson
 from patchmesh_domain.memory.incidents import setbacks
 from patchmesh_domain.memory.relevance import keywords, topic
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.plans import Plan, PlanStep
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Delivered, Finished, Specification
@@ -55,7 +55,7 @@ def lesson_of(task: Task) -> Lesson | None:
 
 
 def _shape(step: PlanStep) -> str:
-    after = f", after {some(step.needs, 5)}" if step.needs else ""
+    after = f", after {list_names(step.needs, 5)}" if step.needs else ""
     return f"{step.id} ({step.role}{after}): {headline(step.title)}"
 
 

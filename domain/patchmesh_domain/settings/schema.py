@@ -26,7 +26,7 @@ from patchmesh_domain.settings.values import (
     Variable,
 )
 from patchmesh_domain.spend.amounts import NANO, Amount
-from patchmesh_domain.task.forge import GitHubSettings
+from patchmesh_domain.task.forge import ForgeSettings
 from patchmesh_domain.team.scopes import DEFAULT_PRD
 
 
@@ -155,7 +155,7 @@ class ProjectSettings(Struct, frozen=True):
 if TYPE_CHECKING:
     _WithForgeTables = ProjectSettings
 else:
-    _TABLES = [(forge, GitHubSettings, GitHubSettings()) for forge in FORGES]
+    _TABLES = [(forge, ForgeSettings, ForgeSettings()) for forge in FORGES]
     _WithForgeTables = defstruct("_WithForgeTables", _TABLES, bases=(ProjectSettings,), frozen=True)
 
 

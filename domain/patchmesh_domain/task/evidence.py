@@ -124,8 +124,8 @@ def judge(
         if undeclared := [test for test in touched if test not in agreed]:
             objections.append(
                 f"`{command}` has tests that you removed, skipped or made pass by changing tests "
-                f"or their settings: {some(undeclared)}. Restore them. If the task calls for that "
-                "change, list them in Finish's changed_tests."
+                f"or their settings: {list_names(undeclared)}. Restore them. If the task calls for "
+                "that change, list them in Finish's changed_tests."
             )
         if report.regressed:
             objections.append(_failure(report))
@@ -149,7 +149,7 @@ def judge(
     return GateDecision("unverified" if doubts else "open", "; ".join(doubts), tuple(declared))
 
 
-def describe(report: CheckReport) -> list[str]:
+def describe_check(report: CheckReport) -> list[str]:
     """Return a check's report as a few lines of text, for a reviewer or the user."""
     count = "" if report.tests_run is None else f", {counted(report.tests_run, 'test')}"
     outcome = "passed" if report.green else f"failed (exit {report.exit_code})"
@@ -167,11 +167,11 @@ def describe(report: CheckReport) -> list[str]:
     }
     return [
         f"{report.check.command}: {outcome}{count}, {report.seconds:.1f} s{base}",
-        *(f"  {label}: {some(tests, 5)}" for label, tests in lists.items() if tests),
+        *(f"  {label}: {list_names(tests, 5)}" for label, tests in lists.items() if tests),
     ]
 
 
-def some(names: Sequence[str], limit: int = 10) -> str:
+def list_names(names: Sequence[str], limit: int = 10) -> str:
     """Join names with commas, and give only a count for those beyond `limit`."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(clip(name, 300) for name in names[:limit]) + more
@@ -179,12 +179,13 @@ def some(names: Sequence[str], limit: int = 10) -> str:
 
 def _failure(report: CheckReport) -> str:
     failing = report.broken or report.still_failing
-    which = f": {some(failing)}" if failing else f" with exit code {report.exit_code}"
+    which = f": {list_names(failing)}" if failing else f" with exit code {report.exit_code}"
     return f"`{report.check.command}` failed{which}\n{report.output}"
 
 
 def _missing_dependencies(report: CheckReport) -> str:
-    return f"the environment lacks a module, tool or server for {some(report.missing_dependency)}"
+    tests = list_names(report.missing_dependency)
+    return f"the environment lacks a module, tool or server for {tests}"
 
 
 def _old_failure(report: CheckReport, may_remain: bool) -> str:

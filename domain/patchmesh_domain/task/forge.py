@@ -11,7 +11,7 @@ SLASH_COMMAND = "/patchmesh"  # starts a comment that is addressed to patchmesh
 _REPOSITORY = "|".join(spec.repository for spec in FORGES.values())
 
 
-class GitHubSettings(Struct, frozen=True):
+class ForgeSettings(Struct, frozen=True):
     """One forge's table in the operator's config.toml. docs/github.md describes the keys."""
 
     # The repositories whose webhooks are acted on.
@@ -26,9 +26,9 @@ class GitHubSettings(Struct, frozen=True):
     wait_minutes: Annotated[float, Meta(ge=0, le=7 * 24 * 60)] = 360
 
 
-def forge_settings(operator_settings: Struct, forge: str) -> GitHubSettings:
+def forge_settings(operator_settings: Struct, forge: str) -> ForgeSettings:
     """Return the table of the operator's settings that is named after `forge`."""
-    return getattr(operator_settings, forge, GitHubSettings())
+    return getattr(operator_settings, forge, ForgeSettings())
 
 
 class Thread(Struct, frozen=True):

@@ -11,8 +11,7 @@ from patchmesh_domain.agent.messages import ModelReply, ToolSpec, UserMessage
 from patchmesh_domain.events import FORMAT
 from patchmesh_domain.spend.amounts import Amount, Charge, Spend
 from patchmesh_domain.task.project import Commit, FileChange
-from patchmesh_domain.task.results import Result
-from patchmesh_domain.task.steps import Section
+from patchmesh_domain.task.steps import Result, Section
 
 
 class Claimed(Struct, frozen=True, tag="claimed"):

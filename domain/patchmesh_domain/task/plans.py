@@ -62,7 +62,7 @@ def overlap(some: Iterable[str], others: Collection[str]) -> bool:
     return any(within(a, b) or within(b, a) for a in some for b in others)
 
 
-def faults(
+def plan_errors(
     plan: Plan, roles: Collection[str], requirements: Sequence[str], finished: Collection[str]
 ) -> list[str]:
     """Return the reasons why a plan is invalid, worded for the planner.

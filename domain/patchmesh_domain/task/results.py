@@ -7,15 +7,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from patchmesh_domain.agent.knowledge import GatheredDocuments
-from patchmesh_domain.agent.search import Embedded
-from patchmesh_domain.task.evidence import Baseline, Evidence
 from patchmesh_domain.task.plans import Plan, labelled
-from patchmesh_domain.task.project import Commit, FileStat, Omission, Project
-from patchmesh_domain.task.pull_requests import PullResult
+from patchmesh_domain.task.project import Commit, FileStat, Omission
 from patchmesh_domain.team.documents import TeamDocuments
 from patchmesh_domain.team.reports import (
-    Incidents,
     LeadReport,
     ModuleReport,
     PmReport,
@@ -186,19 +181,3 @@ class Failed(Struct, frozen=True, tag="failed"):
 
     reason: str
     detail: str
-
-
-Result = (
-    Project
-    | Baseline
-    | Finished
-    | Merged
-    | Evidence
-    | Delivered
-    | Embedded
-    | GatheredDocuments
-    | Incidents
-    | PullResult
-    | Stopped
-    | Failed
-)

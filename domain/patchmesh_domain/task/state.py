@@ -14,15 +14,8 @@ from patchmesh_domain.task.handoffs import HandoffTracker
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import Published
 from patchmesh_domain.task.request import TaskRequest
-from patchmesh_domain.task.results import (
-    CodeReport,
-    Delivered,
-    Failed,
-    Finished,
-    Merged,
-    Result,
-    Stopped,
-)
+from patchmesh_domain.task.results import CodeReport, Delivered, Failed, Finished, Merged, Stopped
+from patchmesh_domain.task.steps import Result
 from patchmesh_domain.text import headline
 
 R = TypeVar("R")
@@ -44,7 +37,7 @@ class StepState(Struct):
     started_at: float | None = None
     ended_at: float | None = None
     retry: bool = False  # it stopped or failed, and the user has since told the task to continue
-    place: int = 0  # its position, from 1, in the order that the steps ended; 0 until then
+    end_order: int = 0  # its position, from 1, in the order that the steps ended; 0 until then
     replies: int = 0  # the number of replies that the task had when the step ended
     hidden: bool = False  # a rewind has discarded its result
 
@@ -81,7 +74,7 @@ class Task(Struct):
     answered: dict[str, UserAnswer] = field(default_factory=dict)  # by the name of the pause
     ended: int = 0
     # Each handled signal's id, and its refusal if any.
-    causes: dict[str, str] = field(default_factory=dict)
+    signals: dict[str, str] = field(default_factory=dict)
     round: int = 1  # each follow-up on a complete task starts a new round
     # By round: the number of replies that the earlier rounds handled.
     replies_seen_before: dict[int, int] = field(default_factory=dict)
@@ -91,18 +84,18 @@ class Task(Struct):
     quota: Quota = Quota()
     stops: int = 0  # how often it has ended or begun to wait
     replies_by_pause: dict[str, str] = field(default_factory=dict)
-    last_reply: str | None = None  # the text of the latest order, if that was a reply
+    last_reply: str | None = None  # the text of the latest command, if that was a reply
     completed: dict[int, ev.Outcome] = field(default_factory=dict)  # earlier rounds' outcomes
     tally: HandoffTracker = field(default_factory=HandoffTracker)
 
-    def standing(self, round: int | None = None) -> list[StepState]:
-        """Return the steps that no rewind has hidden: ended ones in that order, then open ones."""
+    def visible_steps(self, round: int | None = None) -> list[StepState]:
+        """Return the steps that no rewind has hidden, in the order they ended, then open ones."""
         steps = (s for s in self.steps.values() if not s.hidden and round in (None, s.round))
-        return sorted(steps, key=lambda step: step.place or self.ended + 1)
+        return sorted(steps, key=lambda step: step.end_order or self.ended + 1)
 
     def results(self, kind: type[R], round: int | None = None) -> Iterator[R]:
         """Yield the visible steps' results of one type, oldest first, from one round or all."""
-        return (step.result for step in self.standing(round) if isinstance(step.result, kind))
+        return (step.result for step in self.visible_steps(round) if isinstance(step.result, kind))
 
     def rewound(self, kind: type[R]) -> Iterator[R]:
         """Yield the results of one type that a rewind has hidden."""
@@ -132,7 +125,7 @@ class Task(Struct):
     @property
     def delivery_round(self) -> int | None:
         """The round that made the delivered commit, if there is one."""
-        steps = (s for s in reversed(self.standing()) if isinstance(s.result, Delivered))
+        steps = (s for s in reversed(self.visible_steps()) if isinstance(s.result, Delivered))
         return next((step.round for step in steps if not is_branch_move(step)), None)
 
     @property
@@ -172,7 +165,7 @@ class Task(Struct):
     def change_summary(self) -> str:
         """The latest description of the task's change, as an agent or a delivery gave it."""
         last_round = self.result_round
-        for step in reversed([step for step in self.standing() if step.round <= last_round]):
+        for step in reversed([step for step in self.visible_steps() if step.round <= last_round]):
             match step.result:
                 case Delivered(summary=summary) | Finished(report=CodeReport(summary=summary)):
                     if summary:
@@ -220,33 +213,33 @@ class Task(Struct):
             privileged=self.is_privileged,
         )
 
-    def is_repeat(self, order: ev.Command) -> bool:
+    def is_repeat(self, command: ev.Command) -> bool:
         """Whether this very reply has been logged for its pause, so that nothing is left to do."""
         return (
-            isinstance(order, ev.Replied)
-            and order.pause != self.pause
-            and self.replies_by_pause.get(order.pause or "") == order.text
+            isinstance(command, ev.Replied)
+            and command.pause != self.pause
+            and self.replies_by_pause.get(command.pause or "") == command.text
         )
 
-    def require_possible(self, order: ev.Command) -> None:
+    def require_possible(self, command: ev.Command) -> None:
         """Raise a `UsageError` if the task is in no state for the command."""
         status = self.outcome.status
-        if isinstance(order, ev.Replied):
-            self._require_current(order)
-        if isinstance(order, ev.Cancelled) and status not in (*ev.ACTIVE, "waiting", "cancelled"):
+        if isinstance(command, ev.Replied):
+            self._require_current(command)
+        if isinstance(command, ev.Cancelled) and status not in (*ev.ACTIVE, "waiting", "cancelled"):
             raise InvalidState(f"task {self.id} has already ended as {status}")
-        if isinstance(order, ev.Replied) and self.request.review:
+        if isinstance(command, ev.Replied) and self.request.review:
             raise InvalidState(f"task {self.id} is a review, which takes no reply; review again")
-        if isinstance(order, ev.Approved) and (
-            self.outcome.reason not in ev.APPROVABLE or order.pause != self.outcome.pause
+        if isinstance(command, ev.Approved) and (
+            self.outcome.reason not in ev.APPROVABLE or command.pause != self.outcome.pause
         ):
             raise InvalidState(f"task {self.id} is not waiting for that approval; it is {status}")
-        if isinstance(order, ev.Rewound):
-            if not (done := [step.name for step in self.standing() if step.status == "done"]):
+        if isinstance(command, ev.Rewound):
+            if not (done := [step.name for step in self.visible_steps() if step.status == "done"]):
                 raise InvalidState(f"task {self.id} has finished no step to go back to")
-            require_known("finished step", order.step, done)
-        if isinstance(order, ev.Resumed | ev.Approved) and (project := self.latest(Project)):
-            require_within_limit(order.budget, project.settings.max_budget)
+            require_known("finished step", command.step, done)
+        if isinstance(command, ev.Resumed | ev.Approved) and (project := self.latest(Project)):
+            require_within_limit(command.budget, project.settings.max_budget)
 
     def _require_current(self, reply: ev.Replied) -> None:
         """Refuse a reply that could answer a question which its sender has not seen."""
@@ -317,7 +310,7 @@ class Task(Struct):
                 step.result, step.spend, step.ended_at = event.result, event.spend, at
                 self.ended += 1
                 step.status = _ending(event.result)
-                step.place, step.replies = self.ended, len(self.replies)
+                step.end_order, step.replies = self.ended, len(self.replies)
             case ev.StepCancelled():
                 step = self.steps[event.step]
                 step.status, step.ended_at = "cancelled", at
@@ -331,7 +324,7 @@ class Task(Struct):
     def _rewind(self, target: StepState) -> None:
         """Hide every step, reply and answer that came after `target` ended."""
         for step in self.steps.values():
-            step.hidden |= not 0 < step.place <= target.place
+            step.hidden |= not 0 < step.end_order <= target.end_order
             step.retry = step.status in ("waiting", "failed")
         # Nothing is force-pushed, so a pull request that has rewound commits is left behind too.
         pushed = {(old.branch, old.commit) for old in self.rewound(Published)}
@@ -340,7 +333,7 @@ class Task(Struct):
             if isinstance(step.result, Published):
                 step.hidden |= any(branch == step.result.branch for branch, _ in pushed)
         self.replies_by_pause.clear()
-        self.answered = {name: a for name, a in self.answered.items() if a.ended < target.place}
+        self.answered = {name: a for name, a in self.answered.items() if a.ended < target.end_order}
         del self.replies[target.replies :]
         self.round, self.outcome = target.round, ev.Outcome("running")
 
@@ -366,7 +359,7 @@ def fold(task: Task | None, entry: ev.LogEntry, seq: int) -> Task:
     for event in entry.events:
         task.apply(event, entry.at)
     task.seq = seq
-    task.causes[entry.cause] = entry.refusal
+    task.signals[entry.cause] = entry.refusal
     return task
 
 

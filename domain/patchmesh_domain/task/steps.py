@@ -1,16 +1,31 @@
-"""The jobs that workers are given. A `Step` holds everything that its worker needs to know."""
+"""The jobs that workers are given, and the unions of all jobs and of all results.
+
+A `Step` holds everything that its worker needs to know. A new kind of step needs its job in `Job`
+and its result in `Result`, since messages and logs are decoded with these unions.
+"""
 
 from msgspec import Struct, field
 
-from patchmesh_domain.agent.knowledge import Document, ReadingList
-from patchmesh_domain.agent.search import Embed
+from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
+from patchmesh_domain.agent.search import Embed, Embedded
 from patchmesh_domain.spend.amounts import Cap
-from patchmesh_domain.task.evidence import Baseline
+from patchmesh_domain.task.evidence import Baseline, Evidence
 from patchmesh_domain.task.project import Commit, Project
-from patchmesh_domain.task.pull_requests import PullJob
+from patchmesh_domain.task.pull_requests import PullJob, PullResult
 from patchmesh_domain.task.request import TaskRequest
-from patchmesh_domain.task.results import Delivered, Finding, Specification
-from patchmesh_domain.team.reports import TeamAssignment
+from patchmesh_domain.task.results import (
+    Delivered,
+    Failed,
+    Finding,
+    Finished,
+    Merged,
+    Specification,
+    Stopped,
+)
+from patchmesh_domain.team.reports import (
+    Incidents,
+    TeamAssignment,
+)
 
 
 class Section(Struct, frozen=True):
@@ -176,3 +191,19 @@ class Step(Struct, frozen=True):
         """The repository that the step works on, or empty if it needs none."""
         holder = getattr(self.job, "project", None) or getattr(self.job, "request", None)
         return holder.repo if holder else ""
+
+
+Result = (
+    Project
+    | Baseline
+    | Finished
+    | Merged
+    | Evidence
+    | Delivered
+    | Embedded
+    | GatheredDocuments
+    | Incidents
+    | PullResult
+    | Stopped
+    | Failed
+)

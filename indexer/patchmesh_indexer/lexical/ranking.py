@@ -12,7 +12,7 @@ import numpy as np
 
 from patchmesh_indexer.lexical.corpus import Corpus
 from patchmesh_indexer.lexical.query import ParsedQuery
-from patchmesh_indexer.lexical.signals import CloseUp, Signals
+from patchmesh_indexer.lexical.signals import Candidates, Signals
 from patchmesh_indexer.lexical.terms import Floats
 
 Weights = Mapping[str, float]
@@ -46,7 +46,7 @@ _WITHIN_FILE = 0.5  # penalty for each point that a chunk scores below its file'
 _REPEAT = 0.3  # penalty for each better chunk in the same file
 
 
-def candidates(corpus: Corpus, query: ParsedQuery, k: int) -> CloseUp | None:
+def candidates(corpus: Corpus, query: ParsedQuery, k: int) -> Candidates | None:
     """Select the best files by the cheap signals, and score them. None if nothing matches."""
     signals = Signals(corpus, query)
     rough = _weighted(signals.of_files, FILE_WEIGHTS).round(9)
@@ -56,7 +56,10 @@ def candidates(corpus: Corpus, query: ParsedQuery, k: int) -> CloseUp | None:
 
 
 def rank(
-    scored: CloseUp, k: int, for_files: Weights = FILE_WEIGHTS, for_chunks: Weights = CHUNK_WEIGHTS
+    scored: Candidates,
+    k: int,
+    for_files: Weights = FILE_WEIGHTS,
+    for_chunks: Weights = CHUNK_WEIGHTS,
 ) -> Iterator[tuple[int, int, float]]:
     """Yield the `k` best chunks, as the file, the chunk's number in that file, and the score."""
     files, of_files, of_chunks, owners, matches = scored

@@ -40,7 +40,7 @@ class _Matches(NamedTuple):
     doc_counts: Ints  # for each term, how many documents have it
 
 
-class CloseUp(NamedTuple):
+class Candidates(NamedTuple):
     """The candidate files and all their chunks, with the signals of both by name."""
 
     files: Ints
@@ -89,7 +89,7 @@ class Signals:
             defined = self._by_file(found.documents, each[found.document_terms])
             self.of_files[label] = np.log1p(defined)
 
-    def score_candidates(self, files: Ints, first_scores: Floats) -> CloseUp:
+    def score_candidates(self, files: Ints, first_scores: Floats) -> Candidates:
         """Add the signals that are too costly for all files. `first_scores` covers all files."""
         corpus, prior = self._corpus, self._prior[files]
         documents = corpus.document_of_file[files]
@@ -122,7 +122,7 @@ class Signals:
             **{label: votes * prior for label, votes in self._imports(files, first_scores).items()},
         }
         matches |= of_chunks["defines"] + of_chunks["named line"] > 0
-        return CloseUp(files, of_files, of_chunks, owners, matches)
+        return Candidates(files, of_files, of_chunks, owners, matches)
 
     def _chunk_text(
         self, files: Ints, chunks: Ints, owners: Ints

@@ -60,6 +60,8 @@ class Payer:
         return outcome
 
 
-def from_tab(reservation: BudgetReservation) -> Callable[[Amount, Spending], Awaitable[None]]:
+def from_reservation(
+    reservation: BudgetReservation,
+) -> Callable[[Amount, Spending], Awaitable[None]]:
     """Return a `Payer.reserve` that charges every call to one existing reservation."""
     return lambda worst_case, spend: spend(reservation)

@@ -53,7 +53,9 @@ def digest_of(task: Task) -> Digest:
             parts += spending(step.role, step.spend, tally.charges[step.name])
         elif step.role != EXECUTOR and (step.status, step.attempt) != ("queued", 1):
             unsettled.append((step.name, step.role))
-    return add(Digest(flow_of(task), seconds_to_ship(task), unsettled=tuple(unsettled)), parts)
+    return add_counts(
+        Digest(flow_of(task), seconds_to_ship(task), unsettled=tuple(unsettled)), parts
+    )
 
 
 def spending(role: str, spend: Spend, charges: tuple[Charge, ...]) -> Iterator[Part]:
@@ -64,7 +66,7 @@ def spending(role: str, spend: Spend, charges: tuple[Charge, ...]) -> Iterator[P
         yield role, charge.model, Counts(*astuple(charge.tokens), *astuple(charge.amount))
 
 
-def add(digest: Digest, parts: Iterable[Part]) -> Digest:
+def add_counts(digest: Digest, parts: Iterable[Part]) -> Digest:
     """Return `digest` with `parts` added to its totals by role and by model."""
     roles, models = ({k: [v] for k, v in by.items()} for by in (digest.roles, digest.models))
     for role, model, counts in parts:

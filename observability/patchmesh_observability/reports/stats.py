@@ -93,7 +93,7 @@ class _Outcome(Struct, gc=False):
     seconds: float | None
 
 
-def sum_up(tasks: Sequence[TaskDigest], groups: Iterable[str]) -> Stats:
+def compute_stats(tasks: Sequence[TaskDigest], groups: Iterable[str]) -> Stats:
     """Return the statistics of `tasks`, in total and for each of `groups`.
 
     The row of a role or a model counts the tasks that it took part in, but only its own usage.

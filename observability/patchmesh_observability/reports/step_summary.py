@@ -2,7 +2,7 @@
 
 from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.agent.search import Embedded
-from patchmesh_domain.task.evidence import Baseline, Evidence, describe, some
+from patchmesh_domain.task.evidence import Baseline, Evidence, describe_check, list_names
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus
@@ -13,11 +13,11 @@ from patchmesh_domain.task.results import (
     Merged,
     Report,
     Research,
-    Result,
     Review,
     Specification,
     Stopped,
 )
+from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import QaReport
 from patchmesh_domain.text import counted, headline
 
@@ -33,11 +33,11 @@ def summarize(result: Result | None) -> str:
         case Baseline() if result.red:
             return f"already failing: {'; '.join(result.red)}"
         case Evidence():
-            return "; ".join(describe(report)[0] for report in result.reports) or "no checks"
+            return "; ".join(describe_check(report)[0] for report in result.reports) or "no checks"
         case Finished():
             return _summarize_report(result.report)
         case Merged() if result.conflicts:
-            return f"conflicts in {some(result.conflicts, 5)}"
+            return f"conflicts in {list_names(result.conflicts, 5)}"
         case Delivered():
             return result.branch
         case Embedded():
@@ -54,7 +54,7 @@ def summarize(result: Result | None) -> str:
 def _summarize_project(project: Project) -> str:
     checks = "; ".join(check.command for check in project.checks) or "none"
     flow = "review" if project.under_review else project.settings.flow
-    lacking = f"; the checkout lacks {some(project.lacking, 3)}" if project.lacking else ""
+    lacking = f"; the checkout lacks {list_names(project.lacking, 3)}" if project.lacking else ""
     return "\n  ".join([f"flow {flow}, checks: {checks}{lacking}", *project.notices])
 
 
@@ -72,7 +72,7 @@ def _summarize_report(report: Report) -> str:
         case Research():
             return counted(len(report.findings), "finding")
         case Plan():
-            return f"steps {some([step.id for step in report.steps]) or 'none'}"
+            return f"steps {list_names([step.id for step in report.steps]) or 'none'}"
     return headline(getattr(report, "question", "") or report.summary, 200)
 
 

@@ -164,7 +164,7 @@ def _left_out(task: Task) -> tuple[Omission, ...]:
 def _opinion(task: Task, role: str, commit: str | None) -> Review | None:
     """Return the role's review of the delivered commit, or else of the latest work."""
     latest = None
-    for step in task.standing(task.result_round):
+    for step in task.visible_steps(task.result_round):
         match step.result:
             case Finished(report=Review() as review, start=start) if step.role == role:
                 latest = review

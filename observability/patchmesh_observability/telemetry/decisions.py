@@ -162,7 +162,9 @@ def _lock_waits(task: Task, entry: ev.LogEntry) -> Iterator[tuple[StepState, flo
     planning = next(
         s for s in task.steps.values() if isinstance(s.result, Finished) and s.result.report is plan
     )
-    work = [s for s in task.standing() if _plan_id(s) and s.queued_at >= (planning.ended_at or 0)]
+    work = [
+        s for s in task.visible_steps() if _plan_id(s) and s.queued_at >= (planning.ended_at or 0)
+    ]
     ended = {_plan_id(step): step.ended_at for step in work if step.ended_at}
     planned = {step.id: step for step in plan.steps}
     for name, step in {_plan_id(step): step for step in queued}.items():

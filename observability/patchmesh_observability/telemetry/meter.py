@@ -30,7 +30,7 @@ class Meter:
         self._call_started = time.time()
 
     @contextmanager
-    def holding(self, journal_entries: Sequence[JournalEntry], worker: str) -> Iterator[None]:
+    def observe_step(self, journal_entries: Sequence[JournalEntry], worker: str) -> Iterator[None]:
         """Record the queue wait or the takeover, and count the step as running within the block.
 
         `journal_entries` are the entries before this worker's claim. Only one claim can follow
@@ -55,7 +55,7 @@ class Meter:
         with metrics.running.labels(self._role).track_inprogress():
             yield
 
-    def written(self, entries: Sequence[JournalEntry]) -> None:
+    def record_entries(self, entries: Sequence[JournalEntry]) -> None:
         """Record the charges in new journal entries. The journal never accepts a call twice."""
         if not (self._metrics or self._send):
             return
@@ -85,7 +85,7 @@ class Meter:
         is_chat = isinstance(entry, ModelReplied) or tokens.output
         self._record_call("chat" if is_chat else "embeddings", charge.model, began, usage)
 
-    def calling(self, waited_since: float | None) -> None:
+    def start_call(self, waited_since: float | None) -> None:
         """Mark the start of a model call, and record any wait for the provider's rate limits."""
         if waited_since:
             self.record("provider wait", waited_since, {})

@@ -42,7 +42,7 @@ class DueStep(NamedTuple):
 
 @dataclass(frozen=True)
 class PartResult(Generic[R]):
-    """The state of one part of a flow, as `Run.look` found it."""
+    """The state of one part of a flow, as `Run.inspect` found it."""
 
     result: R | None  # None until the part has finished
     stop: Outcome | None  # set if the part has failed or waits for the user
@@ -105,7 +105,7 @@ class Run:
         state = self._state(name)[1]
         return state.result if state and isinstance(state.result, kind) else None
 
-    def look(self, part: Callable[[], R]) -> PartResult[R]:
+    def inspect(self, part: Callable[[], R]) -> PartResult[R]:
         """Run a part of the flow and return its state, without suspending or making steps due."""
         due, seen = self._due, self._seen
         self._due, self._seen = {}, []
@@ -117,20 +117,20 @@ class Run:
         finally:
             self._due, self._seen = due, seen + self._seen
 
-    def beside(self, part: Callable[[], object], *, needed: bool = True) -> None:
+    def background(self, part: Callable[[], object], *, needed: bool = True) -> None:
         """Run a part in the background, while the flow continues.
 
         If a `needed` part fails or waits for the user, the whole task does. Otherwise its outcome
         is ignored.
         """
-        branch = self.look(part)
+        branch = self.inspect(part)
         if branch.stop and needed:
             raise Suspended(branch.stop)
         self._background |= branch.due
 
     def all(self, parts: Sequence[Callable[[], R]]) -> list[R]:
         """Run parts in parallel, and return their results once all have finished."""
-        states = [self.look(part) for part in parts]
+        states = [self.inspect(part) for part in parts]
         if any(branch.result is None for branch in states):
             self.wait_for(states)
         return [branch.result for branch in states if branch.result is not None]

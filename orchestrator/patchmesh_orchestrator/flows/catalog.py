@@ -11,7 +11,7 @@ from patchmesh_orchestrator.flows.review import review_change
 from patchmesh_orchestrator.flows.team.flow import team
 from patchmesh_orchestrator.stages.attempts import first_draft
 from patchmesh_orchestrator.stages.brief import Brief, for_one_coder, research, specify, start_brief
-from patchmesh_orchestrator.stages.embedding import embed_meanwhile
+from patchmesh_orchestrator.stages.embedding import start_embedding
 from patchmesh_orchestrator.stages.executor_steps import (
     check_base,
     keep_earlier_result,
@@ -19,8 +19,8 @@ from patchmesh_orchestrator.stages.executor_steps import (
     prepare,
 )
 from patchmesh_orchestrator.stages.knowledge import gather
-from patchmesh_orchestrator.stages.planning import carry_out
-from patchmesh_orchestrator.stages.pull_requests import deliver, telling_github
+from patchmesh_orchestrator.stages.planning import plan_and_execute
+from patchmesh_orchestrator.stages.pull_requests import deliver, with_status_comments
 from patchmesh_orchestrator.stages.revisions import revise
 
 
@@ -39,7 +39,7 @@ def quick(run: Run, brief: Brief) -> Outcome:
 def standard(run: Run, brief: Brief) -> Outcome:
     """Specify, research and plan; run the plan's steps in parallel; check, verify and review."""
     brief = research(run, brief if brief.specification else specify(run, brief))
-    work = carry_out(run, brief)
+    work = plan_and_execute(run, brief)
     accepted = revise(run, brief, work, judges=["verifier", "reviewer"], fixer="debugger")
     return deliver(run, brief.project, accepted)
 
@@ -60,7 +60,7 @@ def follow_flow(run: Run) -> Outcome:
     return keep_earlier_result(run.task, _run_round(run))
 
 
-@telling_github
+@with_status_comments
 def _run_round(run: Run) -> Outcome:
     """Run the current round. `prepare` comes first, since the repository may set the flow."""
     leave_rewound_branch(run)
@@ -68,6 +68,6 @@ def _run_round(run: Run) -> Outcome:
     if run.task.request.review:
         return review_change(run, gather(run, Brief(project)), run.task.request.review)
     if traits_of(project.settings.flow).is_coding_task:
-        run.beside(partial(check_base, run, project))
-        embed_meanwhile(run, project)
+        run.background(partial(check_base, run, project))
+        start_embedding(run, project)
     return FLOWS[project.settings.flow](run, gather(run, start_brief(run, project)))

@@ -10,7 +10,7 @@ from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief
 from patchmesh_orchestrator.stages.candidate import Candidate
 from patchmesh_orchestrator.stages.executor_steps import check, check_base
-from patchmesh_orchestrator.stages.gates import Checked, opinion
+from patchmesh_orchestrator.stages.gates import Checked, review_by
 
 
 def review_change(run: Run, brief: Brief, sha: str) -> Outcome:
@@ -33,7 +33,7 @@ def _verdict(run: Run, brief: Brief, sha: str) -> Outcome:
     touched = [test for report in evidence.reports for test in report.changed_tests]
     ruling = judge(evidence, run.task.request.text, touched, failures_unrelated=True)
     work = Candidate(CodeReport(""), commit, replies_seen=0)
-    review = opinion(run, brief, "reviewer", "1", work, Checked(evidence, ruling))
+    review = review_by(run, brief, "reviewer", "1", work, Checked(evidence, ruling))
     if ruling.gate == "shut":
         return Outcome("failed", "checks", ruling.why)
     if review.verdict != "pass":

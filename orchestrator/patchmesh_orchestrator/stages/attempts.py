@@ -9,8 +9,8 @@ from patchmesh_domain.task.steps import Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign
 from patchmesh_orchestrator.stages.candidate import Candidate
-from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
-from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
+from patchmesh_orchestrator.stages.executor_steps import logged_evidence
+from patchmesh_orchestrator.stages.gates import Checked, check_work, review_by
 
 # Both are ordered from best to worst.
 _GATES = ("open", "unverified", "shut")
@@ -59,18 +59,18 @@ def best_attempt(
         done = code(f":{number}")
         if done.commit is None or done.commit == done.start:
             return _Attempt(done, None)
-        first = evidence_so_far(run, done.commit)[:1]
+        first = logged_evidence(run, done.commit)[:1]
         return _Attempt(done, check_work(run, brief, Candidate.of(done), first))
 
     def reviewed(candidate: _Attempt) -> tuple[int, int]:
         assert candidate.checked
         work = Candidate.of(candidate.done)._replace(remarks=remarks)
-        review = opinion(run, brief, judges[-1], label, work, candidate.checked)
+        review = review_by(run, brief, judges[-1], label, work, candidate.checked)
         return _VERDICTS.index(review.verdict), len(review.findings)
 
     attempts = [partial(attempt, n + 1) for n in range(brief.project.settings.attempts)]
     # A failed attempt is dropped and not retried, unless all of them have failed.
-    not_failed = [a for a in attempts if [s.status for s in run.look(a).steps[:1]] != ["failed"]]
+    not_failed = [a for a in attempts if [s.status for s in run.inspect(a).steps[:1]] != ["failed"]]
     candidates = run.all(not_failed or attempts)
     best = min(candidate.rank for candidate in candidates)
     tied = [candidate for candidate in candidates if candidate.rank == best]

@@ -37,7 +37,7 @@ class Brief(NamedTuple):
 
 def start_brief(run: Run, project: Project) -> Brief:
     """Return the first brief of a round. In a follow-up it summarizes the earlier rounds."""
-    before = [step.result for step in run.task.standing() if step.round < run.task.round]
+    before = [step.result for step in run.task.visible_steps() if step.round < run.task.round]
     done = [result.summary for result in before if isinstance(result, Delivered)]
     title = "Already done and in the files (now do what the user has added since)"
     return Brief(project, knowledge=(Section(title, "\n\n".join(done)),) if done else ())

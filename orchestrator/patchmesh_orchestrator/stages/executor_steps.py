@@ -44,7 +44,7 @@ def check(run: Run, project: Project, commit: Commit, baseline: Baseline) -> Evi
     return run.step(name, EXECUTOR, CheckChange(project, commit, baseline), Evidence)
 
 
-def evidence_so_far(run: Run, commit: Commit) -> list[Evidence]:
+def logged_evidence(run: Run, commit: Commit) -> list[Evidence]:
     """Return the commit's logged check results, one for each environment, oldest first."""
     names = (_in_environment(n, f"checks-{commit.sha[:10]}") for n in range(run.task.repairs + 1))
     return [found for name in names if (found := run.logged(name, Evidence))]

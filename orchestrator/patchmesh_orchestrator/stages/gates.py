@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from patchmesh_domain.task.evidence import Evidence, GateDecision, describe, judge, some
+from patchmesh_domain.task.evidence import Evidence, GateDecision, describe_check, judge, list_names
 from patchmesh_domain.task.results import Review
 from patchmesh_domain.task.steps import Section
 from patchmesh_orchestrator.engine.run import Run
@@ -35,13 +35,13 @@ def check_work(run: Run, brief: Brief, work: Candidate, known: Sequence[Evidence
     )
 
 
-def opinion(
+def review_by(
     run: Run, brief: Brief, role: str, label: str, work: Candidate, checked: Checked
 ) -> Review:
     """Have a reviewing role judge a candidate. It sees the check results, but not the research."""
     assert work.commit
     evidence, ruling = checked
-    lines = [line for report in evidence.reports for line in describe(report)]
+    lines = [line for report in evidence.reports for line in describe_check(report)]
     sections = [
         Section("The summary of the work", work.report.summary),
         *work.remarks,
@@ -54,7 +54,7 @@ def opinion(
     ]
     if ruling.declared:
         title = "Tests that were removed or rewritten (pass only if the task calls for it)"
-        sections.append(Section(title, some(ruling.declared, 200)))
+        sections.append(Section(title, list_names(ruling.declared, 200)))
     name = f"{role}-{label}-{work.commit.sha[:10]}"
     non_empty = [section for section in sections if section.text]
     without_research = brief._replace(knowledge=())

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.plans import PlanStep, describe_step, within
 from patchmesh_domain.task.project import Commit
 from patchmesh_domain.task.results import CodeReport, Finished, Merged
@@ -47,7 +47,7 @@ class Integration:
         if unplanned := [
             p for p in done.paths if not any(within(p, planned) for planned in step.paths)
         ]:
-            self._unplanned_edits.append(f"- {step.id}: {some(unplanned, 50)}")
+            self._unplanned_edits.append(f"- {step.id}: {list_names(unplanned, 50)}")
         return done
 
     def as_work(self, replies_seen: int) -> Candidate:

@@ -70,11 +70,11 @@ class PlanGraph:
             own = [state for state in part.steps if state.role == step.role]
             statuses = {state.status for state in own}
             if "done" in statuses and statuses <= {"done", "failed"}:
-                ended.append((max(own, key=lambda state: state.place), step, part))
-        for last, step, part in sorted(ended, key=lambda each: each[0].place):
+                ended.append((max(own, key=lambda state: state.end_order), step, part))
+        for last, step, part in sorted(ended, key=lambda each: each[0].end_order):
             if (done := part.result) is None:
                 return None  # its best attempt is still being chosen
-            merge = self._run.look(partial(self._merged.add, step, self._name(step), done))
+            merge = self._run.inspect(partial(self._merged.add, step, self._name(step), done))
             if merge.result is None:
                 return step, merge
             del self._remaining[step.id]
@@ -95,7 +95,7 @@ class PlanGraph:
 
         remark = Section("Judge only this step of the plan", describe_step(step))
         label = self._name(step)
-        return self._run.look(
+        return self._run.inspect(
             partial(best_attempt, self._run, self._brief, code, ["reviewer"], label, (remark,))
         )
 

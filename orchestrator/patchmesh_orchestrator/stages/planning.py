@@ -15,7 +15,7 @@ from patchmesh_orchestrator.stages.plan_graph import PlanGraph
 MAX_REPLANS = 2
 
 
-def carry_out(run: Run, brief: Brief) -> Candidate:
+def plan_and_execute(run: Run, brief: Brief) -> Candidate:
     """Plan and run steps until a plan is complete, and return the merged work."""
     merged, sections, replans = Integration(run, brief), list[Section](), 0
     wanted = describe_specification(brief.specification) if brief.specification else ""

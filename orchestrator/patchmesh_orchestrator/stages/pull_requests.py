@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.settings.forges import FORGES
-from patchmesh_domain.task.evidence import judge, some
+from patchmesh_domain.task.evidence import judge, list_names
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import (
     MergeUpstream,
@@ -110,7 +110,7 @@ def _merge_upstream(
     job = MergeUpstream(project, work.commit, tip, branch)
     merged = run.step(f"catch-up-{work.commit.sha[:6]}-{tip[:6]}", EXECUTOR, job, Merged)
     if merged.conflicts or merged.commit is None:
-        return _stuck(f"{branch} has moved, and conflicts in {some(merged.conflicts)}.")
+        return _stuck(f"{branch} has moved, and conflicts in {list_names(merged.conflicts)}.")
     moved = replace(project, base=tip, first_base=project.trusted)
     baseline = steps.check_base(run, moved, f"base-{tip[:10]}")
     moved = moved.with_installed_dependencies() if baseline.installed else moved
@@ -127,7 +127,7 @@ def _stuck(detail: str) -> PullRequestStatus:
     return PullRequestStatus("stuck", detail)
 
 
-def telling_github(flow: Callable[[Run], Outcome]) -> Callable[[Run], Outcome]:
+def with_status_comments(flow: Callable[[Run], Outcome]) -> Callable[[Run], Outcome]:
     """Wrap a flow so that it comments on the forge when it stops without a result.
 
     A user who started or continued the task from an issue or a pull request sees no terminal.
@@ -152,7 +152,7 @@ def _post_status(run: Run, outcome: Outcome) -> None:
     published = task.latest(Published)
     thread = (published and published.pull) or options.reviewed or options.issue
     # A forge's name is the owner of the tasks that it starts, and the prefix of its signals' ids.
-    signalled = any(cause.startswith(f"{forge}-") for cause in task.causes for forge in FORGES)
+    signalled = any(cause.startswith(f"{forge}-") for cause in task.signals for forge in FORGES)
     if thread and (task.owner in FORGES or signalled):
         # The step is named after this stop, so a replay posts nothing, and a later stop does.
         stop = hashlib.sha256(repr((outcome, len(task.replies))).encode()).hexdigest()

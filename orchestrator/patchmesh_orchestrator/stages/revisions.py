@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.results import Finding, Merged, Review
 from patchmesh_domain.task.steps import ApplySuggestions, Section
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title
 from patchmesh_orchestrator.stages.candidate import Accepted, Candidate
-from patchmesh_orchestrator.stages.executor_steps import evidence_so_far
-from patchmesh_orchestrator.stages.gates import Checked, check_work, opinion
+from patchmesh_orchestrator.stages.executor_steps import logged_evidence
+from patchmesh_orchestrator.stages.gates import Checked, check_work, review_by
 
 MAX_REVISIONS = 2
 _CHECKS, _USER = "checks", "user"
@@ -96,13 +96,13 @@ def _gates(
             return Accepted(work)
         return Objection(_CHECKS, "All changes have been reverted, so the task is not done.")
     checked = check_work(
-        run, brief, work, evidence_so_far(run, work.commit)[-1:] if settled else ()
+        run, brief, work, logged_evidence(run, work.commit)[-1:] if settled else ()
     )
     if checked.ruling.gate == "shut":
         return Objection(_CHECKS, checked.ruling.why)
     review = None
     for role in judges:
-        review = opinion(run, brief, role, str(number), work, checked)
+        review = review_by(run, brief, role, str(number), work, checked)
         if review.verdict != "pass":
             findings = "\n".join(f"- {finding}" for finding in review.findings)
             return Objection(role, findings or "No reason given.", review.verdict == "reject")
@@ -115,7 +115,7 @@ def _gates(
             return Objection(_USER, "Do what the user has added to the task.")
     if checked.ruling.declared and not judges:
         return Accepted(
-            work, f"no reviewer agreed to the change of {some(checked.ruling.declared)}"
+            work, f"no reviewer agreed to the change of {list_names(checked.ruling.declared)}"
         )
     return Accepted(work, checked.ruling.why)
 

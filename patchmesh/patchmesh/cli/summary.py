@@ -7,7 +7,7 @@ from pathlib import Path
 from patchmesh.cli.output import duration, money, spending, table
 from patchmesh_domain.events import APPROVABLE
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import describe, some
+from patchmesh_domain.task.evidence import describe_check, list_names
 from patchmesh_domain.task.project import FileStat, Omission
 from patchmesh_domain.team.scopes import PROPOSALS
 from patchmesh_domain.text import clip, counted, headline
@@ -66,7 +66,7 @@ def _left_out(omissions: list[Omission]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for omission in omissions:
         by_reason.setdefault(omission.reason, []).append(omission.path)
-    return [f"  Left out: {some(paths)} ({reason})" for reason, paths in by_reason.items()]
+    return [f"  Left out: {list_names(paths)} ({reason})" for reason, paths in by_reason.items()]
 
 
 def _steps(task: TaskReport) -> list[str]:
@@ -114,7 +114,7 @@ def _evidence(task: TaskReport) -> list[str]:
     findings = task.review.findings if task.review and shown else ()
     lines = [f"        - {'Applied: ' if each in task.applied else ''}{each}" for each in findings]
     for report in task.checks:
-        first, *rest = describe(report)
+        first, *rest = describe_check(report)
         lines += [f"Check   {first}", *(f"      {line}" for line in rest)]
     return lines
 

@@ -79,7 +79,9 @@ class _History:
         self._repository = repository
         self._target = target
         self._base = source.task.base
-        ended = [s.result for s in sorted(source.task.steps.values(), key=lambda step: step.place)]
+        ended = [
+            s.result for s in sorted(source.task.steps.values(), key=lambda step: step.end_order)
+        ]
         self._results = [each.commit for each in ended if isinstance(each, Delivered)]
         self._bases = [each.base for each in ended if isinstance(each, Project)]
 

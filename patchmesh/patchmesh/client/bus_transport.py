@@ -109,14 +109,14 @@ class BusTransport(Transport):
 
     async def stats(self, query: StatsQuery) -> Stats:
         from patchmesh_bus.digests import complete
-        from patchmesh_observability.reports.stats import sum_up
+        from patchmesh_observability.reports.stats import compute_stats
 
         groups, start = query.groups(), query.start()
         repo = None if query.repo is None else await self._name_of(query.repo)
         bus = await self.bus()
         filters, digests = Listing(owner=query.owner, repo=repo), await bus.tasks.digests(start)
         chosen = [task for task in digests if self._passes(task.summary, filters)]
-        return await asyncio.to_thread(sum_up, await complete(bus, chosen), groups)
+        return await asyncio.to_thread(compute_stats, await complete(bus, chosen), groups)
 
     async def state(self, task_id: str) -> Task:
         task = await (await self.bus()).log.load(task_id)
@@ -189,7 +189,7 @@ class BusTransport(Transport):
             request = await store_docs(request, (await self.bus()).blobs)
         await self._send(task_id, ev.Submitted(request), new_trace())
 
-    async def send_order(
+    async def send_command(
         self, task: Task, command: ev.Command, signal_id: str | None = None
     ) -> None:
         """Send a command to an existing task, after a quota check if it lets the task spend.
@@ -239,7 +239,7 @@ class BusTransport(Transport):
         """Store a command in the task's inbox, and wait until the orchestrator has logged it."""
         bus = await self.bus()
         task = await bus.log.load(task_id)
-        if task and (isinstance(command, ev.Submitted) or signal_id in task.causes):
+        if task and (isinstance(command, ev.Submitted) or signal_id in task.signals):
             await bus.sync()  # the first copy may not have reached the disk yet
             return
         signal = await bus.signal(task_id, command, self.owner, trace, signal_id)

@@ -56,7 +56,7 @@ class DirectTransport(BusTransport):
         self._connecting = asyncio.Lock()
 
     async def submit(self, submission: Submission) -> str:
-        from patchmesh.submission.forge_options import repository_for, require_github_access
+        from patchmesh.submission.forge_options import repository_for, require_forge_access
         from patchmesh.submission.requests import local_settings, prepare_request, require_models
         from patchmesh_models.access import ProviderCredentials
 
@@ -68,7 +68,7 @@ class DirectTransport(BusTransport):
             request = replace(request, endpoints=endpoints)
             keys = self.environment if request.endpoints else await self._operator_environment()
             require_models(settings, keys, bool(request.review))
-            await require_github_access(request, location)
+            await require_forge_access(request, location)
         task_id = self.id_for(submission.key)
         self._keep_login(task_id, location.secrets)
         # With a key, the task may exist already, and may have been submitted with other keys.
@@ -101,7 +101,7 @@ class DirectTransport(BusTransport):
             variables = for_continuing(await self.secrets(task.id), task.request.endpoints)
             await self._send_keys(task.id, variables)
             await self._start_processes(protocol.EVERYTHING)
-        await self.send_order(task, command)
+        await self.send_command(task, command)
 
     async def relocate(self, task: Task, path: str) -> None:
         from patchmesh_workspace.git.repository import Repository
@@ -114,7 +114,7 @@ class DirectTransport(BusTransport):
         # Active tasks get their steps again at once, and those need the task's keys.
         await self._offer_credentials(task.id, task.request)
         await self._start_processes((protocol.CONTROL,))
-        await self.send_order(task, ev.Relocated(str(repository.root)))
+        await self.send_command(task, ev.Relocated(str(repository.root)))
 
     async def served_roles(self) -> set[str]:
         """Return the roles that are served, counting local processes that are still starting."""
@@ -140,9 +140,9 @@ class DirectTransport(BusTransport):
                     raise
 
     async def secrets(self, task_id: str) -> dict[str, str]:
-        from patchmesh_workspace.git.remote import LOGIN
+        from patchmesh_workspace.git.remote import LOGIN_VARIABLE
 
-        if self.link and task_id not in self._logins and LOGIN not in self.environment:
+        if self.link and task_id not in self._logins and LOGIN_VARIABLE not in self.environment:
             stored = await self.link.ask(protocol.GetCredentials(task_id))
             self._keep_login(task_id, stored.variables)
         return await super().secrets(task_id)

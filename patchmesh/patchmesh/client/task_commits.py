@@ -82,7 +82,7 @@ class TaskCommits:
         While a plan's steps run in parallel, this is the work of the one that is furthest along.
         """
         commit, changes = None, list[FileChange]()
-        for step in self.task.standing(self.task.round):
+        for step in self.task.visible_steps(self.task.round):
             match step.result:
                 case Finished(report=CodeReport() | ModuleReport(), commit=made) | Merged(made):
                     commit, changes = made, []

@@ -107,17 +107,17 @@ class Transport(ABC):
 
     async def log_in(self, task: Task, url: str) -> None:
         """Check that the task's remote can be reached at `url`, and keep the login in it."""
-        from patchmesh.submission.repo_location import reach
+        from patchmesh.submission.repo_location import connect_remote
         from patchmesh_workspace.git.urls import parse_url
 
         if parse_url(url).address != task.request.repo:
             raise UsageError(
                 f"--repo only renews a URL's token, and this task has {task.request.repo}"
             )
-        self._keep_login(task.id, (await reach(url, await self.secrets(task.id))).secrets)
+        self._keep_login(task.id, (await connect_remote(url, await self.secrets(task.id))).secrets)
 
     def _keep_login(self, task_id: str, secrets: Mapping[str, str]) -> None:
-        from patchmesh_workspace.git.remote import LOGIN
+        from patchmesh_workspace.git.remote import LOGIN_VARIABLE
 
-        if LOGIN in secrets:
-            self._logins[task_id] = {LOGIN: secrets[LOGIN]}
+        if LOGIN_VARIABLE in secrets:
+            self._logins[task_id] = {LOGIN_VARIABLE: secrets[LOGIN_VARIABLE]}

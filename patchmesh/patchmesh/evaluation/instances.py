@@ -41,12 +41,12 @@ class Instance(Struct, frozen=True):
     settings: Value | None = None  # in the file, a path; once read, that file's text
 
     @property
-    def question(self) -> str:
+    def task_digest(self) -> str:
         """A digest of the task's inputs. When it changes, a saved result is out of date."""
         return digest(self.base_commit, self.problem_statement)
 
     @property
-    def standard(self) -> str:
+    def grading_digest(self) -> str:
         """A digest of the grading criteria. When it changes, a saved verdict is out of date."""
         lists = (self.fail_to_pass, self.pass_to_pass)
         return digest(self.patch, self.test_patch, lists, self.test_command, self.settings)

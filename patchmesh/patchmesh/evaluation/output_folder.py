@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from patchmesh.evaluation.instances import Instance, digest
 from patchmesh.evaluation.limits import EvaluationLimits
@@ -28,7 +28,7 @@ class Trial(Struct):
 
     instance: str
     flow: str
-    question: str  # a digest of the instance's base commit and problem statement
+    task_digest: str = field(name="question")  # of the base commit and the problem statement
     task: str | None = None
     held: bool = False  # its task may be spending, so all of its cap counts against the budget
     spend: Spend = Spend()
@@ -37,7 +37,9 @@ class Trial(Struct):
     seconds: float = 0
     patch: str | None = None  # None until its task has stopped for good
     verdict: Verdict | None = None
-    standard: str = ""  # a digest of the tests and settings that gave the verdict
+    grading_digest: str = field(
+        default="", name="standard"
+    )  # of the tests and settings that gave the verdict
     format: int = FORMAT
 
     @property
@@ -75,14 +77,14 @@ class OutputFolder:
     def trial(self, instance: Instance, flow: str) -> Trial:
         """Return the stored trial of this instance and flow, or a new one."""
         stored = self.trials.get(key := (instance.instance_id, flow))
-        if stored and stored.question == instance.question:
+        if stored and stored.task_digest == instance.task_digest:
             return stored
         if stored and stored.has_begun:
             raise UsageError(
                 f"{instance.instance_id} had another base_commit or problem_statement when it "
                 "was run; give it a new instance_id, or use another --out"
             )
-        self.trials[key] = Trial(*key, instance.question)
+        self.trials[key] = Trial(*key, instance.task_digest)
         return self.trials[key]
 
     def save(self, trial: Trial) -> None:

@@ -52,7 +52,8 @@ class Copies:
         if isinstance(location.source, Repository):
             if self._sandboxed:
                 require_out_of_sight(location.source.root)
-            settings = _working_settings(location.source.root) if settings is None else settings
+            if settings is None and (path := location.source.settings_file()):
+                settings = read_start(path, MAX_FILE_BYTES + 1)
         mirror = await self._workspace.mirror(location.repo, base, location.secrets)
         name = re.findall(r"\w[\w.-]*", location.repo.removesuffix(".git")) or ["repo"]
         return InstanceOrigin(mirror, base, name[-1][:50], settings)
@@ -91,14 +92,6 @@ def require_out_of_sight(path: Path) -> None:
     for folder in (*toolchains, *(mount.at for mount in sandbox.system_mounts())):
         if path.resolve().is_relative_to(folder):
             raise UsageError(f"agents can read all of {folder}, so move {path} out of it")
-
-
-def _working_settings(root: Path) -> bytes | None:
-    """Return the working tree's patchmesh.toml, which overrides the committed one as in `run`."""
-    for path in root.iterdir():
-        if path.name.lower() == PROJECT_FILE and not path.is_symlink():
-            return read_start(path, MAX_FILE_BYTES + 1)
-    return None
 
 
 async def _init_with_alternates(mirror: Mirror, root: Path, commit: str) -> None:

@@ -101,7 +101,7 @@ class Evaluation:
             return self._halt or (None if self._budget.may_afford(trial) else _OVER_BUDGET)
         if instance.test_command is None:
             return NO_COMMAND
-        return trial.verdict if trial.standard == instance.standard else None
+        return trial.verdict if trial.grading_digest == instance.grading_digest else None
 
     async def _run_instance(self, instance: Instance, trials: list[Trial]) -> None:
         """Prepare an instance's judge, then run and judge its trials concurrently."""
@@ -134,7 +134,7 @@ class Evaluation:
         except EnvironmentProblem as error:
             return Verdict("environment_broken", str(error))
         if verdict.is_final:
-            trial.verdict, trial.standard = verdict, instance.standard
+            trial.verdict, trial.grading_digest = verdict, instance.grading_digest
             self._output.save(trial)
         return verdict
 
@@ -219,7 +219,7 @@ class Evaluation:
             budget=limits.task_cap.nano_usd / NANO,
             token_cap=limits.task_cap.unpriced_tokens,
             approve="none",
-            key=f"eval/{limits.id}/{trial.flow}/{trial.question}/{trial.instance}",
+            key=f"eval/{limits.id}/{trial.flow}/{trial.task_digest}/{trial.instance}",
             sandbox=limits.sandbox,
         )
         trial.task = handle.id

@@ -12,11 +12,12 @@ from typing import Literal
 from msgspec import Struct
 
 from patchmesh.evaluation.instances import Instance
-from patchmesh_domain.task.evidence import enclosing, some
+from patchmesh_domain.task.evidence import enclosing, list_names
 from patchmesh_domain.task.project import Check
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.comparison import compare
-from patchmesh_workspace.checks.results import CheckRun, TestStatus
+from patchmesh_workspace.checks.results import CheckRun
+from patchmesh_workspace.ecosystems.runners.results import TestStatus
 
 Outcome = Literal["resolved", "unresolved", "not_judged", "environment_broken", "not_run"]
 
@@ -95,7 +96,7 @@ class Criteria:
         if gold and (unmet := [name for name in self._to_fix if gold[name] != "passed"]):
             if not gold.run.exit_code and not any(gold[name] for name in unmet):
                 return _unknown(unmet)
-            return _broken(f"{some(unmet, 5)} does not pass with the gold patch", gold.run)
+            return _broken(f"{list_names(unmet, 5)} does not pass with the gold patch", gold.run)
         # If the runner stopped early, a test that it did not report might have passed.
         is_cut_off = self.base.stopped_early and not self.base.groups
         if not any(before[n] != "passed" and (before[n] or not is_cut_off) for n in self._to_fix):
@@ -135,20 +136,20 @@ class Criteria:
             is_seen = self._gold or any(self._before[name] or now[name] for name in unmet)
             if now.reached_all and not is_seen:
                 return _unknown(unmet)
-            return Verdict("unresolved", f"does not pass: {some(unmet, 5)}")
+            return Verdict("unresolved", f"does not pass: {list_names(unmet, 5)}")
         if broken := self._regressions(now):
-            return Verdict("unresolved", f"no longer passes: {some(broken, 5)}")
+            return Verdict("unresolved", f"no longer passes: {list_names(broken, 5)}")
         return Verdict("resolved")
 
     def _as_a_whole(self, run: CheckRun) -> Verdict:
         """Judge by the whole test command, when no single tests are required."""
         report = compare(self._check, self.base, run)
         if failing := report.broken + report.still_failing:
-            return Verdict("unresolved", f"does not pass: {some(failing, 5)}")
+            return Verdict("unresolved", f"does not pass: {list_names(failing, 5)}")
         if run.exit_code or run.excused:
             return Verdict("unresolved", f"the test command fails: {_tail(run)}")
         if gone := report.changed_tests:
-            return Verdict("unresolved", f"did not run: {some(gone, 5)}")
+            return Verdict("unresolved", f"did not run: {list_names(gone, 5)}")
         if not run.ran and any(r and r.run.tests is not None for r in (self._before, self._gold)):
             return Verdict("unresolved", "no test ran")
         return Verdict("resolved")
@@ -190,7 +191,7 @@ def _dotted(name: str) -> str:
 
 
 def _unknown(names: list[str]) -> Verdict:
-    return Verdict("not_judged", f"the test command reports no test named {some(names, 5)}")
+    return Verdict("not_judged", f"the test command reports no test named {list_names(names, 5)}")
 
 
 def _broken(why: str, run: CheckRun) -> Verdict:

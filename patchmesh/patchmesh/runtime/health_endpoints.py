@@ -63,7 +63,7 @@ class HealthEndpoints:
         return {}
 
     async def _readyz(self, _: Request) -> Response:
-        if self._bus.leaving.is_set():
+        if self._bus.shutting_down.is_set():
             return PlainTextResponse("handing its steps over\n", 503)
         if not (self._bus.client.is_connected and await self._depths()):
             return PlainTextResponse("NATS does not answer\n", 503)

@@ -70,7 +70,7 @@ async def host(
         telemetry = stack.enter_context(open_telemetry(roles, scraped=bool(address)))
         workspace = await enter(Workspace(home, allow_unsandboxed=allow_unsandboxed))
         performers: dict[str, Performer] = {}
-        draining: list[Service] = []  # these return by themselves once `bus.leaving` is set
+        draining: list[Service] = []  # these return by themselves once `bus.shutting_down` is set
         others: list[Service] = []  # these run until they are cancelled
         caches = partial(run_periodically, settings.keep_caches_days)
         if EXECUTOR in roles:
@@ -119,8 +119,8 @@ async def _serve(bus: Bus, draining: list[Service], others: list[Service], grace
 
         def leave() -> None:
             log.info("handing over, within %g s; a second signal stops at once", grace)
-            loop.call_later(0 if bus.leaving.is_set() else grace, stop)
-            bus.leaving.set()
+            loop.call_later(0 if bus.shutting_down.is_set() else grace, stop)
+            bus.shutting_down.set()
 
         loop.add_signal_handler(signal.SIGTERM, leave)
         await asyncio.wait(work)

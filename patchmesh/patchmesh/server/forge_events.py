@@ -14,7 +14,7 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import Forbidden, InvalidState
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.forge import SLASH_COMMAND, GitHubSettings, Thread
+from patchmesh_domain.task.forge import SLASH_COMMAND, ForgeSettings, Thread
 from patchmesh_domain.task.forge_hosts import ForgeHost, HostedRepository
 from patchmesh_domain.task.pull_requests import PollPullRequest, Published
 from patchmesh_domain.task.state import Task
@@ -41,7 +41,7 @@ _NO_TASK = EventOutcome("ignored: there is no task for that")
 async def handle_event(
     event: Event | None,
     host: ForgeHost,
-    settings: GitHubSettings,
+    settings: ForgeSettings,
     mesh_for: Callable[[str], BusTransport],
 ) -> EventOutcome:
     """Act on an authenticated event.
@@ -67,7 +67,7 @@ class _EventHandler:
     mesh: BusTransport
     repository: HostedRepository
     clone_url: str
-    settings: GitHubSettings
+    settings: ForgeSettings
 
     async def handle(self, event: Event) -> EventOutcome:
         if event.branches is not None:
@@ -174,11 +174,11 @@ class _EventHandler:
 
     async def _send(self, task: Task, signal_id: str, command: ev.Command) -> str:
         """Send a command, and return why it was refused, or "". A repeat gets the first answer."""
-        if signal_id in task.causes:
-            return task.causes[signal_id]
+        if signal_id in task.signals:
+            return task.signals[signal_id]
         try:
             current = await self.mesh.state(task.id)
-            await self.mesh.attend(current, self.mesh.send_order(current, command, signal_id))
+            await self.mesh.attend(current, self.mesh.send_command(current, command, signal_id))
         except (InvalidState, Forbidden) as error:
             return str(error)
         return ""

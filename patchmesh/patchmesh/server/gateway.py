@@ -43,12 +43,12 @@ class ApiGateway:
         self._settings = settings or partial(operator_settings, home)
         self._environment = dict(os.environ)
 
-    def guest(self, caller: Caller) -> "AuthorizedTransport":
+    def transport_for(self, caller: Caller) -> "AuthorizedTransport":
         """Return a new transport that acts with this caller's permissions."""
         return AuthorizedTransport(self, caller, self._environment)
 
     async def submit(self, caller: Caller, submission: Submission) -> str:
-        return await self.guest(caller).submit(submission)
+        return await self.transport_for(caller).submit(submission)
 
     def settings(self) -> OperatorSettings:
         """Read the operator's current settings."""
@@ -113,7 +113,7 @@ class AuthorizedTransport(BusTransport):
         )
         if isinstance(command, ev.ContinueCommand) and is_privileged and not self.caller.operator:
             raise Forbidden(f"task {task.id} has more access to the mesh's machine than you")
-        await self.send_order(task, command)
+        await self.send_command(task, command)
 
     def _payers(self, task: Task, command: ev.ContinueCommand) -> list[Caller]:
         others = [] if task.owner == self.owner else super()._payers(task, command)

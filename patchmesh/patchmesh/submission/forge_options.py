@@ -73,7 +73,7 @@ async def with_forge_options(
     return replace(request, text=text, github=options)
 
 
-async def require_github_access(request: TaskRequest, location: RepoLocation) -> None:
+async def require_forge_access(request: TaskRequest, location: RepoLocation) -> None:
     """Check for the token and remote that the task will need.
 
     Only valid for a local mesh, whose executor gets this process's environment.

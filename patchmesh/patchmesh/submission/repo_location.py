@@ -11,7 +11,7 @@ from patchmesh_domain.task.request import require_text
 from patchmesh_domain.text import printable
 from patchmesh_forges.forge import ForgeError
 from patchmesh_workspace.git.commands import GitError
-from patchmesh_workspace.git.remote import LOGIN, LoginRefused, Remote
+from patchmesh_workspace.git.remote import LOGIN_VARIABLE, LoginRefused, Remote
 from patchmesh_workspace.git.repository import Repository, Source
 from patchmesh_workspace.git.urls import is_url, parse_url
 
@@ -49,7 +49,7 @@ async def locate(
     if "\0" in str(repo):
         raise UsageError("`repo` has a NUL character in it")
     if isinstance(repo, str) and is_url(repo):
-        remote = await reach(repo, secrets)
+        remote = await connect_remote(repo, secrets)
         return RepoLocation(remote.url, remote, remote.secrets, elsewhere)
     try:
         repository = await Repository.containing(Path(os.path.expanduser(repo)))
@@ -64,14 +64,14 @@ async def locate(
             f"the mesh is on another machine, and {repository.root} has no `origin` with a URL "
             "for it to use; give --repo URL"
         )
-    remote = await reach(origin, secrets)
+    remote = await connect_remote(origin, secrets)
     return RepoLocation(remote.url, repository, remote.secrets, elsewhere)
 
 
-async def reach(address: str, secrets: Mapping[str, str]) -> Remote:
+async def connect_remote(address: str, secrets: Mapping[str, str]) -> Remote:
     """Return the repository at a URL, after checking that it answers."""
     url = parse_url(address)
-    remote = Remote(url.address, {**secrets, LOGIN: url.login} if url.login else secrets)
+    remote = Remote(url.address, {**secrets, LOGIN_VARIABLE: url.login} if url.login else secrets)
     with as_bad_input():
         try:
             await remote.refs("HEAD")

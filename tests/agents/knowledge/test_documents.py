@@ -15,7 +15,7 @@ from patchmesh_domain.agent.knowledge import Package, SubmittedDocument, Upload,
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.parsing import parse
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_network import checked
+from patchmesh_network import addresses
 from patchmesh_workspace.sandbox.network.authority import certify
 from tests.agents.knowledge.web import PUBLIC, page, pdf, redirect, serving
 
@@ -154,7 +154,7 @@ async def test_the_address_that_was_checked_is_the_one_connected_to(
     async def resolve(host, port):
         return [PUBLIC]
 
-    monkeypatch.setattr(checked, "_resolve", resolve)
+    monkeypatch.setattr(addresses, "resolve", resolve)
     url = f"http://localhost:{intranet.server_port}"  # a second lookup would lead there
     with serving(PUBLIC, intranet.server_port) as public:
         public.pages["/"] = page("Public")

@@ -10,7 +10,7 @@ import pytest
 
 from patchmesh_agents.knowledge import download as module
 from patchmesh_agents.knowledge.download import Unreachable, download
-from patchmesh_network import checked
+from patchmesh_network import addresses
 from patchmesh_workspace.sandbox.network.authority import certify
 from tests.agents.knowledge.web import PUBLIC, page, redirect, serving
 
@@ -25,7 +25,7 @@ def dns(monkeypatch):
             raise socket.gaierror
         return records[host]
 
-    monkeypatch.setattr(checked, "_resolve", resolve)
+    monkeypatch.setattr(addresses, "resolve", resolve)
     return records
 
 

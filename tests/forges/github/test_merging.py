@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from msgspec.structs import replace
 
-from patchmesh_domain.task.forge import GitHubSettings
+from patchmesh_domain.task.forge import ForgeSettings
 from patchmesh_domain.task.pull_requests import PullRequestStatus
 from tests.support import DONE, FIX, HAPPY, SLUG, Call, write
 
@@ -14,7 +14,7 @@ LOG = "2027-01-01T00:00:00.1Z \x1b[31mNEWS is missing\x1b[0m\n##[error]exit code
 
 
 def configure(team, **settings):
-    team.operator = replace(team.operator, github=GitHubSettings(**{"poll_seconds": 0} | settings))
+    team.operator = replace(team.operator, github=ForgeSettings(**{"poll_seconds": 0} | settings))
 
 
 async def looks(team):

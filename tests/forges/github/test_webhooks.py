@@ -19,7 +19,7 @@ from patchmesh.server.http import webhooks
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.forge import GitHubSettings
+from patchmesh_domain.task.forge import ForgeSettings
 from patchmesh_domain.task.pull_requests import PullRequestStatus
 from tests.forges.github.standin import NAME, READ, user
 from tests.support import DONE, QUICK_CHECK, ROOT, TASK, Call, until, write
@@ -45,7 +45,7 @@ class Hook:
         self.client, self.github, self.team, self.gateway = client, github, team, gateway
 
     def configure(self, **settings):
-        github = GitHubSettings((NAME,), **settings)
+        github = ForgeSettings((NAME,), **settings)
         self.team.operator = replace(self.team.operator, github=github, checks=(QUICK_CHECK,))
 
     async def post(self, kind, payload, secret=SECRET):

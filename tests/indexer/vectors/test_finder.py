@@ -13,7 +13,7 @@ from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_indexer.index import Index
 from patchmesh_indexer.sources import Folder
-from patchmesh_indexer.vectors.billing import Payer, from_tab
+from patchmesh_indexer.vectors.billing import Payer, from_reservation
 from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.origins import origin_of
 from patchmesh_indexer.vectors.semantic_search import SearchTarget, SemanticSearch
@@ -38,7 +38,7 @@ class Shop:
     def subject(self, allowance=PLENTY, repo=None, **settings):
         self.tab, path = BudgetReservation(allowance), repo or self.repo.path
         operator = convert({"search": self.search_settings | settings}, OperatorSettings, "test")
-        payer = Payer(self.env, from_tab(self.tab))
+        payer = Payer(self.env, from_reservation(self.tab))
         return SearchTarget(self.index.view(Folder(path)), str(path), operator, payer)
 
     async def embed(self, **terms):

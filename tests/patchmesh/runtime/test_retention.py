@@ -82,7 +82,7 @@ async def test_a_finished_task_leaves_a_tombstone_and_a_waiting_one_can_go_on(te
 
 async def test_a_deletion_that_died_after_its_tombstone_is_finished_by_the_next(team):
     report = await team.run(HAPPY)
-    assert await team.bus.log.bury(report.id, lambda _: True)
+    assert await team.bus.log.append_tombstone(report.id, lambda _: True)
     assert await team.bus.log.load(report.id) is None
     await expired(team, days_on=2)
     assert (sum((await stored(team, LOG)).values()), await stored(team, JOURNAL)) == (1, {})

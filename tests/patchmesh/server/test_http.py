@@ -64,7 +64,7 @@ async def test_the_client_does_everything_over_http_and_outlasts_a_restart(api, 
     while seen[-1].summary.status != "passed":
         seen.append(await anext(entries))
     await entries.aclose()
-    assert [entry.cause for entry in seen] == list((await task.state()).causes)
+    assert [entry.cause for entry in seen] == list((await task.state()).signals)
 
     api.team.play({"coder": [write("NEWS", "Digits\n"), DONE]})
     await task.reply("Add news")

@@ -211,7 +211,7 @@ async def test_moves_and_copies_are_told_from_output(workspace, repo, sandbox, t
     repo.commit({"old/a.py": "a\n", "old/build/y.py": "y\n", "t/.env": "A=\n"})
     async with workspace.checkout(repo.project(sandbox=sandbox), repo.head) as checkout:
         for command in turns:
-            await checkout.must(command)
+            await checkout.run_or_raise(command)
             await checkout.changes.collect()
         present = (p for p, change in checkout.changes.so_far.items() if change.kind != "gone")
         assert sorted(path for path in present if path not in checkout.tree) == added
@@ -225,9 +225,11 @@ async def test_a_change_to_a_submodule_is_named(workspace, repo, tmp_path, sandb
     repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(inner.path), "sub")
     repo.commit({})
     async with workspace.checkout(repo.project(sandbox=sandbox), repo.head) as checkout:
-        await checkout.must("git status; mkdir sub/__pycache__; touch sub/__pycache__/a.pyc")
+        await checkout.run_or_raise(
+            "git status; mkdir sub/__pycache__; touch sub/__pycache__/a.pyc"
+        )
         assert (await checkout.changes.collect(), checkout.changes.left_out) == ([], [])
-        await checkout.must(command)
+        await checkout.run_or_raise(command)
         assert await checkout.changes.collect() == []
         assert [omission.path for omission in checkout.changes.left_out] == ["sub/"]
 
@@ -236,11 +238,11 @@ async def test_a_tracked_file_over_the_limit_is_never_deleted(workspace, repo):
     repo.commit({"old/data": "1\n"})
     mirror = await workspace.mirror(str(repo.path), repo.head)
     async with workspace.checkout(repo.project(), repo.head) as checkout:
-        await checkout.must(f"truncate -s {MAX_FILE_BYTES + 1} old/data")
+        await checkout.run_or_raise(f"truncate -s {MAX_FILE_BYTES + 1} old/data")
         tree = await mirror.write_tree(repo.head, await checkout.changes.collect())
         assert tree == await mirror.tree_id(repo.head)
         assert [omission.path for omission in checkout.changes.left_out] == ["old/data"]
-        await checkout.must("mv old new")
+        await checkout.run_or_raise("mv old new")
         await checkout.changes.collect()
         assert checkout.changes.lost == {"new/data": "it is larger than 50 MB"}
 

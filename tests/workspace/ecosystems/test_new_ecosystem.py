@@ -69,9 +69,9 @@ async def test_it_is_detected_and_set_up_and_its_tests_are_read(workspace, repo)
     user = {"BREW_INDEX": "https://ada:s3cret@pkgs.example.com/tea"}
 
     async with workspace.checkout(project, repo.head, user) as checkout:
-        await checkout.must("mkdir kettle; cp recorded/brew-1.xml kettle/brew-stale.xml")
+        await checkout.run_or_raise("mkdir kettle; cp recorded/brew-1.xml kettle/brew-stale.xml")
         run, next_run = await run_checks(checkout, project.checks, 60)
-        await checkout.must("touch kettle/steam")
+        await checkout.run_or_raise("touch kettle/steam")
         assert await checkout.changes.collect() == []
 
     assert run.output.splitlines() == ["sencha from https://pkgs.example.com/tea", "offline=yes"]

@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_network import addresses
 from patchmesh_workspace.ecosystems.catalog import merge
 from patchmesh_workspace.sandbox.network import routes, streams
 from patchmesh_workspace.sandbox.network.authority import certify
@@ -285,11 +286,11 @@ async def test_the_users_own_proxy_is_used_and_its_password_stays_outside(client
 async def test_a_name_is_looked_up_once(client, serve, monkeypatch):
     server, lookups = serve(), []
 
-    async def resolve(origin):
-        lookups.append(origin.host)
+    async def resolve(host, port):
+        lookups.append(host)
         return ["127.0.0.1"]
 
-    monkeypatch.setattr(routes, "_resolve", resolve)
+    monkeypatch.setattr(addresses, "resolve", resolve)
     monkeypatch.setattr(routes, "is_local", lambda *_: False)
     async with client() as ask:
         assert await ask(f"GET http://nowhere.invalid:{server.server_port}/") == 200

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_network.addresses import belongs_to_this_machine, is_local
 from patchmesh_workspace.ecosystems.catalog import merge
-from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
 from patchmesh_workspace.sandbox.network.gateway import _prepare
 from patchmesh_workspace.sandbox.network.registries import Registry, authorization_for
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 

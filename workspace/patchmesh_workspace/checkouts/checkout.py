@@ -86,7 +86,7 @@ class Checkout:
         ended_for, self._ended_for = self._ended_for, None
         return f"[the background processes were ended because {ended_for}]\n" if ended_for else ""
 
-    async def must(self, command: str) -> None:
+    async def run_or_raise(self, command: str) -> None:
         """Run a set-up command, and raise EnvironmentProblem if it fails."""
         result = await self.run(command, timeout=600)
         if result.exit_code:

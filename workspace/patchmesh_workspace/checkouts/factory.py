@@ -77,7 +77,7 @@ class CheckoutFactory:
                 await checkout.start()
                 try:
                     if template.name != commit:
-                        await checkout.must(
+                        await checkout.run_or_raise(
                             f"git read-tree -m -u HEAD {commit} && echo {commit} >.git/HEAD"
                         )
                     await copy_files(deps.source_dir, deps.files, checkout.files)

@@ -64,7 +64,7 @@ async def _test_isolation(scratch: Scratch, limits: Limits, isolation: Isolation
         await checkout.start()
         try:
             # Recreating a deleted folder needs extended attributes, which some file systems lack.
-            await checkout.must(
+            await checkout.run_or_raise(
                 f"git --version && cd ./{''.join(dependencies.folders)} && mv movable moved && "
                 "rm -r folder && mkdir folder && ! test -e folder/inner"
             )

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from patchmesh_workspace.ecosystems.runners.results import TestStatus as TestStatus
+from patchmesh_workspace.ecosystems.runners.results import TestStatus
 
 
 class CheckRun(Struct, frozen=True):

@@ -11,7 +11,7 @@ from patchmesh_workspace.ecosystems.runners.results import (
     RunnerResults,
     TestStatus,
 )
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 
 _COMMANDS = Commands(
     setup=["go mod download"],

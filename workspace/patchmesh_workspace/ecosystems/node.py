@@ -11,7 +11,7 @@ from typing import Any
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, sections_differ
 from patchmesh_workspace.ecosystems.record import CheckSandbox, Commands, Ecosystem, PackageManager
 from patchmesh_workspace.ecosystems.runners.results import append_to_variable, lazy_parser
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
 # Detection and commands

@@ -24,7 +24,7 @@ from patchmesh_workspace.ecosystems.runners.results import (
     append_to_variable,
     lazy_parser,
 )
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings, variable_name
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings, variable_name
 from patchmesh_workspace.sandbox.network.urls import basic
 
 # Detection and commands

@@ -13,7 +13,7 @@ from msgspec import Struct
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.ecosystems.runners.results import Parser
 from patchmesh_workspace.git.tree import Tree
-from patchmesh_workspace.sandbox.network.survey import RegistryReader
+from patchmesh_workspace.sandbox.network.registry_settings import RegistryReader
 
 # What may precede a test runner in a command: variable assignments, and launchers that pass their
 # arguments on unchanged.

@@ -7,7 +7,7 @@ from pathlib import Path
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
 from patchmesh_workspace.ecosystems.record import Commands, Ecosystem, PackageManager, RunnerFlag
 from patchmesh_workspace.ecosystems.runners.results import Case, RunnerOutput, RunnerResults, counts
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings, variable_name
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings, variable_name
 
 
 def _commands(files: ProjectFiles) -> Commands:

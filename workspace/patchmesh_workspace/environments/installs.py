@@ -132,7 +132,7 @@ class Installs:
                 folder = stack.enter_context(factory.scratch.folder())
                 gateway = await enter(gateway_for(None, folder, folder))
                 checkout = await enter(factory.checkout(commit, empty, [gateway.port], [folder]))
-            await checkout.must(
+            await checkout.run_or_raise(
                 'mkdir -p "$PATCHMESH_TOOLS/bin"; echo "*" >"$PATCHMESH_TOOLS/.gitignore"'
             )
             await checkout.export(factory.project.settings.env | gateway.variables)

@@ -105,7 +105,7 @@ async def author(where: Path | str, env: Mapping[str, str]) -> tuple[str, str]:
     return (match[1], match[2]) if match else FALLBACK_AUTHOR
 
 
-def signed_by(author: tuple[str, str], at: float) -> dict[str, str]:
+def commit_identity(author: tuple[str, str], at: float) -> dict[str, str]:
     """Return the variables that fix a commit's author, committer and date, and so its id."""
     values = {"NAME": author[0], "EMAIL": author[1], "DATE": f"@{int(at)} +0000"}
     return {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in values.items()}

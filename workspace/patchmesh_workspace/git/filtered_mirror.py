@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from patchmesh_workspace.git.commands import FALLBACK_AUTHOR, line, signed_by
+from patchmesh_workspace.git.commands import FALLBACK_AUTHOR, commit_identity, line
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.git.repository import Repository, Source
 from patchmesh_workspace.system.scratch import Scratch
@@ -47,7 +47,7 @@ class FilteredMirror(Mirror):
         kept = [row + b"\0" for row in rows if self._reads(os.fsdecode(row.partition(b"\t")[2]))]
         update = ("update-index", "-z", "--index-info")
         tree = await full.build_tree(None, *update, input=b"".join(kept))
-        signed = signed_by(FALLBACK_AUTHOR, 0)
+        signed = commit_identity(FALLBACK_AUTHOR, 0)
         return line(await full.git("commit-tree", tree, input=b"Your files\n", **signed))
 
     def _source(self, secrets: object) -> Source:

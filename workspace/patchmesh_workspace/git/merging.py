@@ -8,10 +8,10 @@ from patchmesh_workspace.git.commands import (
     FALLBACK_AUTHOR,
     GitError,
     attempt,
+    commit_identity,
     git,
     line,
     names,
-    signed_by,
 )
 
 
@@ -23,7 +23,7 @@ async def merge_trees(
     `old` is the merge base, and must be a commit. `ours` and `theirs` may be commits or trees.
     """
     # Before git 2.40, the only way to name a merge's base is to make it the parent of both sides.
-    signed = {**(env or {}), **signed_by(FALLBACK_AUTHOR, 0)}
+    signed = {**(env or {}), **commit_identity(FALLBACK_AUTHOR, 0)}
     commit = ("commit-tree", "--no-gpg-sign", "-p", old)
     sides = [
         line(await git(where, *commit, "-m", side, f"{tree}^{{tree}}", env=signed))

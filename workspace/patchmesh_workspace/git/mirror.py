@@ -29,11 +29,11 @@ from patchmesh_workspace.git.attributes import AttributeReader, Attributes
 from patchmesh_workspace.git.commands import (
     WITHOUT_USER_CONFIG,
     GitError,
+    commit_identity,
     git,
     line,
     listed,
     names,
-    signed_by,
 )
 from patchmesh_workspace.git.commit_filter import why_git_refuses
 from patchmesh_workspace.git.mirror_check import is_sound
@@ -374,7 +374,7 @@ class Mirror:
     ) -> str:
         """Create a commit and return its id. The same arguments give the same id on any worker."""
         args = ("commit-tree", tree, "-p", parent)
-        commit = line(await self.git(*args, input=message.encode(), **signed_by(author, at)))
+        commit = line(await self.git(*args, input=message.encode(), **commit_identity(author, at)))
         self._marker(commit).touch()
         return commit
 

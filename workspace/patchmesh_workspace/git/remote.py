@@ -24,7 +24,7 @@ from patchmesh_workspace.git.commands import (
 from patchmesh_workspace.git.urls import SCHEMES
 from patchmesh_workspace.system.processes import Exited
 
-LOGIN = "PATCHMESH_GIT_SECRET"  # a variable whose value is like https://user:token@host
+LOGIN_VARIABLE = "PATCHMESH_GIT_SECRET"  # a variable whose value is like https://user:token@host
 ANSWER_SECONDS = 30
 _TRANSFER_SECONDS = 3600
 _CONFIG = ("protocol.version=2", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
@@ -51,7 +51,7 @@ class Remote:
         for forge in FORGES:
             if (host := ForgeHost(forge, secrets)).token:
                 self._log_in(host.web, host.spec.git_user, host.token)
-        login = urlsplit(secrets.get(LOGIN, ""))
+        login = urlsplit(secrets.get(LOGIN_VARIABLE, ""))
         if login.username is not None:
             server = f"{login.scheme}://{login.netloc.rpartition('@')[2]}"
             self._log_in(server, unquote(login.username), unquote(login.password or ""))
@@ -102,7 +102,7 @@ class Remote:
     async def author(self) -> tuple[str, str]:
         return await author("/", self.variables)
 
-    async def require_room_for_branches(self) -> None:
+    async def require_branch_prefix_free(self) -> None:
         """Raise if an existing branch would prevent branches named patchmesh/..."""
         require_no_plain_branch(await self.find("refs/heads/patchmesh"))
 
@@ -179,7 +179,7 @@ class Remote:
 
 def _logins() -> list[str]:
     """Return the names of the variables that can hold a login for git."""
-    return [LOGIN, *(spec.token_variable for spec in FORGES.values())]
+    return [LOGIN_VARIABLE, *(spec.token_variable for spec in FORGES.values())]
 
 
 def require_no_plain_branch(tip: str | None) -> None:

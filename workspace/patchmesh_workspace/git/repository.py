@@ -13,10 +13,10 @@ from patchmesh_workspace.git.commands import (
     GitError,
     attempt,
     author,
+    commit_identity,
     git,
     line,
     names,
-    signed_by,
 )
 from patchmesh_workspace.git.lfs import LargeFiles
 from patchmesh_workspace.git.remote import Remote, require_no_plain_branch
@@ -68,7 +68,10 @@ class Repository:
 
     async def empty_commit(self, at: float) -> str:
         """Create a root commit with no files, and return its id. No ref points at it."""
-        tree, signed = line(await git(self.root, "mktree")), signed_by(await self.author(), at)
+        tree, signed = (
+            line(await git(self.root, "mktree")),
+            commit_identity(await self.author(), at),
+        )
         args = ("commit-tree", "--no-gpg-sign", "-m", "Start the project", tree)
         return line(await git(self.root, *args, env=signed))
 
@@ -119,10 +122,15 @@ class Repository:
 
     def working_settings(self) -> ProjectSettings | None:
         """Return the settings in the working tree's patchmesh.toml, committed or not."""
+        path = self.settings_file()
+        return read_settings(path, ProjectSettings) if path else None
+
+    def settings_file(self) -> Path | None:
+        """Return the path of the working tree's patchmesh.toml, if it has one."""
         for path in self.root.iterdir():
             # A link could point outside the repository, and a parse error would quote that file.
             if path.name.lower() == PROJECT_FILE and path.resolve().is_relative_to(self.root):
-                return read_settings(path, ProjectSettings)
+                return path
         return None
 
     async def has_uncommitted_work(self) -> bool:
@@ -148,7 +156,7 @@ class Repository:
         output = await git(self.root, "check-ignore", "-z", "--stdin", input=listed, ok=(0, 1))
         return [path.removeprefix("./") for path in names(output)]
 
-    async def require_room_for_branches(self) -> None:
+    async def require_branch_prefix_free(self) -> None:
         """Raise if a branch named "patchmesh" exists, since it blocks "patchmesh/..." branches."""
         require_no_plain_branch(await self.find("refs/heads/patchmesh"))
 

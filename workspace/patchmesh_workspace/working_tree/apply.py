@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_workspace.git.commands import GitError, attempt, line, listed, names
 from patchmesh_workspace.git.merging import merge_trees
 from patchmesh_workspace.git.repository import Repository
@@ -38,7 +38,7 @@ class Conflict(PatchmeshError):
         remedy: str = "set your changes aside",
     ) -> None:
         super().__init__(
-            f"nothing was applied, since {problem} {some(paths, 30)}"
+            f"nothing was applied, since {problem} {list_names(paths, 30)}"
             f"; {remedy}, or use `patchmesh checkout`"
         )
         self.paths = paths

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from patchmesh_workspace.ecosystems.catalog import generated_names
 from patchmesh_workspace.git.attributes import require_filters
-from patchmesh_workspace.git.commands import git, line, listed, names, signed_by
+from patchmesh_workspace.git.commands import commit_identity, git, line, listed, names
 from patchmesh_workspace.git.commit_filter import ENVIRONMENT_MARKERS, CommitFilter
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.git.tree import Tree
@@ -130,7 +130,7 @@ async def snapshot(repository: Repository, at: float) -> Snapshot:
         await require_filters(work.git, await work.changed(start, tree, "--diff-filter=d"))
         parents = ("-p", head) if head else ()
         args = ("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *parents, tree)
-        identity = signed_by(await repository.author(), at)
+        identity = commit_identity(await repository.author(), at)
         return Snapshot(line(await git(work.root, *args, env=identity)), left_out)
 
 

@@ -41,7 +41,7 @@ async def post_review(context: StepContext, job: PostReview) -> Posted:
         return posted or await post(forge, [])
 
 
-async def tell(context: StepContext, job: PostStatusComment) -> Posted:
+async def post_status_comment(context: StepContext, job: PostStatusComment) -> Posted:
     """Comment on why the task has stopped. A failure is returned, so as not to hide that reason."""
     text = Describer(await load_task(context), context.secrets).status_comment(job)
     try:

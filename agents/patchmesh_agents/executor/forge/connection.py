@@ -25,7 +25,9 @@ def connect(
 ) -> AbstractAsyncContextManager[Forge]:
     """Open a client with the step's token, whose writes are throttled across the mesh."""
     host = ForgeHost(forge, context.secrets)
-    on_wait = partial(context.tell, f"waiting for its turn to write to {host.spec.title}")
+    on_wait = partial(
+        context.report_progress, f"waiting for its turn to write to {host.spec.title}"
+    )
     throttle = partial(context.bus.throttle.turn, forge, _WRITE_LIMITS, on_wait)
     return open_forge(host, longest_wait, throttle)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from patchmesh_domain.redaction import redact
-from patchmesh_domain.task.evidence import describe
+from patchmesh_domain.task.evidence import describe_check
 from patchmesh_domain.task.forge import SLASH_COMMAND
 from patchmesh_domain.task.forge_hosts import HostedRepository
 from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment
@@ -72,7 +72,9 @@ class Describer:
         return escape(redact(text, self._secrets))
 
     def _checks(self) -> str:
-        return self._section(f"- {line}" for each in self._report.checks for line in describe(each))
+        return self._section(
+            f"- {line}" for each in self._report.checks for line in describe_check(each)
+        )
 
     def _cost(self) -> str:
         usd, tokens = self._report.cost_usd, self._report.tokens.total

@@ -13,8 +13,8 @@ from patchmesh_agents.executor.forge.connection import connect, load_task
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import Replied
 from patchmesh_domain.redaction import redact
-from patchmesh_domain.task.evidence import some
-from patchmesh_domain.task.forge import GitHubSettings
+from patchmesh_domain.task.evidence import list_names
+from patchmesh_domain.task.forge import ForgeSettings
 from patchmesh_domain.task.pull_requests import PollPullRequest, PullRequestStatus
 from patchmesh_forges.feedback import read_feedback
 from patchmesh_forges.forge import CiReport, Forge, ForgeError, PullRequest, Review
@@ -25,8 +25,8 @@ _LONGEST_PAUSE = 600
 _POLLS_FOR_CI_TO_START = 10
 
 
-async def look(
-    context: StepContext, job: PollPullRequest, settings: GitHubSettings
+async def poll_pull_request(
+    context: StepContext, job: PollPullRequest, settings: ForgeSettings
 ) -> PullRequestStatus:
     """Poll once, and say when to poll again. The pause grows with the time already waited."""
     since = job.last.since if job.last else time.time()
@@ -52,7 +52,7 @@ class _Poll:
 
     context: StepContext
     job: PollPullRequest
-    settings: GitHubSettings
+    settings: ForgeSettings
     forge: Forge
     waited: float  # seconds since the first poll for this commit
 
@@ -83,7 +83,7 @@ class _Poll:
         if job.last and job.last.state == "enqueued":  # a push would take it out of the queue
             return job.last
         if logins := _requesting_changes(reviews):
-            return _pending(f"changes are requested by {some(logins)}")
+            return _pending(f"changes are requested by {list_names(logins)}")
         if pull.draft:
             return _pending("the pull request is a draft")
         tip = await remote.resolve(f"refs/heads/{pull.base_branch}")
@@ -95,7 +95,7 @@ class _Poll:
 
     def _ci_obstacle(self, ci: CiReport) -> PullRequestStatus | None:
         state, interval = ci.state, self.settings.poll_seconds
-        names = some([check.name for check in ci.checks if check.state == state])
+        names = list_names([check.name for check in ci.checks if check.state == state])
         if state == "red":
             return PullRequestStatus("red", f"CI fails and no automatic follow-up is left: {names}")
         if state == "pending":

@@ -8,7 +8,14 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import Baseline, Evidence, GateDecision, describe, judge, some
+from patchmesh_domain.task.evidence import (
+    Baseline,
+    Evidence,
+    GateDecision,
+    describe_check,
+    judge,
+    list_names,
+)
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Section
@@ -62,7 +69,7 @@ def engineers(state: TeamState, modules: Sequence[str]) -> None:
             lines.append(f"Not accepted after {MAX_REVISIONS} revisions: {clip(ruling.why, 3000)}")
             stuck = True
         elif ruling and ruling.declared:
-            state.send(f"qa {name}", _DECLARED, some(ruling.declared, 200))
+            state.send(f"qa {name}", _DECLARED, list_names(ruling.declared, 200))
     if lines and _approves(state, lines, "revision_limit" if stuck else "approval"):
         state.record = record
 
@@ -117,7 +124,7 @@ def check(
     job = CheckChange(project, commit, _baseline(state, project, label))
     evidence = state.run.step(f"{name}-{commit.sha[:10]}", EXECUTOR, job, Evidence)
     ruling = judge(evidence, "", report.changed_tests, report.failures_unrelated)
-    lines = [line for found in evidence.reports for line in describe(found)]
+    lines = [line for found in evidence.reports for line in describe_check(found)]
     return ruling, [*lines, ruling.why] if ruling.gate == "unverified" else lines
 
 
@@ -148,7 +155,7 @@ def _code(state: TeamState, project: Project, name: str, number: int, last: _Bui
     step = f"engineer-{name}:{number}" if number > 1 else f"engineer-{name}"
     sections = state.messages.get(name, [])
     sections = sections + ([Section(_FROM_THE_CHECKS, last.ruling.why)] if last.ruling else [])
-    state.run.beside(partial(_baseline, state, project, name), needed=False)
+    state.run.background(partial(_baseline, state, project, name), needed=False)
     return state.assign(
         step,
         project,
@@ -183,7 +190,7 @@ def _in_parallel(state: TeamState, modules: Sequence[str], part: Callable[[str],
     """Run `part` for each module in parallel, each under a lock on the module's paths."""
     run, branches = state.run, []
     for name in modules:
-        branch, holder = run.look(partial(part, name)), f"{state.move}-{name}"
+        branch, holder = run.inspect(partial(part, name)), f"{state.move}-{name}"
         if branch.result is None:
             run.locks[holder] = state.team_documents.modules[name].paths
         due = {step: each._replace(lock=holder) for step, each in branch.due.items()}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.settings.schema import Grants
-from patchmesh_domain.task.evidence import Baseline, some
+from patchmesh_domain.task.evidence import Baseline, list_names
 from patchmesh_domain.task.project import Commit, Environment, Project
 from patchmesh_domain.task.results import Delivered, Finished, Stopped
 from patchmesh_domain.task.steps import (
@@ -141,7 +141,7 @@ class TeamState:
 
         After a repair, the move must end so that the next one reads the environment again.
         """
-        branch = self.run.look(part)
+        branch = self.run.inspect(part)
         stops = (step.result for step in branch.steps if step.retry)
         if any(isinstance(stop, Stopped) and stop.reason == "environment" for stop in stops):
             return None
@@ -160,10 +160,10 @@ class TeamState:
         self.head = self.run.step(name, EXECUTOR, job, Delivered).commit
         lines = [
             f"{who}: {summary}",
-            f"Commit {self.head[:10]} (step {name}): {some(done.paths) or 'no files changed'}",
+            f"Commit {self.head[:10]} (step {name}): {list_names(done.paths) or 'no files'}",
         ]
         if done.left_out:
-            lines.append(f"Left uncommitted, as outside its scope: {some(done.left_out)}")
+            lines.append(f"Left uncommitted, as outside its scope: {list_names(done.left_out)}")
         return "\n".join(lines)
 
     def approves(self, detail: str, reason: str = "approval", *, budget: bool = False) -> bool:
@@ -173,7 +173,7 @@ class TeamState:
         if reason == "approval" and self.project.settings.approve == "none":
             return True
         outcome = Outcome("waiting", reason, detail, asks_budget=budget)
-        if run.look(lambda: run.ask(name, outcome, self.replies_seen)).stop:
+        if run.inspect(lambda: run.ask(name, outcome, self.replies_seen)).stop:
             self._leave_rewound_branch()
         return not run.ask(name, outcome, self.replies_seen)
 

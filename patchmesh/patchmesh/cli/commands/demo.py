@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from patchmesh.cli.commands.tasks import see_through
+from patchmesh.cli.commands.tasks import follow_to_end
 from patchmesh.cli.output import note, say
 from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import connect
@@ -35,7 +35,7 @@ async def demo(args: Namespace) -> int:
         task = await mesh.submit(
             TASK, repo, flow="standard", model=model, budget=1, sandbox=not args.no_sandbox
         )
-        return await see_through(task, args.json)
+        return await follow_to_end(task, args.json)
 
 
 def _has_a_model() -> bool:

@@ -22,7 +22,7 @@ from patchmesh_agents.executor.prepare import read_project
 from patchmesh_bus.health import check_inbox
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.project import Check, Project
 from patchmesh_domain.text import counted
 from patchmesh_models.access import ProviderCredentials
@@ -172,4 +172,4 @@ def _explain(check: Check, run: CheckRun) -> str:
             "tests need some, see `setup`, `services`, `env` and `grants` in patchmesh.toml."
         )
     last_lines = "\n".join(run.output.strip().splitlines()[-15:])
-    return f"{name} fails{': ' if failed else ''}{some(failed, 5)}\n{last_lines}\n{advice}"
+    return f"{name} fails{': ' if failed else ''}{list_names(failed, 5)}\n{last_lines}\n{advice}"

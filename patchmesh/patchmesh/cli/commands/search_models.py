@@ -15,7 +15,7 @@ from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
 from patchmesh_domain.spend.amounts import BudgetReservation, Tokens
 from patchmesh_domain.text import counted
 from patchmesh_indexer.index import Hit, Progress, View
-from patchmesh_indexer.vectors.billing import Payer, from_tab
+from patchmesh_indexer.vectors.billing import Payer, from_reservation
 from patchmesh_indexer.vectors.semantic_search import SearchTarget, SemanticSearch
 
 _THREADS = min(8, os.cpu_count() or 1)
@@ -67,4 +67,6 @@ def _target(
     options = from_environment(os.environ) | ({"budget": args.budget} if args.budget else {})
     flags = convert(options, ProjectSettings, "--budget")
     budget = BudgetReservation(resolve(flags, ProjectSettings(), operator).cap())
-    return SearchTarget(view, args.repo, operator, Payer(os.environ, from_tab(budget))), budget
+    return SearchTarget(
+        view, args.repo, operator, Payer(os.environ, from_reservation(budget))
+    ), budget

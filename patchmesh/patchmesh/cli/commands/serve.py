@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 
 from msgspec.structs import asdict, replace
 
-from patchmesh.cli.commands.tasks import see_through
+from patchmesh.cli.commands.tasks import follow_to_end
 from patchmesh.cli.output import note, say, say_json, table
 from patchmesh.client.direct_transport import DirectTransport
 from patchmesh.client.mesh import connect
@@ -94,6 +94,6 @@ async def event(args: Namespace) -> int:
         settings = replace(settings, repositories=(repository,))
         detail, task = await handle_event(trigger, host, settings, lambda _: direct)
         if task:
-            return await see_through(await mesh.task(task), args.json)
+            return await follow_to_end(await mesh.task(task), args.json)
     say_json({"detail": detail}) if args.json else say(detail)
     return 0

@@ -16,7 +16,7 @@ from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
 from patchmesh_domain.memory.incidents import UNDESCRIBED
 from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.settings.submission import TASK_OPTIONS
-from patchmesh_domain.task.evidence import some
+from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.request import MAX_TEXT_BYTES
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.git.repository import Repository
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 async def run(args: Namespace) -> int:
     async with connect() as mesh:
-        return await see_through(await _submit(mesh, args), args.json)
+        return await follow_to_end(await _submit(mesh, args), args.json)
 
 
 async def submit(args: Namespace) -> int:
@@ -43,7 +43,7 @@ async def review(args: Namespace) -> int:
     async with connect() as mesh:
         task = await mesh.review(args.ref, **_options(args))
         await _announce(task)
-        return await see_through(task, args.json)
+        return await follow_to_end(task, args.json)
 
 
 async def retro(args: Namespace) -> int:
@@ -51,20 +51,20 @@ async def retro(args: Namespace) -> int:
     text = UNDESCRIBED if args.text is None else await _read_text_argument(args.text, "incident")
     async with connect() as mesh:
         task = await mesh.submit(text, **_options(args), flow="retro")
-        code = await see_through(task, args.json)
+        code = await follow_to_end(task, args.json)
         return 0 if (await task.state()).outcome.status in COMPLETE else code
 
 
 async def watch(args: Namespace) -> int:
     async with connect() as mesh:
-        return await see_through(await mesh.task(args.id), args.json)
+        return await follow_to_end(await mesh.task(args.id), args.json)
 
 
 async def resume(args: Namespace) -> int:
     async with connect() as mesh:
         task = await mesh.task(args.id)
         await task.resume(args.budget, args.token_cap, args.repo)
-        return await see_through(task, args.json)
+        return await follow_to_end(task, args.json)
 
 
 async def reply(args: Namespace) -> int:
@@ -76,7 +76,7 @@ async def reply(args: Namespace) -> int:
         with pause_to_answer(mesh.home, state, f"reply {text}") as pause:
             await task.reply(text, args.repo, pause=args.pause or pause)
         if state.outcome.status not in ACTIVE:
-            return await see_through(task, args.json)
+            return await follow_to_end(task, args.json)
         await task.detach()
         say_json(await task.report()) if args.json else say("The agents get it at their next turn.")
     return 0
@@ -87,14 +87,14 @@ async def approve(args: Namespace) -> int:
         task = await mesh.task(args.id)
         with pause_to_answer(mesh.home, await task.state(), "approve") as pause:
             await task.approve(args.pause or pause, args.budget)
-        return await see_through(task, args.json)
+        return await follow_to_end(task, args.json)
 
 
 async def rewind(args: Namespace) -> int:
     async with connect() as mesh:
         task = await mesh.task(args.id)
         await task.rewind(args.step)
-        return await see_through(task, args.json)
+        return await follow_to_end(task, args.json)
 
 
 async def cancel(args: Namespace) -> int:
@@ -106,7 +106,7 @@ async def cancel(args: Namespace) -> int:
     return 0
 
 
-async def see_through(task: TaskHandle, as_json: bool) -> int:
+async def follow_to_end(task: TaskHandle, as_json: bool) -> int:
     """Follow a task until it stops, print its summary, and return the exit code.
 
     On a terminal, a task that waits gets its answer from the user and is then followed further.
@@ -129,7 +129,7 @@ async def _warn_of_uncommitted_edits(task: TaskHandle, report: "TaskReport") -> 
 
     edits = await uncommitted(await task.state()) if traits_of(report.flow).hands_off else {}
     for folder, paths in edits.items():
-        note(f"Uncommitted in {folder}, and so unknown to the team: {some(paths)}")
+        note(f"Uncommitted in {folder}, and so unknown to the team: {list_names(paths)}")
         note(f"  {commit_command(folder)}")
 
 
@@ -152,7 +152,7 @@ async def _announce(task: TaskHandle, warn: bool = False) -> None:
     note(f"Task {task.id} starts from {request.base[:10]} ({request.base_name}) of {request.repo}")
     if request.left_out:
         why = "as secrets, caches, other repositories or edits hidden from git"
-        note(f"Left out, {why}: {some(request.left_out, 5)}")
+        note(f"Left out, {why}: {list_names(request.left_out, 5)}")
     repository = Repository(Path(request.repo))
     if warn and request.at_working_tree and await repository.has_uncommitted_work():
         note("Your uncommitted changes are not part of it; --dirty would include them.")

@@ -70,7 +70,7 @@ def make_app(
             raise HTTPException(401, f"the token is missing or unknown: {advice}", challenge)
         endpoint = endpoints[request.method.replace("HEAD", "GET")]
         given = await _parse_input(endpoint, request)
-        transport, path = gateway.guest(caller), request.path_params
+        transport, path = gateway.transport_for(caller), request.path_params
         task_id = await transport.find(path["id"][:100]) if "id" in path else ""
         call = ApiCall(
             gateway,

@@ -67,7 +67,7 @@ class Webhooks:
         """Handle an event. An error shows in the forge's list of deliveries, to be sent again."""
 
         def mesh_for(url: str) -> AuthorizedTransport:
-            return self._gateway.guest(Caller(host.forge, (url,), grants=True))
+            return self._gateway.transport_for(Caller(host.forge, (url,), grants=True))
 
         try:
             async with asyncio.timeout(_WORK_SECONDS):

@@ -45,7 +45,7 @@ def graph(task: Task) -> list[Node]:
 
 def _plan_nodes(task: Task) -> list[Node]:
     """Return the nodes of the latest plan. The step that made it is the root, with an empty id."""
-    steps = task.standing(task.round)
+    steps = task.visible_steps(task.round)
     plans = [(at, plan) for at, step in enumerate(steps) if (plan := _plan_of(step))]
     if not plans:
         return []
@@ -64,11 +64,13 @@ def _plan_nodes(task: Task) -> list[Node]:
 
 def _module_nodes(task: Task) -> list[Node]:
     """Return a node for each module in the team's latest documents."""
-    versions = (getattr(step.result, "team_documents", None) for step in reversed(task.standing()))
+    versions = (
+        getattr(step.result, "team_documents", None) for step in reversed(task.visible_steps())
+    )
     team_documents: TeamDocuments | None = next(filter(None, versions), None)
     if team_documents is None:
         return []
-    steps, nodes = task.standing(), []
+    steps, nodes = task.visible_steps(), []
     for module, about in team_documents.modules.items():
         name = re.compile(rf"(r\d+-)?\d+-(engineer|qa)-{re.escape(module)}([:~]\d+)*")
         module_steps = [step for step in steps if name.fullmatch(step.name)]

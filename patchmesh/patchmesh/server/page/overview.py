@@ -8,15 +8,11 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
-from patchmesh_domain.task.evidence import CheckReport, Evidence, describe
+from patchmesh_domain.task.evidence import CheckReport, Evidence, describe_check
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.results import (
-    Finding,
-    Finished,
-    Result,
-    Review,
-)
+from patchmesh_domain.task.results import Finding, Finished, Review
 from patchmesh_domain.task.state import Task
+from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import FAULTLESS, QaReport
 from patchmesh_domain.text import headline
 from patchmesh_observability.reports.step_summary import summarize
@@ -109,7 +105,7 @@ def _possible_commands(task: Task) -> list[str]:
     commands["approve"] = ev.Approved(task.outcome.pause or "")
     if status not in (*ev.ACTIVE, *ev.COMPLETE) and task.outcome.reason not in ev.APPROVABLE:
         commands["resume"] = ev.Resumed()
-    if done := [step.name for step in task.standing() if step.status == "done"]:
+    if done := [step.name for step in task.visible_steps() if step.status == "done"]:
         commands["rewind"] = ev.Rewound(done[0])
     if status != "cancelled":
         commands["cancel"] = ev.Cancelled()
@@ -126,7 +122,7 @@ def _is_possible(task: Task, command: ev.Command) -> bool:
 
 def _opinions(task: Task, report: TaskReport) -> list[Opinion]:
     opinions = []
-    for step in task.standing():
+    for step in task.visible_steps():
         match step.result:
             case Finished(report=Review() as review):
                 findings = [Finding(f) if isinstance(f, str) else f for f in review.findings]
@@ -141,9 +137,9 @@ def _check_runs(task: Task, report: TaskReport) -> list[CheckRunView]:
             step.name,
             evidence.commit,
             evidence.reports == report.checks,
-            [CheckView(each, each.green, describe(each)) for each in evidence.reports],
+            [CheckView(each, each.green, describe_check(each)) for each in evidence.reports],
         )
-        for step in reversed(task.standing())
+        for step in reversed(task.visible_steps())
         if isinstance(evidence := step.result, Evidence)
     ]
 

@@ -14,9 +14,13 @@ from pathlib import Path
 
 from patchmesh_workspace.sandbox.network.listeners import listen_inside
 from patchmesh_workspace.sandbox.network.proxy import Proxy
+from patchmesh_workspace.sandbox.network.registry_settings import (
+    RegistryReader,
+    RegistrySettings,
+    parsing,
+)
 from patchmesh_workspace.sandbox.network.routes import Routes
 from patchmesh_workspace.sandbox.network.streams import serving
-from patchmesh_workspace.sandbox.network.survey import RegistryReader, RegistrySettings, parsing
 from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic

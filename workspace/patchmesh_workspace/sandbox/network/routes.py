@@ -1,19 +1,23 @@
 """Deciding which destinations setup may reach, and connecting to them."""
 
 import asyncio
-import socket
 import ssl
 from collections.abc import Iterable
-from ipaddress import ip_address
+from functools import partial
 
-from patchmesh_workspace.sandbox.network.addresses import belongs_to_this_machine, is_local
+from patchmesh_network.addresses import (
+    PrivateAddress,
+    allowed_addresses,
+    belongs_to_this_machine,
+    is_local,
+    resolve,
+)
 from patchmesh_workspace.sandbox.network.streams import Stream, connect
 from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl
 
 MAX_REFUSED = 20
 _CONNECT_SECONDS = 60
-_LOCAL_NAMES = (".localhost", ".local", ".internal", ".home.arpa")
 
 
 class AddressRefused(Exception):
@@ -39,7 +43,8 @@ class Routes:
         async with asyncio.timeout(_CONNECT_SECONDS):
             ips = await self._permitted(origin, proxied=proxy is not None)
             if proxy:
-                stream = await connect(await _resolve(proxy.origin), proxy.origin.port)
+                host, port = proxy.origin.host, proxy.origin.port
+                stream = await connect(await resolve(host, port), port)
             else:
                 stream = await connect(ips, origin.port)
             try:
@@ -55,40 +60,21 @@ class Routes:
         return stream
 
     async def _permitted(self, origin: Origin, proxied: bool) -> list[str]:
-        """Return the origin's permitted addresses, or raise `AddressRefused`.
-
-        The caller must connect to exactly these, because a second lookup could return others (DNS
-        rebinding). The list is empty if only the user's proxy resolves the name.
-        """
-        if origin.endpoint in self._configured:
-            return [] if proxied else await _resolve(origin)
+        """Return the addresses to connect to for an origin, or raise `AddressRefused`."""
+        is_private = partial(is_local, is_own=belongs_to_this_machine)
+        check = None if origin.endpoint in self._configured else is_private
         try:
-            ips = await _resolve(origin)
-        except socket.gaierror:
-            if not proxied:
-                raise
-            # Behind some proxies, only the proxy can resolve public names.
-            if "." in origin.host and not origin.host.endswith(_LOCAL_NAMES):
-                return []
-            ips = []
-        public = [ip for ip in ips if not is_local(ip_address(ip), belongs_to_this_machine)]
-        if public and (public == ips or not proxied):
-            return public
-        if origin.endpoint not in self.refused and len(self.refused) < MAX_REFUSED:
-            self.refused.append(origin.endpoint)
-        raise AddressRefused(
-            f"{origin.endpoint} is local or private, and not a configured registry"
-        )
+            return await allowed_addresses(origin.host, origin.port, check, proxied=proxied)
+        except PrivateAddress:
+            if origin.endpoint not in self.refused and len(self.refused) < MAX_REFUSED:
+                self.refused.append(origin.endpoint)
+            raise AddressRefused(
+                f"{origin.endpoint} is local or private, and not a configured registry"
+            ) from None
 
     async def _secure(self, stream: Stream, origin: Origin) -> None:
         if origin.scheme == "https":
             await stream.writer.start_tls(self._tls, server_hostname=origin.host)
-
-
-async def _resolve(origin: Origin) -> list[str]:
-    loop = asyncio.get_running_loop()
-    ips = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(ip[0]) for *_, ip in ips))
 
 
 async def _ask_for_tunnel(stream: Stream, proxy: WebUrl, origin: Origin) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 
 _SYSTEM = (
     "/etc/ssl/certs/ca-certificates.crt",

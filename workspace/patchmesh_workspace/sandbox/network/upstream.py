@@ -2,7 +2,7 @@
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_network.settings import NetworkSettings
-from patchmesh_workspace.sandbox.network.survey import RegistrySettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl, parse_url
 
 _ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"

@@ -1,9 +1,10 @@
 """Telling local and private IP addresses from public ones."""
 
+import asyncio
 import errno
 import socket
 from collections.abc import Callable
-from ipaddress import IPv4Address, IPv6Address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 Address = IPv4Address | IPv6Address
 
@@ -18,6 +19,14 @@ _LOCAL_RANGES = (
 )
 _LOCAL = tuple(map(ip_network, _LOCAL_RANGES))
 _ENDS_IN_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
+
+AddressCheck = Callable[[Address], bool]
+
+_LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
+
+
+class PrivateAddress(Exception):
+    """The request was not sent, because its host is local or private."""
 
 
 def is_local(address: Address, is_own: Callable[[Address], bool]) -> bool:
@@ -46,3 +55,35 @@ def belongs_to_this_machine(address: Address) -> bool:
         # When the kernel could not be asked, assume that the address is local.
         return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
     return True
+
+
+async def allowed_addresses(
+    host: str, port: int, is_private: AddressCheck | None, *, proxied: bool
+) -> list[str]:
+    """Return the host's addresses that pass the check, or raise `PrivateAddress`.
+
+    The caller must connect to exactly these, because a second lookup could return others (DNS
+    rebinding). The list is empty if only the proxy resolves the name.
+    """
+    if is_private is None:
+        return [] if proxied else await resolve(host, port)
+    try:
+        addresses = await resolve(host, port)
+    except socket.gaierror:
+        if not proxied:
+            raise
+        # On some networks, only the proxy can resolve public names.
+        if "." in host and not host.endswith(_LOCAL_SUFFIXES):
+            return []
+        addresses = []
+    public = [address for address in addresses if not is_private(ip_address(address))]
+    # A proxy chooses among the addresses itself, so all of them must be public.
+    if not public or (proxied and public != addresses):
+        raise PrivateAddress(f"{host}:{port} is a local or private address")
+    return public
+
+
+async def resolve(host: str, port: int) -> list[str]:
+    """Return the host's IP addresses, without duplicates."""
+    records = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in records))
