@@ -77,9 +77,9 @@ class Workspace:
 
         A filtered mirror has its own commit ids. `Mirror.of` translates an original id.
         """
-        if not (scope and scope.hides):
+        if not (scope and scope.has_read_limits):
             return mirror
-        name = repr((mirror.repo, scope.sight))
+        name = repr((mirror.repo, scope.read_cache_key))
         return self._cached_mirror(
             name, lambda home: FilteredMirror(mirror, scope.reads, home, self._scratch)
         )

@@ -34,7 +34,7 @@ async def document_problems(
             problems.append("give `checks` in patchmesh.toml")
         return problems
     problems = [*integrity(documents), *stale(documents, report.same_meaning)]
-    if not (job.team_assignment and job.team_assignment.told):
+    if not (job.team_assignment and job.team_assignment.allow_extra_edits):
         problems += needless(before, documents)
     changed = await mirror.changed(job.project.base, commit)
     roles = [path for path in changed if documents.scope("doc-sync").locate(path)[0] == "roles"]

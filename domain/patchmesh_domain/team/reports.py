@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 FAULTLESS = ("pass", "manual_test")  # the verdicts that send no work back
 
@@ -100,6 +100,7 @@ class TeamAssignment(Struct, frozen=True):
     """What an `Assignment` has in addition in the `team` and `retro` flows."""
 
     shown: tuple[str, ...] = ()  # the files that the agent is shown at the start
-    told: bool = False  # it was asked for more than the PRD's change requires
+    # Whether doc-sync may edit specifications that the PRD's change does not affect.
+    allow_extra_edits: bool = field(default=False, name="told")
     incidents: tuple[str, ...] = ()  # the ids of the incidents that a proposal may cite
     roles: tuple[str, ...] = ()  # the roles whose prompts it is shown

@@ -20,7 +20,8 @@ REPORTS = f"{FOLDER}/qa"
 PROPOSALS = f"{FOLDER}/proposals"
 ROLE_FILES = ".claude/agents"
 MODULE_ROLES = ("engineer", "qa")
-# Files at the repository's root. A manifest in a module's folder belongs to that module.
+# Files at the repository's root, in lower case because `Scope.locate` lowers the path. A manifest
+# in a module's folder belongs to that module.
 SCAFFOLD = (
     *("patchmesh.toml", "makefile", "readme.md", ".gitignore", ".env.example", ".*-version*"),
     *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "*.lock"),
@@ -43,7 +44,8 @@ AREAS = {
     "other": "every other file",
 }
 
-# each module's paths
+# Whose files in an area a right covers: the role's own module, that and the modules that it
+# depends on, or all of them.
 Reach = Literal["own", "needed", "all"]
 
 
@@ -55,7 +57,7 @@ class Rights(NamedTuple):
 
 
 _EVERYTHING: dict[str, Reach] = dict.fromkeys(AREAS, "all")
-_A_MODULE: dict[str, Reach] = {
+_MODULE_ROLE_READS: dict[str, Reach] = {
     "runbook": "all",
     "scaffold": "all",
     "specification": "needed",
@@ -68,8 +70,8 @@ MATRIX = {
     "pm": Rights(_EVERYTHING, {"prd": "all"}),
     "tech-lead": Rights(_EVERYTHING, {"review": "all", "runbook": "all", "scaffold": "all"}),
     "doc-sync": Rights(_EVERYTHING, {"specification": "all", "roles": "all"}),
-    "engineer": Rights(_A_MODULE, {"source": "own"}),
-    "qa": Rights(_A_MODULE, {"report": "own"}),
+    "engineer": Rights(_MODULE_ROLE_READS, {"source": "own"}),
+    "qa": Rights(_MODULE_ROLE_READS, {"report": "own"}),
     "retrospective": Rights(_EVERYTHING, {"proposals": "all"}),
 }
 
@@ -96,12 +98,12 @@ class Scope(Struct, frozen=True):
     needs: tuple[str, ...] = ()  # the modules that its module depends on, directly or not
 
     @property
-    def hides(self) -> bool:
+    def has_read_limits(self) -> bool:
         """Whether there are files that the role may not read."""
         return MATRIX[self.role].reads != _EVERYTHING
 
     @property
-    def sight(self) -> object:
+    def read_cache_key(self) -> object:
         """A value that is equal for scopes that may read the same files."""
         return MATRIX[self.role].reads, self.prd, self.sources, self.module, self.needs
 
@@ -118,8 +120,9 @@ class Scope(Struct, frozen=True):
         return places.replace("MODULE", self.module or "MODULE")
 
     def locate(self, path: str) -> tuple[str, str]:
-        """Return a path's area, and its module or "". Letter case is ignored, as some file systems
-        do.
+        """Return a path's area, and its module or an empty string. The first match wins.
+
+        Letter case is ignored, as it is on some file systems.
         """
         path = path.lower()
         folder, _, name = path.rpartition("/")

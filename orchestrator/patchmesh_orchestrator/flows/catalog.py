@@ -15,8 +15,8 @@ from patchmesh_orchestrator.stages.embedding import start_embedding
 from patchmesh_orchestrator.stages.executor_steps import (
     check_base,
     keep_earlier_result,
-    leave_rewound_branch,
     prepare,
+    replace_rewound_branch,
 )
 from patchmesh_orchestrator.stages.knowledge import gather
 from patchmesh_orchestrator.stages.planning import plan_and_execute
@@ -63,7 +63,7 @@ def follow_flow(run: Run) -> Outcome:
 @with_status_comments
 def _run_round(run: Run) -> Outcome:
     """Run the current round. `prepare` comes first, since the repository may set the flow."""
-    leave_rewound_branch(run)
+    replace_rewound_branch(run)
     project = prepare(run)
     if run.task.request.review:
         return review_change(run, gather(run, Brief(project)), run.task.request.review)

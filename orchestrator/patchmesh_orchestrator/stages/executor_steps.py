@@ -1,6 +1,7 @@
 """The steps that the executor runs without a model: preparing, checking and delivering.
 
-Each function builds the step's job and chooses the name under which its result is logged.
+A step's name is the key under which a replayed flow finds its result, so this module chooses those
+names. It also names the task's branch and turns a delivery into the task's outcome.
 """
 
 import re
@@ -24,8 +25,10 @@ from patchmesh_orchestrator.stages.candidate import Accepted
 def prepare(run: Run) -> Project:
     """Read the repository's settings and environment at the round's base commit."""
     task = run.task
-    pinned = task.latest(Project, task.round)
-    job = Prepare(task.request, pinned.base if pinned else None, task.latest(Delivered), task.base)
+    earlier = task.latest(Project, task.round)
+    job = Prepare(
+        task.request, earlier.base if earlier else None, task.latest(Delivered), task.base
+    )
     project = run.step(_in_environment(task.repairs, "prepare"), EXECUTOR, job, Project)
     if any(baseline.installed for baseline in task.results(Baseline, task.round)):
         return project.with_installed_dependencies()
@@ -70,16 +73,16 @@ def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> 
     return Outcome("passed", replies_seen=replies_seen)
 
 
-def leave_rewound_branch(run: Run) -> None:
-    """Give the task's result a new branch if a rewind has hidden later commits on its own.
+def replace_rewound_branch(run: Run) -> None:
+    """Give the task's result a new branch if a rewind has hidden commits on its current one.
 
     The old branch stays as it is, since the user may have fetched it or built on it.
     """
     task = run.task
     delivered, project = task.latest(Delivered), task.latest(Project)
-    if (
-        not (delivered and project and task.base) or project.team_documents
-    ):  # the team flow moves its own branch
+    if not (delivered and project and task.base):
+        return
+    if project.team_documents:  # the team flow replaces its own branch
         return
     if delivered.branch in (avoid := task.abandoned_branches(delivered.commit)):
         made = (commit for commit in task.commits() if commit.sha == delivered.commit)
@@ -114,5 +117,9 @@ def branch_name(task: Task) -> str:
 
 
 def _in_environment(repairs: int, name: str) -> str:
-    """Number a step's name by environment, so that it runs again after the user repairs that."""
+    """Return the step's name, with a suffix for each repair of the environment.
+
+    When a task waits because, say, a tool is missing, the user repairs the machine and resumes it.
+    The new name makes the step run again instead of returning its logged result.
+    """
     return f"{name}-env{repairs + 1}" if repairs else name

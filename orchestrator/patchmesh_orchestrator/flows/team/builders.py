@@ -70,7 +70,7 @@ def engineers(state: TeamState, modules: Sequence[str]) -> None:
             stuck = True
         elif ruling and ruling.declared:
             state.send(f"qa {name}", _DECLARED, list_names(ruling.declared, 200))
-    if lines and _approves(state, lines, "revision_limit" if stuck else "approval"):
+    if lines and _wait_for_approval(state, lines, "revision_limit" if stuck else "approval"):
         state.record = record
 
 
@@ -103,7 +103,7 @@ def qa(state: TeamState, modules: Sequence[str]) -> None:
     reason = "revision_limit" if list(filter(state.count_revision, faulty)) else "approval"
     if any(report.verdict == "manual_test" for report in reports.values()):
         reason = "manual_test"
-    approved = bool(lines) and _approves(state, lines, reason)
+    approved = bool(lines) and _wait_for_approval(state, lines, reason)
     for name, report in reports.items():
         if report.verdict == "bug":
             state.send(name, "To fix now, from QA", report.summary)
@@ -214,7 +214,7 @@ def _with_progress(record: TeamRecord, module: str, built: str, verified: str) -
     return replace(record, built=put(record.built, built), verified=put(record.verified, verified))
 
 
-def _approves(state: TeamState, lines: list[str], reason: str) -> bool:
+def _wait_for_approval(state: TeamState, lines: list[str], reason: str) -> bool:
     if reason == "approval" and state.project.settings.approve == "plan":
         return True
-    return state.approves("\n".join(lines), reason)
+    return state.wait_for_approval("\n".join(lines), reason)

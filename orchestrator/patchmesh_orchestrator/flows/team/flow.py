@@ -107,7 +107,9 @@ def _check_whole(state: TeamState) -> Accepted | None:
             why = clip(ruling.why, 6000)
             state.send("pm", "The whole project fails its checks. Say who must fix it", why)
             if state.count_revision("checks"):
-                state.approves(f"The whole project still fails its checks: {why}", "revision_limit")
+                state.wait_for_approval(
+                    f"The whole project still fails its checks: {why}", "revision_limit"
+                )
             return None
         doubts += [ruling.why] if ruling.why else []
     summary = f"Built {', '.join(state.team_documents.modules)} from {state.team_documents.prd}."

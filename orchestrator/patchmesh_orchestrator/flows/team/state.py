@@ -166,18 +166,20 @@ class TeamState:
             lines.append(f"Left uncommitted, as outside its scope: {list_names(done.left_out)}")
         return "\n".join(lines)
 
-    def approves(self, detail: str, reason: str = "approval", *, budget: bool = False) -> bool:
+    def wait_for_approval(
+        self, detail: str, reason: str = "approval", *, asks_budget: bool = False
+    ) -> bool:
         """Stop for the user, unless approvals are off. Returns False if they replied instead."""
         run, name = self.run, f"{self.move}-stop"
         self._shown = detail
         if reason == "approval" and self.project.settings.approve == "none":
             return True
-        outcome = Outcome("waiting", reason, detail, asks_budget=budget)
+        outcome = Outcome("waiting", reason, detail, asks_budget=asks_budget)
         if run.inspect(lambda: run.ask(name, outcome, self.replies_seen)).stop:
-            self._leave_rewound_branch()
+            self._replace_rewound_branch()
         return not run.ask(name, outcome, self.replies_seen)
 
-    def _leave_rewound_branch(self) -> None:
+    def _replace_rewound_branch(self) -> None:
         """After a rewind, move the work to a new branch before the user is asked to look at it."""
         latest, branches = self.run.task.latest(Delivered), self._branches()
         if latest and latest.branch in branches.avoid:

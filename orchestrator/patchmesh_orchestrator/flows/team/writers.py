@@ -1,4 +1,9 @@
-"""The moves of the roles that write documents: the PM, the tech lead and doc-sync."""
+"""The moves of the roles that write documents: the PM, the tech lead and doc-sync.
+
+A move is one pass of the loop in `flow.py`. Each of these runs one agent on its pending messages,
+commits what it wrote, and stops for the user's approval. The team's progress, `state.record`,
+advances only on approval. If the user replies instead, the next move takes that reply to the PM.
+"""
 
 from msgspec.structs import replace
 
@@ -30,12 +35,14 @@ def pm(state: TeamState) -> None:
     report = report_of(done, PmReport)
     if report.question:
         work = state.hand_off("pm", done, report.summary, record) if done.commit else ""
-        if state.approves(f"{work}\n\n{report.question}".strip(), "question"):
+        if state.wait_for_approval(f"{work}\n\n{report.question}".strip(), "question"):
             state.send("pm", "The user leaves this to you; do not ask again", report.question)
         return
     if report.wording_only:
-        same = dict(seen.items() & record.requirements.items())
-        reworded = {key: digest for key, digest in documents.requirements.items() if key in same}
+        # Record the new wording as already specified, so that no module is reopened. This covers
+        # only requirements that were in sync when the PM began: an earlier, real change stays due.
+        in_sync = dict(seen.items() & record.requirements.items())
+        reworded = {key: digest for key, digest in documents.requirements.items() if key in in_sync}
         record = replace(record, requirements=record.requirements | reworded)
     lines = [state.hand_off("pm", done, report.summary, record)]
     lines += [f"To {each.to}: {each.text}" for each in report.instructions]
@@ -43,9 +50,11 @@ def pm(state: TeamState) -> None:
         lines.append(f"Requirements to build, in {documents.prd}: {describe_delta(changes)}")
     elif record != state.record:
         lines.append("Only the wording has changed, so no module is opened again.")
-    at_limit = [each for each in report.instructions if state.count_revision(f"pm {each.to}")]
+    at_limit = False
+    for each in report.instructions:
+        at_limit |= state.count_revision(f"pm {each.to}")
     state.requirements_seen = documents.requirements
-    if _approves(state, lines, bool(at_limit), budget=record.reviewed and bool(changes)):
+    if _wait_for_approval(state, lines, at_limit, asks_budget=record.reviewed and bool(changes)):
         for each in report.instructions:
             state.send(each.to, _FROM_THE_PM, each.text)
         if documents.questions:
@@ -61,39 +70,42 @@ def tech_lead(state: TeamState) -> None:
     done, documents = _write(
         state, "tech-lead", "Prepare the build of this PRD.", sections, REVIEW, RUNBOOK
     )
-    summary, record = report_of(done, LeadReport).summary, replace(state.record, reviewed=True)
-    state.record = replace(record, reviewed=False)
+    summary = report_of(done, LeadReport).summary
+    state.record = replace(state.record, reviewed=False)  # until the user approves
     lines = [state.hand_off("tech-lead", done, summary, state.record)]
     lines += ["Approving lets patchmesh run:", *documents.commands] if documents.commands else []
     lines.append(f"Before you approve, do what {RUNBOOK} lists.")
-    if _approves(state, lines):
-        state.record, state.scaffold_commit = record, None
+    if _wait_for_approval(state, lines):
+        state.record = replace(state.record, reviewed=True)
+        state.scaffold_commit = None  # the scaffold has changed; the next engineer sets this again
         state.send("pm", "The review and the runbook are done. Finalize the PRD", summary)
 
 
 def doc_sync(state: TeamState) -> None:
     """Have doc-sync bring the module specifications in line with the PRD."""
     record, before = state.record, state.team_documents
-    changes, sections = (
-        delta(record.requirements, before.requirements),
-        state.messages.pop("doc-sync", []),
-    )
+    changes = delta(record.requirements, before.requirements)
+    sections = state.messages.pop("doc-sync", [])
     # If the PRD has not changed, an inconsistency must come from a manual edit, which doc-sync may
     # then correct.
-    asked = any(each.title == _FROM_THE_PM for each in sections) or not changes
+    extra_edits = any(each.title == _FROM_THE_PM for each in sections) or not changes
     sections += [
         Section("Requirements that have changed since the last sync", describe_delta(changes)),
         Section("To fix", "\n".join(integrity(before)[:30]) if before.modules else ""),
     ]
     files = (REVIEW, *map(specification_of, before.modules))
-    done, documents = _write(state, "doc-sync", "Specify this PRD.", sections, *files, asked=asked)
+    done, documents = _write(
+        state, "doc-sync", "Specify this PRD.", sections, *files, extra_edits=extra_edits
+    )
     record = replace(record, requirements=documents.requirements, specified=documents.digests)
     lines = [state.hand_off("doc-sync", done, report_of(done, SyncReport).summary, record)]
     lines.append(f"Modules to build: {', '.join(unverified(documents, record)) or 'none'}")
     lines += [f"Question for the PM, from {question}" for question in documents.questions]
+    at_limit = False
     if documents.questions:
         state.send("pm", "doc-sync finds the PRD unclear", "\n".join(documents.questions))
-    if _approves(state, lines, bool(documents.questions) and state.count_revision("doc-sync")):
+        at_limit = state.count_revision("doc-sync")
+    if _wait_for_approval(state, lines, at_limit):
         state.record = record
 
 
@@ -110,25 +122,29 @@ def _write(
     text: str,
     sections: list[Section],
     *files: str,
-    asked: bool = False,
+    extra_edits: bool = False,
 ) -> tuple[Finished, TeamDocuments]:
     """Run a document role with `files` in its context. Returns its result and the new documents."""
-    team_assignment = TeamAssignment((state.team_documents.prd, *files), asked)
-    reading = state.brief.documents if role != "doc-sync" else ()
+    assignment = TeamAssignment((state.team_documents.prd, *files), allow_extra_edits=extra_edits)
+    outside_reading = state.brief.documents if role != "doc-sync" else ()
     non_empty = [section for section in sections if section.text]
     done = state.assign(
-        role, state.project_for(role), text, non_empty, team_assignment, documents=reading
+        role, state.project_for(role), text, non_empty, assignment, documents=outside_reading
     )
     assert done.team_documents
     return done, done.team_documents
 
 
-def _approves(
-    state: TeamState, lines: list[str], at_limit: bool = False, *, budget: bool = False
+def _wait_for_approval(
+    state: TeamState, lines: list[str], at_limit: bool = False, *, asks_budget: bool = False
 ) -> bool:
+    """Show `lines` to the user and suspend the flow. Returns False if they reply instead.
+
+    With `at_limit`, the task stops even if approvals are off.
+    """
     if at_limit:
-        return state.approves("\n".join([*lines, _REPEATED]), "revision_limit")
-    return state.approves("\n".join(lines), budget=budget)
+        return state.wait_for_approval("\n".join([*lines, _REPEATED]), "revision_limit")
+    return state.wait_for_approval("\n".join(lines), asks_budget=asks_budget)
 
 
 def _progress(state: TeamState) -> str:
