@@ -291,7 +291,7 @@ async def test_a_name_is_looked_up_once(client, serve, monkeypatch):
         return ["127.0.0.1"]
 
     monkeypatch.setattr(addresses, "resolve", resolve)
-    monkeypatch.setattr(routes, "is_local", lambda *_: False)
+    monkeypatch.setattr(routes, "is_local", lambda *_, **__: False)
     async with client() as ask:
         assert await ask(f"GET http://nowhere.invalid:{server.server_port}/") == 200
     assert lookups == ["nowhere.invalid"]
