@@ -21,8 +21,7 @@ from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_indexer.index import Hit
 from patchmesh_indexer.vectors.billing import Payer, from_reservation
-from patchmesh_indexer.vectors.fusion import fuse
-from patchmesh_indexer.vectors.semantic_search import DEPTH, SearchTarget, SemanticSearch
+from patchmesh_indexer.vectors.semantic_search import DEPTH, SearchTarget, SemanticSearch, fuse
 
 MODEL = "local:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 WEIGHTS = (0.1, 0.3, 1.0)

@@ -71,10 +71,8 @@ class ModelCaller:
         async def attempt(model: str) -> ModelReply:
             return await self._attempt(model, conversation, most_tokens(model), must_call)
 
-        context, models = self._context, list(self._pricings)
-        reply = await call_with_retries(
-            models, attempt, context.report_progress, self._retry_policy
-        )
+        context, models, policy = self._context, list(self._pricings), self._retry_policy
+        reply = await call_with_retries(models, attempt, context.report_progress, policy)
         answered = ModelReplied(reply, self._pricings[reply.model].charge(reply.tokens), compaction)
         await context.journal.write(answered, spent=Spend(reply.tokens, answered.charge))
         await context.bus.ledger.settle(context.journal)

@@ -167,9 +167,8 @@ class Indexer:
     async def _load_semantic_search(self) -> SemanticSearch:
         """Return the shared `SemanticSearch`, importing it off the event loop on first use."""
         if self._semantic is None:
-            module = await asyncio.to_thread(
-                import_module, f"{__package__}.vectors.semantic_search"
-            )
+            name = f"{__package__}.vectors.semantic_search"
+            module = await asyncio.to_thread(import_module, name)
             threads = max(1, (os.cpu_count() or 1) // 2)  # leave the other cores to the agents
             self._semantic = self._semantic or await self._stack.enter_async_context(
                 module.SemanticSearch(self._workspace.home, threads)

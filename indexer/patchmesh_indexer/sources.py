@@ -4,6 +4,7 @@ Both have the same interface. `listing` maps each path to a key, which is git's 
 content. `reader` reads the contents that the index lacks. `place` identifies the source.
 """
 
+import functools
 import hashlib
 import os
 import stat
@@ -150,19 +151,17 @@ def _walk(
     root: str, prefix: str, wanted: Wanted, cache: Path
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Yield the wanted regular files, including those of nested repositories."""
-    real = {"": True}
 
+    @functools.cache
     def is_real(folder: str) -> bool:
         """Return whether no part of a folder's path is a symbolic link or `..`.
 
         Git still lists the tracked files of a folder that has been replaced by a symbolic link.
         """
-        if folder not in real:
-            parent, _, name = folder.rpartition("/")
-            real[folder] = (
-                name != ".." and is_real(parent) and not os.path.islink(f"{root}/{folder}")
-            )
-        return real[folder]
+        if not folder:
+            return True
+        parent, _, name = folder.rpartition("/")
+        return name != ".." and is_real(parent) and not os.path.islink(f"{root}/{folder}")
 
     for name in _unignored(f"{root}/{prefix}", cache):
         path = prefix + name.rstrip("/")

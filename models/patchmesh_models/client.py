@@ -151,11 +151,6 @@ def _as_provider_error(
         if (diagnosis := diagnose(error)) is None:
             raise
         reason = " ".join(redact(diagnosis.reason, credentials.variables).split())
+        billed = usage() if diagnosis.maybe_billed else None
         # The cause is dropped because an SDK's exception holds the request, and so the key.
-        raise ProviderError(
-            headline(f"{model}: {reason}", 500),
-            diagnosis.kind,
-            retry_after=diagnosis.retry_after,
-            tokens=usage() if diagnosis.maybe_billed else None,
-            unreachable=diagnosis.unreachable,
-        ) from None
+        raise ProviderError(headline(f"{model}: {reason}", 500), diagnosis, billed) from None

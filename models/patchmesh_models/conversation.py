@@ -22,7 +22,7 @@ class Conversation:
     def __init__(self, system: str, tools: Sequence[ToolSpec]) -> None:
         self.system = system
         self.tools = tuple(tools)
-        self._messages: list[Message] = []
+        self.messages: list[Message] = []  # changed only by `append`
         self.call_ids: set[str] = set()  # of all tool calls in the history
         # By model: the start of the request body, followed by one item for each message.
         self._encoded: dict[str, list[bytes]] = {}
@@ -31,12 +31,8 @@ class Conversation:
             byte_size(tool.name + tool.description) + len(encode(tool.schema)) for tool in tools
         )
 
-    @property
-    def messages(self) -> Sequence[Message]:
-        return self._messages
-
     def append(self, message: Message) -> None:
-        self._messages.append(message)
+        self.messages.append(message)
         self.size += byte_size(message.text)
         if isinstance(message, ModelReply):
             self.size += sum(byte_size(call.name + call.arguments) for call in message.calls)
@@ -50,15 +46,15 @@ class Conversation:
         if model not in self._encoded:
             self._encoded[model] = [provider.encode_start(name, self.system, self.tools)]
         parts = self._encoded[model]
-        for index in range(len(parts) - 1, len(self._messages)):
+        for index in range(len(parts) - 1, len(self.messages)):
             parts.append(self._encode(index, model, provider))
-        ends_in_reply = self._follows_reply(len(self._messages))
+        ends_in_reply = self._follows_reply(len(self.messages))
         filler = b"," + provider.encode_user(_CONTINUE) if ends_in_reply else b""
         ending = b"],%b}" % encode_inside(provider.options(name, options))
         return b"".join((*parts, filler, ending))
 
     def _encode(self, index: int, model: str, provider: Provider) -> bytes:
-        message = self._messages[index]
+        message = self.messages[index]
         comma = b"," if index else b""
         if isinstance(message, UserMessage):
             return comma + provider.encode_user(message)
@@ -69,4 +65,4 @@ class Conversation:
         return comma + filler + provider.encode_reply(message.text, message.calls)
 
     def _follows_reply(self, index: int) -> bool:
-        return index > 0 and isinstance(self._messages[index - 1], ModelReply)
+        return index > 0 and isinstance(self.messages[index - 1], ModelReply)

@@ -25,20 +25,12 @@ class Diagnosis(NamedTuple):
 class ProviderError(PatchmeshError):
     """A failed model call. Its message contains no secrets, and can be shown to the user."""
 
-    def __init__(
-        self,
-        message: str,
-        kind: Kind,
-        *,
-        retry_after: float | None = None,
-        tokens: Tokens | None = None,
-        unreachable: bool = False,
-    ) -> None:
+    def __init__(self, message: str, diagnosis: Diagnosis, tokens: Tokens | None = None) -> None:
         super().__init__(message)
-        self.kind = kind
-        self.retry_after = retry_after
+        self.kind = diagnosis.kind
+        self.retry_after = diagnosis.retry_after
         self.tokens = tokens  # what may have been billed; None if the call was rejected
-        self.unreachable = unreachable  # no connection could be made
+        self.unreachable = diagnosis.unreachable
 
 
 class StreamFailure(Exception):

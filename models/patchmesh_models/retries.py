@@ -31,14 +31,8 @@ class RetryPolicy(Struct, frozen=True):
     last_retry_after_limit: float = 600
 
 
-_DEFAULT = RetryPolicy()
-
-
 async def call_with_retries(
-    models: Sequence[str],
-    attempt: Attempt[T],
-    on_wait: Notify,
-    retry_policy: RetryPolicy = _DEFAULT,
+    models: Sequence[str], attempt: Attempt[T], on_wait: Notify, policy: RetryPolicy
 ) -> T:
     """Call `attempt` with each of `models` in turn, and return the first successful result.
 
@@ -46,20 +40,20 @@ async def call_with_retries(
     """
     for model, fallback in pairwise(models):
         try:
-            return await _retry_model(model, attempt, on_wait, retry_policy, last=False)
+            return await _retry_model(model, attempt, on_wait, policy, last=False)
         except ProviderError as error:
             if error.kind != "transient":
                 raise
             await on_wait(f"{error}; falling back to {fallback}")
-    return await _retry_model(models[-1], attempt, on_wait, retry_policy, last=True)
+    return await _retry_model(models[-1], attempt, on_wait, policy, last=True)
 
 
 async def _retry_model(
-    model: str, attempt: Attempt[T], on_wait: Notify, retry_policy: RetryPolicy, *, last: bool
+    model: str, attempt: Attempt[T], on_wait: Notify, policy: RetryPolicy, *, last: bool
 ) -> T:
-    tries = retry_policy.last_tries if last else retry_policy.tries
-    limit = retry_policy.last_retry_after_limit if last else retry_policy.retry_after_limit
-    backoff = retry_policy.first_wait
+    tries = policy.last_tries if last else policy.tries
+    limit = policy.last_retry_after_limit if last else policy.retry_after_limit
+    backoff = policy.first_wait
     failures = unreachable = 0
     while True:
         try:
@@ -68,11 +62,11 @@ async def _retry_model(
             failures += 1
             unreachable = unreachable + 1 if error.unreachable else 0
             requested = error.retry_after or 0
-            exhausted = failures >= tries or unreachable >= retry_policy.unreachable_tries
+            exhausted = failures >= tries or unreachable >= policy.unreachable_tries
             if error.kind != "transient" or exhausted or requested > limit:
                 raise
             # Jitter keeps workers that were rejected together from retrying together.
             wait = max(requested * random.uniform(1, 1.1), backoff * random.uniform(0.75, 1))
             await on_wait(f"{error}; trying again in {wait:.1f} s")
         await asyncio.sleep(wait)
-        backoff = min(backoff * 2, retry_policy.longest_wait)
+        backoff = min(backoff * 2, policy.longest_wait)

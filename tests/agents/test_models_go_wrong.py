@@ -3,7 +3,7 @@
 import pytest
 
 from patchmesh_agents.roles.builtin import built_in_role
-from patchmesh_agents.tools.toolbox import Toolbox
+from patchmesh_agents.tools.toolbox import offer
 from patchmesh_domain.settings.schema import ModelFacts, OperatorSettings, RoleSettings
 from patchmesh_domain.spend.amounts import Tokens
 from patchmesh_models.conversation import Conversation
@@ -257,4 +257,4 @@ async def test_the_budget_holds_and_the_work_is_kept(team):
 def test_the_coders_fixed_prompt_and_tools_stay_small():
     role = built_in_role("coder")
     # At 3 bytes a token, which is fewer than any current tokenizer gets from English and JSON.
-    assert Conversation(role.prompt, Toolbox(role).specs).size / 3 < 1500
+    assert Conversation(role.prompt, offer(role, False, ())).size / 3 < 1500

@@ -1,6 +1,6 @@
 import pytest
 
-from patchmesh_models.errors import ProviderError
+from patchmesh_models.errors import Diagnosis, ProviderError
 from patchmesh_models.retries import RetryPolicy, call_with_retries
 from patchmesh_models.scripted import Fail, Say, ScriptedModel
 from tests.models.talk import Talk
@@ -58,8 +58,8 @@ async def test_it_gives_up_late_on_transient_errors_and_at_once_on_others(models
 @pytest.mark.parametrize(
     ("error", "attempts"),
     [
-        (ProviderError("refused", "transient", unreachable=True), 3),
-        (ProviderError("too long", "overflow"), 1),
+        (ProviderError("refused", Diagnosis("transient", "", unreachable=True)), 3),
+        (ProviderError("too long", Diagnosis("overflow", "")), 1),
         (KeyError("a bug"), 1),
     ],
 )

@@ -56,10 +56,8 @@ def require_started(checks: Sequence[Check], runs: Sequence[CheckRun], note: str
     """Raise `EnvironmentProblem` if a test command could not start."""
     for check, run in zip(checks, runs, strict=True):
         if run.could_not_start and check.kind == "test":
-            output = clip(run.output.strip(), 1000)
-            raise EnvironmentProblem(
-                f"`{check.command}` cannot start in the sandbox: {output}{note}"
-            )
+            why = clip(run.output.strip(), 1000) + note
+            raise EnvironmentProblem(f"`{check.command}` cannot start in the sandbox: {why}")
 
 
 def _shortfall(checks: Sequence[Check], runs: Sequence[CheckRun]) -> tuple[int, int] | tuple[()]:

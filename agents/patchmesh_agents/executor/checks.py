@@ -152,9 +152,8 @@ class Checker:
             return []
         opened = context.workspace.checkout(project, commit, context.secrets, manifests)
         async with self._cores, opened as checkout:
-            await context.report_progress(
-                f"{', '.join(c.command for c in project.checks)} ({label})"
-            )
+            commands = ", ".join(check.command for check in project.checks)
+            await context.report_progress(f"{commands} ({label})")
             timeout = project.settings.check_timeout
             with context.meter.checks(label, project.checks):
                 return await run_checks(checkout, project.checks, timeout, only_files)

@@ -13,27 +13,9 @@ from patchmesh_agents.executor.merging import apply_suggestions, merge, merge_up
 from patchmesh_agents.executor.prepare import prepare
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import OperatorSettings
+from patchmesh_domain.task import pull_requests, steps
 from patchmesh_domain.task.forge import forge_settings
-from patchmesh_domain.task.pull_requests import (
-    MergeUpstream,
-    PollPullRequest,
-    PostReview,
-    PostStatusComment,
-    Publish,
-)
 from patchmesh_domain.task.results import Delivered
-from patchmesh_domain.task.steps import (
-    ApplySuggestions,
-    CheckBase,
-    CheckChange,
-    Deliver,
-    FindIncidents,
-    HandOff,
-    Merge,
-    Prepare,
-    ReadTeamDocuments,
-    Result,
-)
 from patchmesh_workspace.git.delivery import add_branch
 from patchmesh_workspace.git.repository import open_source
 
@@ -46,44 +28,42 @@ class Executor:
         # Test suites that compete for a core time out, and the change would be blamed for it.
         self._cores = asyncio.Semaphore(max(2, os.cpu_count() or 1))
 
-    async def perform(self, context: StepContext) -> Result:  # noqa: C901  # one case per job
+    async def perform(self, context: StepContext) -> steps.Result:  # noqa: C901  # one case per job
         match job := context.step.job:
-            case Prepare():
+            case steps.Prepare():
                 return await prepare(context, job, self._operator())
-            case CheckBase():
+            case steps.CheckBase():
                 return await Checker(context, job.project, self._cores).check_base()
-            case CheckChange():
-                return await Checker(context, job.project, self._cores).check(
-                    job.commit, job.baseline
-                )
-            case Merge():
+            case steps.CheckChange():
+                checker = Checker(context, job.project, self._cores)
+                return await checker.check(job.commit, job.baseline)
+            case steps.Merge():
                 return await merge(context, job)
-            case ApplySuggestions():
+            case steps.ApplySuggestions():
                 return await apply_suggestions(context, job)
-            case Deliver():
+            case steps.Deliver():
                 return await _deliver(context, job)
-            case ReadTeamDocuments():
+            case steps.ReadTeamDocuments():
                 return await team.read(context, job, self._operator())
-            case HandOff():
+            case steps.HandOff():
                 return await team.hand_off(context, job)
-            case FindIncidents():
+            case steps.FindIncidents():
                 return await team.find_incidents(context, job)
-            case Publish():
+            case pull_requests.Publish():
                 return await publish(context, job)
-            case PollPullRequest():
-                return await poll_pull_request(
-                    context, job, forge_settings(self._operator(), job.pull.forge)
-                )
-            case MergeUpstream():
+            case pull_requests.PollPullRequest():
+                settings = forge_settings(self._operator(), job.pull.forge)
+                return await poll_pull_request(context, job, settings)
+            case pull_requests.MergeUpstream():
                 return await merge_upstream(context, job)
-            case PostReview():
+            case pull_requests.PostReview():
                 return await post_review(context, job)
-            case PostStatusComment():
+            case pull_requests.PostStatusComment():
                 return await post_status_comment(context, job)
         raise AssertionError(f"the executor cannot perform a job of type {type(job).__name__}")
 
 
-async def _deliver(context: StepContext, job: Deliver) -> Delivered:
+async def _deliver(context: StepContext, job: steps.Deliver) -> Delivered:
     """Create or advance the task's branch in the user's repository."""
     project, commit = job.project, job.commit
     mirror = await context.mirror(project, commit)

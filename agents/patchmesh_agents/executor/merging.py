@@ -63,9 +63,8 @@ async def merge_commit(
         return tuple(map(printable, conflicts))
     message = f"Merge {branch}\n\nPatchmesh-Task: {context.step.task}\n".encode()
     args = ("commit-tree", tree, "-p", ours, "-p", theirs)
-    return line(
-        await mirror.git(*args, input=message, **commit_identity(author, context.step.queued_at))
-    )
+    identity = commit_identity(author, context.step.queued_at)
+    return line(await mirror.git(*args, input=message, **identity))
 
 
 async def apply_suggestions(context: StepContext, job: ApplySuggestions) -> Merged:

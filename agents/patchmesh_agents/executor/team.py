@@ -33,12 +33,10 @@ async def read(context: StepContext, job: ReadTeamDocuments, operator: OperatorS
     project = await read_project(
         workspace, job.request, operator, context.secrets, head, job.first_base, scaffolded=True
     )
-    team_documents = await read_team_documents(
-        await context.mirror(project), head, project.settings.prd
-    )
+    documents = await read_team_documents(await context.mirror(project), head, project.settings.prd)
     # Custom roles are dropped, because a repository's own `qa` or `engineer` must not replace the
     # team's role of that name.
-    return replace(project, team_documents=team_documents, roles={})
+    return replace(project, team_documents=documents, roles={})
 
 
 async def _include_user_commits(context: StepContext, job: ReadTeamDocuments) -> str:
@@ -50,19 +48,17 @@ async def _include_user_commits(context: StepContext, job: ReadTeamDocuments) ->
     source, mirror = open_source(repo, secrets), await context.workspace.mirror(repo, head, secrets)
     for branch in branches.used:
         tip = await source.find(f"refs/heads/{branch}") or head
-        if (
-            tip in (head, *branches.rewound)
-            or (shared := await mirror.merge_base(head, tip, secrets)) == tip
-        ):
+        if tip in (head, *branches.rewound):
+            continue
+        if (shared := await mirror.merge_base(head, tip, secrets)) == tip:
             continue
         if any([await mirror.merge_base(old, tip, secrets) == old for old in branches.rewound]):
             continue
         if shared is None:
             raise UsageError(f"{branch} no longer has a commit in common with the team's work")
         if shared != head:
-            merged = await merge_commit(
-                context, mirror, await source.author(), shared, head, tip, branch
-            )
+            author = await source.author()
+            merged = await merge_commit(context, mirror, author, shared, head, tip, branch)
             if isinstance(merged, tuple):
                 raise UsageError(
                     f"your commits on {branch} conflict with the team's in {list_names(merged)}. "
@@ -84,9 +80,8 @@ async def hand_off(context: StepContext, job: HandOff) -> Delivered:
         tree, _ = await merge_trees(mirror.path, project.base, head, tree, mirror.own)
     files = [FileChange(os.fsencode(p), "file", text.encode()) for p, text in job.files.items()]
     tree = await mirror.write_tree(tree, files)
-    message = (
-        commit_message(context, job.title, job.summary) + f"Patchmesh-Step: {context.step.name}\n"
-    )
+    message = commit_message(context, job.title, job.summary)
+    message += f"Patchmesh-Step: {context.step.name}\n"
     sha = await mirror.commit(tree, head, message, project.author, context.step.queued_at)
     source = open_source(project.repo, context.secrets)
     bases = [head, project.trusted]

@@ -70,9 +70,8 @@ def _roles(files: Mapping[str, bytes | None], notices: list[str]) -> dict[str, R
                 tools = ", ".join(sorted(withheld))
                 notices.append(f"{role.name} gets no {tools}: only Bash can be limited by pattern")
     if unknown:
-        notices.append(
-            f"roles run without tools that patchmesh lacks: {list_names(sorted(unknown), 8)}"
-        )
+        tools = list_names(sorted(unknown), 8)
+        notices.append(f"roles run without tools that patchmesh lacks: {tools}")
     return roles
 
 
@@ -105,8 +104,6 @@ async def _under(mirror: Mirror, commit: str, folder: str) -> dict[str, str]:
 
 
 def _first(limit: int, paths: list[str], notices: list[str]) -> list[str]:
-    if paths[limit:]:
-        notices.append(
-            f"skipped {list_names(paths[limit:], 3)}: only the first {limit} files are read"
-        )
+    if skipped := paths[limit:]:
+        notices.append(f"skipped {list_names(skipped, 3)}: only the first {limit} files are read")
     return paths[:limit]

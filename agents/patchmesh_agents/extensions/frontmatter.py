@@ -53,9 +53,8 @@ def _split(content: bytes) -> tuple[str, str]:
 
 def one_line(description: str, limit: int) -> str:
     """Shorten a description to one line, without its examples, which would only cost tokens."""
-    return headline(
-        " ".join(description.partition("<example>")[0].replace("\\n", " ").split()), limit
-    )
+    text = description.partition("<example>")[0].replace("\\n", " ")
+    return headline(" ".join(text.split()), limit)
 
 
 def slug(name: str) -> str:

@@ -67,9 +67,7 @@ _MANIFESTS: dict[str, tuple[str, Callable[[str], Iterable[str]]]] = {
 async def declared_packages(mirror: Mirror, commit: str) -> tuple[Package, ...]:
     """Return the dependencies in the manifests that are nearest to the repository's root."""
     manifests = manifests_among((await mirror.tree(commit)).paths)
-    supported = (
-        path for path in manifests if path.endswith(tuple(_MANIFESTS)) and path.isprintable()
-    )
+    supported = (p for p in manifests if p.endswith(tuple(_MANIFESTS)) and p.isprintable())
     paths = sorted(supported, key=lambda path: path.count("/"))[:_MAX_MANIFESTS]
     contents = await asyncio.gather(*(mirror.read(commit, path) for path in paths))
     packages: dict[tuple[str, str], Package] = {}

@@ -1,5 +1,6 @@
 """The agent loop: call the model, run the tools that it asks for, and journal both."""
 
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 
@@ -70,7 +71,7 @@ class Agent:
             return Stopped("provider", str(error))
         mirror = await context.mirror(job.project, job.start)
         try:
-            async with McpServers(context, job.project, role) as servers:
+            async with aclosing(McpServers(context, job.project, role)) as servers:
                 return await _Loop(context, job, role, history, servers, caller, mirror).run()
         except OverBudget as error:
             return Stopped("budget", str(error), error.limit)

@@ -129,7 +129,7 @@ class AgentWorkspace:
             await self._check_attributes()
         outside = self.write_scope.new_files_outside(self.checkout)
         denied = (Omission(path, _OUT_OF_SCOPE) for path in outside)
-        self.omissions.update([*self.checkout.changes.left_out, *denied])
+        self.omissions.present = [*self.checkout.changes.left_out, *denied]
         if not reverted:
             return ""
         return f"[Put back, since your role may not change them: {printable(list_names(reverted))}]"

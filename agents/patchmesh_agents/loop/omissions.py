@@ -21,7 +21,7 @@ class Omissions:
 
     def __init__(self, journaled: Iterable[FileChange]) -> None:
         """`journaled` are the changes of earlier workers in this step."""
-        self._present: list[Omission] = []
+        self.present: list[Omission] = []  # those that exist in the checkout now
         self._past = {
             path: Omission(path, change.left_out)
             for change in journaled
@@ -33,11 +33,7 @@ class Omissions:
 
     @property
     def all(self) -> list[Omission]:
-        return list((self._past | {each.path: each for each in self._present}).values())
-
-    def update(self, present: Iterable[Omission]) -> None:
-        """Replace the omissions that exist in the checkout now."""
-        self._present = list(present)
+        return list((self._past | {each.path: each for each in self.present}).values())
 
     def remember(self, omissions: Iterable[Omission]) -> None:
         """Record omissions permanently, even if their files are not in the checkout."""
@@ -45,7 +41,7 @@ class Omissions:
 
     def take_notice(self) -> OmissionNotice:
         """Return a notice of new omissions. Routine ones, such as caches, appear once per step."""
-        new = [each for each in self._present if each not in self._announced]
+        new = [each for each in self.present if each not in self._announced]
         self._announced.update(new)
         if self._routine_announced:
             new = [each for each in new if not each.routine]

@@ -2,7 +2,7 @@
 
 import asyncio
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -30,10 +30,7 @@ class McpServers:
         self._servers = [server for server in project.servers if role.may_reach(server.prefix)]
         self._connections: dict[str, McpConnection] = {}
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def aclose(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
     async def discover(self) -> tuple[list[ToolSpec], list[str]]:

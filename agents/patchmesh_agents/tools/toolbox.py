@@ -41,20 +41,19 @@ class Toolbox:
     server now lists different ones.
     """
 
-    def __init__(
-        self, role: Role, offered: Iterable[ToolSpec] = (), call_server: CallServer | None = None
-    ) -> None:
-        self.specs = tuple(offered) or offer(role, False, ())
+    def __init__(self, role: Role, offered: Iterable[ToolSpec], call_server: CallServer) -> None:
+        self._names = [tool.name for tool in offered]
         self._role = role
         self._call_server = call_server
 
     def parse(self, call: ToolCall) -> Tool | Report:
         """Return the tool to run, or the report if the call is to Finish. Raises `ToolError`."""
-        if call.name not in (names := [tool.name for tool in self.specs]):
-            raise ToolError(f"there is no tool {call.name[:100]!r}; you have {', '.join(names)}")
+        if call.name not in self._names:
+            offered = ", ".join(self._names)
+            raise ToolError(f"there is no tool {call.name[:100]!r}; you have {offered}")
         if call.name == FINISH:
             return arguments(call, REPORTS[self._role.result])
-        if self._call_server and call.name not in TOOLS:
+        if call.name not in TOOLS:
             return ServerCall(call.name, _decode(call), self._call_server)
         tool = arguments(call, TOOLS[call.name])
         if isinstance(tool, Bash):

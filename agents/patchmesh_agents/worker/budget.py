@@ -56,9 +56,8 @@ class StepBudget:
     ) -> BudgetReservation:
         """Reserve up to `most`, let `spend` use what was granted, and settle what it cost."""
         ledger, journal = self._context.bus.ledger, self._context.journal
-        return await spend_within_budget(
-            ledger, journal, most, self._cap, self.operator.day_cap, spend
-        )
+        day_cap = self.operator.day_cap
+        return await spend_within_budget(ledger, journal, most, self._cap, day_cap, spend)
 
     @property
     def _cap(self) -> Cap:

@@ -31,6 +31,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from itertools import takewhile
 
 from nats.aio.msg import Msg
@@ -72,43 +73,38 @@ Performer = Callable[[StepContext], Awaitable[Result]]  # runs the steps of one 
 Secrets = Callable[[str], Awaitable[Mapping[str, str]]]  # returns a task's environment, by its id
 
 
+@dataclass(repr=False)
 class Worker:
     """Runs the steps of the given roles, each with that role's performer."""
 
-    def __init__(
-        self,
-        bus: Bus,
-        workspace: Workspace,
-        roles: Mapping[str, Performer],
-        secrets: Secrets,
-        telemetry: Telemetry = SILENT,
-    ) -> None:
-        self._telemetry = telemetry
-        self._secrets = secrets
-        self._bus = bus
-        self._workspace = workspace
-        self._roles = roles
+    bus: Bus
+    workspace: Workspace
+    roles: Mapping[str, Performer]
+    secrets: Secrets
+    telemetry: Telemetry = SILENT
+
+    def __post_init__(self) -> None:
         self._isolation = asyncio.Lock()
         self._name = f"{socket.gethostname()}:{os.getpid()}"
 
     async def serve(self, slots: int = DEFAULT_SLOTS) -> None:
         """Take steps until cancelled, running up to `slots` at a time for each role."""
         async with asyncio.TaskGroup() as group:
-            for role in self._roles:
-                group.create_task(self._bus.work(role).serve(self._receive, slots))
+            for role in self.roles:
+                group.create_task(self.bus.work(role).serve(self._receive, slots))
 
     async def _receive(self, message: Msg) -> None:
         try:
-            await self._take(await self._bus.blobs.decode(message.data, Step))
+            await self._take(await self.bus.blobs.decode(message.data, Step))
         except UnreadableData as error:
             if (address := addressed_step(message)) is None:
                 raise
             task, name, attempt = address
             failure = StepEnded(name, attempt, Failed("unreadable", str(error)), Spend())
-            await self._bus.signal(task, failure)
+            await self.bus.signal(task, failure)
 
     async def _take(self, step: Step) -> None:
-        journal = self._bus.journal(step.task, step.name)
+        journal = self.bus.journal(step.task, step.name)
         entries = await journal.read()
         async with self._isolated() if _crashes(entries) >= 1 else nullcontext():
             await self._claim_and_run(step, journal, entries)
@@ -138,7 +134,7 @@ class Worker:
             for entry in entries:
                 if isinstance(entry, Ended) and entry.attempt == step.attempt:
                     # Its worker may have died with a share of the day's budget still reserved.
-                    await self._bus.ledger.settle(journal)
+                    await self.bus.ledger.settle(journal)
                     await self._report(step, journal, entry.result)
                     return
             # The earlier worker may write between our read and our claim. If so, read and retry.
@@ -146,10 +142,10 @@ class Worker:
                 await journal.claim(step.attempt, self._name)
                 break
             entries += await journal.read()
-        meter = Meter(self._telemetry, step)
+        meter = Meter(self.telemetry, step)
         claimed = [*entries, Claimed(step.attempt, self._name)]
         journal.on_write = meter.record_entries
-        context = StepContext(step, self._bus, self._workspace, journal, claimed, [], {}, meter)
+        context = StepContext(step, self.bus, self.workspace, journal, claimed, [], {}, meter)
         try:
             with meter.observe_step(entries, self._name):
                 result = await self._perform_unless_cancelled(context)
@@ -176,11 +172,11 @@ class Worker:
             context.meter.record_entries(late)
             await journal.abandon_call(last)
         if isinstance(context.step.job, Assignment | Embed):
-            await self._bus.ledger.settle(journal)
+            await self.bus.ledger.settle(journal)
 
     async def _report(self, step: Step, journal: Journal, result: Result) -> None:
         ended = StepEnded(step.name, step.attempt, result, journal.spend, journal.charges)
-        await self._bus.signal(step.task, ended, step.owner, step.trace)
+        await self.bus.signal(step.task, ended, step.owner, step.trace)
 
     async def _perform_unless_cancelled(self, context: StepContext) -> Result | None:
         """Return the step's result, or None if the task stopped needing the step first."""
@@ -189,7 +185,7 @@ class Worker:
         work = asyncio.create_task(self._perform(context))
         try:
             started = StepStarted(step.name, step.attempt, self._name)
-            await self._bus.signal(step.task, started, step.owner, step.trace)
+            await self.bus.signal(step.task, started, step.owner, step.trace)
             await asyncio.wait([watcher, work], return_when=asyncio.FIRST_COMPLETED)
             return work.result() if work.done() else watcher.result()
         finally:
@@ -200,7 +196,7 @@ class Worker:
     async def _watch(self, context: StepContext) -> None:
         """Add the task's new events to the context, until the step is no longer needed."""
         step = context.step
-        async with aclosing(self._bus.log.follow(step.task, step.log_seq)) as entries:
+        async with aclosing(self.bus.log.follow(step.task, step.log_seq)) as entries:
             async for _, entry in entries:
                 if entry.cause == TOMBSTONE:
                     return
@@ -218,9 +214,9 @@ class Worker:
         if sum(isinstance(entry, Claimed) for entry in context.journal_entries) > 1:
             await context.report_progress(f"taken over by {self._name}")
         try:
-            context.secrets = await self._secrets(step.task)
+            context.secrets = await self.secrets(step.task)
             with _requiring_repository(step):
-                return await self._roles[step.queue or step.role](context)
+                return await self.roles[step.queue or step.role](context)
         except _INTERRUPTIONS:
             raise
         except MissingCredentials as error:

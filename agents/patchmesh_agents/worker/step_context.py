@@ -50,9 +50,8 @@ class StepContext:
 
     async def report_progress(self, activity: str) -> None:
         """Publish a progress line for this step."""
-        await self.bus.publish_progress(
-            self.step.task, Progress(self.step.name, activity, self.journal.spend)
-        )
+        progress = Progress(self.step.name, activity, self.journal.spend)
+        await self.bus.publish_progress(self.step.task, progress)
 
     async def retry_if_cache_was_damaged(self, error: Exception) -> None:
         """After a failure, verify the step's mirrors, and requeue the step if one was rebuilt.

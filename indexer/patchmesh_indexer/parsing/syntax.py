@@ -174,9 +174,8 @@ def _signature(node: Node, body: Node | None) -> str:
             end = child.start_byte
     head = (node.text or b"")[: min(end - node.start_byte, 4 * _MAX_SIGNATURE)]
     line = " ".join(head.decode(errors="ignore").split()).replace("( ", "(")
-    return (
-        line.replace(", )", ")").replace(" )", ")")[:_MAX_SIGNATURE].rstrip(":;").removesuffix(" =")
-    )
+    line = line.replace(", )", ")").replace(" )", ")")
+    return line[:_MAX_SIGNATURE].rstrip(":;").removesuffix(" =")
 
 
 def _last_line(node: Node) -> int:

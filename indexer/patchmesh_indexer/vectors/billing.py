@@ -15,6 +15,9 @@ from patchmesh_models.prices import ModelPricing
 
 B = TypeVar("B", ModelReply, Embeddings)
 Spending = Callable[[BudgetReservation], Awaitable[None]]
+# Takes a call's worst-case cost and a function, and runs the function with a reservation of
+# budget. It may reserve less than was asked, or not run the function at all.
+Reserve = Callable[[Amount, Spending], Awaitable[None]]
 
 
 class BudgetExhausted(PatchmeshError):
@@ -26,9 +29,7 @@ class Payer:
     """The task or command that calls are made for: its credentials and its budget."""
 
     env: Mapping[str, str] = field(repr=False)
-    # Takes a call's worst-case cost and a function, and runs the function with a reservation of
-    # budget. It may reserve less than was asked, or not run the function at all.
-    reserve: Callable[[Amount, Spending], Awaitable[None]]
+    reserve: Reserve
     headers: Mapping[str, str] = field(default_factory=dict)
     # Takes a provider's name, and holds a slot within its rate limits for one chat call.
     throttle: Callable[[str], AbstractAsyncContextManager[object]] = nullcontext
@@ -60,8 +61,6 @@ class Payer:
         return outcome
 
 
-def from_reservation(
-    reservation: BudgetReservation,
-) -> Callable[[Amount, Spending], Awaitable[None]]:
+def from_reservation(reservation: BudgetReservation) -> Reserve:
     """Return a `Payer.reserve` that charges every call to one existing reservation."""
     return lambda worst_case, spend: spend(reservation)

@@ -4,9 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +18,8 @@ _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
 _POOLED = "sentence_embedding"
 _MAX_TOKENS = 256  # what small models are trained on; attention's cost is quadratic in it
-_POOLS: dict[str, Callable[[NDArray[np.float32]], Any]] = {
-    "pooling_mode_cls_token": lambda states: states[0],
-    "pooling_mode_lasttoken": lambda states: states[-1],
-}
+# The token whose state is the text's vector, by pooling mode. Any other mode takes the mean.
+_TOKEN_BY_MODE = {"pooling_mode_cls_token": 0, "pooling_mode_lasttoken": -1}
 _DOWNLOAD = """
 import sys
 from huggingface_hub import snapshot_download
@@ -66,7 +63,7 @@ class LocalModel:
         outputs = [output.name for output in self._session.get_outputs()]
         self._output = _POOLED if _POOLED in outputs else outputs[0]
         pooling = json.loads(path.read_bytes()) if (path := folder / _POOLING).exists() else {}
-        self._pool = next((pool for mode, pool in _POOLS.items() if pooling.get(mode)), _mean)
+        self._token = next((at for mode, at in _TOKEN_BY_MODE.items() if pooling.get(mode)), None)
         digest = xxh3_128(json.dumps(pooling).encode())
         for path in (folder / _TOKENIZER, *sorted(weights.parent.glob(f"{weights.name}*"))):
             with path.open("rb") as file:
@@ -85,11 +82,9 @@ class LocalModel:
         }
         feed = {name: np.array([known[name]], np.int64) for name in self._inputs}
         [[output]] = self._session.run([self._output], feed)
-        return np.asarray(output if output.ndim == 1 else self._pool(output), np.float32)
-
-
-def _mean(states: NDArray[np.float32]) -> Any:
-    return states.mean(axis=0)
+        if output.ndim != 1:
+            output = output.mean(axis=0) if self._token is None else output[self._token]
+        return np.asarray(output, np.float32)
 
 
 def _find(name: str, env: Mapping[str, str]) -> tuple[Path, Path]:

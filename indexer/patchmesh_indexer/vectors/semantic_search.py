@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
 from patchmesh_domain.agent.search import Embedded
@@ -18,7 +19,6 @@ from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_indexer.parsing.selection import without_tokens
 from patchmesh_indexer.vectors.billing import BudgetExhausted, Payer
 from patchmesh_indexer.vectors.embedders import Embedder, HostedEmbedder, LocalEmbedder
-from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.local import LocalModel
 from patchmesh_indexer.vectors.origins import origin_of
 from patchmesh_indexer.vectors.passages import PassageKeys, normalize, passages_of
@@ -35,6 +35,7 @@ from patchmesh_models.wire import well_formed
 FORMAT = 1  # increase this with any change to what is embedded or how it is stored
 DEPTH = 50  # hits of each kind that are fused
 
+_RANK_OFFSET = 5  # a larger offset reduces the advantage of the top ranks
 _BATCH = 64  # passages per request; at 4,000 bytes each, within OpenAI's 300,000 tokens
 # A store also holds other commits' passages, so the nearest may not be in the view. The query is
 # repeated with each of these limits until it yields enough hits.
@@ -204,3 +205,16 @@ async def _best_effort(what: str, notes: list[str], seconds: float) -> AsyncIter
         notes.append(f"{what}: no answer within {seconds:.0f} s")
     except Exception as error:
         notes.append(f"{what}: {error if isinstance(error, PatchmeshError) else repr(error)}")
+
+
+def fuse(by_words: list[Hit], by_meaning: list[Hit], weight: float) -> list[Hit]:
+    """Merge two rankings by reciprocal rank fusion. `by_words` has a weight of 1.
+
+    Ranks are used because, unlike similarity scores, they are comparable between models.
+    """
+    scores: dict[Hit, float] = defaultdict(float)
+    for hits, list_weight in ((by_words, 1.0), (by_meaning, weight)):
+        for rank, hit in enumerate(hits):
+            scores[replace(hit, score=0.0)] += list_weight * _RANK_OFFSET / (_RANK_OFFSET + rank)
+    ranked = sorted(scores.items(), key=lambda item: -item[1])
+    return [replace(hit, score=round(score, 4)) for hit, score in ranked]

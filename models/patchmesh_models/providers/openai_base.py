@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from patchmesh_domain.agent.messages import ToolCall, ToolSpec
+from patchmesh_domain.agent.messages import ToolCall, ToolResult, ToolSpec, UserMessage
 from patchmesh_domain.spend.amounts import Tokens
-from patchmesh_models.portable import call_input, call_name
+from patchmesh_models.portable import call_input, call_name, user_text
 from patchmesh_models.provider import Provider, Transport, Variables
-from patchmesh_models.wire import Json, encode
+from patchmesh_models.wire import Json, encode, encode_inside
 
 
 class OpenAIProvider(Provider):
@@ -45,6 +45,16 @@ class OpenAIProvider(Provider):
         # Given None for these, the constructor would read this process's environment.
         client.admin_api_key, client.organization, client.project = None, organization, project
         return sdk.SdkTransport(client, self.path)
+
+    def encode_user(self, message: UserMessage) -> bytes:
+        items = [self.result_item(result) for result in message.results]
+        if text := user_text(message):
+            items.append({"role": "user", "content": text})
+        return encode_inside(items)
+
+    def result_item(self, result: ToolResult) -> Json:
+        """Return a tool's result as an item of the request's history."""
+        raise NotImplementedError
 
 
 def function_spec(tool: ToolSpec) -> Json:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
+from patchmesh_domain.agent.messages import Stop, ToolCall, ToolResult, ToolSpec
 from patchmesh_models import portable
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.provider import CallOptions, ReplyContent, StreamReader
@@ -37,18 +37,9 @@ class ChatCompletions(openai_base.OpenAIProvider):
         first = encode({"role": "system", "content": system}) + b"," if system else b""
         return b'{%b,"messages":[%b' % (encode_inside(fields), first)
 
-    def encode_user(self, message: UserMessage) -> bytes:
-        messages: list[Json] = [
-            {
-                "role": "tool",
-                "tool_call_id": result.call_id,
-                "content": portable.marked_result_text(result),
-            }
-            for result in message.results
-        ]
-        if text := portable.user_text(message):
-            messages.append({"role": "user", "content": text})
-        return encode_inside(messages)
+    def result_item(self, result: ToolResult) -> Json:
+        text = portable.marked_result_text(result)
+        return {"role": "tool", "tool_call_id": result.call_id, "content": text}
 
     def encode_reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
         return encode(_assistant(text, calls))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence, Set
 
-from patchmesh_domain.agent.messages import Stop, ToolCall, ToolSpec, UserMessage
+from patchmesh_domain.agent.messages import Stop, ToolCall, ToolResult, ToolSpec
 from patchmesh_models import portable
 from patchmesh_models.errors import StreamFailure
 from patchmesh_models.provider import CallOptions, ReplyContent, StreamReader
@@ -34,18 +34,9 @@ class Responses(openai_base.OpenAIProvider):
             ]
         return b'{%b,"input":[' % encode_inside(fields)
 
-    def encode_user(self, message: UserMessage) -> bytes:
-        items: list[Json] = [
-            {
-                "type": "function_call_output",
-                "call_id": portable.call_id(result.call_id),
-                "output": portable.marked_result_text(result),
-            }
-            for result in message.results
-        ]
-        if text := portable.user_text(message):
-            items.append({"role": "user", "content": text})
-        return encode_inside(items)
+    def result_item(self, result: ToolResult) -> Json:
+        call_id, text = portable.call_id(result.call_id), portable.marked_result_text(result)
+        return {"type": "function_call_output", "call_id": call_id, "output": text}
 
     def encode_reply(self, text: str, calls: Sequence[ToolCall]) -> bytes:
         items = [_call_item(call) for call in calls]
@@ -115,11 +106,8 @@ class _ResponseReader(StreamReader):
 
 
 def _call_item(call: ToolCall) -> Json:
-    return {
-        "type": "function_call",
-        "call_id": portable.call_id(call.id),
-        **openai_base.function_call(call),
-    }
+    call_id = portable.call_id(call.id)
+    return {"type": "function_call", "call_id": call_id, **openai_base.function_call(call)}
 
 
 PROVIDER = Responses()

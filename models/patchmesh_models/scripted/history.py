@@ -38,14 +38,12 @@ def require_paired_calls(blocks: list[Block]) -> None:
     role = "system"
     for block in blocks:
         if block.kind == "result":
-            if block.id not in waiting:
-                raise RequestRejected(f"the result for {block.id} answers no open tool call")
+            require(block.id in waiting, f"the result for {block.id} answers no open tool call")
             waiting.remove(block.id)
         elif waiting and not block.role == role == "model":
             break
         elif block.kind == "call":
-            if block.id in seen:
-                raise RequestRejected(f"tool call ids must be unique: {block.id}")
+            require(block.id not in seen, f"tool call ids must be unique: {block.id}")
             seen.add(block.id)
             waiting.add(block.id)
         role = block.role
@@ -64,10 +62,8 @@ def require_intact_thoughts(blocks: list[Block], prefixes: list[Prefix]) -> None
             start, thought = index + 1, False
         elif block.kind == "thought":
             thought = True
-            if block.id != sign(prefixes[start], block.text):
-                raise RequestRejected(
-                    "invalid signature: the reasoning or what precedes it was changed"
-                )
+            is_intact = block.id == sign(prefixes[start], block.text)
+            require(is_intact, "invalid signature: the reasoning or what precedes it was changed")
             if index + 1 == len(blocks) or blocks[index + 1].role != "model":
                 raise RequestRejected("reasoning was provided without its required following item")
         elif block.kind == "call" and not thought and prefixes[start].fingerprint in block.id:

@@ -35,9 +35,8 @@ def parse(api: Api, incoming: HttpRequest) -> Request:
         body = msgspec.json.decode(incoming.body)
         limit = next((int(body[name]) for name in _LIMITS if name in body), 0)
         blocks = list(api.blocks(body))
-    return Request(
-        api.provider, incoming.headers, incoming.body, body, incoming.received, blocks, limit
-    )
+    _, headers, raw, received = incoming
+    return Request(api.provider, headers, raw, body, received, blocks, limit)
 
 
 @dataclass
@@ -71,11 +70,8 @@ class ScriptedProvider:
 
     def reply(self, api: Api, request: Request, prefixes: list[Prefix], say: Say) -> ScriptedReply:
         """Return the script's answer together with its token usage."""
-        if self.strict:
-            prompt = self._cache.bill(request, prefixes, api.caching)
-        else:
-            prompt = Tokens(input=count_tokens(prefixes[-1].size))
-        return _reply(request, prefixes[-1], say, prompt)
+        billed = self._cache.bill(request, prefixes, api.caching) if self.strict else None
+        return _reply(request, prefixes[-1], say, billed)
 
 
 def render(api: Api, request: Request, reply: ScriptedReply) -> HttpResponse:
@@ -92,14 +88,16 @@ def fail(api: Api, request: Request, prefix: Prefix, failure: Fail) -> HttpRespo
         return json_response(*api.error(failure.kind, detail), failure.retry_after)
     if failure.kind == "dropped" or not request.body.get("stream"):
         return HttpResponse(b"", disconnect=True)
-    reply = _reply(request, prefix, _UNFINISHED, Tokens(input=count_tokens(prefix.size)))
+    reply = _reply(request, prefix, _UNFINISHED, None)
     begun = list(api.events(reply, request))[:-3]
     if failure.kind == "broken_stream":
         return stream_response(begun, broken=True)
     return stream_response([*begun, api.stream_error()])
 
 
-def _reply(request: Request, prefix: Prefix, say: Say, prompt: Tokens) -> ScriptedReply:
+def _reply(request: Request, prefix: Prefix, say: Say, prompt: Tokens | None) -> ScriptedReply:
+    """Return a reply with its usage. If `prompt` is None, the whole prompt counts as uncached."""
+    prompt = prompt or Tokens(input=count_tokens(prefix.size))
     size = byte_size(say.text) + sum(byte_size(call.name + call.arguments) for call in say.calls)
     tokens = say.tokens or replace(prompt, output=count_tokens(size) or 1)
     tokens = replace(tokens, output=min(tokens.output, request.max_tokens or tokens.output))

@@ -73,11 +73,8 @@ class Request:
     @property
     def results(self) -> list[ToolResult]:
         """The results that answer the last reply."""
-        return [
-            ToolResult(b.id, b.text, b.is_error)
-            for b in self._since_last_reply
-            if b.kind == "result"
-        ]
+        results = (block for block in self._since_last_reply if block.kind == "result")
+        return [ToolResult(block.id, block.text, block.is_error) for block in results]
 
     @property
     def last(self) -> str:

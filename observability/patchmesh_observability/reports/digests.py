@@ -53,9 +53,8 @@ def digest_of(task: Task) -> Digest:
             parts += spending(step.role, step.spend, tally.charges[step.name])
         elif step.role != EXECUTOR and (step.status, step.attempt) != ("queued", 1):
             unsettled.append((step.name, step.role))
-    return add_counts(
-        Digest(flow_of(task), seconds_to_ship(task), unsettled=tuple(unsettled)), parts
-    )
+    digest = Digest(flow_of(task), seconds_to_ship(task), unsettled=tuple(unsettled))
+    return add_counts(digest, parts)
 
 
 def spending(role: str, spend: Spend, charges: tuple[Charge, ...]) -> Iterator[Part]:

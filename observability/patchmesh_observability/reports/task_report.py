@@ -91,9 +91,8 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
     commit = delivered.commit if delivered else task.request.review
     # With several attempts, prefer the evidence for the commit that was delivered.
     checked = list(task.results(Evidence, task.result_round))
-    evidence = next(
-        (each for each in checked if each.commit == commit), checked[-1] if checked else None
-    )
+    latest = checked[-1] if checked else None
+    evidence = next((each for each in checked if each.commit == commit), latest)
     merges = task.results(Merged, task.result_round)
     applied = next((m.applied for m in merges if m.commit and m.commit.sha == commit), ())
     published, polled = task.latest(Published), task.latest(PullRequestStatus, task.round)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.spend.amounts import NANO, Charge
@@ -49,10 +49,7 @@ class Meter:
             self.record("takeover", now, {"patchmesh.worker": worker, "patchmesh.lost": lost})
             if metrics:
                 metrics.takeovers.labels(self._role).inc()
-        if metrics is None:
-            yield
-            return
-        with metrics.running.labels(self._role).track_inprogress():
+        with metrics.running.labels(self._role).track_inprogress() if metrics else nullcontext():
             yield
 
     def record_entries(self, entries: Sequence[JournalEntry]) -> None:

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from patchmesh_observability.telemetry.trace import Span, traces_endpoint
+from patchmesh_observability.telemetry.trace import Attributes, Span, traces_endpoint
 
 log = logging.getLogger("patchmesh.traces")
 
@@ -47,11 +47,8 @@ class OtlpSender:
 
     def __init__(self, roles: Sequence[str]) -> None:
         logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # it logs every retry
-        attributes: dict[str, str | int] = {
-            "host.name": socket.gethostname(),
-            "process.pid": os.getpid(),
-        }
-        self._resource = Resource.create({**attributes, "patchmesh.roles": tuple(roles)})
+        process: Attributes = {"host.name": socket.gethostname(), "process.pid": os.getpid()}
+        self._resource = Resource.create({**process, "patchmesh.roles": tuple(roles)})
         if str(self._resource.attributes["service.name"]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({"service.name": "patchmesh"}))
         self._sampler = TracerProvider(resource=self._resource, shutdown_on_exit=False).sampler

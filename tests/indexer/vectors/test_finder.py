@@ -14,9 +14,8 @@ from patchmesh_domain.spend.amounts import NANO, Amount, BudgetReservation
 from patchmesh_indexer.index import Index
 from patchmesh_indexer.sources import Folder
 from patchmesh_indexer.vectors.billing import Payer, from_reservation
-from patchmesh_indexer.vectors.fusion import fuse
 from patchmesh_indexer.vectors.origins import origin_of
-from patchmesh_indexer.vectors.semantic_search import SearchTarget, SemanticSearch
+from patchmesh_indexer.vectors.semantic_search import SearchTarget, SemanticSearch, fuse
 from patchmesh_indexer.view import Hit
 from patchmesh_models.retries import RetryPolicy
 from patchmesh_models.scripted import Fail, Say

@@ -109,11 +109,9 @@ class MessagesApi(Api):
             for delta in deltas:
                 yield {"type": "content_block_delta", "index": index, "delta": delta}
             yield {"type": "content_block_stop", "index": index}
-        yield {
-            "type": "message_delta",
-            "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
-            "usage": {"output_tokens": reply.tokens.output},
-        }
+        stop = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+        usage = {"output_tokens": reply.tokens.output}
+        yield {"type": "message_delta", "delta": stop, "usage": usage}
         yield {"type": "message_stop"}
 
     def error(self, kind: str, detail: str) -> tuple[int, Json]:
@@ -145,20 +143,15 @@ def _block(role: Role, part: Json) -> Block:
 
 def _content(reply: ScriptedReply) -> Iterator[tuple[Json, list[Json]]]:
     """Yield each content block of a reply, with the deltas that stream it."""
-    yield (
-        {"type": "thinking", "thinking": THOUGHT, "signature": reply.signature},
-        [
-            {"type": "thinking_delta", "thinking": THOUGHT},
-            {"type": "signature_delta", "signature": reply.signature},
-        ],
-    )
+    thinking = {"type": "thinking_delta", "thinking": THOUGHT}
+    signature = {"type": "signature_delta", "signature": reply.signature}
+    yield thinking | signature | {"type": "thinking"}, [thinking, signature]
     if text := reply.say.text:
         deltas = [{"type": "text_delta", "text": piece} for piece in split_in_two(text)]
         yield {"type": "text", "text": text}, deltas
     for index, call in enumerate(reply.say.calls):
         made = ToolCall(f"toolu_{reply.id}_{index}", call.name, call.arguments)
-        deltas = [
-            {"type": "input_json_delta", "partial_json": p} for p in split_in_two(call.arguments)
-        ]
+        pieces = split_in_two(call.arguments)
+        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
         block = {"type": "tool_use", "id": made.id, "name": made.name, "input": call_input(made)}
         yield block, deltas
