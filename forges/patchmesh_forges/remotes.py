@@ -7,8 +7,8 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.forges import FORGES
 from patchmesh_domain.task.forge import ForgeOptions
 from patchmesh_domain.task.forge_hosts import ForgeHost, HostedRepository, repository_at
-from patchmesh_workspace.git.commands import QUIET_FETCH, git, line
-from patchmesh_workspace.git.remote import LOGIN_VARIABLE, Remote
+from patchmesh_workspace.git.commands import git, line
+from patchmesh_workspace.git.remote import LOGIN_VARIABLE, QUIET_FETCH, Remote
 from patchmesh_workspace.git.repository import Repository, Source
 from patchmesh_workspace.git.urls import is_url, parse_url
 

@@ -29,20 +29,6 @@ class PrivateAddress(Exception):
     """The request was not sent, because its host is local or private."""
 
 
-def is_local(address: Address, is_own: Callable[[Address], bool]) -> bool:
-    """Return whether an address, or an IPv4 address embedded in it, is local or private."""
-    forms = [address, *_embedded_ipv4(address)]
-    return any(form in network for form in forms for network in _LOCAL) or any(map(is_own, forms))
-
-
-def _embedded_ipv4(address: Address) -> list[IPv4Address]:
-    if isinstance(address, IPv4Address):
-        return []
-    if any(address in network for network in _ENDS_IN_IPV4):
-        return [IPv4Address(address.packed[-4:])]
-    return [address.sixtofour] if address.sixtofour else list(address.teredo or ())
-
-
 def belongs_to_this_machine(address: Address) -> bool:
     """Return whether the address is one of this machine's. No packet is sent."""
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
@@ -55,6 +41,20 @@ def belongs_to_this_machine(address: Address) -> bool:
         # When the kernel could not be asked, assume that the address is local.
         return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
     return True
+
+
+def is_local(address: Address, is_own: AddressCheck = belongs_to_this_machine) -> bool:
+    """Return whether an address, or an IPv4 address embedded in it, is local or private."""
+    forms = [address, *_embedded_ipv4(address)]
+    return any(form in network for form in forms for network in _LOCAL) or any(map(is_own, forms))
+
+
+def _embedded_ipv4(address: Address) -> list[IPv4Address]:
+    if isinstance(address, IPv4Address):
+        return []
+    if any(address in network for network in _ENDS_IN_IPV4):
+        return [IPv4Address(address.packed[-4:])]
+    return [address.sixtofour] if address.sixtofour else list(address.teredo or ())
 
 
 async def allowed_addresses(

@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 import httpx2
 
 from patchmesh_network.addresses import AddressCheck, allowed_addresses
+from patchmesh_network.client import parse_proxy
 from patchmesh_network.settings import NetworkSettings
 
 
@@ -30,7 +31,7 @@ async def send_checked(
     proxy = network.proxy_for(url.scheme, host, port)
     addresses = await allowed_addresses(host, port, is_private, proxied=bool(proxy))
     errors = []
-    async with httpx2.AsyncHTTPTransport(tls, proxy=_proxy(proxy, tls)) as transport:
+    async with httpx2.AsyncHTTPTransport(tls, proxy=parse_proxy(proxy, tls)) as transport:
         for address in [host] if proxy else addresses:
             request.url = url.copy_with(host=address)
             seconds = 10 if proxy or address == addresses[-1] else 3
@@ -44,12 +45,3 @@ async def send_checked(
                 yield response
             return
     raise errors[0]
-
-
-def _proxy(url: str | None, tls: ssl.SSLContext) -> httpx2.Proxy | None:
-    if url is None:
-        return None
-    try:
-        return httpx2.Proxy(url, ssl_context=tls if url.startswith("https:") else None)
-    except (ValueError, httpx2.InvalidURL):  # their messages can contain the proxy's password
-        raise httpx2.ProxyError("the proxy variable is not a valid URL") from None

@@ -28,16 +28,10 @@ class _ProxyTransport(httpx2.AsyncBaseTransport):
         url = request.url
         proxy = self._network.proxy_for(url.scheme, url.host, url.port)
         if proxy not in self._transports:
-            try:
-                self._transports[proxy] = httpx2.AsyncHTTPTransport(
-                    self._tls, limits=_LIMITS, proxy=self._proxy(proxy) if proxy else None
-                )
-            except (ValueError, httpx2.InvalidURL):
-                raise httpx2.ProxyError("the proxy variable is not a valid URL") from None
+            self._transports[proxy] = httpx2.AsyncHTTPTransport(
+                self._tls, limits=_LIMITS, proxy=parse_proxy(proxy, self._tls)
+            )
         return await self._transports[proxy].handle_async_request(request)
-
-    def _proxy(self, url: str) -> httpx2.Proxy:
-        return httpx2.Proxy(url, ssl_context=self._tls if url.startswith("https:") else None)
 
     async def aclose(self) -> None:
         for transport in self._transports.values():
@@ -55,3 +49,13 @@ def open_client(network: NetworkSettings) -> httpx2.AsyncClient:
         # A cookie set for one key must not be sent with another.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
     )
+
+
+def parse_proxy(url: str | None, tls: ssl.SSLContext) -> httpx2.Proxy | None:
+    """Return the proxy at a URL, or None for no URL. Raises ProxyError if it is invalid."""
+    if url is None:
+        return None
+    try:
+        return httpx2.Proxy(url, ssl_context=tls if url.startswith("https:") else None)
+    except (ValueError, httpx2.InvalidURL):  # their messages can contain the proxy's password
+        raise httpx2.ProxyError("the proxy variable is not a valid URL") from None

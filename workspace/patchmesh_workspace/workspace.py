@@ -123,7 +123,7 @@ class Workspace:
             raise EnvironmentProblem(str(error)) from None
 
     @cached_property
-    def _capacity(self) -> tuple[int, dict[cgroups.Controller, cgroups.CgroupParent]]:
+    def _capacity(self) -> tuple[int, cgroups.CgroupParents]:
         groups = cgroups.own_groups()
         return cgroups.memory_ceiling(groups), cgroups.usable_parents(groups)
 
@@ -150,7 +150,7 @@ class Workspace:
         factory, settings = await self._factory(project), project.settings
         grants = settings.grants
         self.trust(project.repo).require(grants)
-        services = plan_services(settings.services, factory.confinement == "bubblewrap")
+        services = plan_services(settings.services, factory.isolation.namespaced)
         ports = [*grants.ports, *(service.port for service in services.values())]
         manifests = await factory.mirror.of(manifests or commit)
         commit = await factory.mirror.of(commit)
@@ -207,13 +207,10 @@ def confinement(sandboxed: bool) -> Confinement:
 async def _dependencies(
     factory: CheckoutFactory, commit: str, secrets: Mapping[str, str]
 ) -> AsyncIterator[Dependencies]:
-    """Yield the commit's dependencies: installed if the project or the commit needs that, or
-    borrowed.
-    """
+    """Yield the commit's dependencies: borrowed, unless the project or commit needs an install."""
     project, environment = factory.project, factory.project.environment
-    changed = project.settings.setup != () and await dependencies_differ(
-        factory.mirror, project.base, commit
-    )
+    has_setup = project.settings.setup != ()  # None stands for the detected commands
+    changed = has_setup and await dependencies_differ(factory.mirror, project.base, commit)
     if changed or environment.installed:
         async with Installs(factory, secrets).of(commit if changed else project.base) as installed:
             yield installed

@@ -15,9 +15,8 @@ from patchmesh_domain.task.results import Merged
 from patchmesh_domain.task.steps import ApplySuggestions, Merge
 from patchmesh_domain.text import printable
 from patchmesh_workspace.ecosystems.manifests import manifests_among
-from patchmesh_workspace.git.commands import commit_identity, line
+from patchmesh_workspace.git.commands import commit_identity, line, merge_trees
 from patchmesh_workspace.git.lfs import is_pointer
-from patchmesh_workspace.git.merging import merge_trees
 from patchmesh_workspace.git.mirror import Mirror
 
 _KINDS: dict[bytes, Literal["file", "executable"]] = {b"100644": "file", b"100755": "executable"}

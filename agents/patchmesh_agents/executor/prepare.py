@@ -24,7 +24,7 @@ from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.environments.dependencies import find_borrowable
 from patchmesh_workspace.git.commands import is_commit_id
 from patchmesh_workspace.git.mirror import Mirror
-from patchmesh_workspace.git.repository import Repository, open_source
+from patchmesh_workspace.git.repository import Repository, open_source, require_branch_prefix_free
 from patchmesh_workspace.workspace import Workspace, confinement
 
 _MAX_NOTICES = 20
@@ -37,7 +37,7 @@ async def prepare(context: StepContext, job: Prepare, operator: OperatorSettings
     request, options = job.request, job.request.github
     source = open_source(request.repo, context.secrets)
     if not request.review:
-        await source.require_branch_prefix_free()
+        await require_branch_prefix_free(source)
     base = job.base
     if base is None and job.delivered:
         # A follow-up builds on the branch as it is now, including the user's own commits.

@@ -18,8 +18,8 @@ from patchmesh_domain.task.project import FileChange, Project
 from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.steps import FindIncidents, HandOff, ReadTeamDocuments
 from patchmesh_domain.team.reports import Incidents
+from patchmesh_workspace.git.commands import merge_trees
 from patchmesh_workspace.git.delivery import add_branch
-from patchmesh_workspace.git.merging import merge_trees
 from patchmesh_workspace.git.repository import open_source
 
 MAX_TASKS = 100

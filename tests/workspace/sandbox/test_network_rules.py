@@ -12,7 +12,7 @@ from patchmesh_workspace.ecosystems.catalog import merge
 from patchmesh_workspace.sandbox.network.gateway import _prepare
 from patchmesh_workspace.sandbox.network.registries import Registry, authorization_for
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
-from patchmesh_workspace.sandbox.network.upstream import Upstream
+from patchmesh_workspace.sandbox.network.routes import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
 HOST = "pkgs.example.com"

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Self
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.checkouts.changes import Changes
@@ -16,8 +17,8 @@ from patchmesh_workspace.system.files import Files
 class Checkout:
     """A step's private copy of a commit, with a sandbox for running commands in it.
 
-    `files` is available after `start`, and `changes` after `watch`. Attributes that end in
-    `_inside` are paths as commands see them.
+    The sandbox runs, and `files` is available, inside `async with`. `changes` is available after
+    `watch`. Attributes that end in `_inside` are paths as commands see them.
     """
 
     _shell: Shell
@@ -39,6 +40,13 @@ class Checkout:
         self.tree = tree
         self.tmp = layout.folder / "tmp"
         self.tmp_inside = Path(launch.env["TMPDIR"])
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.end()
 
     async def start(self) -> None:
         """Start the sandbox. After a restart, earlier files and exported variables remain."""

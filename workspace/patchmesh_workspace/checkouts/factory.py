@@ -8,7 +8,7 @@ from pathlib import Path
 
 from patchmesh_domain.task.project import Project
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checkouts.layout import TOOLS, Confinement, Isolation, Layout
+from patchmesh_workspace.checkouts.layout import TOOLS, Isolation, Layout
 from patchmesh_workspace.checkouts.templates import Templates
 from patchmesh_workspace.ecosystems.toolchains import Toolchains
 from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
@@ -34,19 +34,10 @@ class CheckoutFactory:
     private_files: PrivateFiles
 
     @property
-    def confinement(self) -> Confinement:
-        return self.isolation.confinement
-
-    @property
     def repo_path(self) -> Path:
         """The path at which checkouts are mounted: the repository's own, if it is local."""
         path = Path(self.project.repo)
         return path if path.is_absolute() else Path("/repo")
-
-    @property
-    def identity(self) -> list[str]:
-        """The properties of this machine that an install depends on."""
-        return [self.confinement, *self.toolchains.interpreters(self.variables)]
 
     @asynccontextmanager
     async def checkout(
@@ -73,9 +64,7 @@ class CheckoutFactory:
                 layout = Layout(folder, template, self.repo_path, deps, self.isolation, self.limits)
                 await layout.make_folders()
                 launch = layout.launch(visible, self.home, self.variables, tree, ports, replaced)
-                checkout = Checkout(launch, layout, commit, tree)
-                await checkout.start()
-                try:
+                async with Checkout(launch, layout, commit, tree) as checkout:
                     if template.name != commit:
                         await checkout.run_or_raise(
                             f"git read-tree -m -u HEAD {commit} && echo {commit} >.git/HEAD"
@@ -86,14 +75,12 @@ class CheckoutFactory:
                     foreign = [*deps.folders, *deps.files, *granted]
                     await checkout.watch([TOOLS, *(p for p in foreign if p not in tree)])
                     yield checkout
-                finally:
-                    await checkout.end()
 
     async def _replacements(
         self, toolchains: Sequence[Path], deps: Dependencies
     ) -> dict[Path, Replacements]:
         """Return the replacements for the user's private files in each folder that is mounted."""
-        if self.confinement == "none":
+        if self.isolation.confinement == "none":
             return {}
         by_folder = {at: self.private_files.in_toolchain(at) for at in (sandbox.USR, *toolchains)}
         for path in () if deps.installed else deps.folders:

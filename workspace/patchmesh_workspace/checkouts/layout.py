@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem
@@ -45,6 +44,11 @@ class Isolation(NamedTuple):
     renames: RenameSupervisor | None = None  # required for a checkout to be an overlay
 
     @property
+    def namespaced(self) -> bool:
+        """Whether the sandbox has its own mounts, processes and network."""
+        return self.confinement == "bubblewrap"
+
+    @property
     def checkouts_are_overlays(self) -> bool:
         return self.overlays and self.renames is not None
 
@@ -61,10 +65,6 @@ class Layout:
     limits: Limits
 
     @property
-    def confinement(self) -> Confinement:
-        return self.isolation.confinement
-
-    @property
     def changed_files(self) -> Path:
         """The host folder that receives writes: an overlay's upper layer, or a full copy."""
         return self.folder / "files"
@@ -76,7 +76,7 @@ class Layout:
         Under bubblewrap this is the repository's own path, so that the user's editable install
         imports the checkout's code.
         """
-        return self.repo_path if self.confinement == "bubblewrap" else self.changed_files
+        return self.repo_path if self.isolation.namespaced else self.changed_files
 
     async def make_folders(self) -> None:
         for name in ("tmp", "home", "control", "shm"):
@@ -88,7 +88,7 @@ class Layout:
 
     async def copy_dependencies(self) -> None:
         """Copy the dependency folders if they cannot be mounted. Call it after checking out."""
-        if self.confinement != "bubblewrap" and self.dependencies.source_dir:
+        if not self.isolation.namespaced and self.dependencies.source_dir:
             for path in self.dependencies.folders:
                 target = self.changed_files / path
                 if target.parent.resolve() == target.parent and target.parent.is_dir():
@@ -101,8 +101,8 @@ class Layout:
         private: Path,
         variables: Mapping[str, str],
         tree: Tree,
-        ports: Sequence[int] = (),
-        replaced: Mapping[Path, Replacements] = MappingProxyType({}),
+        ports: Sequence[int],
+        replaced: Mapping[Path, Replacements],
     ) -> Launch:
         """Return how to start the sandbox.
 
@@ -112,23 +112,19 @@ class Layout:
         """
         control = self.folder / "control"
         env = self._environment(variables, tree)
-        if self.confinement == "bubblewrap":
-            mounts = self._mounts(readable, private, Path(env["HOME"]), replaced)
+        if self.isolation.namespaced:
+            mounts = self._mounts(readable, private, replaced)
             argv, renames = sandbox.bubblewrap(mounts, self.root), self.isolation.renames
             return Launch(argv, True, env, self.folder, control, sandbox.CONTROL, renames)
         wrapper = []
-        if self.confinement == "seatbelt":
+        if self.isolation.confinement == "seatbelt":
             writable = [self.root, self.folder / "tmp", self.folder / "home"]
             denied = [at / name for at, files in replaced.items() for name in files]
             wrapper = seatbelt(readable, writable, control, ports, denied)
         return Launch(wrapper, False, env, self.root, control, control)
 
     def _mounts(
-        self,
-        readable: Iterable[Path],
-        private: Path,
-        home: Path,
-        replaced: Mapping[Path, Replacements],
+        self, readable: Iterable[Path], private: Path, replaced: Mapping[Path, Replacements]
     ) -> list[Mount]:
         visible = [*sandbox.system_mounts(), *map(sandbox.read_only, readable)]
         for mount in list(visible):
@@ -138,21 +134,21 @@ class Layout:
         mounts = [
             sandbox.writable(self.folder / "tmp", Path("/tmp")),
             sandbox.writable(self.folder / "shm", Path("/dev/shm")),
-            sandbox.writable(self.folder / "home", home),
+            sandbox.writable(self.folder / "home", Path(self._folder_variables()["HOME"])),
             sandbox.read_only(self.folder / "control", sandbox.CONTROL),
             *sandbox.identity_mounts(self.folder),
             *sandbox.private_devices(self.folder),
             *visible,
         ]
         if self.isolation.checkouts_are_overlays:
-            mounts.append(_overlay(self.template, self.changed_files, self.root))
+            mounts.append(sandbox.overlay(self.template, self.changed_files, self.root))
         else:
             mounts.append(sandbox.writable(self.changed_files, self.root))
         for number, path in enumerate(self.dependencies.folders):
             source, at = Path(self.dependencies.source_dir, path).resolve(), self.root / path
             if self.isolation.overlays:
                 upper = self.folder / f"layer{number}"
-                mounts.append(_overlay(source, upper, at))
+                mounts.append(sandbox.overlay(source, upper, at))
                 # In the upper layer, the replacements are writable and survive being moved.
                 _write_all(upper, replaced.get(at, {}))
             else:
@@ -203,20 +199,13 @@ class Layout:
     def _folder_variables(self) -> dict[str, str]:
         """Return HOME and TMPDIR. Seatbelt moves HOME, so tools must be told their real folders."""
         home = Path.home()
-        if self.confinement == "bubblewrap":
+        if self.isolation.namespaced:
             return {"HOME": str(home if home.name else "/home"), "TMPDIR": "/tmp"}
-        if self.confinement == "none":
+        if self.isolation.confinement == "none":
             return {"HOME": str(home), "TMPDIR": str(self.folder / "tmp")}
         places = {"HOME": str(self.folder / "home"), "TMPDIR": str(self.folder / "tmp")}
         home_folders = catalog.merge(lambda e: e.home_folders)
         return places | {name: str(home / subfolder) for name, subfolder in home_folders.items()}
-
-
-def _overlay(lower: Path, upper: Path, at: Path) -> Mount:
-    work = upper.with_suffix(".work")
-    upper.mkdir(exist_ok=True)
-    work.mkdir()
-    return sandbox.overlay(lower, upper, work, at)
 
 
 def _write_all(folder: Path, files: Replacements) -> None:

@@ -54,17 +54,12 @@ class Moves:
         out. Of these, `touched` may contain new copies, and `appeared` did not exist before.
         """
         commit_filter, now = self._filter, {**before, **changes}
-        gone = {
-            path for path, change in now.items() if change.kind == "gone" and not change.left_out
-        }
+        gone = {p for p, change in now.items() if change.kind == "gone" and not change.left_out}
         vanished = [p for p in changes if p in gone and commit_filter.is_tracked(p)]
         # With the original back in its place, a renamed file is only a backup.
         backups = {path for path, origin in self._origins.items() if origin not in gone}
-        named = {
-            path: source
-            for root in (excluded if vanished else touched)
-            for path, source in self._by_name(root, gone)
-        }
+        roots = excluded if vanished else touched
+        named = {path for root in roots for path in self._by_name(root, gone)}
         entries = (entry for root in excluded for entry in self._walk(root, root in appeared))
         moved = self._by_content(set(vanished), before, changes, entries) if vanished else {}
         origins = {path: self._origins.get(source, source) for path, source in moved.items()}
@@ -74,12 +69,12 @@ class Moves:
         for path, origin in origins.items():
             if origin in self._tree and basename(path) != basename(origin):
                 self._origins[path] = origin
-        for path in named | moved:
+        for path in named | moved.keys():
             commit_filter.track(path)
-        return backups | named.keys() | (moved.keys() - changes.keys())
+        return backups | named | (moved.keys() - changes.keys())
 
-    def _by_name(self, root: str, gone: Collection[str]) -> Iterator[tuple[str, str]]:
-        """Yield (new path, old path) for files under `root` that were moved and kept their names.
+    def _by_name(self, root: str, gone: Collection[str]) -> Iterator[str]:
+        """Yield the new paths of files under `root` that were moved and kept their names.
 
         A file matches if the commit has the same path, from `root`'s last component on, in another
         folder.
@@ -93,9 +88,9 @@ class Moves:
                 continue
             if source in gone:
                 if is_in_new_folder or path == root:
-                    yield path, source
+                    yield path
             elif is_in_new_folder and source in self._tree.with_content(self._content(path)):
-                yield path, source
+                yield path
 
     def _by_content(
         self,

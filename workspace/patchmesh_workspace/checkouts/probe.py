@@ -60,9 +60,8 @@ async def _test_isolation(scratch: Scratch, limits: Limits, isolation: Isolation
         await layout.make_folders()
         tree, variables = Tree(b""), toolchain_variables(os.environ)
         readable = [outside, *installation_of("git", variables)]
-        checkout = Checkout(layout.launch(readable, template, variables, tree), layout, "", tree)
-        await checkout.start()
-        try:
+        launch = layout.launch(readable, template, variables, tree, ports=(), replaced={})
+        async with Checkout(launch, layout, "", tree) as checkout:
             # Recreating a deleted folder needs extended attributes, which some file systems lack.
             await checkout.run_or_raise(
                 f"git --version && cd ./{''.join(dependencies.folders)} && mv movable moved && "
@@ -73,8 +72,6 @@ async def _test_isolation(scratch: Scratch, limits: Limits, isolation: Isolation
                 f": <>/dev/tcp/127.0.0.1/{listener.getsockname()[1]}",
                 timeout=10,
             )
-        finally:
-            await checkout.end()
         if escaped.exit_code == 0:
             raise EnvironmentProblem("the sandbox let a command write or connect outside it")
         if isolation.renames and not isolation.renames.copied_up:

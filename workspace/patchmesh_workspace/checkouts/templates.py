@@ -5,14 +5,12 @@ that differ little from it, and each checkout then has git update only the diffe
 """
 
 import hashlib
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from patchmesh_workspace.git.commands import WITHOUT_USER_CONFIG, git
 from patchmesh_workspace.git.mirror import Mirror, init_repository
-from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.integrity import SealedFolders, boot_id
 from patchmesh_workspace.system.scratch import Scratch
 
@@ -44,14 +42,14 @@ class Templates:
         self._folders = SealedFolders(self._root, ".git/seal", mirror.schedule, scratch, boot_id())
 
     @asynccontextmanager
-    async def near(self, base: str, commit: str | None = None) -> AsyncIterator[Path]:
+    async def near(self, base: str, commit: str) -> AsyncIterator[Path]:
         """Yield a template that is close to `base`, and keep it from being deleted meanwhile.
 
         The folder's name is its commit. Git can update a checkout's files to `commit`, but not its
         submodules, so the template already has the submodules of `commit`.
         """
         modules = await self._submodules(base)
-        if commit and commit != base and (of_commit := await self._submodules(commit)) != modules:
+        if commit != base and (of_commit := await self._submodules(commit)) != modules:
             base, modules = commit, of_commit
         extras = repr((modules, self._mirror.lacks(base))).encode()
         wanted = self._root / f"with-{hashlib.sha256(extras).hexdigest()[:16]}" / base
@@ -59,9 +57,7 @@ class Templates:
         async def make() -> Path:
             return await self._nearby(wanted) or await self._make(wanted, modules)
 
-        path, lock = await self._folders.hold(wanted, make)
-        with closing_fd(lock):
-            os.utime(path)
+        async with self._folders.hold(wanted, make) as path:
             yield path
 
     async def _submodules(self, commit: str) -> list[tuple[str, str]]:

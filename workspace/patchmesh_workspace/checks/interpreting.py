@@ -8,7 +8,7 @@ from patchmesh_domain.task.project import Check
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.catalog import collect, output_pattern
-from patchmesh_workspace.ecosystems.runners.results import Case, normalize_output
+from patchmesh_workspace.ecosystems.runners.results import Case, RunnerResults, normalize_output
 from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES, Completed
 
 _OUTPUT_CHARACTERS = 8000
@@ -64,11 +64,7 @@ def interpret(
         groups=tuple(name for name, case in cases.items() if case.group),
         unnamed_passed=passed,
         unnamed_failed=failed,
-        stopped_early=is_failure
-        and (
-            any(r.stopped_early for r in results)
-            or _stops_at_first_failure(check.command, runner_output.lines)
-        ),
+        stopped_early=is_failure and _stopped_early(check.command, runner_output.lines, results),
         # An exit code that can only mean "no tests" hides no other failure, so it is not flagged.
         excused=excused and done.exit_code not in collect(lambda e: [e.no_tests_exit_code]),
         over_limit=str(done.exceeded or ""),
@@ -97,11 +93,13 @@ def _shorten(text: str, failures: dict[str, Case]) -> str:
     return clip("\n\n".join(reasons), half) + f"\n\n{clip(text, half)}"
 
 
-def _stops_at_first_failure(command: str, lines: list[str]) -> bool:
-    """Return whether a failing test ends the command early, as in `pytest && mypy` or `--bail`.
+def _stopped_early(command: str, lines: list[str], results: list[RunnerResults]) -> bool:
+    """Return whether a failing test ended the command early, as in `pytest && mypy` or `--bail`.
 
     Package managers echo the scripts that they run, so those are examined too.
     """
+    if any(result.stopped_early for result in results):
+        return True
     scripts = [command, *(line for line in lines if line.startswith(("> ", "$ ")))]
     names = output_pattern(lambda e: e.runner_names, "test").pattern
     runner = re.compile(rf"(?<!cd )\b({names})(?![\w./:-])")

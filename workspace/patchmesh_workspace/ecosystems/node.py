@@ -10,7 +10,7 @@ from typing import Any
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, sections_differ
 from patchmesh_workspace.ecosystems.record import CheckSandbox, Commands, Ecosystem, PackageManager
-from patchmesh_workspace.ecosystems.runners.results import append_to_variable, lazy_parser
+from patchmesh_workspace.ecosystems.runners.results import append_options, lazy_parser
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
@@ -35,7 +35,7 @@ def _pnpm(files: ProjectFiles) -> Commands:
     install = 'pnpm install --store-dir "$PATCHMESH_TOOLS/pnpm-store"'
     lock_format = re.match(r"lockfileVersion: '?(\d+)", files.text("pnpm-lock.yaml"))
     release = _PNPM_FOR_LOCK.get(lock_format[1]) if lock_format else None
-    tool = _install_with_npm(files, "pnpm", "10", required_version=release)
+    tool = _install_with_npm("pnpm", _pinned(files, "pnpm") or release, "10")
     if files.has("pnpm-lock.yaml"):
         lock = f"{install} --lockfile-only --no-frozen-lockfile"
         commands = Commands(tool, [f"{install} --frozen-lockfile"], [lock])
@@ -46,13 +46,13 @@ def _pnpm(files: ProjectFiles) -> Commands:
 
 
 def _yarn(files: ProjectFiles) -> Commands:
-    classic = not files.has(".yarnrc.yml") and (_pinned(files, "yarn") or "1.").startswith("1.")
-    if classic:
-        tool = _install_with_npm(files, "yarn", "1")
+    pinned = _pinned(files, "yarn")
+    if not files.has(".yarnrc.yml") and (pinned or "1.").startswith("1."):  # Yarn Classic
+        tool = _install_with_npm("yarn", pinned, "1")
         commands = Commands(tool, ["yarn install --frozen-lockfile"], ["yarn install"])
         test_all = "yarn workspaces run test"
     else:
-        tool = _install_with_npm(files, "yarn", "4", package="@yarnpkg/cli-dist")
+        tool = _install_with_npm("yarn", pinned, "4", package="@yarnpkg/cli-dist")
         lock = "yarn install --no-immutable --mode update-lockfile"
         commands = Commands(tool, ["yarn install --immutable"], [lock])
         test_all = "yarn workspaces foreach --all run test"
@@ -101,21 +101,13 @@ def _pinned(files: ProjectFiles, manager: str) -> str:
     return pin[1] if pin else ""
 
 
-def _install_with_npm(
-    files: ProjectFiles,
-    tool: str,
-    default_version: str,
-    package: str | None = None,
-    required_version: str | None = None,
-) -> list[str]:
+def _install_with_npm(tool: str, pinned: str | None, default: str, package: str = "") -> list[str]:
     """Return a command that installs a package manager into `$PATCHMESH_TOOLS` if it is missing.
 
-    A pinned version is always installed. Otherwise the tool would try to download that version
-    later, when there is no network.
+    A `pinned` version is always installed, or the tool would try to download it later, when there
+    is no network. Without one, the `default` version is used.
     """
-    pinned = _pinned(files, tool) or required_version
-    version = pinned or default_version
-    install = f'npm install -g --prefix "$PATCHMESH_TOOLS" {package or tool}@{version}'
+    install = f'npm install -g --prefix "$PATCHMESH_TOOLS" {package or tool}@{pinned or default}'
     return [install if pinned else f"{tool} --version || {install}"]
 
 
@@ -128,7 +120,7 @@ async def _request_results(sandbox: CheckSandbox) -> str:
         return ""
     script = (Path(__file__).parent / "runners/report.cjs").read_bytes()
     preload = json.dumps(str(await sandbox.keep_output("report.cjs", script)), ensure_ascii=False)
-    return append_to_variable("NODE_OPTIONS", f"--require {preload}")
+    return append_options("NODE_OPTIONS", f"--require {preload}")
 
 
 def _package_checks_differ(old: bytes | None, new: bytes | None) -> bool:
@@ -169,11 +161,8 @@ def _read_npm(settings: RegistrySettings) -> None:
         if name.lower().startswith("npm_config_")
     }
     values: dict[str, str] = {}
-    for path in (
-        from_environment.get("globalconfig", _global_npmrc(settings)),
-        from_environment.get("userconfig", "~/.npmrc"),
-    ):
-        values |= _npmrc(settings, settings.expand(path))
+    for key, default in {"globalconfig": _global_npmrc(settings), "userconfig": "~/.npmrc"}.items():
+        values |= _npmrc(settings, settings.expand(from_environment.get(key, default)))
     values |= from_environment
     public: dict[str, str] = {}
     for key, value in values.items():

@@ -19,11 +19,7 @@ from patchmesh_workspace.ecosystems.record import (
     PackageManager,
     RunnerFlag,
 )
-from patchmesh_workspace.ecosystems.runners.results import (
-    JUNIT_PIPE,
-    append_to_variable,
-    lazy_parser,
-)
+from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE, append_options, lazy_parser
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings, variable_name
 from patchmesh_workspace.sandbox.network.urls import basic
 
@@ -205,14 +201,14 @@ async def _request_results(sandbox: CheckSandbox) -> str:
         *("-o", "junit_family=xunit1", "-o", "junit_logging=no"),
         *("--continue-on-collection-errors", "--maxfail=0"),
     ]
-    return append_to_variable("PYTEST_ADDOPTS", shlex.join(options))
+    return append_options("PYTEST_ADDOPTS", shlex.join(options))
 
 
 def _select_tests(command: str, paths: Sequence[str]) -> str:
     if not re.match(rf"{COMMAND_PREFIX}{_PYTEST}(?!\S)", command):
         return ""
     names = shlex.join(path.rpartition("/")[2] for path in paths)
-    return append_to_variable("PYTEST_ADDOPTS", shlex.join(["-o", f"python_files={names}"]))
+    return append_options("PYTEST_ADDOPTS", shlex.join(["-o", f"python_files={names}"]))
 
 
 def _check_settings(pyproject: bytes) -> list[Any]:

@@ -41,11 +41,12 @@ class Toolchains:
             self._last = (variables, venvs), time.monotonic() + _CACHE_SECONDS, roots
         return roots
 
-    def interpreters(self, variables: Mapping[str, str]) -> list[str]:
-        """Return strings that identify the interpreters in use, for the cache key of an install."""
-        versions = [variables.get(name, "") for name in collect(lambda e: e.version_variables)]
-        programs = _which(collect(lambda e: e.interpreters), variables)
-        return [*versions, *map(os.path.realpath, programs)]
+
+def interpreters(variables: Mapping[str, str]) -> list[str]:
+    """Return strings that identify the interpreters in use, for the cache key of an install."""
+    versions = [variables.get(name, "") for name in collect(lambda e: e.version_variables)]
+    programs = _which(collect(lambda e: e.interpreters), variables)
+    return [*versions, *map(os.path.realpath, programs)]
 
 
 def installation_of(name: str, variables: Mapping[str, str]) -> list[Path]:

@@ -88,10 +88,8 @@ async def relocate(dependencies: Dependencies, root: Path) -> None:
     old, new = os.fsencode(dependencies.install_root), os.fsencode(root)
 
     def moved(files: Files) -> list[FileChange]:
-        entries = map(files.entry, dependencies.files_with_root)
-        return [
-            replace(e, content=e.content.replace(old, new)) for e in entries if e.kind != "gone"
-        ]
+        entries = [e for e in map(files.entry, dependencies.files_with_root) if e.kind != "gone"]
+        return [replace(entry, content=entry.content.replace(old, new)) for entry in entries]
 
     with Files(root) as files:
         await files.apply(await asyncio.to_thread(moved, files))

@@ -18,6 +18,7 @@ from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.ecosystems.catalog import collect, combine, merge, recognize
 from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.ecosystems.record import Commands
+from patchmesh_workspace.ecosystems.toolchains import interpreters
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox.shell import Completed
@@ -62,12 +63,8 @@ class Installs:
                 await self._install(commit, commands, path)
             return path
 
-        _, hold = await self._folders.hold(path, make)
-        try:
-            os.utime(path)
+        async with self._folders.hold(path, make):
             yield msgspec.json.decode((path / "about.json").read_bytes(), type=Dependencies)
-        finally:
-            os.close(hold)
 
     async def lock(self, commit: str) -> list[FileChange]:
         """Return the changes that bring the commit's lock files up to date."""
@@ -90,7 +87,8 @@ class Installs:
         # may reuse it.
         origin = None if commit == factory.project.base else factory.project.base
         env = factory.project.settings.env
-        facts = (ids, origin, commands.tool, commands.setup, env, factory.identity)
+        machine = [factory.isolation.confinement, *interpreters(factory.variables)]
+        facts = (ids, origin, commands.tool, commands.setup, env, machine)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
     async def _install(self, commit: str, commands: Commands, path: Path) -> None:
@@ -104,7 +102,7 @@ class Installs:
                 folders, files = await asyncio.to_thread(
                     _take_untracked, checkout.changed_files, checkout.tree, target
                 )
-            root = str(checkout.root) if self._factory.confinement != "bubblewrap" else ""
+            root = "" if self._factory.isolation.namespaced else str(checkout.root)
             with_root = await _files_containing(target, root) if root else ()
             dependencies = Dependencies(str(path / "files"), folders, files, True, root, with_root)
             (target.parent / "about.json").write_bytes(msgspec.json.encode(dependencies))
@@ -124,7 +122,7 @@ class Installs:
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             gateway_for = partial(open_gateway, merge(lambda e: e.registry_readers), self._secrets)
-            if factory.confinement == "bubblewrap":
+            if factory.isolation.namespaced:
                 checkout = await enter(factory.checkout(commit, empty))
                 folders = checkout.control, checkout.control_inside
                 gateway = await enter(gateway_for(checkout.pid, *folders))
@@ -152,7 +150,7 @@ def _setup_error(command: str, done: Completed, refused: Sequence[str]) -> Insta
 
 
 def _take_untracked(source: Path, tree: Tree, target: Path) -> tuple[tuple[str, ...], ...]:
-    """Move the outermost untracked folders and files to `destination`, and return their paths."""
+    """Move the outermost untracked folders and files to `target`, and return their paths."""
     folders, files, todo = list[str](), list[str](), [""]
     while todo:
         prefix = todo.pop()

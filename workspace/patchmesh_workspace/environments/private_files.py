@@ -43,8 +43,6 @@ _OLD_VIRTUAL_PATH=$PATH
 export VIRTUAL_ENV={venv}
 export PATH="$VIRTUAL_ENV/bin:$PATH"
 """
-_ACTIVATE_FISH = 'set -gx VIRTUAL_ENV {venv}\nset -gx PATH "$VIRTUAL_ENV/bin" $PATH\n'
-_ACTIVATE_CSH = 'setenv VIRTUAL_ENV {venv}\nsetenv PATH "$VIRTUAL_ENV/bin:$PATH"\n'
 _ACTIVATE_THIS = """\
 import os, site, sys
 
@@ -58,8 +56,8 @@ sys.prefix = venv
 """
 _SCRIPTS = {
     "activate": _ACTIVATE,
-    "activate.fish": _ACTIVATE_FISH,
-    "activate.csh": _ACTIVATE_CSH,
+    "activate.fish": 'set -gx VIRTUAL_ENV {venv}\nset -gx PATH "$VIRTUAL_ENV/bin" $PATH\n',
+    "activate.csh": 'setenv VIRTUAL_ENV {venv}\nsetenv PATH "$VIRTUAL_ENV/bin:$PATH"\n',
     "activate_this.py": _ACTIVATE_THIS,
 }
 
@@ -140,7 +138,8 @@ def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
             yield path, b""
     for path in root.glob("bin/*"):
         if _ACTIVATION.fullmatch(path.name) or not os.access(path, os.X_OK):
-            yield path, os.fsencode(_SCRIPTS.get(path.name, "").format(venv=_quoted(seen_as)))
+            script = _SCRIPTS.get(path.name, "").format(venv=shlex.quote(str(seen_as)))
+            yield path, os.fsencode(script)
     for packages in root.glob("lib/python*/site-packages"):
         yield from _startup_hooks(packages)
 
@@ -164,7 +163,3 @@ def _is_setting(line: bytes, name: str) -> bool:
 def _is_installed(packages: Path, name: str) -> bool:
     row = b"\n" + os.fsencode(name) + b","
     return any(row in b"\n" + path.read_bytes() for path in packages.glob("*.dist-info/RECORD"))
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(str(path))

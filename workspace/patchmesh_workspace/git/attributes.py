@@ -138,10 +138,8 @@ async def require_filters(git: GitRunner, paths: Sequence[str]) -> None:
     rows = names(await git("check-attr", "-z", "--stdin", "filter", input=listed(paths)))
     examples = dict(zip(rows[2::3], rows[::3], strict=True))
     for name in examples.keys() - {*_NO_VALUE, "lfs"}:
-        keys = ("clean", "process")
-        if not any(
-            [(await git("config", "--default=", f"filter.{name}.{k}")).strip() for k in keys]
-        ):
+        keys = (f"filter.{name}.clean", f"filter.{name}.process")
+        if not any([(await git("config", "--default=", key)).strip() for key in keys]):
             raise UsageError(
                 f"{examples[name]} has uncommitted changes and the git filter {name!r}, which is "
                 "not set up in this repository. Set it up, or leave out --dirty"

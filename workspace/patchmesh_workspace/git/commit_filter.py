@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ def why_git_refuses(path: str, is_link: bool = False) -> str | None:
     return None
 
 
+@dataclass
 class CommitFilter:
     """Keeps caches, build output, secrets and ignored files out of commits.
 
@@ -47,31 +49,23 @@ class CommitFilter:
     `why_not` methods return the reason for leaving a path out, or None to commit it.
     """
 
-    def __init__(
-        self,
-        generated: GeneratedNames,
-        tree: Tree,
-        read: Callable[[str], bytes],
-        foreign: Iterable[str],
-        exists: Callable[[str], bool] = lambda _: False,
-    ) -> None:
-        """`read` returns a .gitignore's content. `foreign` paths, such as dependencies, are left
-        out.
-        """
-        self._generated = generated
-        self._tree = tree
-        self._read = read
-        self._exists = exists
+    generated: GeneratedNames
+    tree: Tree
+    read: Callable[[str], bytes]  # returns a .gitignore's content
+    foreign: Iterable[str]  # paths to leave out, such as dependencies
+    exists: Callable[[str], bool]
+
+    def __post_init__(self) -> None:
         self._moved: set[str] = set()
         self._moved_into: set[str] = set()
-        self._foreign = {*foreign, *tree.submodules}
+        self._foreign = {*self.foreign, *self.tree.submodules}
         self._deliberate: set[str] = set()
         self._rules: dict[str, GitIgnoreSpec | None] = {}
         self._verdicts: dict[tuple[str, bool], str | None] = {}
 
     def note_deliberate(self, path: str) -> bool:
         """Record that a new file was written on purpose. Return False if it is known or tracked."""
-        if path in self._deliberate or path in self._tree:
+        if path in self._deliberate or path in self.tree:
             return False
         self._deliberate.update([path, *map(str, PurePosixPath(path).parents)])
         self._verdicts.clear()
@@ -86,7 +80,7 @@ class CommitFilter:
         self._moved.discard(path)
 
     def is_tracked(self, path: str) -> bool:
-        return path in self._moved or path in self._tree
+        return path in self._moved or path in self.tree
 
     def forget_rules(self) -> None:
         """Drop the cached rules and verdicts, as is needed after a .gitignore changes."""
@@ -95,13 +89,13 @@ class CommitFilter:
 
     def may_hold_changes(self, folder: str) -> bool:
         """Return whether a folder can contain anything to commit, and so must be scanned."""
-        has_tracked_files = self._tree.has_folder(folder) or folder in self._moved_into
+        has_tracked_files = self.tree.has_folder(folder) or folder in self._moved_into
         return has_tracked_files or not self.why_not(folder, is_folder=True)
 
     def why_not(self, path: str, is_folder: bool = False) -> str | None:
         if path in self._foreign:
             return "it is a submodule or a dependency"
-        if not is_folder and path in self._tree:
+        if not is_folder and path in self.tree:
             return None
         if not is_folder and path in self._moved:
             return why_git_refuses(path)
@@ -125,10 +119,10 @@ class CommitFilter:
             return reason
         if reason := why_git_refuses(name):
             return reason
-        if not (is_folder and self._tree.has_folder(path)):
-            if self._generated.never.fullmatch(name):
+        if not (is_folder and self.tree.has_folder(path)):
+            if self.generated.never.fullmatch(name):
                 return "it looks like a cache or a secret"
-            if self._generated.output.fullmatch(name) and path not in self._deliberate:
+            if self.generated.output.fullmatch(name) and path not in self._deliberate:
                 return "it looks like build output"
             if self._is_environment(path, is_folder):
                 return "it is an environment or a cache"
@@ -140,7 +134,7 @@ class CommitFilter:
         if (name := path.rpartition("/")[2]) in VENV_ENTRIES and path not in self._deliberate:
             markers.append(f"{path.removesuffix(name)}pyvenv.cfg")
         return any(
-            marker not in self._deliberate and not self.is_tracked(marker) and self._exists(marker)
+            marker not in self._deliberate and not self.is_tracked(marker) and self.exists(marker)
             for marker in markers
         )
 
@@ -155,7 +149,7 @@ class CommitFilter:
 
     def _rules_in(self, prefix: str) -> GitIgnoreSpec | None:
         if prefix not in self._rules:
-            text = self._read(f"{prefix}.gitignore").decode("utf-8-sig", "replace")
+            text = self.read(f"{prefix}.gitignore").decode("utf-8-sig", "replace")
             lines = [line for line in text.splitlines() if _is_pattern(line)]
             self._rules[prefix] = GitIgnoreSpec.from_lines(lines) if lines else None
         return self._rules[prefix]

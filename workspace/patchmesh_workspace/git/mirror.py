@@ -15,6 +15,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -24,7 +25,7 @@ import msgspec
 
 from patchmesh_domain.task.project import Commit, FileChange, FileStat
 from patchmesh_domain.text import printable
-from patchmesh_workspace.git import lfs, submodules
+from patchmesh_workspace.git import lfs
 from patchmesh_workspace.git.attributes import AttributeReader, Attributes
 from patchmesh_workspace.git.commands import (
     WITHOUT_USER_CONFIG,
@@ -52,6 +53,8 @@ HISTORY_DEPTH = 100
 _WHOLE_HISTORY = 2**31 - 1
 _MAX_CACHED_TREES = 8
 _MAX_CACHED_SUBMODULE_LISTS = 2000
+
+Download = Callable[[str], Awaitable[bytes]]  # returns the content of a `Commit.pack`
 
 
 class MirrorEmptied(GitError):
@@ -195,7 +198,7 @@ class Mirror:
             await source.fetch_into(self.path, commit, depth, lock)
         tree = await self.tree(commit)
         missing = []
-        for path, name, url in await submodules.declared(self.git, commit, tree):
+        for path, name, url in await self._declared_submodules(commit, tree):
             inner = tree.submodules[path]
             # Protect it from pruning: while its parent commit is stored, nothing would fetch it
             # again.
@@ -218,22 +221,32 @@ class Mirror:
         else:
             self._marker(commit).write_bytes(b"")
 
+    async def _declared_submodules(self, commit: str, tree: Tree) -> list[tuple[str, str, str]]:
+        """Return each submodule's path, with its name and URL from the untrusted `.gitmodules`.
+
+        A submodule that the file omits has an empty URL.
+        """
+        values: dict[str, str] = {}
+        if tree.submodules:
+            with suppress(GitError):
+                args = ("config", "--no-includes", "-z", "--list", f"--blob={commit}:.gitmodules")
+                values = dict(item.partition("\n")[::2] for item in names(await self.git(*args)))
+        keys = (re.fullmatch(r"submodule\.(.+)\.path", key) for key in values)
+        name_by_path = {values[key[0]]: key[1] for key in keys if key}
+        named = [(path, name_by_path.get(path, path)) for path in tree.submodules]
+        return [(path, name, values.get(f"submodule.{name}.url", "")) for path, name in named]
+
     async def _uses_lfs(self, commit: str, tree: Tree) -> bool:
         for path in [path for path in tree.paths if path.endswith(".gitattributes")]:
             if b"filter=lfs" in (await self.read(commit, path) or b""):
                 return True
         return False
 
-    async def obtain(
-        self,
-        commit: Commit,
-        download: Callable[[str], Awaitable[bytes]],
-        secrets: Mapping[str, str],
-    ) -> None:
+    async def obtain(self, commit: Commit, download: Download, secrets: Mapping[str, str]) -> None:
         """Make a commit available: from its pack if a step made it, or else from the repository."""
         await (self.unpack(commit, download) if commit.pack else self.fetch(commit.sha, secrets))
 
-    async def unpack(self, commit: Commit, download: Callable[[str], Awaitable[bytes]]) -> None:
+    async def unpack(self, commit: Commit, download: Download) -> None:
         """Download and store a commit that another mirror packed, unless it is here already."""
         if not self.has(commit.sha):
             pack = await download(commit.pack)

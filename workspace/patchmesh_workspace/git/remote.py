@@ -1,31 +1,24 @@
 """Runs git against a repository at a URL, with the right login and without prompts."""
 
 import asyncio
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from posixpath import dirname, normpath
 from urllib.parse import unquote, urlsplit
 
-from patchmesh_domain.errors import EnvironmentProblem, UsageError
+from patchmesh_domain.errors import UsageError
 from patchmesh_domain.redaction import Redactor
 from patchmesh_domain.settings.forges import FORGES
 from patchmesh_domain.task.forge_hosts import ForgeHost
-from patchmesh_workspace.git import submodules
-from patchmesh_workspace.git.commands import (
-    QUIET_FETCH,
-    GitError,
-    attempt,
-    author,
-    is_commit_id,
-    line,
-    unattended,
-)
-from patchmesh_workspace.git.urls import SCHEMES
+from patchmesh_workspace.git.commands import GitError, attempt, author, is_commit_id, unattended
+from patchmesh_workspace.git.urls import SCHEMES, submodule_url
 from patchmesh_workspace.system.processes import Exited
 
 LOGIN_VARIABLE = "PATCHMESH_GIT_SECRET"  # a variable whose value is like https://user:token@host
 ANSWER_SECONDS = 30
+QUIET_FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _TRANSFER_SECONDS = 3600
 _CONFIG = ("protocol.version=2", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
 # A git credential helper. It reads the token from its environment, so `ps` does not show it.
@@ -102,10 +95,6 @@ class Remote:
     async def author(self) -> tuple[str, str]:
         return await author("/", self.variables)
 
-    async def require_branch_prefix_free(self) -> None:
-        """Raise if an existing branch would prevent branches named patchmesh/..."""
-        require_no_plain_branch(await self.find("refs/heads/patchmesh"))
-
     async def fetch_into(self, mirror: Path, commit: str, depth: int, lock: int) -> None:
         """Fetch a commit into a mirror.
 
@@ -126,7 +115,7 @@ class Remote:
 
     async def submodule(self, path: str, name: str, url: str) -> "Remote | None":
         """Return the remote of a submodule, or None if its URL may not be followed."""
-        if (address := submodules.locate(self.url, url)) is None:
+        if (address := submodule_url(self.url, url)) is None:
             return None
         # .gitmodules is untrusted: it must not use our tokens to read another owner's repository.
         same_owner = len({dirname(normpath(each.lower())) for each in (address, self.url)}) == 1
@@ -147,7 +136,7 @@ class Remote:
 
     async def _list(self, *args: str) -> list[str]:
         done = await self._attempt(Path("/"), ("ls-remote", *args), ANSWER_SECONDS)
-        return line(self._output("ls-remote", done)).splitlines()
+        return os.fsdecode(self._output("ls-remote", done)).splitlines()
 
     async def _in_mirror(self, mirror: Path, *args: str, keep_fds: Sequence[int] = ()) -> Exited:
         # The user's git config applies here, and safe.bareRepository may require --git-dir.
@@ -180,12 +169,3 @@ class Remote:
 def _logins() -> list[str]:
     """Return the names of the variables that can hold a login for git."""
     return [LOGIN_VARIABLE, *(spec.token_variable for spec in FORGES.values())]
-
-
-def require_no_plain_branch(tip: str | None) -> None:
-    """Raise if the branch named `patchmesh` exists, given its commit or None."""
-    if tip:
-        raise EnvironmentProblem(
-            "git cannot keep patchmesh/... branches beside one named patchmesh; "
-            "rename it: git branch -m patchmesh NEW-NAME"
-        )

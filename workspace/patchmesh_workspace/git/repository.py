@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from patchmesh_domain.errors import UsageError
+from patchmesh_domain.errors import EnvironmentProblem, UsageError
 from patchmesh_domain.settings.schema import PROJECT_FILE, ProjectSettings
 from patchmesh_workspace.git.commands import (
     DURABLE,
-    QUIET_FETCH,
     GitError,
     attempt,
     author,
@@ -19,7 +18,7 @@ from patchmesh_workspace.git.commands import (
     names,
 )
 from patchmesh_workspace.git.lfs import LargeFiles
-from patchmesh_workspace.git.remote import Remote, require_no_plain_branch
+from patchmesh_workspace.git.remote import QUIET_FETCH, Remote
 from patchmesh_workspace.system.durable_files import flush
 from patchmesh_workspace.system.user_files import read_settings
 
@@ -68,12 +67,10 @@ class Repository:
 
     async def empty_commit(self, at: float) -> str:
         """Create a root commit with no files, and return its id. No ref points at it."""
-        tree, signed = (
-            line(await git(self.root, "mktree")),
-            commit_identity(await self.author(), at),
-        )
+        tree = line(await git(self.root, "mktree"))
+        identity = commit_identity(await self.author(), at)
         args = ("commit-tree", "--no-gpg-sign", "-m", "Start the project", tree)
-        return line(await git(self.root, *args, env=signed))
+        return line(await git(self.root, *args, env=identity))
 
     async def checkouts_of(self, branches: Collection[str]) -> list["Repository"]:
         """Return the working trees that have one of these branches checked out."""
@@ -133,9 +130,6 @@ class Repository:
                 return path
         return None
 
-    async def has_uncommitted_work(self) -> bool:
-        return bool(await self.uncommitted())
-
     async def uncommitted(self) -> list[str]:
         """Return the paths that `git status` lists, apart from submodules."""
         args = ("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules")
@@ -155,10 +149,6 @@ class Repository:
         listed = "".join(f"./{path}\0" for path in paths).encode()
         output = await git(self.root, "check-ignore", "-z", "--stdin", input=listed, ok=(0, 1))
         return [path.removeprefix("./") for path in names(output)]
-
-    async def require_branch_prefix_free(self) -> None:
-        """Raise if a branch named "patchmesh" exists, since it blocks "patchmesh/..." branches."""
-        require_no_plain_branch(await self.find("refs/heads/patchmesh"))
 
     async def fetch_into(self, mirror: Path, commit: str, depth: int, lock: int) -> None:
         """Fetch a commit and `depth` commits of history into a mirror, whose lock is `lock`."""
@@ -218,3 +208,12 @@ Source = Repository | Remote
 def open_source(repo: str, secrets: Mapping[str, str]) -> Source:
     """Return the repository that a task reads and delivers to. `repo` is a full path or URL."""
     return Repository(Path(repo), secrets) if repo.startswith("/") else Remote(repo, secrets)
+
+
+async def require_branch_prefix_free(source: Source) -> None:
+    """Raise if a branch named "patchmesh" exists, since it blocks "patchmesh/..." branches."""
+    if await source.find("refs/heads/patchmesh"):
+        raise EnvironmentProblem(
+            "git cannot keep patchmesh/... branches beside one named patchmesh; "
+            "rename it: git branch -m patchmesh NEW-NAME"
+        )

@@ -1,4 +1,4 @@
-"""Parsing the repository URLs that users give. No error quotes one, since it may hold a token."""
+"""Parsing the URLs of repositories and submodules. No error quotes one: it may hold a token."""
 
 import os
 import re
@@ -53,3 +53,25 @@ def parse_url(given: str) -> RepositoryUrl:
     if parts.password is not None:
         raise UsageError(f"a {scheme}:// URL cannot carry a password; use an agent, or https://")
     return RepositoryUrl(given, scheme, parts.hostname)
+
+
+def submodule_url(parent: str, url: str) -> str | None:
+    """Resolve a submodule's URL against its parent's. Returns None if it is unsafe to fetch.
+
+    A URL is safe if it is on the parent's host, or uses https or ssh. That excludes local
+    repositories, and unencrypted connections to other hosts.
+    """
+    if url.startswith(("./", "../")):
+        address = parent.rstrip("/") + "/"
+        for part in url.split("/"):
+            if part == "..":
+                address = re.sub(r"[^/:]+/$", "", address)
+            elif part not in ("", "."):
+                address += f"{part}/"
+        url = address.removesuffix("/")
+    try:
+        parsed = parse_url(url)
+    except UsageError:
+        return None
+    same_host = parsed.host and parsed.host == parse_url(parent).host
+    return parsed.address if same_host or parsed.scheme in ("https", "ssh") else None

@@ -63,7 +63,11 @@ def private_devices(folder: Path) -> list[Mount]:
     return mounts
 
 
-def overlay(lower: Path, upper: Path, work: Path, at: Path) -> Mount:
+def overlay(lower: Path, upper: Path, at: Path) -> Mount:
+    """Return a writable overlay of `lower`, after creating `upper` and a work folder beside it."""
+    work = upper.with_suffix(".work")
+    upper.mkdir(exist_ok=True)
+    work.mkdir()
     return Mount(at, ("--overlay-src", str(lower), "--overlay", str(upper), str(work)))
 
 

@@ -27,7 +27,10 @@ class CgroupParent(NamedTuple):
     version: int
 
 
-def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, CgroupParent]:
+CgroupParents = dict[Controller, CgroupParent]
+
+
+def own_groups(proc: Path = Path("/proc/self")) -> CgroupParents:
     """Return the cgroup that this process is in, for each controller that is mounted."""
     try:
         rows = [row.split(":", 2) for row in (proc / "cgroup").read_text().splitlines()]
@@ -35,7 +38,7 @@ def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, CgroupParent
     except OSError:
         return {}
     memberships = {name: Path(path) for _, names, path in rows for name in names.split(",")}
-    result: dict[Controller, CgroupParent] = {}
+    result: CgroupParents = {}
     for mount in mounts:
         fields = mount.split(" ")
         root, at, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
@@ -49,7 +52,7 @@ def own_groups(proc: Path = Path("/proc/self")) -> dict[Controller, CgroupParent
     return result
 
 
-def memory_ceiling(groups: dict[Controller, CgroupParent]) -> int:
+def memory_ceiling(groups: CgroupParents) -> int:
     """Return the machine's memory in bytes, or the container's limit if that is lower."""
     ceilings = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     if own := groups.get("memory"):
@@ -60,7 +63,7 @@ def memory_ceiling(groups: dict[Controller, CgroupParent]) -> int:
     return min(ceilings)
 
 
-def usable_parents(groups: dict[Controller, CgroupParent]) -> dict[Controller, CgroupParent]:
+def usable_parents(groups: CgroupParents) -> CgroupParents:
     """Return those of our cgroups under which we can create one, and remove abandoned ones."""
     usable = {}
     for name, own in groups.items():
@@ -102,9 +105,7 @@ def _move(pids: Iterable[int | str], group: Path) -> None:
 class Cgroup:
     """One sandbox's cgroup in each usable hierarchy, locked to show that it is in use."""
 
-    def __init__(
-        self, parents: dict[Controller, CgroupParent], memory: int, processes: int
-    ) -> None:
+    def __init__(self, parents: CgroupParents, memory: int, processes: int) -> None:
         name = _PREFIX + os.urandom(6).hex()
         self._groups = {c: CgroupParent(at.path / name, at.version) for c, at in parents.items()}
         self._locks: dict[Path, int | None] = {}

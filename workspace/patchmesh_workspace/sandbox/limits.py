@@ -10,13 +10,14 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from patchmesh_domain.settings.mesh import SandboxSettings
 from patchmesh_domain.settings.schema import OPERATOR_FILE
 from patchmesh_workspace.sandbox import usage
-from patchmesh_workspace.sandbox.cgroups import Cgroup, CgroupParent, Controller
+from patchmesh_workspace.sandbox.cgroups import Cgroup, CgroupParents
 
 Resource = Literal["memory", "disk", "processes"]
 
@@ -39,12 +40,10 @@ class Limits(NamedTuple):
     memory: int  # bytes
     disk: int  # bytes
     processes: int
-    cgroups: dict[Controller, CgroupParent]  # the parents for a sandbox's cgroup
+    cgroups: CgroupParents  # the parents for a sandbox's cgroup
 
     @classmethod
-    def of(
-        cls, settings: SandboxSettings, machine_memory: int, cgroups: dict[Controller, CgroupParent]
-    ) -> "Limits":
+    def of(cls, settings: SandboxSettings, machine_memory: int, cgroups: CgroupParents) -> "Limits":
         """Return the limits that the operator's settings give on this machine.
 
         Memory defaults to half of the machine's. A small machine gives three quarters, up to 4 GB.
@@ -133,6 +132,7 @@ class DiskMeter:
         return min(self._limit, max(share, _ALWAYS_ALLOWED_DISK))
 
 
+@dataclass
 class Watcher:
     """Measures a sandbox while anything runs in it, and calls `on_exceeded` when over a limit.
 
@@ -140,19 +140,14 @@ class Watcher:
     background processes can be listed, so they are also watched between commands.
     """
 
-    def __init__(
-        self,
-        limits: Limits,
-        disk: DiskMeter,
-        runner: int,
-        namespaced: bool,
-        on_exceeded: Callable[[Exceeded], None],
-    ) -> None:
-        self._limits = limits
-        self._disk = disk
-        self._runner = runner
-        self._init_pid = runner if namespaced else None  # process 1 of the PID namespace
-        self._on_exceeded = on_exceeded
+    limits: Limits
+    disk: DiskMeter
+    runner: int
+    namespaced: bool
+    on_exceeded: Callable[[Exceeded], None]
+
+    def __post_init__(self) -> None:
+        self._init_pid = self.runner if self.namespaced else None  # process 1 of the PID namespace
         self._command_running = False
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -167,8 +162,8 @@ class Watcher:
         """Return the limit that the command exceeded after the last measurement, if any."""
         self._command_running = False
         exceeded = self._enforced()
-        if not exceeded and self._disk.may_be_over():
-            exceeded = await self._disk.measure(self._init_pid)
+        if not exceeded and self.disk.may_be_over():
+            exceeded = await self.disk.measure(self._init_pid)
         return exceeded
 
     async def recovers_from(self, exceeded: Exceeded) -> bool:
@@ -179,11 +174,11 @@ class Watcher:
         self.stop()
         try:
             if exceeded.resource == "disk":
-                await self._disk.tolerate()
+                await self.disk.tolerate()
                 if not self._is_active():
                     return True
                 await asyncio.sleep(2 * _MIN_POLL_SECONDS)
-                return not await self._disk.measure(self._init_pid)
+                return not await self.disk.measure(self._init_pid)
             first = used = await self._usage()
             deadline = time.monotonic() + _RELEASE_SECONDS
             while self._exceeded_by(used):
@@ -230,8 +225,7 @@ class Watcher:
         return len(usage.processes_inside(self._init_pid)) > 1
 
     async def _watch_processes(self) -> None:
-        limits = self._limits
-        if limits.cgroups and self._init_pid and not self._joining:
+        if self.limits.cgroups and self._init_pid and not self._joining:
             self._joining = asyncio.ensure_future(asyncio.to_thread(self._join_cgroup))
         active = True
         while active:
@@ -239,40 +233,39 @@ class Watcher:
             started, active = time.monotonic(), self._is_active()
             used = await self._usage() if active else usage.Usage(0, 0)
             if exceeded := self._enforced() or self._exceeded_by(used):
-                self._on_exceeded(exceeded)
-            until_full = (limits.memory - used.memory) / _FASTEST_GROWTH
+                self.on_exceeded(exceeded)
+            until_full = (self.limits.memory - used.memory) / _FASTEST_GROWTH
             cost = 3 * (time.monotonic() - started)
             await asyncio.sleep(min(max(until_full, cost, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
             active = active or self._is_active()
 
     async def _usage(self) -> usage.Usage:
-        if self._init_pid:
-            limit = self._limits.memory
-            return await asyncio.to_thread(usage.namespace_usage, self._init_pid, limit)
-        return await asyncio.to_thread(usage.descendants_usage, self._runner)
+        if self.namespaced:
+            return await asyncio.to_thread(usage.namespace_usage, self.runner, self.limits.memory)
+        return await asyncio.to_thread(usage.descendants_usage, self.runner)
 
     def _exceeded_by(self, used: usage.Usage) -> Exceeded | None:
-        if used.memory > self._limits.memory:
-            return Exceeded("memory", self._limits.memory)
-        if used.processes > self._limits.processes:
-            return Exceeded("processes", self._limits.processes)
+        if used.memory > self.limits.memory:
+            return Exceeded("memory", self.limits.memory)
+        if used.processes > self.limits.processes:
+            return Exceeded("processes", self.limits.processes)
         return None
 
     async def _watch_disk(self) -> None:
         while self._is_active():
-            if self._disk.is_due() and (exceeded := await self._disk.measure(self._init_pid)):
-                self._on_exceeded(exceeded)
+            if self.disk.is_due() and (exceeded := await self.disk.measure(self._init_pid)):
+                self.on_exceeded(exceeded)
             await asyncio.sleep(2 * _MIN_POLL_SECONDS)
 
     def _join_cgroup(self) -> None:
-        limits = self._limits
+        limits = self.limits
         with suppress(OSError):  # the measurements still enforce the limits
             self._cgroup = Cgroup(limits.cgroups, limits.memory, limits.hard_processes)
-            self._cgroup.adopt(self._runner)
+            self._cgroup.adopt(self.runner)
 
     def _enforced(self) -> Exceeded | None:
         """Return the limit that the kernel has enforced since the last call, if any."""
         controller = self._cgroup.enforced() if self._cgroup else None
         if controller == "memory":
-            return Exceeded("memory", self._limits.memory)
-        return Exceeded("processes", self._limits.processes) if controller else None
+            return Exceeded("memory", self.limits.memory)
+        return Exceeded("processes", self.limits.processes) if controller else None

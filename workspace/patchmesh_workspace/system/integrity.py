@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from patchmesh_workspace.system.descriptors import closing_fd
@@ -67,8 +67,9 @@ class SealedFolders:
         destination.parent.mkdir(exist_ok=True)
         folder.rename(destination)
 
-    async def hold(self, path: Path, make: Callable[[], Awaitable[Path]]) -> tuple[Path, int]:
-        """Return an intact folder, and a shared lock that prevents its removal until it is closed.
+    @asynccontextmanager
+    async def hold(self, path: Path, make: Callable[[], Awaitable[Path]]) -> AsyncIterator[Path]:
+        """Yield an intact folder, marked as just used and locked against removal.
 
         If `path` is missing or damaged, `make` is called under the cache's exclusive lock. It
         returns the folder to use, which may differ from `path`.
@@ -80,7 +81,9 @@ class SealedFolders:
                 continue
             with closing_fd(lock):
                 if await self._is_intact(path):
-                    return path, os.dup(lock)
+                    os.utime(path)
+                    yield path
+                    return
                 async with locked(self._root):
                     with suppress(FileNotFoundError):  # another process may have replaced it
                         if os.path.samestat(os.fstat(lock), os.stat(path)):

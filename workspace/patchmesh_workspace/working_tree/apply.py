@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.task.evidence import list_names
-from patchmesh_workspace.git.commands import GitError, attempt, line, listed, names
-from patchmesh_workspace.git.merging import merge_trees
+from patchmesh_workspace.git.commands import GitError, attempt, line, listed, merge_trees, names
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.file_transaction import FileTransaction

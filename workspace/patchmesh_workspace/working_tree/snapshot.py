@@ -81,7 +81,7 @@ async def working_tree(repository: Repository) -> AsyncIterator[WorkingTree]:
     with tempfile.TemporaryDirectory(prefix="patchmesh-") as folder:
         index = Path(folder, "index")
         with suppress(FileNotFoundError):
-            # Copy2 keeps the index's modification time, which git uses to detect racily clean
+            # `copy2` keeps the index's modification time, which git uses to detect racily clean
             # entries.
             await asyncio.to_thread(shutil.copy2, await repository.git_path("index"), index)
         tree = WorkingTree(repository.root, index, await _required_filters(repository.root))

@@ -154,7 +154,7 @@ async def _announce(task: TaskHandle, warn: bool = False) -> None:
         why = "as secrets, caches, other repositories or edits hidden from git"
         note(f"Left out, {why}: {list_names(request.left_out, 5)}")
     repository = Repository(Path(request.repo))
-    if warn and request.at_working_tree and await repository.has_uncommitted_work():
+    if warn and request.at_working_tree and await repository.uncommitted():
         note("Your uncommitted changes are not part of it; --dirty would include them.")
 
 

@@ -41,9 +41,8 @@ def read(output: RunnerOutput) -> RunnerResults | None:
         else:
             in_summary &= mark in "✖⚠"
             skipped = ending and (ending[1] or ending[2])
-            case = outline.close(
-                indent, title, "skipped" if skipped else _STATUS.get(mark, "skipped")
-            )
+            status = "skipped" if skipped else _STATUS.get(mark, "skipped")
+            case = outline.close(indent, title, status)
             if case and case.status == "failed":
                 case.reason = preceding.reason if case.group else []
                 failures[title].append(case)

@@ -81,7 +81,7 @@ def lazy_parser(module: str) -> Parser:
     return lambda output: import_module(f"{__package__}.{module}").read(output)
 
 
-def append_to_variable(name: str, value: str) -> str:
+def append_options(name: str, value: str) -> str:
     """Return a shell command that appends options to an environment variable."""
     return f'export {name}="${{{name}:+${name} }}"{shlex.quote(value)}'
 

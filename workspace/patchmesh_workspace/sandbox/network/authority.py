@@ -21,8 +21,7 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, Tru
 
 
 def certify(hosts: Iterable[str]) -> tuple[str, ssl.SSLContext]:
-    """Return a new authority's PEM certificate, and a TLS server context that it signed for
-    `hosts`.
+    """Return a new authority's PEM certificate, and a server context for `hosts` that it signed.
 
     The authority's key signs only these two certificates, and is then discarded.
     """

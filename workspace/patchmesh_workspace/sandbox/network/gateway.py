@@ -14,15 +14,10 @@ from pathlib import Path
 
 from patchmesh_workspace.sandbox.network.listeners import listen_inside
 from patchmesh_workspace.sandbox.network.proxy import Proxy
-from patchmesh_workspace.sandbox.network.registry_settings import (
-    RegistryReader,
-    RegistrySettings,
-    parsing,
-)
+from patchmesh_workspace.sandbox.network.registry_settings import RegistryReader, RegistrySettings
 from patchmesh_workspace.sandbox.network.routes import Routes
 from patchmesh_workspace.sandbox.network.streams import serving
 from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
-from patchmesh_workspace.sandbox.network.upstream import Upstream
 from patchmesh_workspace.sandbox.network.urls import basic
 
 # Nothing bypasses the gateway, not even loopback: a registry may be on the host's loopback.
@@ -71,12 +66,9 @@ def _prepare(
 ) -> Proxy:
     """Read the user's settings, write the sandbox's versions to `folder`, and return the proxy."""
     # .netrc is read last, because it adds logins to the registries that the others have found.
-    for tool, read in {**readers, ".netrc": _read_netrc}.items():
-        with parsing(f"a registry setting of {tool}"):
-            read(settings)
+    settings.run_readers({**readers, ".netrc": _read_netrc})
     certificates = trusted_certificates(settings)
-    origins = [registry.origin for registry in settings.registries]
-    routes = Routes(origins, Upstream(settings), verifying_context(certificates))
+    routes = Routes(settings, verifying_context(certificates))
     private = [registry.origin for registry in settings.registries if registry.authorization]
     tls = None
     if hosts := {origin.host for origin in private if origin.scheme == "https"}:

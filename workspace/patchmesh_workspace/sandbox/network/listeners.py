@@ -15,8 +15,6 @@ _ENTER = files(__package__).joinpath("enter.py").read_text()
 
 async def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
     """Return sockets on 127.0.0.1 in the network namespace of `pid`. Port 0 is any free port."""
-    if not ports:
-        return []
     ours, theirs = socket.socketpair()
     with ours, theirs:
         arguments = map(str, (theirs.fileno(), pid, *ports))
@@ -28,7 +26,6 @@ async def listen_inside(pid: int, ports: Sequence[int]) -> list[socket.socket]:
         listeners = [socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0]) for _ in ports]
     for listener in listeners:
         listener.set_inheritable(False)
-        listener.setblocking(False)
     return listeners
 
 

@@ -61,11 +61,6 @@ class Peer:
         return reusable
 
 
-def has_body(request: h11.Request) -> bool:
-    headers = dict(request.headers)
-    return b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
-
-
 def request_headers(
     request: h11.Request, authorization: str | None, also_safe: Iterable[bytes]
 ) -> Headers:
@@ -91,9 +86,8 @@ def response_headers(response: h11.Response, authorization: str | None) -> Heade
     ]
 
 
-def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+def _end_to_end(headers: Headers) -> Headers:
     """Return the headers without the hop-by-hop ones, which a proxy must not forward."""
-    headers = list(headers)
     dropped = set(_HOP_BY_HOP)
     # With both headers, two servers could disagree about where the message ends (smuggling).
     if any(name.lower() == b"transfer-encoding" for name, _ in headers):

@@ -10,12 +10,7 @@ from http import HTTPStatus
 
 import h11
 
-from patchmesh_workspace.sandbox.network.messages import (
-    Peer,
-    has_body,
-    request_headers,
-    response_headers,
-)
+from patchmesh_workspace.sandbox.network.messages import Peer, request_headers, response_headers
 from patchmesh_workspace.sandbox.network.registries import Registry, authorization_for
 from patchmesh_workspace.sandbox.network.routes import AddressRefused, Routes
 from patchmesh_workspace.sandbox.network.streams import Stream, splice
@@ -110,7 +105,7 @@ class _ClientSession:
     async def _relay(self, request: h11.Request, origin: Origin, target: str) -> None:
         """Forward one request. Redirects go back to the client, so that each request is checked."""
         method, authorization = request.method.decode(), None
-        if not has_body(request):
+        if not _has_body(request):
             authorization = authorization_for(self._proxy.registries, method, origin, target)
         headers = request_headers(request, authorization, self._proxy.safe_headers)
         headers.insert(0, (b"Host", origin.host_header.encode()))
@@ -132,7 +127,7 @@ class _ClientSession:
 
     async def _forward(self, origin: Origin, request: h11.Request) -> tuple[Peer, h11.Response]:
         """Send a request to its server, and return the connection and the response's head."""
-        if not has_body(request):
+        if not _has_body(request):
             await self._client.receive()
             # Reuse the connection only for a read: the server may have closed it, and only a read
             # is safe to repeat on a new one.
@@ -146,7 +141,7 @@ class _ClientSession:
 
     async def _exchange(self, server: Peer, request: h11.Request) -> h11.Response:
         await server.send(request)
-        if has_body(request):
+        if _has_body(request):
             if self._client.http.they_are_waiting_for_100_continue:
                 await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
             await self._client.pass_body(server)
@@ -162,3 +157,8 @@ class _ClientSession:
         if self._server:
             self._server[1].stream.abort()
             self._server = None
+
+
+def _has_body(request: h11.Request) -> bool:
+    headers = dict(request.headers)
+    return b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"

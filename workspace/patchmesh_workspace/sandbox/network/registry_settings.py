@@ -42,6 +42,12 @@ class RegistrySettings:
         self.variables: dict[str, str] = {}
         self.files: dict[str, str] = {}
 
+    def run_readers(self, readers: Mapping[str, "RegistryReader"]) -> None:
+        """Run each tool's reader, in order. Raises `EnvironmentProblem` if one fails."""
+        for tool, read in readers.items():
+            with _parsing(f"a registry setting of {tool}"):
+                read(self)
+
     def path(self, variable: str, default: Path) -> Path:
         """Return the path in an environment variable, or the default."""
         return self.expand(self.environment.get(variable, str(default)))
@@ -57,7 +63,7 @@ class RegistrySettings:
             return ""
 
     def parse(self, path: Path, parser: Callable[[str], T]) -> T:
-        with parsing(str(path)):
+        with _parsing(str(path)):
             return parser(self.read(path))
 
     def toml(self, path: Path) -> dict[str, Any]:
@@ -94,7 +100,7 @@ RegistryReader = Callable[[RegistrySettings], None]
 
 
 @contextmanager
-def parsing(what: str) -> Iterator[None]:
+def _parsing(what: str) -> Iterator[None]:
     """Turn any error in reading settings into an `EnvironmentProblem` that stops setup.
 
     Continuing without a private registry could install a public package of the same name.

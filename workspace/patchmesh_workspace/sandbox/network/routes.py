@@ -2,21 +2,16 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterable
-from functools import partial
 
-from patchmesh_network.addresses import (
-    PrivateAddress,
-    allowed_addresses,
-    belongs_to_this_machine,
-    is_local,
-    resolve,
-)
+from patchmesh_domain.errors import EnvironmentProblem
+from patchmesh_network.addresses import PrivateAddress, allowed_addresses, is_local, resolve
+from patchmesh_network.settings import NetworkSettings
+from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.streams import Stream, connect
-from patchmesh_workspace.sandbox.network.upstream import Upstream
-from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl
+from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl, parse_url
 
 MAX_REFUSED = 20
+_ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"
 _CONNECT_SECONDS = 60
 
 
@@ -24,12 +19,35 @@ class AddressRefused(Exception):
     """The destination is local or private, and is not one of the user's registries."""
 
 
+class Upstream:
+    """Chooses the user's own HTTP proxy, from the environment or a package manager's settings."""
+
+    def __init__(self, settings: RegistrySettings) -> None:
+        given = NetworkSettings.from_env(settings.environment)
+        self._settings = given._replace(
+            http_proxy=given.http_proxy or settings.proxies.get("http", ""),
+            https_proxy=given.https_proxy or settings.proxies.get("https", ""),
+            no_proxy=f"{_ALWAYS_DIRECT},{given.no_proxy}",
+        )
+        for scheme in ("http", "https"):
+            try:
+                self.proxy_for(Origin(scheme, "example.invalid", 0))
+            except ValueError:
+                raise EnvironmentProblem(
+                    f"cannot use your proxy: set {scheme}_proxy to an http:// or https:// URL"
+                ) from None
+
+    def proxy_for(self, origin: Origin) -> WebUrl | None:
+        url = self._settings.proxy_for(origin.scheme, origin.host, origin.port)
+        return parse_url(url) if url else None
+
+
 class Routes:
     """Connects to public addresses and configured registries, through the user's proxy if any."""
 
-    def __init__(self, configured: Iterable[Origin], upstream: Upstream, tls: ssl.SSLContext):
-        self._configured = {origin.endpoint for origin in configured}
-        self._upstream = upstream
+    def __init__(self, settings: RegistrySettings, tls: ssl.SSLContext) -> None:
+        self._configured = {registry.origin.endpoint for registry in settings.registries}
+        self._upstream = Upstream(settings)
         self._tls = tls
         self.refused: list[str] = []
 
@@ -61,8 +79,7 @@ class Routes:
 
     async def _permitted(self, origin: Origin, proxied: bool) -> list[str]:
         """Return the addresses to connect to for an origin, or raise `AddressRefused`."""
-        is_private = partial(is_local, is_own=belongs_to_this_machine)
-        check = None if origin.endpoint in self._configured else is_private
+        check = None if origin.endpoint in self._configured else is_local
         try:
             return await allowed_addresses(origin.host, origin.port, check, proxied=proxied)
         except PrivateAddress:
