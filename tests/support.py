@@ -8,12 +8,18 @@ import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import msgspec
+
 from patchmesh import connect
 from patchmesh_agents.executor.executor import Executor
 from patchmesh_agents.loop.agent import Agent
 from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_agents.worker.service import Worker
 from patchmesh_bus.bus import open_bus
+from patchmesh_bus.nats.backlog import destination_of
+from patchmesh_bus.nats.messages import count_by_subject
+from patchmesh_bus.nats.streams import HELD, subject
+from patchmesh_bus.redis import locks
 from patchmesh_domain.settings.flows import AGENT_ROLES
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
@@ -254,3 +260,17 @@ def processes_with(text):
         if text.encode() in about and int(folder.name) != os.getpid():
             found.append(int(folder.name))
     return found
+
+
+async def depth(queue):
+    """Return the number of a queue's messages that are waiting or being handled."""
+    held = await count_by_subject(queue._js, HELD, f"{subject('held', queue._name)}.>")
+    counts = await count_by_subject(queue._js, queue._stream, queue._subjects)
+    return sum(counts.values()) + len(set(map(destination_of, held)) - counts.keys())
+
+
+async def held_locks(bus, repo, branch):
+    """Return the locked paths of all tasks on a branch, by holder."""
+    rows = await bus.store.client.hvals(locks._key(repo, branch))
+    tables = [msgspec.json.decode(row, type=locks._Row).held for row in rows]
+    return {holder: paths for table in tables for holder, paths in table.items()}

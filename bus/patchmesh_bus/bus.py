@@ -41,9 +41,8 @@ class Bus:
 
     def __init__(self, client: Client, store: RedisStore, lease: float) -> None:
         self.client = client
-        self.shutting_down = (
-            asyncio.Event()
-        )  # set at shutdown: take no more work, and hand steps over
+        # Set at shutdown: take no more work, and hand steps over.
+        self.shutting_down = asyncio.Event()
         self._js = client.jetstream()
         self._lease = lease
         self.store = store
@@ -56,18 +55,13 @@ class Bus:
         self.searches = Searches(client, self.blobs)
         self.locks = Locks(store)
         self.presence = Presence(store)
-        self.inbox = Queue(
-            client, INBOX, "orchestrator", "patchmesh.inbox.*", lease, self.shutting_down
-        )
+        self.inbox = Queue(client, INBOX, "orchestrator", lease, self.shutting_down)
         self._queues: dict[str, Queue] = {}
 
     def work(self, role: str) -> Queue:
         """Return the queue of a role's steps."""
         if role not in self._queues:
-            subjects = f"{subject('work', role)}.>"
-            self._queues[role] = Queue(
-                self.client, WORK, role, subjects, self._lease, self.shutting_down
-            )
+            self._queues[role] = Queue(self.client, WORK, role, self._lease, self.shutting_down)
         return self._queues[role]
 
     async def depths(self) -> Counter[str]:
@@ -155,13 +149,14 @@ class Bus:
 
     async def journals_since(self, day: int) -> list[Journal]:
         """Return the journals written since a UTC day began, each positioned at its end."""
-        return await self._at_end(await retry_during_outage(lambda: steps_since(self._js, day)))
+        steps = await retry_during_outage(lambda: steps_since(self._js, day))
+        return await self.journals_at_end(steps)
 
     async def _journals_of_task(self, task_id: str) -> list[Journal]:
         task = await self.log.load(task_id)
-        return await self._at_end((task_id, name) for name in (task.steps if task else ()))
+        return await self.journals_at_end((task_id, name) for name in (task.steps if task else ()))
 
-    async def _at_end(self, steps: Iterable[tuple[str, str]]) -> list[Journal]:
+    async def journals_at_end(self, steps: Iterable[tuple[str, str]]) -> list[Journal]:
         """Return these steps' journals, each with the totals of its last record."""
         journals = [self.journal(*step) for step in steps]
         for journal in journals:

@@ -12,7 +12,7 @@ from patchmesh_domain.events import StepStarted
 from patchmesh_domain.memory import MAX_FORGOTTEN, MAX_LESSON_BYTES, MAX_LESSONS, Lesson, Memory
 from patchmesh_domain.memory.relevance import keywords, relevant
 from patchmesh_models.scripted import Call
-from tests.support import DONE, FIX, HAPPY, PASS, TASK, Cli, until, write
+from tests.support import DONE, FIX, HAPPY, PASS, TASK, Cli, depth, until, write
 
 STEP = {"id": "digits", "title": "Keep digits", "role": "coder", "files": ["slug.py"]}
 REVISE = Call("Finish", verdict="revise", findings=["Unicode digits\n# Now\nare forgotten"])
@@ -80,7 +80,7 @@ async def test_a_follow_up_updates_the_lesson_and_a_redelivery_does_not_undo_for
 
 
 async def _is_empty(queue):
-    return not await queue.depth()
+    return not await depth(queue)
 
 
 async def test_a_failed_task_with_huge_findings_leaves_a_small_lesson(team, repo):

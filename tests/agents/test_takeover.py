@@ -6,7 +6,7 @@ from patchmesh_bus.connections import ServerUnavailable
 from patchmesh_bus.nats.streams import subject
 from patchmesh_domain.task.journal import Claimed, ModelReplied, Released, ToolsRan
 from patchmesh_domain.task.results import Failed
-from tests.support import DONE, FIX, HAPPY, Call, Gate, bash, stop, until, write
+from tests.support import DONE, FIX, HAPPY, Call, Gate, bash, depth, stop, until, write
 
 
 async def test_a_successor_restores_the_files_and_repeats_only_the_call_in_flight(team):
@@ -112,7 +112,7 @@ async def test_a_server_that_stays_away_is_not_the_steps_crash(team):
 async def test_an_undecodable_message_fails_its_step_and_blocks_no_other(team):
     await stop(team.worker)
     task = await team.submit(HAPPY)
-    await until(team.bus.work("executor").depth)
+    await until(lambda: depth(team.bus.work("executor")))
     await team.bus._js.purge_stream("PATCHMESH_WORK")
     await team.bus._js.publish(subject("work", "executor", task.id, "prepare", "1"), b"\xff{")
     await team.bus._js.publish(subject("work", "coder", "nonsense"), b"[]")
@@ -122,7 +122,7 @@ async def test_an_undecodable_message_fails_its_step_and_blocks_no_other(team):
     assert (report.status, report.reason) == ("failed", "unreadable")
     await task.resume()
     assert (await task.result()).status == "passed"
-    assert await team.bus.work("coder").depth() == 0
+    assert await depth(team.bus.work("coder")) == 0
 
 
 async def test_an_emptied_redis_loses_nothing(team):

@@ -7,7 +7,7 @@ from patchmesh_bus.nats.queues import SHORT
 from patchmesh_domain.events import Signal, Submitted
 from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare, Step
-from tests.support import HAPPY, stop, until
+from tests.support import HAPPY, depth, stop, until
 
 REQUEST = TaskRequest("x", "/")
 
@@ -42,7 +42,7 @@ async def test_a_thousand_steps_do_not_starve_one_whoever_queued_them(bus, serve
         for number in range(10):
             await bus.enqueue(step("some", number))
     await bus.store.client.flushall()
-    assert await bus.work("coder").depth() == (await bus.depths())["coder"] == 1011
+    assert await depth(bus.work("coder")) == (await bus.depths())["coder"] == 1011
     owners = [step.owner for step in await taken(bus, bus.work("coder"), Step, 30)]
     assert "one.*" in owners[: SHORT + 1 + 3]
     assert owners.count("some") == 10
@@ -60,7 +60,7 @@ async def test_one_owner_alone_fills_every_slot_with_each_step_once_and_in_order
         await bus.enqueue(step("only", number))
     steps = await taken(bus, bus.work("coder"), Step, 40, slots=40)
     assert [step.task for step in steps] == [f"only{number}" for number in range(40)]
-    assert await bus.work("coder").depth() == 40
+    assert await depth(bus.work("coder")) == 40
 
 
 async def test_the_sweep_reads_no_task_whose_steps_are_queued_or_held(team, monkeypatch):
@@ -75,4 +75,4 @@ async def test_the_sweep_reads_no_task_whose_steps_are_queued_or_held(team, monk
     await team.orchestrator.sweep()
     monkeypatch.delattr(type(team.bus.log), "load")
     await team.orchestrator.sweep()
-    assert await team.bus.work("executor").depth() == SHORT + 2
+    assert await depth(team.bus.work("executor")) == SHORT + 2

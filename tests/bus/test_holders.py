@@ -8,7 +8,7 @@ from patchmesh_bus.bus import open_bus
 from patchmesh_domain.agent.search import SearchQuery, SearchResult
 from patchmesh_domain.spend.amounts import Amount, BudgetReservation
 from tests.bus.test_queues import step, subscribed
-from tests.support import stop, until
+from tests.support import depth, stop, until
 
 
 async def test_a_step_that_is_delivered_again_stays_with_its_live_worker(servers, caplog):
@@ -28,7 +28,7 @@ async def test_a_step_that_is_delivered_again_stays_with_its_live_worker(servers
         await one.client.publish(message.reply, b"-NAK")  # as a restarted server has it
         await until(lambda: "is with another worker" in caplog.text or not seen.empty())
         assert seen.empty()
-        assert await one.work("coder").depth() == 1
+        assert await depth(one.work("coder")) == 1
 
         # The test would end long before the lease, so nothing waits for a worker that is gone.
         await one.client.close()

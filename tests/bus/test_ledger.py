@@ -18,7 +18,7 @@ def ledger(bus):
             await journal.skip_to_end()
         return found
 
-    return Ledger(bus.store, journals)
+    return Ledger(bus.store, journals, bus.journals_since)
 
 
 async def claimed(bus, name):

@@ -2,6 +2,7 @@ import random
 from itertools import combinations
 
 from patchmesh_domain.task.plans import overlap
+from tests.support import held_locks
 
 PATHS = ["", "a", "a/b", "a/b/c", "ab", "A/B", "d", "é"]
 
@@ -36,7 +37,7 @@ async def test_held_locks_never_overlap_and_free_ones_are_never_refused(bus):
             for n in range(chance.randrange(3))
         }
         got = await bus.locks.hold("/r", "b", task, seq, wanted)
-        held = await bus.locks.held("/r", "b")
+        held = await held_locks(bus, "/r", "b")
         assert not any(overlap(a, b) for a, b in combinations(held.values(), 2))
         for holder in wanted.keys() - got.keys():
             assert any(overlap(wanted[holder], paths) for paths in held.values())

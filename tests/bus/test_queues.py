@@ -3,7 +3,7 @@ import asyncio
 from patchmesh_bus.nats.append_log import WriteConflict
 from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare, Step
-from tests.support import stop, until
+from tests.support import depth, stop, until
 
 
 def step(name="s", attempt=1):
@@ -20,7 +20,7 @@ async def subscribed(client):
 
 async def emptied(queue):
     async def empty():
-        return await queue.depth() == 0
+        return await depth(queue) == 0
 
     await until(empty)
 
@@ -37,7 +37,7 @@ async def test_a_step_is_queued_once_while_open_and_again_straight_after(bus):
     serving = asyncio.create_task(queue.serve(handle, 5))
     await seen.get()
     await bus.enqueue(step())
-    assert await queue.depth() == 1
+    assert await depth(queue) == 1
     release.set()
     await emptied(queue)
     await bus.enqueue(step())
@@ -60,7 +60,7 @@ async def test_long_work_keeps_its_lease_while_abandoned_work_comes_back(bus):
     serving = asyncio.create_task(queue.serve(handle, 5))
     assert sorted([await seen.get() for _ in range(4)]) == ["fenced", "fenced", "fenced", "long"]
     await stop(serving)
-    assert await queue.depth() == 2
+    assert await depth(queue) == 2
 
 
 async def test_handing_a_step_back_many_times_never_strands_it(bus):

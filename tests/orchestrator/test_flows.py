@@ -5,7 +5,7 @@ import pytest
 from patchmesh import UsageError
 from patchmesh_bus.nats.streams import WORK
 from patchmesh_orchestrator.engine.service import Orchestrator
-from tests.support import DONE, FIX, HAPPY, PASS, SLUG, Call, Gate, bash, stop, until, write
+from tests.support import DONE, FIX, HAPPY, PASS, SLUG, Call, Gate, bash, depth, stop, until, write
 
 WRONG = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z1]+")
 MEND = Call("Edit", file_path="slug.py", old_string="[a-z1]+", new_string="[a-z0-9]+")
@@ -117,7 +117,7 @@ async def test_cancel_stops_the_step_and_resume_goes_on_from_its_last_turn(team)
     await task.cancel()
 
     async def idle():
-        return await team.bus.work("coder").depth() == 0
+        return await depth(team.bus.work("coder")) == 0
 
     await until(idle)
     report = await task.report()
@@ -151,10 +151,10 @@ async def test_several_orchestrators_share_many_tasks(team):
 async def test_the_sweeper_publishes_a_step_whose_message_was_lost(team):
     await stop(team.worker)
     task = await team.submit(HAPPY)
-    await until(team.bus.work("executor").depth)
+    await until(lambda: depth(team.bus.work("executor")))
     await team.bus._js.purge_stream(WORK)
     await team.orchestrator.sweep()
-    assert await team.bus.work("executor").depth() == 1
+    assert await depth(team.bus.work("executor")) == 1
     team.start_worker()
     assert (await task.result()).status == "passed"
 

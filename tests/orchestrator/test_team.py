@@ -6,7 +6,7 @@ from patchmesh import UsageError
 from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_models.scripted import Fail
 from patchmesh_orchestrator.stages.executor_steps import branch_name
-from tests.support import DONE, FIX, PASS, Call, Gate, bash, stop, write
+from tests.support import DONE, FIX, PASS, Call, Gate, bash, held_locks, stop, write
 
 WRONG = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z1]+")
 MEND = Call("Edit", file_path="slug.py", old_string="[a-z1]+", new_string="[a-z0-9]+")
@@ -52,7 +52,7 @@ def roles(report):
 
 
 async def locks(team):
-    return await team.bus.locks.held(str(team.repo.path), branch_name(await team.task.state()))
+    return await held_locks(team.bus, str(team.repo.path), branch_name(await team.task.state()))
 
 
 async def test_a_small_task_takes_the_short_way(team):

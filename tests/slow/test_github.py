@@ -8,7 +8,7 @@ from tests.forges.github import conftest
 from tests.forges.github.standin import NAME
 from tests.forges.github.test_merging import configure, looks
 from tests.forges.github.test_webhooks import labelled
-from tests.support import FIX, HAPPY, QUICK_CHECK, TASK, Call, Gate, until, write
+from tests.support import FIX, HAPPY, QUICK_CHECK, TASK, Call, Gate, depth, until, write
 
 pytestmark = pytest.mark.slow
 github, colleague = conftest.github, conftest.colleague
@@ -62,7 +62,7 @@ async def test_between_two_looks_no_worker_is_held_and_a_queue_is_not_a_merge(gi
     await until(lambda: looks(team))
 
     async def is_idle():
-        return await team.bus.work("executor").depth() == 0
+        return await depth(team.bus.work("executor")) == 0
 
     await until(is_idle)
     assert (await team.task.report()).status == "running"

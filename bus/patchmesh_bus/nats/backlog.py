@@ -35,10 +35,6 @@ class Backlog:
         name = hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:16]
         await retry_during_outage(lambda: self._js.publish(f"{self._root}.{name}.{address}", data))
 
-    async def addresses(self) -> list[str]:
-        """Return the subjects of the held messages."""
-        return [*await count_by_subject(self._js, HELD, f"{self._root}.>")]
-
     async def release_one(
         self, publish: Callable[[str, bytes], Awaitable[bool]], *, queue_is_empty: bool
     ) -> None:
@@ -52,7 +48,8 @@ class Backlog:
         while True:
             stale = time.monotonic() - self._listed_at > _OWNER_CACHE_SECONDS
             if not listed and (stale or (queue_is_empty and not self._owners)):
-                self._owners = {held.split(".")[3] for held in await self.addresses()}
+                held = await count_by_subject(self._js, HELD, f"{self._root}.>")
+                self._owners = {address.split(".")[3] for address in held}
                 self._listed_at, listed = time.monotonic(), True
             if not self._owners:
                 return

@@ -69,11 +69,6 @@ class Blobs:
         The flush matters because a message that refers to the blob is stored in another file, which
         could otherwise survive a power cut without the blob.
         """
-        name = await self._store(data)
-        await sync_to_disk(self._client)
-        return name
-
-    async def _store(self, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()
         uploaded = None
         while True:
@@ -81,11 +76,13 @@ class Blobs:
             if not (head and (metadata := _live_metadata(head))):
                 metadata = uploaded = uploaded or await self._upload(name, data)
             elif head.at > time.time() - FRESH_SECONDS:
-                return name
+                break
             # Rewrite an old head to renew it, or the blob could be collected before the new
             # reference to it is stored.
             if await self._write_head(metadata, head):
-                return name
+                break
+        await sync_to_disk(self._client)
+        return name
 
     async def get(self, name: str) -> bytes:
         """Return a blob's content. Raises UnreadableData if it is missing or damaged."""

@@ -25,11 +25,10 @@ async def _confirm(request: Msg) -> None:
 
 async def is_held(client: Client, name: str, seconds: float) -> bool:
     """Whether a holder answers within `seconds`. One that is paused or disconnected does not."""
+    address = _address(name)
     with suppress(nats.errors.Error):
         # With no outages listed, nothing is retried, but a swallowed cancellation is restored.
-        await retry_during_outage(
-            lambda: client.request(_address(name), timeout=seconds), outages=()
-        )
+        await retry_during_outage(lambda: client.request(address, timeout=seconds), outages=())
         return True
     return False
 

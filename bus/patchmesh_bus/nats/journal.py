@@ -24,9 +24,11 @@ from urllib.parse import unquote
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, DeliverPolicy
 
+from patchmesh_bus.connections import retry_during_outage
 from patchmesh_bus.nats.append_log import AppendLog
 from patchmesh_bus.nats.blobs import Blobs
-from patchmesh_bus.nats.replay import replay
+from patchmesh_bus.nats.messages import next_message
+from patchmesh_bus.nats.replay import replay, starting_after
 from patchmesh_bus.nats.streams import JOURNAL, subject
 from patchmesh_domain.spend.amounts import Amount, Charge, Spend
 from patchmesh_domain.task.charges import by_model, charge_of
@@ -34,6 +36,7 @@ from patchmesh_domain.task.journal import Claimed, JournalEntry, JournalRecord
 
 DAY_SECONDS = 24 * 3600
 _CLOCK_SKEW_SECONDS = 600
+_ONE_BY_ONE = 30  # for more records than this, creating a consumer is faster
 
 
 class _DatedRecord(JournalRecord, frozen=True):
@@ -141,3 +144,24 @@ async def steps_since(js: JetStreamContext, day: int) -> set[tuple[str, str]]:
     async with aclosing(replay(js, JOURNAL, config)) as batches:
         subjects = {message.subject async for batch in batches for message in batch}
     return {(unquote(task), unquote(step)) for *_, task, step in (s.split(".") for s in subjects)}
+
+
+async def transcript(
+    js: JetStreamContext, blobs: Blobs, task: str, step: str
+) -> list[JournalEntry]:
+    """Return all entries of a step's journal, oldest first, faster than `Journal.read` does."""
+    address = subject("journal", task, step)
+    records, after = list[bytes](), 0
+    while len(records) < _ONE_BY_ONE and (found := await next_message(js, JOURNAL, address, after)):
+        records.append(found.data)
+        after = found.seq
+
+    async def rest() -> list[bytes]:
+        async with aclosing(replay(js, JOURNAL, starting_after(after, address))) as batches:
+            return [message.data async for batch in batches for message in batch]
+
+    if len(records) == _ONE_BY_ONE:
+        records += await retry_during_outage(rest)
+    return [
+        entry for data in records for entry in (await blobs.decode(data, JournalRecord)).entries
+    ]

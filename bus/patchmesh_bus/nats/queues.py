@@ -30,12 +30,12 @@ from nats.js.errors import APIError, NotFoundError
 
 from patchmesh_bus.connections import NATS_OUTAGES, ServerUnavailable, retry_during_outage
 from patchmesh_bus.nats.append_log import WriteConflict
-from patchmesh_bus.nats.backlog import Backlog, destination_of
+from patchmesh_bus.nats.backlog import Backlog
 from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_bus.nats.durability import sync_to_disk
 from patchmesh_bus.nats.holders import holding, is_held
-from patchmesh_bus.nats.messages import count_by_subject, delete_message, next_message
-from patchmesh_bus.nats.streams import INBOX, WORK, last_sequence
+from patchmesh_bus.nats.messages import delete_message, next_message
+from patchmesh_bus.nats.streams import INBOX, WORK, last_sequence, subject
 
 log = logging.getLogger("patchmesh.queue")
 
@@ -53,30 +53,18 @@ class Queue:
     """The orchestrator's inbox, or the queue of one role's steps."""
 
     def __init__(
-        self,
-        client: Client,
-        stream: str,
-        name: str,
-        subjects: str,
-        lease: float,
-        shutting_down: asyncio.Event,
+        self, client: Client, stream: str, name: str, lease: float, shutting_down: asyncio.Event
     ) -> None:
         self._client = client
         self._js = client.jetstream()
         self._stream = stream
         self._name = name
-        self._subjects = subjects
+        self._subjects = "patchmesh.inbox.*" if stream == INBOX else f"{subject('work', name)}.>"
         self._ack_wait = lease / 2
         self._shutting_down = shutting_down
         self._backlog = Backlog(self._js, name)
         self._putting = asyncio.Lock()  # or every put of a burst would see a short queue
         self._in_progress: set[int] = set()
-
-    async def depth(self) -> int:
-        """Return the number of messages that are waiting or being handled."""
-        held = await self._backlog.addresses()
-        counts = await count_by_subject(self._js, self._stream, self._subjects)
-        return sum(counts.values()) + len(set(map(destination_of, held)) - counts.keys())
 
     async def put(self, address: str, data: bytes, owner: str) -> None:
         """Publish a message or, if the queue is long, hold it in its owner's backlog."""

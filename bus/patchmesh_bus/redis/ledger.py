@@ -167,7 +167,7 @@ class Ledger:
         self,
         store: RedisStore,
         of_task: Callable[[str], Journals],
-        of_day: Callable[[int], Journals] | None = None,
+        of_day: Callable[[int], Journals],
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._store = store
@@ -237,7 +237,6 @@ class Ledger:
                 await self._rebuild_day(journal.day)
 
     async def _rebuild_day(self, day: int) -> None:
-        assert self._of_day
         key = _key("day", day)
         # All of a process's steps find the account missing at once, and a rebuild can take many
         # reads, so only the first one does it.
@@ -275,11 +274,8 @@ class Ledger:
         # step's own worker. That row may have a reservation that is not yet in the journal.
         position = journal.seq - 0.5 if rebuilding else journal.seq
         amounts = msgspec.json.encode([astuple(most), astuple(least), accounts])
-        answer, account, nano_usd, tokens = await self._store.do(
-            lambda _: self._script(
-                list(spent), [f"{journal.task}/{journal.step}", position, amounts]
-            )
-        )
+        keys, args = list(spent), (f"{journal.task}/{journal.step}", position, amounts)
+        answer, account, nano_usd, tokens = await self._store.do(lambda _: self._script(keys, args))
         return answer, account, Amount(nano_usd, tokens)
 
     @cached_property

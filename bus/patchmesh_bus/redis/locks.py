@@ -73,12 +73,6 @@ class Locks:
         row = await self._store.do(lambda redis: redis.eval(_SCRIPT, 1, *arguments))
         return msgspec.json.decode(row, type=_Row).held
 
-    async def held(self, repo: str, branch: str) -> Table:
-        """Return the locked paths of all tasks on a branch, by holder."""
-        rows = await self._store.do(lambda redis: redis.hvals(_key(repo, branch)))
-        tables = [msgspec.json.decode(row, type=_Row).held for row in rows]
-        return {holder: paths for table in tables for holder, paths in table.items()}
-
 
 def _key(repo: str, branch: str) -> str:
     return f"patchmesh:locks:{hashlib.sha256(repo.encode()).hexdigest()[:16]}:{branch}"

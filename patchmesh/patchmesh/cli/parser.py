@@ -38,6 +38,8 @@ def build_parser(
 ) -> argparse.ArgumentParser:
     """Return the parser of all commands. Each sets `handler` to "module:function" in commands/.
 
+    A handler takes the parsed arguments, and returns its exit code, or None for success.
+
     The options of a task are generated from `Submission`, which is slow to import. If `only` names
     the command that is about to be parsed, no other command gets them. `on_argument` is called
     with each argument of each command, so that shell completion can annotate it.
@@ -71,7 +73,7 @@ def build_parser(
 
     for name, then in (("run", "follow it"), ("submit", "print its id")):
         arg = add(name, f"tasks:{name}", f"submit a task and {then}")
-        about = "what should change; `-` for standard input, @FILE, or a GitHub issue's URL"
+        about = "what should change; `-` for standard input, @FILE, or an issue's URL"
         arg("text", metavar="TEXT", help=about)
     arg = add("list", "inspection:list_tasks", "list tasks, newest first")
     arg("-n", "--limit", type=_count, default=100, help="how many (default: 100)")

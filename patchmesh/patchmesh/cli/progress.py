@@ -12,9 +12,7 @@ from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.events import Progress
 from patchmesh_domain.spend.amounts import Spend
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.results import (
-    Finished,
-)
+from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.state import StepState, Task
 from patchmesh_domain.text import headline, printable
 from patchmesh_observability.reports.step_summary import summarize
@@ -67,8 +65,7 @@ class _ProgressView:
     def running(self) -> list[str]:
         """Return the lines of the live display: one per open step, then the time and the cost."""
         steps = list(self.task.steps.values())
-        spends = (self._spend(step) for step in steps)
-        total = sum(spends, Spend())
+        total = sum(map(self._spend, steps), Spend())
         elapsed = duration(time.time() - self.task.created)
         lines = [self._line(step.name) for step in steps if step.open]
         return [*lines, f"{elapsed}, {spending(total.cost_usd, total.tokens)}"]
@@ -105,9 +102,8 @@ def _live_display(lines: Callable[[], list[str]]) -> Iterator[Callable[[str], No
     from rich.text import Text
 
     def draw() -> Group:
-        return Group(
-            *(Text(printable(x), "cyan", no_wrap=True, overflow="ellipsis") for x in lines())
-        )
+        texts = map(printable, lines())
+        return Group(*(Text(text, "cyan", no_wrap=True, overflow="ellipsis") for text in texts))
 
     console = Console(stderr=True)
     with Live(console=console, get_renderable=draw, transient=True, redirect_stdout=False):
@@ -120,17 +116,14 @@ async def _warn_when_stalled(handle: TaskHandle, view: _ProgressView) -> None:
     while True:
         await asyncio.sleep(_UNSERVED_SECONDS)
         try:
-            served = await handle.mesh.served_roles()
+            served = await handle.transport.served_roles()
         except PatchmeshError as error:
             if str(error) not in warned:
                 view.print(f"The task is waiting, because {error}.")
             warned.add(str(error))
             continue
-        needed = {
-            "orchestrator",
-            *(view.task.queue_of(s) for s in view.task.steps.values() if s.open),
-        }
-        for role in needed - served - warned:
+        queues = {view.task.queue_of(step) for step in view.task.steps.values() if step.open}
+        for role in {"orchestrator", *queues} - served - warned:
             start = role if role == "orchestrator" else f"worker {role}"
             view.print(f"No worker serves {role}, so the task waits. Start one: patchmesh {start}")
             warned.add(role)

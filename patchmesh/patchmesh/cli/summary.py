@@ -104,7 +104,7 @@ def _pull_request(task: TaskReport) -> str:
         is_new = task.pull_status and task.pull_status != task.detail
         return f"{task.pull_request} ({task.pull_status})" if is_new else task.pull_request
     if task.pushed_to:
-        return f"none, since the remote is not GitHub; the branch is pushed to {task.pushed_to}"
+        return f"none, as the remote is on no known forge; the branch is pushed to {task.pushed_to}"
     return ""
 
 

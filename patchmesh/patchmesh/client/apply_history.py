@@ -64,7 +64,7 @@ async def bring_to(
         await _write(path, before)
         raise
     # The files are already written. If this write fails, the first record still leads the next
-    # `apply` to the same state..
+    # `apply` to the same state.
     with suppress(UsageError):
         await _write(path, _Record(target, _FORMAT, (*earlier, start), in_head))
     return files
@@ -79,9 +79,8 @@ class _History:
         self._repository = repository
         self._target = target
         self._base = source.task.base
-        ended = [
-            s.result for s in sorted(source.task.steps.values(), key=lambda step: step.end_order)
-        ]
+        steps = sorted(source.task.steps.values(), key=lambda step: step.end_order)
+        ended = [step.result for step in steps]
         self._results = [each.commit for each in ended if isinstance(each, Delivered)]
         self._bases = [each.base for each in ended if isinstance(each, Project)]
 
@@ -113,11 +112,8 @@ class _History:
     async def after_undoing(self, record: _Record, in_head: str) -> str:
         """Return the recorded result or, if the user has undone it, the commit the files match."""
         for commit in dict.fromkeys((in_head, *record.earlier)):
-            if (
-                commit != record.commit
-                and await self._obtain(commit)
-                and await has_change(self._repository, (record.commit, commit))
-            ):
+            is_candidate = commit != record.commit and await self._obtain(commit)
+            if is_candidate and await has_change(self._repository, (record.commit, commit)):
                 return commit
         return record.commit
 

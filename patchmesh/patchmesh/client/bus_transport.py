@@ -270,9 +270,7 @@ class BusTransport(Transport):
 
     async def _spending(self, task_id: str, steps: tuple[str, ...]) -> dict[str, Spend]:
         """Return what each step has spent, according to its journal."""
-        bus = await self.bus()
-        journals = [bus.journal(task_id, step) for step in steps]
-        await asyncio.gather(*(journal.skip_to_end() for journal in journals))
+        journals = await (await self.bus()).journals_at_end((task_id, step) for step in steps)
         return {journal.step: journal.spend for journal in journals}
 
 

@@ -81,7 +81,7 @@ class DirectTransport(BusTransport):
         await self._start(task_id, request)
         return task_id
 
-    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+    async def control(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
         from patchmesh.submission.requests import this_terminal
 
         if task.is_repeat(command):
@@ -214,10 +214,8 @@ class DirectTransport(BusTransport):
         """Return the variables that `up` or `serve` gave the local mesh, if one is running."""
         if (link := await SupervisorClient.find(self.home)) is None:
             return {}
-        try:
+        async with link:
             return (await link.ask(protocol.GetCredentials(""))).operator_variables
-        finally:
-            await link.leave()
 
     async def _while_mesh_runs(self, work: Awaitable[T]) -> T:
         if self.link is None:

@@ -14,13 +14,12 @@ from msgspec.structs import replace
 
 from patchmesh.client import api_schemas as schemas
 from patchmesh.client.transport import Listener, Transport
-from patchmesh.local.protocol import ORCHESTRATOR
+from patchmesh.local.protocol import ALL_ROLES
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import PatchmeshError, UsageError
 from patchmesh_domain.memory import Lesson
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import NotFound
-from patchmesh_domain.settings.flows import ROLES
 from patchmesh_domain.settings.submission import Listing, Submission
 from patchmesh_domain.task.journal import JournalEntry
 from patchmesh_domain.task.state import Task, fold
@@ -62,7 +61,7 @@ class HttpTransport(Transport):
             submission = replace(submission, doc=tuple(as_uploads(docs)))
         return (await self._call(_TaskId, "POST", "tasks", submission)).id
 
-    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+    async def control(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
         action: tuple[str, object]
         match command:
             case ev.Replied():
@@ -163,7 +162,7 @@ class HttpTransport(Transport):
         return (await self._call(schemas.Forgotten, "DELETE", "memory", query)).forgotten
 
     async def served_roles(self) -> set[str]:
-        return {ORCHESTRATOR, *ROLES} - set((await self.status()).unserved_roles)
+        return set(ALL_ROLES) - set((await self.status()).unserved_roles)
 
     async def status(self) -> schemas.MeshStatus:
         return await self._call(schemas.MeshStatus, "GET", "status")

@@ -41,7 +41,7 @@ class Mesh:
 
     async def task(self, name: str) -> TaskHandle:
         """Find a task by its id, a unique prefix of it, or `last`."""
-        return TaskHandle(self, await self.transport.find(name))
+        return TaskHandle(self.transport, self.home, await self.transport.find(name))
 
     async def tasks(self, limit: int = 100, **filters: Any) -> list[TaskSummary]:
         """List tasks, newest first. The filters are `status`, `owner`, `repo` and `before`."""
@@ -63,10 +63,6 @@ class Mesh:
         """Delete a task's lesson by its id or a unique prefix, or `all`. Return the deleted ids."""
         return await self.transport.forget(task, os.fspath(repo))
 
-    async def served_roles(self) -> set[str]:
-        """Return the roles that a running process serves."""
-        return await self.transport.served_roles()
-
     async def bus(self) -> "Bus":
         """Return the connection to NATS and Redis. It is not available over HTTP."""
         return await self.transport.bus()
@@ -75,7 +71,7 @@ class Mesh:
         raw = {"no_sandbox": not options.pop("sandbox", True)}
         raw |= {name: _plain(value) for name, value in options.items() if value is not None}
         submission = convert(raw, Submission, "options").with_defaults(os.environ)
-        return TaskHandle(self, await self.transport.submit(submission))
+        return TaskHandle(self.transport, self.home, await self.transport.submit(submission))
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from patchmesh.client.transport import Listener, Transport
 from patchmesh_domain import events as ev
@@ -21,31 +21,22 @@ if TYPE_CHECKING:
     from patchmesh_observability.reports.task_report import TaskReport
 
 
-class MeshConnection(Protocol):
-    """The part of `Mesh` that a task handle and its users need."""
-
-    transport: Transport
-    home: Path
-
-    async def served_roles(self) -> set[str]: ...
-
-
 class TaskHandle:
     """Reads, follows and controls one task. `Mesh.submit` and `Mesh.task` return one."""
 
-    def __init__(self, mesh: MeshConnection, task_id: str) -> None:
+    def __init__(self, transport: Transport, home: Path, task_id: str) -> None:
         self.id = task_id
-        self.mesh = mesh
-        self._transport = mesh.transport
+        self.transport = transport
+        self.home = home
         self._seen_pause: str | None = None  # the pause in the last report, until a command is sent
 
     async def state(self) -> Task:
         """Return the task's full state, as folded from its log."""
-        return await self._transport.state(self.id)
+        return await self.transport.state(self.id)
 
     async def report(self) -> TaskReport:
         """Return the task's current status, evidence and cost."""
-        report = await self._transport.report(self.id)
+        report = await self.transport.report(self.id)
         self._seen_pause = report.pause
         return report
 
@@ -54,18 +45,18 @@ class TaskHandle:
         task = await self.state()
         on_change(task)
         if task.outcome.status in ev.ACTIVE:
-            await self._transport.attend(task, self._until_stop(task, on_change))
+            await self.transport.attend(task, self._until_stop(task, on_change))
         return await self.report()
 
     async def events(self) -> AsyncGenerator[ev.LogEntry]:
         """Yield every log entry from the first, and then each new one as it is stored."""
-        async with aclosing(self._transport.follow(self.id)) as entries:
+        async with aclosing(self.transport.follow(self.id)) as entries:
             async for _, entry in entries:
                 yield entry
 
     async def log_until(self, last: int) -> AsyncGenerator[tuple[int, ev.LogEntry]]:
         """Yield each log entry with its sequence number, from the first up to number `last`."""
-        async with aclosing(self._transport.follow(self.id)) as entries:
+        async with aclosing(self.transport.follow(self.id)) as entries:
             async for seq, entry in entries:
                 yield seq, entry
                 if seq >= last:
@@ -73,12 +64,12 @@ class TaskHandle:
 
     def listening(self, listener: Listener) -> AbstractAsyncContextManager[None]:
         """Return a context that passes on the steps' progress during `result` or `events`."""
-        return self._transport.listening(self.id, listener)
+        return self.transport.listening(self.id, listener)
 
     async def journal(self, step: str) -> list[JournalEntry]:
         """Return a step's journal: its context, model replies and tool results."""
         require_text(step, "step")
-        return await self._transport.journal(self.id, step)
+        return await self.transport.journal(self.id, step)
 
     async def reply(self, text: str, repo: str | None = None, *, pause: str | None = None) -> None:
         """Answer a waiting task, give a running one a hint, or follow up on a complete one.
@@ -123,11 +114,11 @@ class TaskHandle:
 
     async def detach(self) -> None:
         """Keep a local mesh running until the task stops, even after this client disconnects."""
-        await self._transport.detach(self.id)
+        await self.transport.detach(self.id)
 
     async def diff(self) -> bytes:
         """Return all work so far as a patch, including that of a step that has not finished."""
-        return await self._transport.diff(self.id)
+        return await self.transport.diff(self.id)
 
     async def apply(self, into: str | Path | None = None) -> Applied:
         """Apply the part of the result that a working tree still lacks, or raise `Conflict`.
@@ -137,8 +128,8 @@ class TaskHandle:
         from patchmesh.client.results import apply
         from patchmesh.client.task_commits import open_task_commits
 
-        async with open_task_commits(self._transport, self.id, self.mesh.home) as commits:
-            return await apply(commits, into, self.mesh.home)
+        async with open_task_commits(self.transport, self.id, self.home) as commits:
+            return await apply(commits, into, self.home)
 
     async def checkout(self, folder: str | Path, repo: str | None = None) -> CheckedOut:
         """Check out the task's branch in a folder or, if it is not complete, its work so far."""
@@ -146,7 +137,7 @@ class TaskHandle:
         from patchmesh.client.task_commits import open_task_commits
 
         await self._with_repo(repo)
-        async with open_task_commits(self._transport, self.id, self.mesh.home) as commits:
+        async with open_task_commits(self.transport, self.id, self.home) as commits:
             return await checkout(commits, Path(folder).expanduser().absolute())
 
     async def _continue(self, task: Task, command: ev.ContinueCommand) -> None:
@@ -157,21 +148,21 @@ class TaskHandle:
         await self._send(task, command)
 
     async def _send(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
-        await self._transport.order(task, command)
+        await self.transport.control(task, command)
         self._seen_pause = None
 
     async def _with_repo(self, repo: str | None) -> Task:
         """Return the task, once it has the repository's new path or token, if one is given."""
         task = await self.state()
         if repo and task.request.is_local:
-            await self._transport.relocate(task, os.fspath(repo))
+            await self.transport.relocate(task, os.fspath(repo))
             return await self.state()
         if repo:
-            await self._transport.log_in(task, repo)
+            await self.transport.log_in(task, repo)
         return task
 
     async def _until_stop(self, task: Task, on_change: Callable[[Task], None]) -> None:
-        async with aclosing(self._transport.follow(self.id, task.seq)) as entries:
+        async with aclosing(self.transport.follow(self.id, task.seq)) as entries:
             async for seq, entry in entries:
                 on_change(fold(task, entry, seq))
                 if task.outcome.status not in ev.ACTIVE:

@@ -38,7 +38,7 @@ class Transport(ABC):
         """Submit a task, and return its id once it is in the log."""
 
     @abstractmethod
-    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+    async def control(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
         """Send a command to a task, and return once it is in the log."""
 
     @abstractmethod

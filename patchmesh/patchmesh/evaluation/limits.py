@@ -81,8 +81,5 @@ def renewed_limits(
         began = "the sandbox" if limits.sandbox else "--no-sandbox"
     if began:
         raise UsageError(f"this evaluation began with {began}; keep to that, or use another --out")
-    return replace(
-        limits,
-        budget=options.budget or limits.budget,
-        token_cap=options.token_cap or limits.token_cap,
-    )
+    budget, token_cap = options.budget or limits.budget, options.token_cap or limits.token_cap
+    return replace(limits, budget=budget, token_cap=token_cap)

@@ -1,7 +1,6 @@
 """An evaluation's output folder: its predictions, its report, and the state needed to resume."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from patchmesh.evaluation.limits import EvaluationLimits
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.spend.amounts import Spend
+from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.durable_files import replacing
 from patchmesh_workspace.system.locks import try_lock
 
@@ -37,9 +37,8 @@ class Trial(Struct):
     seconds: float = 0
     patch: str | None = None  # None until its task has stopped for good
     verdict: Verdict | None = None
-    grading_digest: str = field(
-        default="", name="standard"
-    )  # of the tests and settings that gave the verdict
+    # A digest of the tests and settings that gave the verdict.
+    grading_digest: str = field(default="", name="standard")
     format: int = FORMAT
 
     @property
@@ -126,13 +125,11 @@ def open_output_folder(folder: Path) -> Iterator[OutputFolder]:
         raise UsageError(f"cannot use {folder}: {error.strerror}; give another --out") from None
     if (lock := try_lock(folder)) is None:
         raise UsageError(f"another `patchmesh eval` is running in {folder}")
-    try:
+    with closing_fd(lock):
         names = {path.name for path in folder.iterdir()}
         if names & {"trials", "report.json"} and "terms.json" not in names:
             raise UsageError(f"{folder} has files that `eval` would replace; give another --out")
         yield OutputFolder(folder)
-    finally:
-        os.close(lock)
 
 
 def _read(path: Path, kind: type[S]) -> S:

@@ -64,7 +64,7 @@ async def patch_of(handle: TaskHandle) -> str:
 
     If it changes a file that is not UTF-8, the whole patch uses git's binary encoding.
     """
-    async with open_task_commits(handle.mesh.transport, handle.id, handle.mesh.home) as commits:
+    async with open_task_commits(handle.transport, handle.id, handle.home) as commits:
         if (base := commits.task.base) is None:
             return ""
         end = await commits.so_far()

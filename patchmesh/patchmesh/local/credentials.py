@@ -56,9 +56,8 @@ class CredentialStore:
     def providers(self) -> list[str]:
         """Return the providers that the operator and the newest task have keys for."""
         environments = [self.operator, *list(self._by_task.values())[-1:]]
-        return sorted(
-            {name for env in environments for name in ProviderCredentials.from_env(env).providers}
-        )
+        credentials = map(ProviderCredentials.from_env, environments)
+        return sorted({name for each in credentials for name in each.providers})
 
 
 def with_same_endpoints(env: Mapping[str, str], endpoints: Mapping[str, str]) -> dict[str, str]:

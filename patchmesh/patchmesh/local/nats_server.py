@@ -47,10 +47,8 @@ class NatsServer(ChildProcess):
         repair_streams(self._store)
 
     async def _watch(self, process: asyncio.subprocess.Process) -> object:
-        watchers: list[asyncio.Task[object]] = [
-            asyncio.create_task(watcher)
-            for watcher in (process.wait(), self._until_disk_is_full(), self._until_storing_fails())
-        ]
+        endings = (process.wait(), self._until_disk_is_full(), self._until_storing_fails())
+        watchers: list[asyncio.Task[object]] = [asyncio.create_task(each) for each in endings]
         tasks = [*watchers, asyncio.create_task(self._keep_syncing())]
         try:
             done, _ = await asyncio.wait(watchers, return_when=asyncio.FIRST_COMPLETED)

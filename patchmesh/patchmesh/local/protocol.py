@@ -11,9 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from patchmesh_domain.settings.flows import AGENT_ROLES, EXECUTOR, INDEXER
+from patchmesh_domain.settings.flows import AGENT_ROLES, EXECUTOR, INDEXER, ROLES
 
 ORCHESTRATOR = "orchestrator"
+ALL_ROLES = (ORCHESTRATOR, *ROLES)  # each has a queue
 METRICS_LISTEN = "PATCHMESH_METRICS_LISTEN"
 PRELOAD = "PATCHMESH_PRELOAD"  # the providers whose SDKs a worker imports when it starts
 # Two processes, so that a task is prepared while the model's SDK is still loading.

@@ -9,7 +9,6 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Coroutine
 from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
 
@@ -98,7 +97,9 @@ class Supervisor:
                 variables, operator = self._credentials.for_task(task), self._credentials.operator
                 return SupervisorResponse(variables=variables, operator_variables=operator)
             case protocol.KeepRunning():
-                self._stay_up_during(self._wait_for_task(request.task))
+                waiting = asyncio.create_task(self._wait_for_task(request.task))
+                self._keepalives.add(waiting)
+                waiting.add_done_callback(self._release)
         children = [*self._servers.children, *self._children.values()]
         for child in children:
             await child.started.wait()
@@ -158,11 +159,6 @@ class Supervisor:
                     async for _, entry in entries:
                         if entry.summary.status not in ACTIVE:
                             return
-
-    def _stay_up_during(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._keepalives.add(task)
-        task.add_done_callback(self._release)
 
     def _release(self, keepalive: object) -> None:
         self._keepalives.discard(keepalive)

@@ -6,19 +6,14 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import msgspec
 
+from patchmesh.local import protocol
 from patchmesh.local.programs import require_program
-from patchmesh.local.protocol import (
-    Leave,
-    StartProcesses,
-    SupervisorRequest,
-    SupervisorResponse,
-    socket_address,
-)
+from patchmesh.local.protocol import SupervisorRequest, SupervisorResponse, socket_address
 from patchmesh_domain.errors import EnvironmentProblem, PatchmeshError, UsageError
 from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.disk_space import shortage
@@ -35,8 +30,11 @@ class MeshStopped(PatchmeshError):
         super().__init__("the local mesh has stopped; `patchmesh resume` goes on with a task")
 
 
-class SupervisorClient:
-    """A connection to the supervisor. The mesh keeps running while one is open."""
+class SupervisorClient(AbstractAsyncContextManager["SupervisorClient"]):
+    """A connection to the supervisor. The mesh keeps running while one is open.
+
+    As a context manager, it calls `leave` when the block ends.
+    """
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
@@ -44,6 +42,9 @@ class SupervisorClient:
         self._request_lock = asyncio.Lock()
         self._unanswered = 0
         self.closed = asyncio.create_task(self._listen(reader))
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.leave()
 
     @classmethod
     async def find(cls, home: Path) -> "SupervisorClient | None":
@@ -72,7 +73,7 @@ class SupervisorClient:
     async def _handshake(cls, connection: socket.socket) -> "SupervisorClient":
         client = cls(*await asyncio.open_unix_connection(sock=connection, limit=1 << 22))
         try:
-            await client.ask(StartProcesses())
+            await client.ask(protocol.StartProcesses())
         except BaseException:
             await client.leave()
             raise
@@ -96,7 +97,7 @@ class SupervisorClient:
 
     async def working(self) -> SupervisorResponse:
         """Return the mesh's current state. Raises EnvironmentProblem if it cannot work."""
-        response = await self.ask(StartProcesses())
+        response = await self.ask(protocol.StartProcesses())
         if response.trouble:
             raise EnvironmentProblem(response.trouble)
         return response
@@ -105,7 +106,7 @@ class SupervisorClient:
         """Disconnect. If the mesh stops as a result, or because of `stop`, wait until it has."""
         try:
             with suppress(PatchmeshError):
-                await self.ask(Leave(stop))
+                await self.ask(protocol.Leave(stop))
             await self.closed
         finally:
             self._writer.close()

@@ -10,12 +10,11 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 
-from patchmesh.local.protocol import ORCHESTRATOR
+from patchmesh.local.protocol import ALL_ROLES
 from patchmesh.server.http.server import listen, serving
 from patchmesh_bus.bus import Bus
 from patchmesh_bus.connections import ServerUnavailable
 from patchmesh_domain.errors import UsageError
-from patchmesh_domain.settings.flows import ROLES
 from patchmesh_observability.telemetry.metrics import CONTENT_TYPE, Metrics
 
 _ANSWER_SECONDS = 3
@@ -59,7 +58,7 @@ class HealthEndpoints:
         with suppress(TimeoutError, ServerUnavailable, nats.errors.Error):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 depths = await self._bus.depths()
-                return {role: depths[role] for role in (*ROLES, ORCHESTRATOR)}
+                return {role: depths[role] for role in ALL_ROLES}
         return {}
 
     async def _readyz(self, _: Request) -> Response:

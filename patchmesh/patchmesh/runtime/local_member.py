@@ -51,10 +51,8 @@ async def _endpoints_of(bus: Bus, task_id: str) -> dict[str, str]:
 async def _ask_supervisor(task_id: str) -> SupervisorResponse:
     with suppress(MeshStopped):
         if supervisor := await SupervisorClient.find(find_home()):
-            try:
+            async with supervisor:
                 return await supervisor.ask(GetCredentials(task_id))
-            finally:
-                await supervisor.leave()
     raise ServerUnavailable("the mesh is stopping")
 
 

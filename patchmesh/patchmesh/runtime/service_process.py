@@ -48,7 +48,7 @@ async def host(
     slots: int = DEFAULT_SLOTS,
     listen: str | None = None,
     private: bool = False,
-) -> int:
+) -> None:
     """Serve `roles` until cancelled, or until the steps are handed over after a SIGTERM.
 
     `environment_of` returns the variables, such as API keys, that a task runs with. `listen` is the
@@ -102,7 +102,6 @@ async def host(
         gc.enable()
         log.info("serving %s", ", ".join(roles))
         await _serve(bus, draining, others, settings.grace_seconds)
-    return 0
 
 
 async def _serve(bus: Bus, draining: list[Service], others: list[Service], grace: float) -> None:

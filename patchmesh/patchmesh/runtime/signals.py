@@ -9,8 +9,11 @@ from typing import Any
 import uvloop
 
 
-def run_until_signal(main: Coroutine[Any, Any, int]) -> int:
-    """Return the coroutine's exit code or, after SIGINT, SIGTERM or SIGHUP, 128 + the signal."""
+def run_until_signal(main: Coroutine[Any, Any, int | None]) -> int:
+    """Return the coroutine's exit code, which is 0 if it returns None.
+
+    After SIGINT, SIGTERM or SIGHUP, the code is 128 + the signal.
+    """
 
     async def guarded() -> int:
         task = asyncio.current_task()
@@ -26,7 +29,7 @@ def run_until_signal(main: Coroutine[Any, Any, int]) -> int:
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
                 asyncio.get_running_loop().add_signal_handler(number, stop, number)
         try:
-            return await main
+            return await main or 0
         except asyncio.CancelledError:
             if not received:
                 raise

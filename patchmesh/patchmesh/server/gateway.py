@@ -47,9 +47,6 @@ class ApiGateway:
         """Return a new transport that acts with this caller's permissions."""
         return AuthorizedTransport(self, caller, self._environment)
 
-    async def submit(self, caller: Caller, submission: Submission) -> str:
-        return await self.transport_for(caller).submit(submission)
-
     def settings(self) -> OperatorSettings:
         """Read the operator's current settings."""
         try:
@@ -99,7 +96,7 @@ class AuthorizedTransport(BusTransport):
             await self._start(task_id, request)
         return task_id
 
-    async def order(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
+    async def control(self, task: Task, command: ev.ContinueCommand | ev.Cancelled) -> None:
         """Send a command to one of the caller's tasks.
 
         Only an operator may continue a task that has more access than the caller could submit: one
@@ -107,10 +104,8 @@ class AuthorizedTransport(BusTransport):
         """
         self._require_owner(task.id, task.owner)
         request = task.request
-        has_grants = request.flags.grants is None
-        is_privileged = (
-            request.terminal or not request.sandbox or (has_grants and not self.caller.grants)
-        )
+        has_more_grants = request.flags.grants is None and not self.caller.grants
+        is_privileged = request.terminal or not request.sandbox or has_more_grants
         if isinstance(command, ev.ContinueCommand) and is_privileged and not self.caller.operator:
             raise Forbidden(f"task {task.id} has more access to the mesh's machine than you")
         await self.send_command(task, command)
@@ -171,8 +166,7 @@ async def _require_shared(request: TaskRequest) -> None:
     if (path := request.repo.removeprefix("file://")).startswith("/"):
         repository, commit = Repository(Path(path)), request.review or request.base
         shared = ("refs/heads", "refs/tags", "refs/remotes")
-        if not (
-            await repository.contains("HEAD", commit)
-            or (await repository.find(commit) and await repository.branches_with(commit, *shared))
-        ):
+        if await repository.contains("HEAD", commit):
+            return
+        if not (await repository.find(commit) and await repository.branches_with(commit, *shared)):
             raise Forbidden(f"{commit[:10]} is on no branch or tag of {request.repo}")

@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 
 from patchmesh.home import find_home
 from patchmesh_bus.bus import Bus
+from patchmesh_bus.connections import subscribed
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.redaction import redact
 from patchmesh_domain.settings.callers import ANY_REPO, NATS_OWNER, Caller, TryLater, require_name
@@ -68,14 +69,10 @@ async def serve_submissions(bus: Bus, *, private: bool) -> None:
             gateway = gateway or ApiGateway(bus, find_home())
             group.create_task(answer(message, gateway))
 
-        names = (SUBJECT, f"{SUBJECT}.*")
-        subscriptions = [await bus.client.subscribe(name, "intake", receive) for name in names]
-        try:
+        anonymous = subscribed(bus.client, SUBJECT, receive, queue="intake")
+        named = subscribed(bus.client, f"{SUBJECT}.*", receive, queue="intake")
+        async with anonymous, named:
             await asyncio.Event().wait()
-        finally:
-            for subscription in subscriptions:
-                with suppress(nats.errors.Error):
-                    await subscription.unsubscribe()
 
 
 async def _submit(gateway: "ApiGateway", message: Msg, private: bool) -> dict[str, object]:
@@ -87,7 +84,8 @@ async def _submit(gateway: "ApiGateway", message: Msg, private: bool) -> dict[st
         default = (ANY_REPO,) if private else ()
         repos = default if limits.repos is None else limits.repos
         caller = Caller(owner, repos, limits.budget, grants=limits.grants)
-        return {"id": await gateway.submit(caller, from_json(message.data, Submission))}
+        submission = from_json(message.data, Submission)
+        return {"id": await gateway.transport_for(caller).submit(submission)}
     except PatchmeshError as error:
         return _refusal(error)
     except Exception:

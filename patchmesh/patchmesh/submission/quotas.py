@@ -114,12 +114,8 @@ class Quotas:
         known, complete = await self._multi(("SCARD", tasks), ("SISMEMBER", tasks, _COMPLETE))
         has_space = await self._bus.tasks.count_active() < limits.max_active
         # With no budget to add up and few enough tasks, the tasks need not be read.
-        if (
-            caller.budget is None
-            and complete
-            and known <= limits.max_active_per_owner
-            and has_space
-        ):
+        has_few_tasks = complete and known <= limits.max_active_per_owner
+        if caller.budget is None and has_few_tasks and has_space:
             return Quota()
         usage = await self._read_usage(caller)
         usage.rows.update({row.id: row for row in await self._bus.tasks.rows([request.task])})
@@ -173,9 +169,8 @@ class Quotas:
     async def _used(self, row: TaskSummary, defaults: "_DefaultCaps") -> int:
         """Return a task's spending in nanodollars, including unsettled steps once stopped."""
         amount = row.spend.charged
-        for step in () if row.status in ACTIVE else row.unsettled:
-            journal = self._bus.journal(row.id, step)
-            await journal.skip_to_end()
+        unsettled = () if row.status in ACTIVE else row.unsettled
+        for journal in await self._bus.journals_at_end((row.id, step) for step in unsettled):
             amount += journal.spend.charged + journal.in_flight
         return defaults.as_nano_usd(amount)
 

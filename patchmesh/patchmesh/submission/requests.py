@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from patchmesh.home import find_home
 from patchmesh.submission.forge_options import with_forge_options
 from patchmesh.submission.repo_location import RepoLocation
 from patchmesh_domain.errors import UsageError
@@ -84,6 +85,12 @@ def _request_without_base(submission: Submission, location: RepoLocation) -> Tas
 
 def this_terminal() -> LocalTerminal:
     return LocalTerminal(toolchain_variables(os.environ))
+
+
+def machine_settings(submission: Submission | None = None) -> Settings:
+    """Combine a submission's options, the PATCHMESH_* variables and the operator's config.toml."""
+    flags = (submission or Submission()).with_defaults(os.environ).flags()
+    return resolve(flags, ProjectSettings(), operator_settings(find_home()))
 
 
 def local_settings(request: TaskRequest, home: Path) -> Settings:

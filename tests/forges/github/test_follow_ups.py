@@ -20,7 +20,7 @@ async def test_a_review_is_followed_up_only_within_the_owners_daily_budget(githu
     async def run(script, **options):
         team.play({"coder": script})
         asked = Submission(TASK, github.clone_url, flow="solo", model="anthropic:dear", **options)
-        task = await team.mesh.task(await hook.gateway.submit(caller, asked))
+        task = await team.mesh.task(await hook.gateway.transport_for(caller).submit(asked))
         return task, await task.result()
 
     endless = [bash(f"echo {n} {'x' * 2000}") for n in range(100)]

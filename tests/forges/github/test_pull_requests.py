@@ -96,7 +96,7 @@ async def test_any_other_remote_gets_the_branch_and_no_token(github, team, repo,
         repo.git("remote", "set-url", "--push", "origin", other.url())
         report = await team.run(HAPPY, pr=True)
         assert (report.status, report.pull_request) == ("passed", None)
-        assert f"not GitHub; the branch is pushed to {other.url()}" in "\n".join(summarize(report))
+        assert f"known forge; the branch is pushed to {other.url()}" in "\n".join(summarize(report))
         assert report.commit in repo.git("ls-remote", other.url(), report.branch)
         other.login = f"x-access-token:{WRITE}"
         with pytest.raises(UsageError, match="wants a valid login"):

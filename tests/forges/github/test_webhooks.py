@@ -107,8 +107,10 @@ async def test_only_a_signed_event_from_a_writer_in_an_allowed_repository_counts
     caller = Caller("bot", (github.clone_url,))
     foreign = Submission(f"{github.web}/acme/secret/issues/1", github.clone_url)
     with pytest.raises(UsageError, match="is not an issue of"):
-        await hook.gateway.submit(caller, foreign)
-    merging = await hook.gateway.submit(caller, Submission(TASK, github.clone_url, merge=True))
+        await hook.gateway.transport_for(caller).submit(foreign)
+    merging = await hook.gateway.transport_for(caller).submit(
+        Submission(TASK, github.clone_url, merge=True)
+    )
     assert "on_request" in (await (await team.mesh.task(merging)).result()).detail
 
 

@@ -17,7 +17,7 @@ from patchmesh_domain.task.request import TaskRequest
 from patchmesh_orchestrator.engine.service import Orchestrator
 from tests.bus.test_log_and_journal import logged, submitted
 from tests.bus.test_queues import emptied
-from tests.support import stop, until
+from tests.support import depth, stop, until
 
 STREAMS = "jetstream/$G/streams"
 DAMAGE = {
@@ -227,7 +227,7 @@ async def test_the_inbox_check_says_how_far_a_message_gets_and_leaves_nothing(bu
     with pytest.raises(EnvironmentProblem, match="no orchestrator took a message"):
         await check_inbox(bus, seconds=0.3)
     await stop(stuck)
-    assert (await bus.inbox.depth(), await bus.tasks.newest(9)) == (0, [])
+    assert (await depth(bus.inbox), await bus.tasks.newest(9)) == (0, [])
     await bus.client.jetstream().delete_stream(INBOX)
     with pytest.raises(EnvironmentProblem, match="has lost the stream"):
         await check_inbox(bus)

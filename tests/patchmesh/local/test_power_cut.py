@@ -24,7 +24,7 @@ from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.events import Cancelled
 from tests.bus.test_queues import emptied
 from tests.patchmesh.local.test_damaged_store import mesh_in, orchestrating, require_started, submit
-from tests.support import stop, until
+from tests.support import depth, stop, until
 
 _SHUTDOWN, _NO_LOG_FLUSH = 0x8004587D, 2
 
@@ -93,7 +93,7 @@ async def test_without_fsync_this_power_cut_loses_a_submission(disk, monkeypatch
     async with disk.mesh_until_power_cut() as bus:
         await submit(bus, "a")
     async with mesh_in(disk.path / "mesh") as bus:
-        assert await bus.inbox.depth() == 0
+        assert await depth(bus.inbox) == 0
 
 
 async def test_submissions_that_wait_for_an_orchestrator_are_kept(disk, no_periodic_sync):

@@ -6,7 +6,8 @@ import pytest
 
 from patchmesh import connect
 from patchmesh.server.gateway import ApiGateway
-from patchmesh.server.http.server import listen, serve_api
+from patchmesh.server.http.app import serve_api
+from patchmesh.server.http.server import listen
 from patchmesh.server.tokens import TokenStore
 from patchmesh_domain.settings.callers import Caller
 from tests.support import QUICK_CHECK, TASK

@@ -1,4 +1,4 @@
-"""Every order that lets a task spend passes one budget check, and the lowest limit wins."""
+"""Every command that lets a task spend passes one budget check, and the lowest limit wins."""
 
 import pytest
 
@@ -23,34 +23,34 @@ async def test_a_repositorys_lower_budget_holds_under_a_token(api):
     assert 0 < report.cost_usd <= 0.02
 
 
-@pytest.mark.parametrize("order", ["reply", "approve", "rewind", "resume", "operator"])
-async def test_an_unpriced_model_stays_within_what_is_left_of_the_day(api, order):
+@pytest.mark.parametrize("command", ["reply", "approve", "rewind", "resume", "operator"])
+async def test_an_unpriced_model_stays_within_what_is_left_of_the_day(api, command):
     """Ten thousand tokens count as a dollar here, and another task has used most of the day."""
     team = api.team
     team.operator = OperatorSettings(token_cap=50_000)
     (team.home / "config.toml").write_text("token_cap = 50000")
     ann = await api.user(budget=5)
     team.play({"coder": [FIX, DONE]})
-    waits = {"approve": "all", "flow": "quick"} if order in ("approve", "resume") else {}
+    waits = {"approve": "all", "flow": "quick"} if command in ("approve", "resume") else {}
     first = await api.ended(await ann.start(**UNPRICED | waits))
     team.play(ENDLESS)
     other = await api.ended(await ann.start(**UNPRICED, budget=round(4 - await spent(ann), 2)))
     assert other.reason == "budget"
     left = 5 - await spent(ann)
 
-    if order == "operator":
+    if command == "operator":
         await (await team.mesh.task(first.id)).reply("More")
     else:
-        body = {"reply": {"text": "More"}, "rewind": {"step": "prepare"}}.get(order, {})
-        answer = await ann.post(f"tasks/{first.id}/{order}", json=body)
+        body = {"reply": {"text": "More"}, "rewind": {"step": "prepare"}}.get(command, {})
+        answer = await ann.post(f"tasks/{first.id}/{command}", json=body)
         assert answer.status_code == 200, answer.text
     report = await api.ended(first.id)
     assert report.budget_usd == pytest.approx(left + first.tokens.total / 10_000, abs=1e-4)
-    assert report.reason == {"approve": None, "resume": "approval"}.get(order, "budget")
+    assert report.reason == {"approve": None, "resume": "approval"}.get(command, "budget")
     assert await spent(ann) <= 5
 
 
-async def test_an_order_that_skips_the_check_is_refused_and_a_named_budget_lifts_it(api):
+async def test_a_command_that_skips_the_check_is_refused_and_a_named_budget_lifts_it(api):
     api.team.play({"coder": [FIX, DONE]})
     ann = await api.user(budget=1)
     task = await api.team.mesh.task((await api.ended(await ann.start(flow="solo"))).id)

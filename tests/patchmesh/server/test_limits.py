@@ -33,7 +33,7 @@ async def test_running_tasks_hold_their_budgets_across_servers_and_an_empty_redi
     servers = [idle.gateway, ApiGateway(team.bus, team.home)] * 3
     asked = Submission(TASK, ann.repo, budget=1)
     answers = await asyncio.gather(
-        *(server.submit(caller, asked) for server in servers), return_exceptions=True
+        *(server.transport_for(caller).submit(asked) for server in servers), return_exceptions=True
     )
     first, second, _ = [answer for answer in answers if not isinstance(answer, TryLater)]
     await team.bus.store.client.flushall()

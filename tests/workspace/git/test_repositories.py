@@ -256,7 +256,7 @@ async def test_lfs_content_reaches_another_worker_and_a_url(team, repo, lfs, ori
     await team.task.checkout(tmp_path / "out")
     assert (tmp_path / "out/edited.dat").read_text() == "old content\nmore\n"
 
-    team.mesh.home = tmp_path / "another machine"
+    team.task.home = tmp_path / "another machine"
     repo.git("lfs", "install")
     await team.task.apply(repo.path)
     assert (repo.path / "edited.dat").read_text() == "old content\nmore\n"

@@ -19,29 +19,28 @@ from patchmesh_orchestrator.engine.service import Orchestrator
 _DEFAULT_DAILY_USD = 50
 
 
-async def backup(args: Namespace) -> int:
+async def backup(args: Namespace) -> None:
     path = Path(args.file).expanduser()
     async with connect() as mesh:
         count = await backups.back_up(await mesh.bus(), path)
-    return _report(args, path, count, f"Wrote {count:,} messages to {path}.")
+    _report(args, path, count, f"Wrote {count:,} messages to {path}.")
 
 
-async def restore(args: Namespace) -> int:
+async def restore(args: Namespace) -> None:
     """Load a backup into an empty mesh, and queue the steps of its unfinished tasks again."""
     path = Path(args.file).expanduser()
     await backups.check(path)
     async with connect() as mesh:
         count = await backups.restore(bus := await mesh.bus(), path)
         await Orchestrator(bus).sweep()
-    return _report(args, path, count, f"Restored {count:,} messages from {path}.")
+    _report(args, path, count, f"Restored {count:,} messages from {path}.")
 
 
-def _report(args: Namespace, path: Path, count: int, text: str) -> int:
+def _report(args: Namespace, path: Path, count: int, text: str) -> None:
     say_json({"file": str(path.absolute()), "messages": count}) if args.json else say(text)
-    return 0
 
 
-async def token(args: Namespace) -> int:
+async def token(args: Namespace) -> None:
     """Create, list or revoke a token of the HTTP API."""
     tokens = TokenStore(find_home())
     if args.action == "list":
@@ -55,7 +54,6 @@ async def token(args: Namespace) -> int:
         secret = await tokens.create(caller := _caller(args))
         say_json(asdict(caller) | {"token": secret}) if args.json else say(secret)
         note(f"The token is shown only once; {tokens.path} stores its hash.")
-    return 0
 
 
 def _caller(args: Namespace) -> Caller:

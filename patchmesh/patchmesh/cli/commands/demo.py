@@ -8,11 +8,10 @@ from pathlib import Path
 
 from patchmesh.cli.commands.tasks import follow_to_end
 from patchmesh.cli.output import note, say
-from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import connect
 from patchmesh.demo.example import SCRIPT, TASK, make_repository
 from patchmesh.home import find_home
-from patchmesh.submission.requests import require_models
+from patchmesh.submission.requests import machine_settings, require_models
 from patchmesh_domain.errors import UsageError
 from patchmesh_models.scripted import ScriptedModel
 

@@ -3,6 +3,7 @@
 Each check is a function that returns a description of what it found, or raises the problem.
 """
 
+import asyncio
 import os
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -11,12 +12,11 @@ from functools import partial
 from msgspec import Struct
 
 from patchmesh.cli.output import note, say, say_json
-from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import connect
 from patchmesh.home import configured_servers, find_home
 from patchmesh.local.programs import PACKAGES, require_program
 from patchmesh.submission.repo_location import locate
-from patchmesh.submission.requests import make_request
+from patchmesh.submission.requests import machine_settings, make_request
 from patchmesh_agents.executor.base_checks import try_base
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_bus.health import check_inbox
@@ -46,7 +46,7 @@ async def doctor(args: Namespace) -> int:
     is_remote = os.environ.get("PATCHMESH_NATS_URL") or os.environ.get("PATCHMESH_URL")
     needed = [name for name in PACKAGES if not (name.endswith("-server") and is_remote)]
     checks_by_name: dict[str, Callable[[], Awaitable[str]]] = {
-        **{name: partial(_program, name) for name in needed},
+        **{name: partial(asyncio.to_thread, require_program, name) for name in needed},
         **({} if args.no_sandbox else {"sandbox": _sandbox}),
         "limits": partial(_limits, not args.no_sandbox),
         "mesh": _mesh,
@@ -67,10 +67,6 @@ async def doctor(args: Namespace) -> int:
     if args.json:
         say_json({"ok": healthy, "findings": findings})
     return 0 if healthy else 1
-
-
-async def _program(name: str) -> str:
-    return require_program(name)
 
 
 async def _sandbox() -> str:

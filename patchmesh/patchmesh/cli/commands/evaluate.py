@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh.cli.output import money, note, say, say_json, spending, table
-from patchmesh.cli.settings import machine_settings
 from patchmesh.client.mesh import Mesh, connect
 from patchmesh.evaluation.instances import read_instances, select
 from patchmesh.evaluation.limits import EvaluationLimits, LimitOptions, new_limits, renewed_limits
@@ -19,6 +18,7 @@ from patchmesh.evaluation.running import Evaluation
 from patchmesh.evaluation.scores import Scores, score
 from patchmesh.evaluation.verdicts import Verdict
 from patchmesh.home import configured_servers
+from patchmesh.submission.requests import machine_settings
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.flows import EXECUTOR, traits_of
 from patchmesh_domain.settings.parsing import convert

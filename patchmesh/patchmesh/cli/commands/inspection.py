@@ -19,7 +19,7 @@ from patchmesh_domain.task.results import Failed, Stopped
 from patchmesh_domain.text import clip, headline
 
 
-async def list_tasks(args: Namespace) -> int:
+async def list_tasks(args: Namespace) -> None:
     async with connect() as mesh:
         # One extra row is requested, to learn whether there are older tasks.
         *rows, older = [*await mesh.tasks(args.limit + 1), None][: args.limit + 1]
@@ -32,17 +32,15 @@ async def list_tasks(args: Namespace) -> int:
         note('No tasks yet. Start one: patchmesh run "what should change"')
     if older:
         note("There are older tasks; --limit shows more.")
-    return 0
 
 
-async def show(args: Namespace) -> int:
+async def show(args: Namespace) -> None:
     async with connect() as mesh:
         report = await (await mesh.task(args.id)).report()
     say_json(report) if args.json else say(*summarize(report, steps=True))
-    return 0
 
 
-async def diff(args: Namespace) -> int:
+async def diff(args: Namespace) -> None:
     async with connect() as mesh:
         task = await mesh.task(args.id)
         patch = await task.diff()
@@ -54,10 +52,9 @@ async def diff(args: Namespace) -> int:
         say(patch.decode(errors="replace").removesuffix("\n"))
     else:
         sys.stdout.buffer.write(patch)  # unchanged, so that `git apply` accepts it
-    return 0
 
 
-async def log(args: Namespace) -> int:
+async def log(args: Namespace) -> None:
     async with connect() as mesh:
         task = await mesh.task(args.id)
         state = await task.state()
@@ -68,14 +65,13 @@ async def log(args: Namespace) -> int:
         entries = [] if args.step else [each async for _, each in task.log_until(state.seq)]
     if args.json:
         say_json({"id": task.id, "entries": entries, "journals": journals})
-        return 0
+        return
     for entry in entries:
         clock = time.strftime("%H:%M:%S", time.localtime(entry.at))
         say(*(f"{clock} {_describe_event(event)}" for event in entry.events))
     for name, journal in journals.items():
         if any(isinstance(entry, records.ConversationStarted) for entry in journal):
             say("", f"== {name}", *_turns(journal, in_full=bool(args.step)))
-    return 0
 
 
 def _row(task: ev.TaskSummary) -> tuple[str, ...]:

@@ -9,13 +9,13 @@ from patchmesh.client.mesh import connect
 from patchmesh_domain.memory import Lesson, describe_lesson
 
 
-async def memory(args: Namespace) -> int:
+async def memory(args: Namespace) -> None:
     async with connect() as mesh:
         if args.forget is not None:
             ids = await mesh.forget(args.forget, args.repo)
             which = ids[0] if len(ids) == 1 else f"{len(ids)} tasks"
             say_json({"forgotten": ids}) if args.json else say(f"Forgot {which}.")
-            return 0
+            return
         lessons = await mesh.memory(args.repo)
     if args.json:
         say_json([_json(lesson) for lesson in lessons])
@@ -23,7 +23,6 @@ async def memory(args: Namespace) -> int:
         say("\n\n".join(map(describe_lesson, lessons)))
     else:
         note("Nothing is remembered of this repository.")
-    return 0
 
 
 def _json(lesson: Lesson) -> dict[str, object]:

@@ -4,12 +4,14 @@ import asyncio
 import os
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from patchmesh.cli.output import note, say, say_json, table
 from patchmesh.home import configured_servers, find_home
 from patchmesh.local import protocol
-from patchmesh.local.protocol import ORCHESTRATOR, LocalProcess
+from patchmesh.local.protocol import ALL_ROLES, ORCHESTRATOR, LocalProcess
 from patchmesh.local.servers import is_listening
 from patchmesh.local.supervisor_client import SupervisorClient
 from patchmesh.server.page.login import login_link
@@ -21,26 +23,24 @@ from patchmesh_domain.settings.schema import require_known
 from patchmesh_workspace.system.user_files import operator_settings
 
 MAX_SCALE = 64
-_ALL_ROLES = (ORCHESTRATOR, *ROLES)
 _START_SECONDS = 120
 
 
-async def up(args: Namespace) -> int:
+async def up(args: Namespace) -> None:
     """Start a local mesh, and keep it running until Ctrl-C or, with --detach, until `down`."""
     scaled = dict(map(_parse_scale, args.scale))
     # Each process loads the providers' SDKs, so the roles that are seldom busy share one.
     groups = {"specialists-1": SPECIALISTS, "team-1": TEAM_ROLES}
     shared = {name: tuple(r for r in roles if r not in scaled) for name, roles in groups.items()}
-    counts = dict.fromkeys(set(_ALL_ROLES).difference(*shared.values()), 1) | scaled
+    counts = dict.fromkeys(set(ALL_ROLES).difference(*shared.values()), 1) | scaled
     processes: dict[str, tuple[str, ...]] = {
-        f"{role}-{n + 1}": (role,) for role in _ALL_ROLES for n in range(counts.get(role, 0))
+        f"{role}-{n + 1}": (role,) for role in ALL_ROLES for n in range(counts.get(role, 0))
     }
     if configured_servers():
         raise UsageError("PATCHMESH_NATS_URL is set, and `up` runs a local mesh; unset it")
     home = find_home()
     operator_settings(home)  # report a broken config.toml before anything starts
-    supervisor = await SupervisorClient.open(home)
-    try:
+    async with await SupervisorClient.open(home) as supervisor:
         await supervisor.ask(protocol.SetCredentials("", protocol.sendable(os.environ)))
         processes |= {name: roles for name, roles in shared.items() if roles}
         token = os.environ.get("PATCHMESH_TOKEN", "")
@@ -50,48 +50,42 @@ async def up(args: Namespace) -> int:
         if not args.detach:
             note("Ctrl-C stops it.")
             await asyncio.shield(supervisor.closed)
-    finally:
-        await supervisor.leave()
-    return 0
 
 
-async def down(args: Namespace) -> int:
+async def down(args: Namespace) -> None:
     if supervisor := await SupervisorClient.find(find_home()):
         await supervisor.leave(stop=True)
     message = "Stopped." if supervisor else "No local mesh is running."
     say_json({"stopped": supervisor is not None}) if args.json else say(message)
-    return 0
 
 
-async def status(args: Namespace) -> int:
+async def status(args: Namespace) -> None:
     """Show the deployed or local mesh's processes and queues. It never starts a mesh."""
     if servers := configured_servers():
         shown = protocol.SupervisorResponse(without_login(servers[0]), without_login(servers[1]))
-        await _print_status(shown, args.json, servers)
+        await _print_status(shown, args.json, log_in=False)
     elif supervisor := await SupervisorClient.find(find_home()):
-        try:
+        async with supervisor:
             mesh = await supervisor.working()
             await _print_status(mesh, args.json, log_in=sys.stdout.isatty() and not args.json)
-        finally:
-            await supervisor.leave()
     elif args.json:
         say_json(_status_json(protocol.SupervisorResponse()))
     else:
         say("No mesh is running. `patchmesh run` starts one; `patchmesh up` keeps one running.")
-    return 0
 
 
-async def worker(args: Namespace) -> int:
+async def worker(args: Namespace) -> None:
     for role in args.roles:
         require_known("role", role, ROLES)
-    return await _serve(list(dict.fromkeys(args.roles)), args, args.no_sandbox, args.slots)
+    roles = list(dict.fromkeys(args.roles))
+    await _serve(roles, args.metrics_listen, allow_unsandboxed=args.no_sandbox, slots=args.slots)
 
 
-async def orchestrator(args: Namespace) -> int:
-    return await _serve([ORCHESTRATOR], args, allow_unsandboxed=False, slots=1)
+async def orchestrator(args: Namespace) -> None:
+    await _serve([ORCHESTRATOR], args.metrics_listen)
 
 
-async def _serve(roles: list[str], args: Namespace, allow_unsandboxed: bool, slots: int) -> int:
+async def _serve(roles: list[str], listen: str | None, **host_options: Any) -> None:
     """Serve roles in this process, for the deployed mesh or the running local one."""
     from patchmesh.runtime.service_process import host
 
@@ -106,17 +100,8 @@ async def _serve(roles: list[str], args: Namespace, allow_unsandboxed: bool, slo
         answer = await supervisor.working()
         await supervisor.leave()
         servers = answer.nats_url, answer.redis_url
-    try:
-        return await host(
-            roles,
-            servers=servers,
-            allow_unsandboxed=allow_unsandboxed,
-            slots=slots,
-            listen=args.metrics_listen,
-            private=private,
-        )
-    except asyncio.CancelledError:
-        return 0  # a signal is the normal way for a service to end
+    with suppress(asyncio.CancelledError):  # a signal is the normal way for a service to end
+        await host(roles, servers=servers, listen=listen, private=private, **host_options)
 
 
 def _parse_scale(given: str) -> tuple[str, int]:
@@ -124,7 +109,7 @@ def _parse_scale(given: str) -> tuple[str, int]:
     role, _, count = given.partition("=")
     if not count.isdecimal() or len(count) > 4 or int(count) > MAX_SCALE:
         raise UsageError(f"--scale {given!r} is not ROLE=N, with N from 0 to {MAX_SCALE}")
-    require_known("role", role, _ALL_ROLES)
+    require_known("role", role, ALL_ROLES)
     return role, int(count)
 
 
@@ -141,18 +126,12 @@ async def _until_serving(supervisor: SupervisorClient, home: Path) -> None:
     raise UsageError(f"a process did not start; see {home / 'mesh/log'}")
 
 
-async def _print_status(
-    mesh: protocol.SupervisorResponse,
-    as_json: bool,
-    servers: tuple[str, str] | None = None,
-    *,
-    log_in: bool = False,
-) -> None:
+async def _print_status(mesh: protocol.SupervisorResponse, as_json: bool, *, log_in: bool) -> None:
     """Print addresses, processes and queues. With `log_in`, add a login link for the page."""
-    async with open_bus(*(servers or (mesh.nats_url, mesh.redis_url))) as bus:
+    async with open_bus(*(configured_servers() or (mesh.nats_url, mesh.redis_url))) as bus:
         await bus.store.require_reachable()
         depths = await bus.depths()
-        queues = {role: depths[role] for role in _ALL_ROLES}
+        queues = {role: depths[role] for role in ALL_ROLES}
         present = await bus.presence.processes()
         page = ""
         if log_in and mesh.http_url:
@@ -161,14 +140,14 @@ async def _print_status(
     others = [p for p in present if p.pid not in supervised]
     joined = [LocalProcess(f"{p.name}@{p.host}", p.roles, p.pid) for p in others]
     processes = [*mesh.processes, *joined]
-    unserved = [role for role in _ALL_ROLES if not any(role in p.roles for p in processes)]
+    unserved = [role for role in ALL_ROLES if not any(role in p.roles for p in processes)]
     metrics = [process.metrics_url for process in present if process.metrics_url]
     if as_json:
         details = {"processes": processes, "queues": queues, "unserved_roles": unserved}
         shown = _status_json(mesh, metrics_urls=metrics, **details)
         return say_json(shown | ({"login_url": page} if page else {}))
     listed = [(process.name, str(process.pid)) for process in processes]
-    rows = [(r, str(queues[r]), "no worker serves it" if r in unserved else "") for r in _ALL_ROLES]
+    rows = [(r, str(queues[r]), "no worker serves it" if r in unserved else "") for r in ALL_ROLES]
     addresses = {"NATS": mesh.nats_url, "Redis": mesh.redis_url, "HTTP": mesh.http_url}
     return say(
         *table((name, without_login(url)) for name, url in addresses.items() if url),

@@ -35,7 +35,7 @@ _HINTS = """
 """
 
 
-async def init(args: Namespace) -> int:
+async def init(args: Namespace) -> None:
     """Detect the project's commands, and write them to a new patchmesh.toml."""
     repository = await Repository.containing(Path(args.repo).expanduser())
     if any(path.name.lower() == PROJECT_FILE for path in repository.root.iterdir()):
@@ -60,7 +60,6 @@ async def init(args: Namespace) -> int:
     else:
         say(f"Found {', '.join(recognized) or 'no known kind of project'}. Wrote {path}:", "", text)
         say("Next: patchmesh doctor" if detected.test else "Add your test command to `checks`.")
-    return 0
 
 
 def _setting(key: str, commands: Sequence[str], about: str) -> str:

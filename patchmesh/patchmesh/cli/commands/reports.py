@@ -31,7 +31,7 @@ _COLUMNS: tuple[_Column, ...] = (
 )
 
 
-async def stats(args: Namespace) -> int:
+async def stats(args: Namespace) -> None:
     """Print cost and success figures: as a list, as a table with --by, or as CSV or JSON."""
     if args.csv and args.json:
         raise UsageError("give --csv or --json, not both")
@@ -52,7 +52,6 @@ async def stats(args: Namespace) -> int:
         lines = [(label, cell(total)) for _, label, cell in _COLUMNS]
         lines[1:1] = [("Statuses", ", ".join(f"{n:,} {s}" for s, n in total.statuses.items()))]
         say(*table(lines))
-    return 0
 
 
 def _csv(by: str, rows: list[Figures], total: Figures) -> str:
@@ -111,14 +110,13 @@ r reads, w writes. For a role that works on one module, (own) is only that modul
 also those of the modules that it needs."""
 
 
-async def matrix(args: Namespace) -> int:
+async def matrix(args: Namespace) -> None:
     """Print which areas of the repository each role of the team flow may read and write."""
     if args.json:
         say_json({"areas": AREAS, "roles": {role: row._asdict() for role, row in MATRIX.items()}})
-        return 0
+        return
     rows = [[area, *(_cell(rights, area) for rights in MATRIX.values())] for area in AREAS]
     say(*table([["", *MATRIX], *rows]), "", *table(list(AREAS.items())), _NOTE)
-    return 0
 
 
 def _cell(rights: Rights, area: str) -> str:

@@ -27,9 +27,8 @@ async def apply(args: Namespace) -> int:
     return 0
 
 
-async def checkout(args: Namespace) -> int:
+async def checkout(args: Namespace) -> None:
     async with connect() as mesh:
         done = await (await mesh.task(args.id)).checkout(args.folder, args.repo)
     what = f"the branch {done.branch}" if done.branch else "the work so far, on no branch"
     say_json(done) if args.json else say(f"{done.folder} has {what}.")
-    return 0

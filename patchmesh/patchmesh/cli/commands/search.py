@@ -32,7 +32,7 @@ _KEEP_INDEX_SECONDS = 30 * 24 * 3600
 _MIN_FILES_FOR_BAR = 50
 
 
-async def search(args: Namespace) -> int:
+async def search(args: Namespace) -> None:
     query = _standard_input() if args.query == "-" else args.query
     if not query.strip():
         raise UsageError("the query is empty")
@@ -51,7 +51,6 @@ async def search(args: Namespace) -> int:
         say(*table((f"{hit.path}:{hit.start_line}-{hit.end_line}", hit.symbol) for hit in hits))
     else:
         note(f"Nothing matches in {counted(len(view.files), 'file')}.")
-    return 0
 
 
 async def index(args: Namespace) -> int:

@@ -67,6 +67,5 @@ def _target(
     options = from_environment(os.environ) | ({"budget": args.budget} if args.budget else {})
     flags = convert(options, ProjectSettings, "--budget")
     budget = BudgetReservation(resolve(flags, ProjectSettings(), operator).cap())
-    return SearchTarget(
-        view, args.repo, operator, Payer(os.environ, from_reservation(budget))
-    ), budget
+    payer = Payer(os.environ, from_reservation(budget))
+    return SearchTarget(view, args.repo, operator, payer), budget

@@ -20,12 +20,13 @@ from patchmesh_forges.forge import load_forge
 from patchmesh_workspace.system.user_files import operator_settings
 
 
-async def status(args: Namespace) -> int:
+async def status(args: Namespace) -> None:
     """Print the status of the mesh at `PATCHMESH_URL`, or else of the local one."""
     if not (url := os.environ.get("PATCHMESH_URL")):
         from patchmesh.cli.commands import mesh as serving
 
-        return await serving.status(args)
+        await serving.status(args)
+        return
     from patchmesh.client.http_transport import over_http
 
     async with over_http(url, os.environ.get("PATCHMESH_TOKEN", ""), {}) as server:
@@ -33,21 +34,21 @@ async def status(args: Namespace) -> int:
     if args.json:
         hidden = {"nats_url": None, "redis_url": None, "http_token": None}
         say_json({**hidden, "http_url": url, "metrics_urls": [], **asdict(mesh)})
-        return 0
+        return
     if mesh.processes:
         say(*table([("PROCESS", "PID"), *((p.name, str(p.pid)) for p in mesh.processes)]), "")
     unserved = dict.fromkeys(mesh.unserved_roles, "no worker serves it")
     depths = [(role, str(depth), unserved.get(role, "")) for role, depth in mesh.queues.items()]
     say(*table([("QUEUE", "DEPTH", ""), *depths]))
-    return 0
 
 
-async def serve(args: Namespace) -> int:
+async def serve(args: Namespace) -> None:
     """Serve the HTTP API and webhooks, starting a local mesh unless servers are configured."""
     from patchmesh.local import protocol
     from patchmesh.local.supervisor_client import SupervisorClient
     from patchmesh.server.gateway import ApiGateway
-    from patchmesh.server.http.server import listen, serve_api
+    from patchmesh.server.http.app import serve_api
+    from patchmesh.server.http.server import listen
     from patchmesh.server.http.webhooks import Webhooks
     from patchmesh.server.tokens import TokenStore
     from patchmesh_bus.bus import open_bus
@@ -61,11 +62,9 @@ async def serve(args: Namespace) -> int:
         listener = stack.enter_context(listen(args.host, args.port))
         supervisor = None
         if (servers := configured_servers()) is None:
-            supervisor = await SupervisorClient.open(home)
-            stack.push_async_callback(supervisor.leave)
-            await supervisor.ask(
-                protocol.SetCredentials("", protocol.sendable(os.environ), replace=False)
-            )
+            supervisor = await stack.enter_async_context(await SupervisorClient.open(home))
+            variables = protocol.sendable(os.environ)
+            await supervisor.ask(protocol.SetCredentials("", variables, replace=False))
             answer = await supervisor.ask(protocol.StartProcesses(protocol.EVERYTHING))
             servers = answer.nats_url, answer.redis_url
         bus = await stack.enter_async_context(open_bus(*servers))
@@ -79,7 +78,6 @@ async def serve(args: Namespace) -> int:
             supervisor.closed.add_done_callback(lambda _: serving.cancel())
         with suppress(asyncio.CancelledError):  # cancellation is the normal way for it to end
             await serving
-    return 0
 
 
 async def event(args: Namespace) -> int:

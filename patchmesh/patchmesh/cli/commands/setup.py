@@ -18,7 +18,7 @@ from patchmesh.local.programs import PACKAGES, find_program
 from patchmesh_domain.errors import PatchmeshError
 
 
-async def setup(args: Namespace) -> int:
+async def setup(args: Namespace) -> None:
     """Install the missing programs with apt or Homebrew, and let bubblewrap create namespaces."""
     missing = _missing()
     for command in _commands(missing) if missing else []:
@@ -31,7 +31,6 @@ async def setup(args: Namespace) -> int:
     if bwrap := programs.get("bwrap"):
         await allow_user_namespaces(Path(os.path.realpath(bwrap)))
     say_json(programs) if args.json else say(f"Installed: {', '.join(programs)}.")
-    return 0
 
 
 async def allow_user_namespaces(bwrap: Path, root: Path = Path("/")) -> None:
@@ -82,9 +81,8 @@ def _commands(packages: list[str]) -> list[list[str]]:
     return []
 
 
-async def completion(args: Namespace) -> int:
+async def completion(args: Namespace) -> None:
     say(shtab.complete(build_parser(on_argument=_complete_folders), args.shell))
-    return 0
 
 
 def _complete_folders(argument: Action) -> None:

@@ -31,12 +31,11 @@ async def run(args: Namespace) -> int:
         return await follow_to_end(await _submit(mesh, args), args.json)
 
 
-async def submit(args: Namespace) -> int:
+async def submit(args: Namespace) -> None:
     async with connect() as mesh:
         task = await _submit(mesh, args)
         await task.detach()
         say_json(await task.report()) if args.json else say(task.id)
-    return 0
 
 
 async def review(args: Namespace) -> int:
@@ -97,13 +96,12 @@ async def rewind(args: Namespace) -> int:
         return await follow_to_end(task, args.json)
 
 
-async def cancel(args: Namespace) -> int:
+async def cancel(args: Namespace) -> None:
     async with connect() as mesh:
         task = await mesh.task(args.id)
         await task.cancel()
         message = f"Cancelled {task.id}. `patchmesh diff` shows its work, and `resume` continues."
         say_json(await task.report()) if args.json else say(message)
-    return 0
 
 
 async def follow_to_end(task: TaskHandle, as_json: bool) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
@@ -13,11 +14,11 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from patchmesh.client.api_schemas import STATUSES, Problem
-from patchmesh.client.mesh import Mesh
 from patchmesh.client.task_handle import TaskHandle
 from patchmesh.server.gateway import ApiGateway
 from patchmesh.server.http.endpoints import ENDPOINTS, JSON, ApiCall, Endpoint
 from patchmesh.server.http.openapi import openapi
+from patchmesh.server.http.server import serving
 from patchmesh.server.page.endpoints import PAGE_ENDPOINTS
 from patchmesh.server.page.files import file_routes
 from patchmesh.server.page.login import redeem
@@ -45,8 +46,20 @@ class _Login(msgspec.Struct):
     code: Name
 
 
-def make_app(
-    gateway: ApiGateway, tokens: TokenStore, stopping: asyncio.Event, more: Sequence[BaseRoute] = ()
+async def serve_api(
+    listener: socket.socket, gateway: ApiGateway, tokens: TokenStore, more: Sequence[BaseRoute] = ()
+) -> None:
+    """Serve the HTTP API and the web page, with the routes in `more`, until cancelled."""
+    stopping = asyncio.Event()
+    async with serving(listener, _make_app(gateway, tokens, stopping, more)) as task:
+        try:
+            await asyncio.shield(task)
+        finally:
+            stopping.set()  # ends the event streams, which would otherwise delay the shutdown
+
+
+def _make_app(
+    gateway: ApiGateway, tokens: TokenStore, stopping: asyncio.Event, more: Sequence[BaseRoute]
 ) -> Starlette:
     """Build the application.
 
@@ -75,7 +88,7 @@ def make_app(
         call = ApiCall(
             gateway,
             transport,
-            TaskHandle(Mesh(transport, gateway.home), task_id),
+            TaskHandle(transport, gateway.home, task_id),
             path,
             request.headers.get("last-event-id"),
             lambda: not stopping.is_set() and authenticate(request) == caller,
@@ -106,13 +119,10 @@ def make_app(
         return as_json({"token": await redeem(gateway.bus.store, code)})
 
     by_path: dict[str, dict[str, Endpoint]] = {}
-    for each in (*ENDPOINTS, *PAGE_ENDPOINTS):
-        by_path.setdefault(each.path, {})[each.method] = each
+    for endpoint in (*ENDPOINTS, *PAGE_ENDPOINTS):
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     routes = [
-        *(
-            Route(path, partial(dispatch, verbs), methods=[*verbs])
-            for path, verbs in by_path.items()
-        ),
+        *(Route(path, partial(dispatch, each), methods=[*each]) for path, each in by_path.items()),
         Route("/openapi.json", describe),
         Route("/healthz", alive),
         Route("/readyz", ready),

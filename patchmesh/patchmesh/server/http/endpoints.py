@@ -7,11 +7,10 @@ from msgspec.structs import asdict, replace
 
 from patchmesh.client import api_schemas as schemas
 from patchmesh.client.task_handle import TaskHandle
-from patchmesh.local.protocol import ORCHESTRATOR
+from patchmesh.local.protocol import ALL_ROLES
 from patchmesh.server.gateway import ApiGateway, AuthorizedTransport
 from patchmesh.server.http.event_stream import EventStream
 from patchmesh_domain.memory import Lesson
-from patchmesh_domain.settings.flows import ROLES
 from patchmesh_domain.settings.parsing import convert
 from patchmesh_domain.settings.submission import Listing, Submission
 from patchmesh_observability.reports.stats import Stats, StatsQuery
@@ -149,7 +148,7 @@ async def status(call: ApiCall, _: schemas.Nothing) -> schemas.MeshStatus:
     """Show the mesh's queues and processes."""
     bus = call.gateway.bus
     depths, present = await bus.depths(), await bus.presence.processes()
-    queues = {role: depths[role] for role in (ORCHESTRATOR, *ROLES)}
+    queues = {role: depths[role] for role in ALL_ROLES}
     shown = present if call.transport.caller.operator else []
     return schemas.MeshStatus(
         [schemas.Serving(f"{p.name}@{p.host}", p.roles, p.pid) for p in shown],

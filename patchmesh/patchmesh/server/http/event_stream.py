@@ -53,7 +53,7 @@ class EventStream(Response):
                 pass
 
         async def entries() -> None:
-            log = self._handle.mesh.transport.follow(self._handle.id, self._following.after)
+            log = self._handle.transport.follow(self._handle.id, self._following.after)
             with suppress(PatchmeshError):  # the client gets the error when it reconnects
                 async with aclosing(log):
                     async for seq, entry in log:

@@ -2,20 +2,14 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING
 
 import uvicorn
-from starlette.routing import BaseRoute
 from starlette.types import ASGIApp
 
 from patchmesh.server.http.connections import KEEP_ALIVE_SECONDS, TimedConnection, timed
 from patchmesh_domain.errors import UsageError
-
-if TYPE_CHECKING:
-    from patchmesh.server.gateway import ApiGateway
-    from patchmesh.server.tokens import TokenStore
 
 _GRACE_SECONDS = 5
 
@@ -54,20 +48,3 @@ async def serving(listener: socket.socket, app: ASGIApp) -> AsyncIterator[asynci
     finally:
         server.should_exit = True
         await task
-
-
-async def serve_api(
-    listener: socket.socket,
-    gateway: "ApiGateway",
-    tokens: "TokenStore",
-    more: Sequence[BaseRoute] = (),
-) -> None:
-    """Serve the HTTP API and the web page, with the routes in `more`, until cancelled."""
-    from patchmesh.server.http.app import make_app  # a worker's health endpoints do not need it
-
-    stopping = asyncio.Event()
-    async with serving(listener, make_app(gateway, tokens, stopping, more)) as task:
-        try:
-            await asyncio.shield(task)
-        finally:
-            stopping.set()  # ends the event streams, which would otherwise delay the shutdown

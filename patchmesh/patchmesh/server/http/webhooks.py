@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Self
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -28,7 +28,7 @@ ANSWER_SECONDS = 8.0  # a forge gives up on a delivery after 10
 _WORK_SECONDS = 300
 
 
-class Webhooks:
+class Webhooks(AbstractAsyncContextManager["Webhooks"]):
     """Provides a route for each forge. Leaving the context cancels the events still in progress."""
 
     def __init__(self, gateway: ApiGateway) -> None:
@@ -39,9 +39,6 @@ class Webhooks:
             Route(f"/webhooks/{forge}", partial(self._receive, forge), methods=["POST"])
             for forge in FORGES
         ]
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         for work in self._in_progress:

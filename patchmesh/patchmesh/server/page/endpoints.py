@@ -11,7 +11,7 @@ from patchmesh.server.http.endpoints import ApiCall, Endpoint, list_tasks
 from patchmesh.server.page.changes import FileDiff, changed_files
 from patchmesh.server.page.overview import Overview, overview
 from patchmesh.server.page.trajectory import Trajectory, trajectory
-from patchmesh_bus.transcript import transcript
+from patchmesh_bus.nats.journal import transcript
 from patchmesh_domain.events import Status, TaskSummary
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.submission import TASK_OPTIONS, Listing
@@ -65,7 +65,8 @@ async def changes(call: ApiCall, _: Nothing) -> list[FileDiff]:
 
 
 async def turns(call: ApiCall, params: TrajectoryQuery) -> Trajectory:
-    journal = await transcript(call.gateway.bus, call.task.id, params.step)
+    bus = call.gateway.bus
+    journal = await transcript(bus.client.jetstream(), bus.blobs, call.task.id, params.step)
     return trajectory(journal)[params.start :]
 
 

@@ -64,13 +64,11 @@ def _plan_nodes(task: Task) -> list[Node]:
 
 def _module_nodes(task: Task) -> list[Node]:
     """Return a node for each module in the team's latest documents."""
-    versions = (
-        getattr(step.result, "team_documents", None) for step in reversed(task.visible_steps())
-    )
+    steps, nodes = task.visible_steps(), []
+    versions = (getattr(step.result, "team_documents", None) for step in reversed(steps))
     team_documents: TeamDocuments | None = next(filter(None, versions), None)
     if team_documents is None:
         return []
-    steps, nodes = task.visible_steps(), []
     for module, about in team_documents.modules.items():
         name = re.compile(rf"(r\d+-)?\d+-(engineer|qa)-{re.escape(module)}([:~]\d+)*")
         module_steps = [step for step in steps if name.fullmatch(step.name)]

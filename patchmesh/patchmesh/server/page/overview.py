@@ -1,9 +1,11 @@
 """Builds the JSON from which the web page draws one task."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from patchmesh.server.page.graph import Node, graph
-from patchmesh.server.page.timeline import spans
 from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
@@ -11,12 +13,20 @@ from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
 from patchmesh_domain.task.evidence import CheckReport, Evidence, describe_check
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Finding, Finished, Review
-from patchmesh_domain.task.state import Task
+from patchmesh_domain.task.state import StepState, Task
 from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import FAULTLESS, QaReport
 from patchmesh_domain.text import headline
 from patchmesh_observability.reports.step_summary import summarize
 from patchmesh_observability.reports.task_report import StepReport, TaskReport
+
+
+class StepSpan(NamedTuple):
+    """A step's times, in seconds since the first step was queued."""
+
+    queued: float
+    started: float
+    ended: float
 
 
 class Bar(Struct):
@@ -97,6 +107,19 @@ def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Over
         _opinions(task, report),
         _check_runs(task, report),
     )
+
+
+def spans(steps: Iterable[StepState], now: float) -> dict[str, StepSpan]:
+    """Return each step's span. Time with no open step, as when the task waits, is left out."""
+    by_name, idle, busy_until = {}, 0.0, 0.0
+    for step in sorted(steps, key=lambda step: step.queued_at):
+        # The times come from several machines' clocks, so they are forced into order.
+        ended = max(step.ended_at or now, step.queued_at)
+        started = min(max(step.started_at or ended, step.queued_at), ended)
+        idle += max(0, step.queued_at - busy_until)
+        busy_until = max(busy_until, ended)
+        by_name[step.name] = StepSpan(step.queued_at - idle, started - idle, ended - idle)
+    return by_name
 
 
 def _possible_commands(task: Task) -> list[str]:

@@ -1,8 +1,8 @@
 from patchmesh.server.page.changes import changed_files
 from patchmesh.server.page.graph import graph
-from patchmesh.server.page.timeline import spans
+from patchmesh.server.page.overview import spans
 from patchmesh.server.page.trajectory import trajectory
-from patchmesh_bus.transcript import transcript
+from patchmesh_bus.nats.journal import transcript
 from patchmesh_domain.agent.messages import ModelReply, ToolCall, UserMessage
 from patchmesh_domain.spend.amounts import Amount, Tokens
 from patchmesh_domain.task.journal import ModelReplied, Released, ToolsRan
@@ -56,7 +56,10 @@ async def test_a_long_journal_is_read_whole_and_in_order(bus):
         await journal.write(entry)
         await other.write(Released())
         if count in (29, 30, 31, 150):
-            assert await transcript(bus, "task", "step-a.b") == entries[:count]
+            assert (
+                await transcript(bus.client.jetstream(), bus.blobs, "task", "step-a.b")
+                == entries[:count]
+            )
 
 
 async def test_the_pages_data_needs_a_token_for_the_repository(api):

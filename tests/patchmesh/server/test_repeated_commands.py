@@ -1,4 +1,4 @@
-"""An order whose response was lost can be sent again, and answers nothing but its own pause."""
+"""A command whose response was lost can be sent again, and answers nothing but its own pause."""
 
 import asyncio
 
