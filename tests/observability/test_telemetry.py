@@ -60,7 +60,9 @@ async def test_repeats_lost_races_and_a_handover_count_nothing_twice(team, monke
 def test_callers_cannot_make_labels_without_end():
     metrics = Metrics()
     for number in range(200):
-        metrics.charge("coder", Charge(f"openai:{number}" + "x" * 999, Tokens(1), Amount(0, 1)))
+        metrics.record_charge(
+            "coder", Charge(f"openai:{number}" + "x" * 999, Tokens(1), Amount(0, 1))
+        )
     text = metrics.exposition().decode()
     assert text.count("patchmesh_unpriced_tokens_total{") == MAX_MODELS + 1
     assert (total(metrics, "tokens_total"), "x" * 101 in text) == (200, False)

@@ -45,7 +45,11 @@ class McpConnection:
     """A connection to one server, which starts as soon as the object is created.
 
     It runs in its own asyncio task, because a failure inside the SDK cancels the task that opened
-    the connection, and that must not be the agent's.
+    the connection, and that must not be the agent's. One cancel scope bounds that task: its
+    deadline is first the start timeout, then unlimited while the server runs, and finally the grace
+    period that `close` allows.
+
+    `context.secrets` is the submitting user's environment, so it also holds ordinary variables.
     """
 
     def __init__(self, context: StepContext, project: Project, server: McpServer) -> None:
@@ -56,9 +60,9 @@ class McpConnection:
         # The user's variables that the entry refers to. Their values are hidden in all output.
         self._variables = {n: context.secrets[n] for n in server.variables if n in context.secrets}
         self._redact = Redactor(self._variables.items()).hide
-        self._server_names: dict[str, str] = {}  # the model's name for a tool -> the server's
+        self._tool_names: dict[str, str] = {}  # the model's name for a tool -> the server's
         self._client: mcp.Client | None = None
-        self._problem = "it did not answer in time"
+        self._problem = "it did not answer in time"  # unless `_run` catches another cause
         self._start_finished, self._closing = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._run())
@@ -76,19 +80,21 @@ class McpConnection:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
         client = await self.ready()
-        if name not in self._server_names:
+        if name not in self._tool_names:
             raise ToolError(f"the server no longer has {name}")
         seconds = self._seconds("MCP_TOOL_TIMEOUT", _CALL_SECONDS)
         try:
             async with asyncio.timeout(seconds):
-                result = await client.call_tool(self._server_names[name], arguments)
+                result = await client.call_tool(self._tool_names[name], arguments)
         except TimeoutError:
             return ToolOutput(f"No answer in {seconds:g} s; outcome unknown.", failed=True)
         except Exception as error:
             if isinstance(error, mcp.MCPError) and error.code != types.CONNECTION_CLOSED:
                 return ToolOutput(f"Error: {self._explain(error)}", failed=True)
             await self.close()
-            return ToolOutput(f"The server failed ({self._explain(error)}); outcome unknown.", True)
+            return ToolOutput(
+                f"The server failed ({self._explain(error)}); outcome unknown.", failed=True
+            )
         text = await asyncio.to_thread(lambda: self._redact(_as_text(result)))
         return ToolOutput(clip(text, _MAX_OUTPUT), result.is_error)
 
@@ -132,10 +138,10 @@ class McpConnection:
 
     async def _transport(self, folder: Path, stack: AsyncExitStack) -> Any:
         """Return the SDK's transport. A command runs in a private copy of its trusted files."""
-        server, context, home = self._server, self._context, folder / "files"
+        server, context, root = self._server, self._context, folder / "files"
         if not context.workspace.trust(self._project.repo).covers(server):
             raise ToolError("this worker's machine does not trust it; run `patchmesh trust` there")
-        expand = partial(_expand, self._variables | dict.fromkeys(FOLDER_VARIABLES, str(home)))
+        expand = partial(_expand, self._variables | dict.fromkeys(FOLDER_VARIABLES, str(root)))
         if server.url:
             headers = {name: expand(value) for name, value in server.headers.items()}
             http = await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=None)
@@ -143,25 +149,27 @@ class McpConnection:
             return streamable_http_client(expand(server.url), http_client=http)
         mirror = await context.mirror(self._project)
         pinned = await server_files(mirror, self._project.trusted, server.files)
-        home.mkdir()
-        with Files(home) as files:
+        root.mkdir()
+        with Files(root) as files:
             await files.apply([FileChange(os.fsencode(p), "executable", pinned[p]) for p in pinned])
         inherited = {k: v for k, v in context.secrets.items() if k in DEFAULT_INHERITED_ENV_VARS}
+        # The guard ends the server if this worker dies. With -IS, Python ignores the server's
+        # environment and folder while it runs the guard.
         parameters = mcp.StdioServerParameters(
             command=sys.executable,
             args=["-IS", process_guard.__file__, str(os.getpid()), *map(expand, server.command)],
             env=inherited | {name: expand(value) for name, value in server.env.items()},
-            cwd=home,
+            cwd=root,
         )
         return stdio_client(parameters, stack.enter_context((folder / "errors").open("w")))
 
     def _add_tool(self, tool: types.Tool) -> None:
         """Offer a tool under a unique name that every model provider accepts."""
         name = self._server.prefix + re.sub("[^A-Za-z0-9_-]", "_", tool.name)
-        if len(name) > _MAX_NAME or name in self._server_names:
+        if len(name) > _MAX_NAME or name in self._tool_names:
             name = f"{name[: _MAX_NAME - 9]}_{hashlib.sha256(tool.name.encode()).hexdigest()[:8]}"
-        if name not in self._server_names:
-            self._server_names[name] = tool.name
+        if name not in self._tool_names:
+            self._tool_names[name] = tool.name
             about = clip(self._redact(tool.description or tool.name), 2000)
             schema = {"properties": {}, **self._redact_json(tool.input_schema)}
             self.specs.append(ToolSpec(name, about, schema | {"type": "object"}))

@@ -1,6 +1,21 @@
-"""Computes the ranking signals of files and chunks for a query. Each is roughly from 0 to 1.
+"""Computes the features by which files and chunks are ranked for a query.
 
-`ranking` has their weights, and `corpus` explains how files, documents and chunks are numbered.
+They are called signals here, and each is roughly from 0 to 1. `ranking` has their weights, and
+`corpus` explains how files, documents and chunks are numbered. A file has these:
+
+- `text`, `names`: BM25 of the query's terms in its text, and in the names of its definitions.
+- `path`, `phrases`: the terms in its path, and pairs of adjacent terms in its text.
+- `named`, `named module`: the query cites its path, or its module name.
+- `defines`: it defines an identifier that the query contains.
+- `is the name`: the whole query is one identifier, which it defines.
+- `best chunks`, `best function`: the text scores of its best three chunks and its best function.
+- `used by source`, `used by tests`: well-ranked files import it.
+
+A chunk also has `rare here` (it has terms that the rest of its file lacks), `named line` (the query
+cites one of its lines), `long function` and `definition`.
+
+In the formulas, 1.2 and 1.5 are BM25's k1, and 0.75 and 0.5 its b. The other constants damp a
+signal for long files or for weak matches.
 """
 
 from typing import NamedTuple
@@ -59,6 +74,7 @@ class Signals:
         self._prior: Floats = np.array([priors[role] for role in sorted(priors)])[corpus.roles]
         self._body = body = self._find(query.terms)
         self._weights = weights = query.weights * self._idf(body)
+        # XOR with NAME turns a term's hash into its hash as part of a definition's name.
         self._names = names = self._find(query.terms ^ np.uint32(NAME))
         self._pairs = pairs = self._find(query.pairs)
         self._in_path = path_terms, path_files, _ = corpus.path_postings.find(query.terms)
@@ -74,12 +90,12 @@ class Signals:
         text = self._by_file(body.documents, value)
         counts = np.diff(names.firsts, append=len(names.terms))
         sizes = corpus.sizes[names.documents] * (corpus.document_count / corpus.chunk_count)
-        named = _saturated(counts, sizes, 0.5) * weights[names.document_terms]
+        in_names = _saturated(counts, sizes, 0.5) * weights[names.document_terms]
         phrases = self._idf(pairs)[pairs.document_terms] / (1 + lengths[pairs.documents] / 4) ** 0.3
         path = np.bincount(path_files, weights[path_terms], len(corpus.paths))
         self.of_files = {
             "text": _scaled(text),
-            "names": _scaled(self._by_file(names.documents, named)),
+            "names": _scaled(self._by_file(names.documents, in_names)),
             "path": _scaled(path * self._prior, float(text.max()) / 4),
             "phrases": _scaled(self._by_file(pairs.documents, phrases), 5),
             "named": self._mentions.as_file,
@@ -111,6 +127,7 @@ class Signals:
             "long function": np.log1p(corpus.lengths[chunks]) / 10 * (shapes == FUNCTION),
             "definition": (shapes != SECTION) * 1.0,
         }
+        # Sort each file's chunks by score, and keep the scores of its top three.
         order = np.lexsort((-text, owners))
         best = text[order] * (np.arange(len(order)) - firsts[owners] < 3)
         of_files = {
@@ -134,16 +151,18 @@ class Signals:
         """
         corpus, body, names = self._corpus, self._body, self._names
         terms = np.argsort(-self._weights * (body.doc_counts > 0), kind="stable")[:_MAX_TERMS]
-        rows = np.full(len(self._weights), len(terms))  # a spare last index collects all the others
-        rows[terms] = np.arange(len(terms))
+        # The table has a row per chunk and a column per term. A spare last row and column absorb
+        # the matches of all other chunks and terms.
+        column_of = np.full(len(self._weights), len(terms))
+        column_of[terms] = np.arange(len(terms))
         distinct, inverse = np.unique(chunks, return_inverse=True)
-        columns = np.full(len(corpus.lengths), len(distinct))
-        columns[distinct] = np.arange(len(distinct))
+        row_of = np.full(len(corpus.lengths), len(distinct))
+        row_of[distinct] = np.arange(len(distinct))
         table = np.zeros((len(distinct) + 1, len(terms) + 1), np.float32)
-        table[columns[body.chunks], rows[body.terms]] = body.counts
+        table[row_of[body.chunks], column_of[body.terms]] = body.counts
         lengths = corpus.lengths[distinct] * (corpus.chunk_count / corpus.total_length)
         table[:-1] /= (0.25 + 0.75 * lengths[:, None]).astype(np.float32)
-        table[columns[names.chunks], rows[names.terms]] += _TITLE_WEIGHT
+        table[row_of[names.chunks], column_of[names.terms]] += _TITLE_WEIGHT
         table = table[inverse, :-1]
         occurs = table > 0
 
@@ -151,7 +170,7 @@ class Signals:
         places = np.full(len(corpus.paths), len(files))
         places[files] = np.arange(len(files))
         in_path = np.zeros((len(files) + 1, len(terms) + 1), np.float32)
-        in_path[places[path_files], rows[path_terms]] = _TITLE_WEIGHT
+        in_path[places[path_files], column_of[path_terms]] = _TITLE_WEIGHT
         table += in_path[owners, :-1]
         table /= table + 1.5
         table *= self._weights[terms].astype(np.float32)
@@ -190,7 +209,10 @@ class Signals:
     def _definitions(
         self, names: dict[str, float], sharing: float = 0.5
     ) -> tuple[_Matches, Floats]:
-        """Return where `names` are defined, and each name's weight divided by how often."""
+        """Return where `names` are defined, and a weight for each name.
+
+        A name's weight is divided by its number of definitions to the power of `sharing`.
+        """
         found = self._find(np.array([term(name, EXACT) for name in names], np.uint32))
         definitions = np.bincount(found.terms, minlength=len(names)).clip(1)
         return found, np.array(list(names.values())) / definitions**sharing
@@ -198,6 +220,7 @@ class Signals:
     def _find(self, terms: Terms) -> _Matches:
         which, chunks, counts = self._corpus.find(terms)
         documents = self._corpus.document_of_chunk[chunks]
+        # Pack term and document into one number, so that each run is one term in one document.
         firsts = run_starts(which << 32 | documents)
         doc_counts = np.bincount(which[firsts], minlength=len(terms))
         return _Matches(which, chunks, counts, firsts, which[firsts], documents[firsts], doc_counts)

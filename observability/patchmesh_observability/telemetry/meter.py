@@ -64,7 +64,7 @@ class Meter:
     def _record_charge(self, charge: Charge, entry: JournalEntry, began: float) -> None:
         tokens = charge.tokens
         if self._metrics:
-            self._metrics.charge(self._role, charge)
+            self._metrics.record_charge(self._role, charge)
             if isinstance(entry, ModelReplied):
                 label = self._metrics.model_label(charge.model)
                 self._metrics.call_time.labels(label).observe(time.time() - began)

@@ -20,8 +20,9 @@ CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 MAX_MODELS = 40
 
 _MAX_MODEL_LENGTH = 100
-_SHORT = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 150, 300, 900, 1800, 3600)
-_LONG = (5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
+# Histogram buckets in seconds, for steps and calls and for whole tasks.
+_STEP = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 150, 300, 900, 1800, 3600)
+_TASK = (5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
 
 
 class Metrics:
@@ -52,17 +53,18 @@ class Metrics:
         self.handoffs = counter("handoffs", "Results passed on", "from_role", "to_role", "outcome")
         self.tasks = counter("tasks", "Times that a task ended", "flow", "status")
         self.waits = counter("waits", "Times that a task waited for the user", "reason")
-        self.task_time = seconds("task_duration", "From submission to the first ending", _LONG)
-        self.ship_time = seconds("time_to_ship", "From submission to the first delivery", _LONG)
-        self.step_time = seconds("step_duration", "From a step's start to its end", _SHORT, "role")
-        self.queue_wait = seconds("queue_wait", "From due to claimed", _SHORT, "role")
-        self.lock_wait = seconds("lock_wait", "A ready step's wait for its files", _SHORT, "role")
-        self.call_time = seconds("model_call", "Model calls that were answered", _SHORT, "model")
+        self.task_time = seconds("task_duration", "From submission until a task first ends", _TASK)
+        self.ship_time = seconds("time_to_ship", "From submission to the first delivery", _TASK)
+        self.step_time = seconds("step_duration", "From a step's start to its end", _STEP, "role")
+        self.queue_wait = seconds("queue_wait", "A step's wait for a worker", _STEP, "role")
+        self.lock_wait = seconds("lock_wait", "A ready step's wait for its files", _STEP, "role")
+        self.call_time = seconds("model_call", "Model calls that were answered", _STEP, "model")
         self.running = gauge("steps_running", "Steps that this process is working on")
         self._queue_depth = gauge("queue_depth", "Steps waiting or running, in the whole mesh")
         serving = gauge("serving", "1 for each role that this process serves")
         for role in roles:
             serving.labels(role).set(1)
+            # Create these series at zero, so that queries see the first increase.
             self.takeovers.labels(role)
             self.running.labels(role)
 
@@ -76,7 +78,7 @@ class Metrics:
             self._models.add(model)
         return model if model in self._models else "other"
 
-    def charge(self, role: str, charge: Charge) -> None:
+    def record_charge(self, role: str, charge: Charge) -> None:
         """Count the tokens and the cost of a billed call."""
         key = role, self.model_label(charge.model)
         for kind, count in asdict(charge.tokens).items():

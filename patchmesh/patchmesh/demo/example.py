@@ -29,8 +29,8 @@ def _edit(path: str, old: str, new: str) -> Call:
     return Call("Edit", file_path=path, old_string=old, new_string=new)
 
 
-def _step(name: str, title: str, role: str, files: list[str], **more: list[str]) -> object:
-    return {"id": name, "title": title, "role": role, "files": files, **more}
+def _step(name: str, title: str, role: str, paths: list[str], **more: list[str]) -> object:
+    return {"id": name, "title": title, "role": role, "files": paths, **more}
 
 
 _SPECIFICATION = Call(
@@ -39,6 +39,7 @@ _SPECIFICATION = Call(
     requirements=["Slugs keep digits", "post_url takes a year", "The README shows both"],
     criteria=["'Top 10 tips' gives top-10-tips", "A post of 2027 is under /blog/2027/"],
 )
+# `covers` cites the requirements above by position: R1 is the first.
 _PLAN = Call(
     "Finish",
     steps=[
@@ -48,6 +49,8 @@ _PLAN = Call(
         _step("docs", "Document it", "coder", ["README.md"], covers=["R3"], needs=["year"]),
     ],
 )
+# The replies of each role, or of each step of the plan. A nested list is one reply with several
+# tool calls.
 SCRIPT = by_role(
     {
         "translator": [_SPECIFICATION],
@@ -67,7 +70,10 @@ SCRIPT = by_role(
         ],
         "step-year": [
             Call("Read", file_path="post.py"),
-            [_edit("post.py", "l(title)", "l(title, year)"), _edit("post.py", "g/", "g/{year}/")],
+            [
+                _edit("post.py", "post_url(title)", "post_url(title, year)"),
+                _edit("post.py", "/blog/", "/blog/{year}/"),
+            ],
             Call("Finish", summary="post_url() takes the year."),
         ],
         "step-tests": [

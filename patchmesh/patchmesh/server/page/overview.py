@@ -22,7 +22,7 @@ from patchmesh_observability.reports.task_report import StepReport, TaskReport
 
 
 class StepSpan(NamedTuple):
-    """A step's times, in seconds since the first step was queued."""
+    """A step's times, in seconds since the first step was queued, not counting idle time."""
 
     queued: float
     started: float
@@ -116,6 +116,7 @@ def spans(steps: Iterable[StepState], now: float) -> dict[str, StepSpan]:
         # The times come from several machines' clocks, so they are forced into order.
         ended = max(step.ended_at or now, step.queued_at)
         started = min(max(step.started_at or ended, step.queued_at), ended)
+        # For the first step the gap is its whole timestamp, which moves the origin to zero.
         idle += max(0, step.queued_at - busy_until)
         busy_until = max(busy_until, ended)
         by_name[step.name] = StepSpan(step.queued_at - idle, started - idle, ended - idle)

@@ -1,4 +1,7 @@
-"""A program that binds ports in another process's network namespace, and sends back the sockets.
+"""A program that binds ports in a sandbox's network namespace, and sends back the sockets.
+
+`listeners.py` runs it with the arguments SOCKET_FD PID PORT..., so that the worker can accept
+connections that are made to localhost inside a sandbox with no network, as for the registry proxy.
 
 It is a separate process because only a single-threaded process may change its user namespace, and
 it can never change back.
@@ -10,7 +13,7 @@ import os
 import socket
 import sys
 
-_NS_GET_USERNS = 0xB701
+_NS_GET_USERNS = 0xB701  # see ioctl_ns(2)
 
 
 def _join(namespace: int) -> None:
@@ -18,14 +21,14 @@ def _join(namespace: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def main(channel: int, pid: int, *ports: int) -> None:
+def main(parent_socket_fd: int, pid: int, *ports: int) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
     # Bubblewrap nests user namespaces: join the one that owns the network, not the process's own.
     owner = fcntl.ioctl(network, _NS_GET_USERNS)
     if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
         _join(owner)
     _join(network)
-    with socket.socket(fileno=channel) as parent:
+    with socket.socket(fileno=parent_socket_fd) as parent:
         parent.setblocking(False)  # the parent reads only after this process has exited
         for port in ports:
             with socket.create_server(("127.0.0.1", port), backlog=1024) as listener:
