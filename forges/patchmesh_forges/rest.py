@@ -58,10 +58,10 @@ class RestClient:
         """Return the server's explanation of an error response."""
         return response.reason_phrase
 
-    async def get(self, path: str, kind: type[T]) -> T:
-        return self._decode((await self._request("GET", path)).content, kind)
+    async def get(self, path: str, into: type[T]) -> T:
+        return self._decode((await self._request("GET", path)).content, into)
 
-    async def get_all(self, path: str, kind: type[T], key: str = "", **query: str) -> list[T]:
+    async def get_all(self, path: str, into: type[T], key: str = "", **query: str) -> list[T]:
         """Fetch every page of a list. With `key`, a page is an object with the list under it."""
         items: list[T] = []
         url = str(httpx2.URL(path, params={**query, "per_page": 100}))
@@ -70,7 +70,7 @@ class RestClient:
             page: bytes | msgspec.Raw = response.content
             if key:
                 page = self._decode(page, dict[str, msgspec.Raw]).get(key, b"")
-            items += self._decode(page, list[kind])  # type: ignore[valid-type]
+            items += self._decode(page, list[into])  # type: ignore[valid-type]
             if not (url := response.links.get("next", {}).get("url", "")):
                 return items
             if not url.startswith(f"{self.host.api}/"):  # the token would be sent there
@@ -78,14 +78,14 @@ class RestClient:
         raise ForgeError(f"{path} has more than {100 * _MAX_PAGES:,} items")
 
     async def send(
-        self, method: str, path: str, body: object, kind: type[T], accept: Container[int] = ()
+        self, method: str, path: str, body: object, into: type[T], allow: Container[int] = ()
     ) -> T:
-        """Make a throttled write. `accept` has the error statuses whose body is a `kind` too."""
+        """Make a throttled write. Error statuses in `allow` are decoded too, instead of raised."""
         async with self._throttle():
-            return self._decode((await self._request(method, path, body, accept)).content, kind)
+            return self._decode((await self._request(method, path, body, allow)).content, into)
 
     async def download_tail(self, path: str, size: int) -> str:
-        """Return the last `size` bytes of a download, as text."""
+        """Return the last `size` bytes of a download as text, reading at most `_MAX_DOWNLOAD`."""
         response, tail = await self._request("GET", path, stream=True), b""
         try:
             async for chunk in response.aiter_bytes(size):
@@ -103,17 +103,20 @@ class RestClient:
         method: str,
         path: str,
         body: object = None,
-        accept: Container[int] = (),
+        allow: Container[int] = (),
         stream: bool = False,
     ) -> httpx2.Response:
-        """Send a request. Retry after a rate limit, or a transient error unless it is a POST."""
+        """Send a request, and retry after a rate limit.
+
+        Transient errors are retried too, except for a POST, which may already have taken effect.
+        """
         url = self.host.api + path if path.startswith("/") else path
         action = f"{method} {url.partition('?')[0].removeprefix(self.host.api)}"
         for attempt in count(1):
             try:
                 request = self.client.build_request(method, url, json=body, timeout=30)
                 response = await self.client.send(request, stream=stream, follow_redirects=True)
-                if not response.is_error or response.status_code in accept:
+                if not response.is_error or response.status_code in allow:
                     return response
                 await response.aread()
                 error, wait = self._error_and_wait(action, response)
@@ -144,8 +147,8 @@ class RestClient:
         kind = "transient" if status >= 500 else _ERRORS.get(status, "other")
         return ForgeError(message, kind), None
 
-    def _decode(self, data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    def _decode(self, data: bytes | msgspec.Raw, into: type[T]) -> T:
         try:
-            return msgspec.json.decode(data, type=kind)
+            return msgspec.json.decode(data, type=into)
         except msgspec.DecodeError as error:
             raise ForgeError(f"cannot parse {self.host.spec.title}'s response: {error}") from None

@@ -178,7 +178,7 @@ class Workspace:
     ) -> list[FileChange]:
         """Return the changes that bring the commit's lock files up to date."""
         factory = await self._factory(project)
-        return await Installs(factory, secrets).lock(await factory.mirror.of(commit))
+        return await Installs(factory, secrets).update_lock_files(await factory.mirror.of(commit))
 
     async def _factory(self, project: Project) -> CheckoutFactory:
         environment = project.environment
@@ -212,7 +212,8 @@ async def _dependencies(
     has_setup = project.settings.setup != ()  # None stands for the detected commands
     changed = has_setup and await dependencies_differ(factory.mirror, project.base, commit)
     if changed or environment.installed:
-        async with Installs(factory, secrets).of(commit if changed else project.base) as installed:
+        installs = Installs(factory, secrets)
+        async with installs.dependencies(commit if changed else project.base) as installed:
             yield installed
     else:
         yield Dependencies(project.repo, environment.folders, environment.files)

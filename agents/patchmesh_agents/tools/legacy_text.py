@@ -1,6 +1,8 @@
 """Checks that make it safe to edit text that is not UTF-8 and declares no encoding.
 
-The encoding is never guessed. An edit must be correct in every encoding that the bytes allow.
+Text that looks like Windows-1252 (`is_western`) is edited as that. Any other is never assumed to
+have one encoding: an edit must be correct in each of the common East Asian double-byte encodings
+that the bytes are valid in, or in any single-byte encoding if there is none.
 """
 
 import re
@@ -14,7 +16,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def is_damaged_utf8(data: bytes) -> bool:
-    """Whether it is UTF-8 with some stray bytes."""
+    """Whether it is UTF-8 with stray bytes that do not outnumber its non-ASCII characters."""
     valid = data.decode(errors="ignore")
     characters = sum(map(len, _NOT_ASCII.findall(valid)))
     return len(data) - len(valid.encode()) <= characters and not _double_byte_readings(data)
@@ -27,13 +29,14 @@ def is_western(data: bytes) -> bool:
 
 
 def adds_only_ascii(old: bytes, new: bytes) -> bool:
-    """Whether, in every possible encoding, all of the new text outside ASCII is in the old text."""
+    """Whether the edit adds no non-ASCII text, apart from copies of text in the old file."""
     readings = _double_byte_readings(old) or {"latin-1": old.decode("latin-1")}
     for codec, text in readings.items():
         try:
             runs = set(_NOT_ASCII.findall(new.decode(codec)))
         except UnicodeDecodeError:
             return False
+        # Removing the unchanged runs first avoids searching the whole text for each of them.
         if not all(run in text for run in runs.difference(_NOT_ASCII.findall(text))):
             return False
     return True
@@ -45,6 +48,7 @@ def splits_character(data: bytes, offsets: Iterable[int]) -> bool:
     try:
         for offset in offsets:
             for codec in codecs:
+                # Decoding the line up to the offset fails if it ends in half a character.
                 data[data.rfind(b"\n", 0, offset) + 1 : offset].decode(codec)
     except UnicodeDecodeError:
         return True

@@ -91,12 +91,12 @@ def plan_errors(
         TopologicalSorter({step.id: step.needs for step in plan.steps}).prepare()
     except CycleError as error:
         found.append(f"the steps form a cycle: {' -> '.join(error.args[1])}")
-    if not finished:
+    if not finished:  # a new plan lists only the remaining work, so it need not cover everything
         found += [f"no step covers {name}" for name in _uncovered(plan, requirements)]
     return found
 
 
-def labelled(requirements: Sequence[str]) -> list[str]:
+def numbered(requirements: Sequence[str]) -> list[str]:
     """Return the requirements, numbered as R1, R2 and so on."""
     return [f"R{number}: {text}" for number, text in enumerate(requirements, 1)]
 
@@ -104,13 +104,14 @@ def labelled(requirements: Sequence[str]) -> list[str]:
 def _uncovered(plan: Plan, requirements: Sequence[str]) -> list[str]:
     """Return the requirements that no step covers.
 
-    If the plan does not link its steps to requirements at all, this is left to the verifier.
+    If no step sets `covers`, and some step cites no requirement in its text either, the plan does
+    not track coverage. That is then left to the verifier.
     """
     covered = [_covered_by(step, requirements) for step in plan.steps]
     if not all(covered) and not any(step.covers for step in plan.steps):
         return []
     named = set[int]().union(*covered)
-    return [text for number, text in enumerate(labelled(requirements), 1) if number not in named]
+    return [text for number, text in enumerate(numbered(requirements), 1) if number not in named]
 
 
 def _covered_by(step: PlanStep, requirements: Sequence[str]) -> set[int]:

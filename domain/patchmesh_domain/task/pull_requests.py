@@ -1,4 +1,8 @@
-"""The executor's jobs on a git remote and its pull requests, and their results."""
+"""The executor's jobs on a git remote and its pull requests, and their results.
+
+A `tag` or a field's `name` is what stored task logs call it, and so cannot change. A `Thread` is an
+issue or a pull request, and a `status` is the task's, such as `passed`.
+"""
 
 from typing import Literal
 
@@ -71,7 +75,10 @@ class PollPullRequest(Struct, frozen=True, tag="look"):
 
 
 class MergeUpstream(Struct, frozen=True, tag="catch_up"):
-    """A job: merge `tip`, the new commit of the remote's `branch`, into the task's `commit`."""
+    """A job: merge `tip`, the new commit of the remote's `branch`, into the task's `commit`.
+
+    The result is a `Merged`.
+    """
 
     project: Project
     commit: Commit

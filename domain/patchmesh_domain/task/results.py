@@ -1,13 +1,15 @@
-"""The results of steps, and the reports that agents give to the Finish tool.
+"""The reports that agents give to the Finish tool, and the results that most steps share.
 
-The field descriptions of a report are part of the tool's schema, which the model sees.
+`steps.Result` lists every kind of result. The field descriptions of a report are part of the tool's
+schema, which the model sees. A `tag` or a field's `name` is what stored task logs call it, and so
+cannot change.
 """
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from patchmesh_domain.task.plans import Plan, labelled
+from patchmesh_domain.task.plans import Plan, numbered
 from patchmesh_domain.task.project import Commit, FileStat, Omission
 from patchmesh_domain.team.documents import TeamDocuments
 from patchmesh_domain.team.reports import (
@@ -24,7 +26,7 @@ WaitReason = Literal[
     "approval", "question", "budget", "revision_limit", "manual_test", "provider", "environment"
 ]
 BudgetLimit = Literal["budget", "token_cap", "daily_budget"]
-CONFIDENT = 0.8
+MIN_SUGGESTION_CONFIDENCE = 0.8
 _Terms = Annotated[
     tuple[str, ...], Meta(description="Names of functions, classes and tests that a coder must see")
 ]
@@ -63,7 +65,7 @@ class Finding(Struct, frozen=True):
     def is_confident_suggestion(self) -> bool:
         """Whether it has a complete replacement, with enough confidence to apply it."""
         whole = bool(self.file and self.old_string) and self.new_string is not None
-        return whole and CONFIDENT <= (self.confidence or 0) <= 1
+        return whole and MIN_SUGGESTION_CONFIDENCE <= (self.confidence or 0) <= 1
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
@@ -94,7 +96,7 @@ class Specification(Struct, frozen=True, tag="specification"):
 
 def describe_specification(specification: Specification) -> str:
     criteria = [f"- {criterion}" for criterion in specification.criteria]
-    return "\n".join([*labelled(specification.requirements), "Acceptance criteria:", *criteria])
+    return "\n".join([*numbered(specification.requirements), "Acceptance criteria:", *criteria])
 
 
 class Fact(Struct, frozen=True):
@@ -142,10 +144,9 @@ class Finished(Struct, frozen=True, tag="finished"):
     start: Commit | None = None  # the commit that it started from
     paths: tuple[str, ...] = ()  # the files in which `commit` differs from `start`
     left_out: tuple[str, ...] = ()  # files that it made outside its write scope
-    team_documents: TeamDocuments | None = field(
-        default=None, name="papers"
-    )  # as they are in its commit, if its role writes any
-    omissions: tuple[Omission, ...] = ()  # all that is not in its commit, with the reasons
+    # As they are in its commit, if its role writes any.
+    team_documents: TeamDocuments | None = field(default=None, name="papers")
+    omissions: tuple[Omission, ...] = ()  # all that it left uncommitted, `left_out` included
 
 
 class Merged(Struct, frozen=True, tag="merged"):

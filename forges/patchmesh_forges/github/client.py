@@ -139,7 +139,7 @@ class GitHub(RestClient, events.GitHubEvents, forge.Forge):
     async def merge(self, pull: PullRequest, commit: str, method: str | None) -> forge.MergeResult:
         path = f"{_path('pulls', pull.thread)}/merge-async"
         body = {"sha": commit} | ({"merge_method": method} if method else {})
-        result = await self.send("PUT", path, body, records.MergeResult, accept=(400, 409))
+        result = await self.send("PUT", path, body, records.MergeResult, allow=(400, 409))
         for pause in _MERGE_PAUSES:
             if result.status == "pending":
                 await asyncio.sleep(pause)

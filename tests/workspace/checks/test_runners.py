@@ -73,10 +73,10 @@ def needs(program):
 
 @pytest.fixture
 def run(workspace, repo):
-    async def run(files, *commands, sandbox=True, timeout=100):
+    async def run(files, *commands, sandbox=True, timeout=100, only_files=()):
         repo.commit(files)
         async with workspace.checkout(repo.project(sandbox=sandbox), repo.head) as checkout:
-            return await run_checks(checkout, [*map(Check, commands)], timeout)
+            return await run_checks(checkout, [*map(Check, commands)], timeout, only_files)
 
     return run
 
@@ -87,6 +87,15 @@ async def test_pytest_and_unittest_give_the_same_results(run, sandbox):
         assert (done.tests, done.unnamed_passed) == (PYTHON_RESULTS, 0)
         assert done.groups == ("test_gone.py",)
         assert done.missing_dependency == ("test_slug.py::Cart::test_needs_a_module",)
+
+
+@pytest.mark.parametrize(
+    ("message", "exit_code"), [("Required test coverage of 90% not reached", 0), ("aborted", 3)]
+)
+async def test_a_run_of_some_files_is_excused_only_for_low_coverage(run, message, exit_code):
+    test = f"import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit({message!r}, 3)\n"
+    (done,) = await run({"test_a.py": test}, "python3 -m pytest", only_files=["test_a.py"])
+    assert (done.tests["test_a.py::test_a"], done.exit_code) == ("passed", exit_code)
 
 
 async def test_unittest_behind_a_script_names_its_failures_and_counts_the_rest(run):

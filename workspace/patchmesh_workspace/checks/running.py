@@ -1,7 +1,8 @@
 """Running checks in a checkout, and asking their test runners for a result per test.
 
-The requests must not change what a check means. They are made through environment variables, which
-reach a runner behind any script or Makefile, and through flags on simple commands.
+Asking must not change what a check means. Each ecosystem does it with a shell snippet that sets
+environment variables, which reach a runner behind any script or Makefile, and with flags that are
+added to simple commands.
 """
 
 import asyncio
@@ -39,10 +40,10 @@ async def run_checks(
 
     If `only_files` is given, runners that support it skip all other test files.
     """
-    requests = [
+    snippets = [
         await e.request_results(checkout) for e in catalog.ecosystems() if e.request_results
     ]
-    return [await _run(checkout, check, requests, timeout, only_files) for check in checks]
+    return [await _run(checkout, check, snippets, timeout, only_files) for check in checks]
 
 
 def with_flags(command: str) -> str:
@@ -55,8 +56,8 @@ def with_flags(command: str) -> str:
     return command
 
 
-def narrowing(command: str, only_files: Sequence[str]) -> str:
-    """Return a shell command that makes a check skip all other test files, or "" if none can.
+def select_tests_prefix(command: str, only_files: Sequence[str]) -> str:
+    """Return a shell snippet that makes the command after it skip other test files, or "".
 
     A compound command is never narrowed, because its other parts may rely on a full run.
     """
@@ -66,14 +67,15 @@ def narrowing(command: str, only_files: Sequence[str]) -> str:
 
 
 async def _run(
-    checkout: Checkout, check: Check, requests: list[str], timeout: int, only_files: Sequence[str]
+    checkout: Checkout, check: Check, snippets: list[str], timeout: int, only_files: Sequence[str]
 ) -> CheckRun:
     folder = f".patchmesh-reports-{os.urandom(4).hex()}"
     (checkout.tmp / folder).mkdir()
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
-    selection = narrowing(check.command, only_files)
-    script = "; ".join(filter(None, [*requests, export, selection, with_flags(check.command)]))
-    await _move_report_files(checkout, checkout.tmp_inside)  # leftovers must not count as results
+    selection = select_tests_prefix(check.command, only_files)
+    script = "; ".join(filter(None, [*snippets, export, selection, with_flags(check.command)]))
+    # Discard leftovers, which must not count as results.
+    await _move_report_files(checkout, checkout.tmp_inside)
     (checkout.tmp / JUNIT_PIPE).unlink(missing_ok=True)
     with closing(OutputPipe(checkout.tmp / JUNIT_PIPE, _MAX_REPORT_BYTES)) as pipe:
         started = time.monotonic()
@@ -92,8 +94,12 @@ async def _run(
     reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
     run = await asyncio.to_thread(interpret, check, done, junit, reports, root, seconds)
-    # A subset of the tests cannot be expected to reach a coverage threshold.
-    return replace(run, exit_code=0) if selection and run.ran and run.unexplained else run
+    # A subset of the tests cannot be expected to reach a coverage threshold. Any other failure,
+    # such as a crash, must keep its exit code.
+    low_coverage = catalog.output_pattern(lambda e: e.low_coverage).search(run.output)
+    if selection and low_coverage and run.ran and run.unexplained:
+        return replace(run, exit_code=0)
+    return run
 
 
 async def _move_report_files(checkout: Checkout, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The `Ecosystem` record: everything patchmesh knows about one language's tools.
+"""The `Ecosystem` record: how patchmesh detects, sets up and tests one language's projects.
 
 To add an ecosystem, write one module in this folder that defines `ECOSYSTEM`, and add a row to
 `catalog.TABLE`. `make.py` is the smallest example, and `rust.py` a typical one.

@@ -1,4 +1,9 @@
-"""Running a project's setup commands with network access, and caching what they create."""
+"""Running a project's setup commands with network access, and caching what they create.
+
+Setup runs in a sandbox whose only way out is a proxy to package registries, called the gateway. A
+finished install is sealed: the sizes and times of its files are recorded, so that later damage is
+noticed and the install is made again.
+"""
 
 import asyncio
 import hashlib
@@ -53,7 +58,7 @@ class Installs:
         return detected._replace(setup=[*before, *custom_setup])
 
     @asynccontextmanager
-    async def of(self, commit: str) -> AsyncIterator[Dependencies]:
+    async def dependencies(self, commit: str) -> AsyncIterator[Dependencies]:
         """Yield the commit's dependencies, installed if needed and locked against deletion."""
         commands = await self.commands(commit)
         path = self._root / await self._key(commit, commands)
@@ -66,7 +71,7 @@ class Installs:
         async with self._folders.hold(path, make):
             yield msgspec.json.decode((path / "about.json").read_bytes(), type=Dependencies)
 
-    async def lock(self, commit: str) -> list[FileChange]:
+    async def update_lock_files(self, commit: str) -> list[FileChange]:
         """Return the changes that bring the commit's lock files up to date."""
         commands = await self.commands(commit)
         if not commands.lock:
@@ -85,10 +90,10 @@ class Installs:
         ids = await factory.mirror.git("ls-tree", commit, "--", *inputs) if inputs else b""
         # An install from an agent's commit ran the agent's code, so only tasks with the same base
         # may reuse it.
-        origin = None if commit == factory.project.base else factory.project.base
+        trust_scope = None if commit == factory.project.base else factory.project.base
         env = factory.project.settings.env
         machine = [factory.isolation.confinement, *interpreters(factory.variables)]
-        facts = (ids, origin, commands.tool, commands.setup, env, machine)
+        facts = (ids, trust_scope, commands.tool, commands.setup, env, machine)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
     async def _install(self, commit: str, commands: Commands, path: Path) -> None:
@@ -102,6 +107,8 @@ class Installs:
                 folders, files = await asyncio.to_thread(
                     _take_untracked, checkout.changed_files, checkout.tree, target
                 )
+            # Without a mount namespace each checkout has its own path, so note the files that
+            # contain this one. They are rewritten for later checkouts.
             root = "" if self._factory.isolation.namespaced else str(checkout.root)
             with_root = await _files_containing(target, root) if root else ()
             dependencies = Dependencies(str(path / "files"), folders, files, True, root, with_root)
@@ -126,7 +133,7 @@ class Installs:
                 checkout = await enter(factory.checkout(commit, empty))
                 folders = checkout.control, checkout.control_inside
                 gateway = await enter(gateway_for(checkout.pid, *folders))
-            else:  # Seatbelt must be told the gateway's port when it starts
+            else:  # Seatbelt, the macOS sandbox, needs the gateway's port at its start
                 folder = stack.enter_context(factory.scratch.folder())
                 gateway = await enter(gateway_for(None, folder, folder))
                 checkout = await enter(factory.checkout(commit, empty, [gateway.port], [folder]))

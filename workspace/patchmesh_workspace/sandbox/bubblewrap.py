@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem
 
-CONTROL = Path("/run/patchmesh")
+CONTROL = Path("/run/patchmesh")  # inside a sandbox: the worker's files for it, such as its scripts
 USER = "patchmesh"
 USR = Path("/usr")
 
@@ -30,7 +30,8 @@ class Mount(NamedTuple):
     """One mount: its path in the sandbox, and the bubblewrap options that precede that path."""
 
     at: Path
-    flags: tuple[str | Path, ...]  # a Path is replaced by an open descriptor of that file
+    # When the sandbox starts, a Path, but not a str, becomes an open descriptor of that file.
+    flags: tuple[str | Path, ...]
 
 
 def read_only(path: Path, at: Path | None = None) -> Mount:
@@ -52,7 +53,10 @@ def hidden(at: Path) -> Mount:
 
 
 def private_devices(folder: Path) -> list[Mount]:
-    """Return mounts of private device nodes if running as root, who could alter the host's."""
+    """Return mounts of private copies of the device nodes, if the worker is root.
+
+    Otherwise a command in the sandbox would own the host's /dev/null, and could change its mode.
+    """
     mounts = []
     if os.geteuid() == 0 and not os.statvfs(folder).f_flag & os.ST_NODEV:
         with suppress(OSError):  # some containers may not create devices
@@ -117,6 +121,7 @@ def bubblewrap(mounts: Iterable[Mount], cwd: Path) -> list[str | Path]:
         *("--dev", "/dev"),
     ]
     in_memory = ["/dev", "/"]  # made read-only, because the disk limit does not count writes here
+    # Shallowest first, so that a parent's mount does not cover those inside it.
     for mount in sorted(mounts, key=lambda mount: len(mount.at.parts)):
         argv += (*mount.flags, str(mount.at))
         if mount.flags == _HIDDEN:

@@ -31,7 +31,10 @@ async def call(
     env: Mapping[str, str] | None = None,
     keep_fds: Sequence[int] = (),
 ) -> Exited:
-    """Run a program to its end. If the caller is cancelled, the program's group gets SIGTERM."""
+    """Run a program to its end, and return its exit code, even if that is not zero.
+
+    If the caller is cancelled, the program's process group gets SIGTERM.
+    """
     process = subprocess.Popen(  # noqa: ASYNC220
         argv,
         stdin=subprocess.PIPE,
@@ -54,6 +57,7 @@ async def in_own_thread(wait: Callable[[], T]) -> T:
     """Run a blocking call in a new thread, so that a long wait does not occupy the shared pool."""
     pool = ThreadPoolExecutor(1)
     try:
+        # Shielded, so that the call still runs, and reaps its process, if the caller is cancelled.
         return await asyncio.shield(asyncio.wrap_future(pool.submit(wait)))
     finally:
         pool.shutdown(wait=False)

@@ -8,35 +8,41 @@ _TEST = r"([\w.]++) \(([\w.]*+)\)"
 # Django's own messages, which are buffered, may leave a line unfinished before the first test.
 _STARTED = re.compile(rf"(?:^|\.\.\.){_TEST}(?: \.\.\.|$)")
 _FAILED = re.compile(rf"(?:FAIL|ERROR|UNEXPECTED SUCCESS): {_TEST}")
-_NOT_RUN = re.compile(r"(?:^|\.\.\. )(?:skipped ['\"]|expected failure$)")
+_SKIPPED_OR_XFAIL = re.compile(r"(?:^|\.\.\. )(?:skipped ['\"]|expected failure$)")
 _RAN = re.compile(r"Ran (\d{1,9}) tests? in [\d.]++s")
 _VERDICT = re.compile(r"(OK|FAILED|NO TESTS RAN)( \(.*)?")
-_UNCOUNTED = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
+_SKIPPED_TOTALS = re.compile(r"(?:skipped|expected failures)=(\d{1,9})")
 _FIXTURES = ("setUpClass", "tearDownClass", "setUpModule", "tearDownModule")
 
 
 def read(output: RunnerOutput) -> RunnerResults | None:
+    """Parse the output of one or more runs, or return None if it is not unittest's.
+
+    A test counts as passed from its line, such as `test_add (cart.Cart.test_add) ... ok`, until a
+    later section, such as `FAIL: test_add (cart.Cart.test_add)`, says otherwise. A run ends with
+    `Ran 3 tests in 0.1s` and a verdict, such as `FAILED (failures=1, skipped=1)`.
+    """
     results, recognized = RunnerResults(), False
     cases: dict[str, Case] = {}
-    running = failing = None
+    running_case = failing_case = None
     ran: int | None = None
     for line in output.lines:
         if match := _FAILED.match(line):
-            failing, running = _case(cases, match[1], match[2]), None
-            failing.status = "failed"
+            failing_case, running_case = _case(cases, match[1], match[2]), None
+            failing_case.status = "failed"
         elif match := _RAN.fullmatch(line):
-            ran, failing, running = int(match[1]), None, None
+            ran, failing_case, running_case = int(match[1]), None, None
         elif ran is not None and (match := _VERDICT.fullmatch(line)):
             _add_run(results, list(cases.values()), ran, match[0])
             cases, ran, recognized = {}, None, True
-        elif failing:
-            failing.note(line)
+        elif failing_case:
+            failing_case.note(line)
         else:
             if (match := _STARTED.search(line)) and ("." in match[2] or match[1] in _FIXTURES):
-                running = _case(cases, match[1], match[2])
+                running_case = _case(cases, match[1], match[2])
             # An indented line is about one subtest.
-            if running and line[:1] != " " and _NOT_RUN.search(line):
-                running.status = "skipped"
+            if running_case and line[:1] != " " and _SKIPPED_OR_XFAIL.search(line):
+                running_case.status = "skipped"
     return results if recognized else None
 
 
@@ -46,10 +52,11 @@ def _add_run(results: RunnerResults, cases: list[Case], ran: int, verdict: str) 
     results.found_nothing |= verdict == "NO TESTS RAN"
     failed = [case for case in cases if case.status == "failed"]
     results.unnamed_failed += verdict.startswith("FAILED") and not failed
-    # A module that fails to load counts as a test, but a class's setup does not.
+    # Count the named tests that "Ran N" includes. A module that fails to load, whose name ends in
+    # .py, is one of them, but a class's setup is not.
     named = sum(c.status != "skipped" and (c.name.endswith(".py") or not c.group) for c in cases)
-    uncounted = sum(map(int, _UNCOUNTED.findall(verdict)))
-    results.unnamed_passed += max(0, ran - named - uncounted)
+    skipped = sum(map(int, _SKIPPED_TOTALS.findall(verdict)))
+    results.unnamed_passed += max(0, ran - named - skipped)
 
 
 def _case(cases: dict[str, Case], method: str, location: str) -> Case:
