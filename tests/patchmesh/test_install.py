@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import distributions
 
 import httpx2
 import pytest
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from patchmesh_models.scripted import Call, by_role
 from tests.support import DONE, FIX, PASS, ROOT, SLUG_TESTS, TASK, Cli, Repo, write
@@ -103,3 +105,11 @@ async def check_daily_commands(cli, repo, model):
     assert second["status"] == "passed", second["detail"]
     listed = await cli.json("list")
     assert [task["id"] for task in listed] == [second["id"], first["id"]]
+
+
+def test_every_pinned_package_installs_on_the_oldest_supported_python():
+    pins = dict(re.findall(r"(?m)^([\w.-]+)==([^\s;]+)$", (ROOT / "constraints.txt").read_text()))
+    installed = [d for d in distributions() if pins.get(canonicalize_name(d.name)) == d.version]
+    required = {d.name: SpecifierSet(d.metadata.get("Requires-Python", "")) for d in installed}
+    assert "nats-py" in required
+    assert [name for name, versions in required.items() if "3.11.0" not in versions] == []
