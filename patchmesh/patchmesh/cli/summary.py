@@ -28,7 +28,8 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
     """Return the lines of a task's summary. With `steps`, add the details that `show` prints."""
     reason = f" ({task.reason})" if task.reason and task.reason != task.status else ""
     other_branch = (
-        f"{task.instead_of} is checked out or has other commits, so the result is on {task.branch}."
+        f"{task.instead_of} is checked out, or has rewound or other commits, "
+        f"so the result is on {task.branch}."
     )
     blocks = [
         [f"{task.status}{reason}: {headline(task.text)}"],

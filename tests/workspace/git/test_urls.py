@@ -126,7 +126,7 @@ async def test_a_push_never_overwrites_what_someone_pushed_meanwhile(team, origi
     gate.opened.set()
     report = await team.task.result()
     assert origin.git("rev-parse", first.branch, report.branch).split() == [late, report.commit]
-    assert f"{first.branch} is checked out or has other commits" in "\n".join(summarize(report))
+    assert f"{first.branch} is checked out, or has rewound" in "\n".join(summarize(report))
 
 
 async def test_toward_another_machine_a_path_means_its_origin(team, repo, origin, forge):
