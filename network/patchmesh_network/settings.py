@@ -34,6 +34,10 @@ class NetworkSettings(NamedTuple):
         ca_file, ca_dir = env.get("SSL_CERT_FILE", ""), env.get("SSL_CERT_DIR", "")
         return cls(**proxies, ca_file=ca_file, ca_dir=ca_dir)
 
+    def bypassing_loopback(self) -> "NetworkSettings":
+        """Return these settings with loopback addresses always reached directly."""
+        return self._replace(no_proxy=f"localhost,127.0.0.0/8,::1,{self.no_proxy}")
+
     def proxy_for(self, scheme: str, host: str, port: int | None) -> str | None:
         """Return the URL of the proxy to use, or None for a direct connection."""
         proxy = (self.https_proxy if scheme == "https" else self.http_proxy) or self.all_proxy

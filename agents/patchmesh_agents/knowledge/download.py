@@ -4,14 +4,13 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 import httpx2
 
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_network.addresses import PrivateAddress, belongs_to_this_machine, is_local
+from patchmesh_network.addresses import PrivateAddress, is_local
 from patchmesh_network.checked import send_checked
 from patchmesh_network.settings import NetworkSettings
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
@@ -51,10 +50,8 @@ async def download(
     and so may HTTPS on the same host. Every other destination must be public. A login in the URL is
     sent only to its own origin. The proxy and certificate settings come from `environment`.
     """
-    network = NetworkSettings.from_env(environment)
-    network = network._replace(no_proxy=f"localhost,127.0.0.0/8,::1,{network.no_proxy}")
+    network = NetworkSettings.from_env(environment).bypassing_loopback()
     tls = await asyncio.to_thread(_tls_context, environment)
-    is_private = partial(is_local, is_own=belongs_to_this_machine)
     try:
         first = parse_url(url)
         exempt = [first.origin, Origin("https", first.origin.host, 443)] if trusted else []
@@ -64,7 +61,7 @@ async def download(
                 request = _request(url, origin, headers or {}, body)
                 if first.authorization and origin == first.origin:
                     request.headers["Authorization"] = first.authorization
-                check = None if origin in exempt else is_private
+                check = None if origin in exempt else is_local
                 async with send_checked(request, network, tls, check) as response:
                     target = response.headers.get("location")
                     if response.status_code not in _REDIRECTS or not target or body is not None:

@@ -20,8 +20,6 @@ def intranet():
 @pytest.fixture
 def internet(monkeypatch):
     is_local = download.is_local
-    monkeypatch.setattr(
-        download, "is_local", lambda a, is_own: str(a) != PUBLIC and is_local(a, is_own)
-    )
+    monkeypatch.setattr(download, "is_local", lambda a: str(a) != PUBLIC and is_local(a))
     with serving(PUBLIC) as site:
         yield site

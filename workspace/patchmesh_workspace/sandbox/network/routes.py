@@ -11,7 +11,6 @@ from patchmesh_workspace.sandbox.network.streams import Stream, connect
 from patchmesh_workspace.sandbox.network.urls import Origin, WebUrl, parse_url
 
 MAX_REFUSED = 20
-_ALWAYS_DIRECT = "localhost,127.0.0.0/8,::1"
 _CONNECT_SECONDS = 60
 
 
@@ -23,11 +22,10 @@ class Upstream:
     """Chooses the user's own HTTP proxy, from the environment or a package manager's settings."""
 
     def __init__(self, settings: RegistrySettings) -> None:
-        given = NetworkSettings.from_env(settings.environment)
+        given = NetworkSettings.from_env(settings.environment).bypassing_loopback()
         self._settings = given._replace(
             http_proxy=given.http_proxy or settings.proxies.get("http", ""),
             https_proxy=given.https_proxy or settings.proxies.get("https", ""),
-            no_proxy=f"{_ALWAYS_DIRECT},{given.no_proxy}",
         )
         for scheme in ("http", "https"):
             try:
