@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from patchmesh_domain.errors import UsageError
 
@@ -37,6 +38,12 @@ def printable(text: str) -> str:
 def counted(number: int, thing: str) -> str:
     """Return a number with its noun, such as "1 test" or "2 tests"."""
     return f"1 {thing}" if number == 1 else f"{number:,} {thing}s"
+
+
+def list_names(names: Sequence[str], limit: int = 10) -> str:
+    """Join names with commas, and give only a count for those beyond `limit`."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(clip(name, 300) for name in names[:limit]) + more
 
 
 def headline(text: str, limit: int = 72) -> str:

@@ -8,11 +8,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from patchmesh_domain.events import ACTIVE, COMPLETE
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.forge import ForgeSettings, Thread, without_closing_keywords
 from patchmesh_domain.task.pull_requests import Published
 from patchmesh_domain.task.state import Task
-from patchmesh_domain.text import clip, headline
+from patchmesh_domain.text import clip, headline, list_names
 from patchmesh_forges.forge import CiReport, Forge, ForgeError, LineComment, Review
 from patchmesh_forges.markup import is_by_patchmesh, quoted, visible
 

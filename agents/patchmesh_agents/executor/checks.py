@@ -28,23 +28,32 @@ from patchmesh_agents.executor.base_checks import require_started, try_base
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
 from patchmesh_domain.task.project import Check, Commit, Project
+from patchmesh_domain.task.steps import CheckBase, CheckChange
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.definitions import TouchedFiles, touched_definitions
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ
+from patchmesh_workspace.ecosystems.record import Selection
 from patchmesh_workspace.environments.installs import InstallFailed
 
 T = TypeVar("T")
 
 
-class Checker:
-    """Runs one project's checks. `cores` limits how many runs a worker makes at once."""
+async def check_base(context: StepContext, job: CheckBase) -> Baseline:
+    return await Checker(context, job.project).check_base()
 
-    def __init__(self, context: StepContext, project: Project, cores: asyncio.Semaphore) -> None:
+
+async def check_change(context: StepContext, job: CheckChange) -> Evidence:
+    return await Checker(context, job.project).check(job.commit, job.baseline)
+
+
+class Checker:
+    """Runs one project's checks."""
+
+    def __init__(self, context: StepContext, project: Project) -> None:
         self._context = context
         self._project = project
-        self._cores = cores
 
     async def check_base(self) -> Baseline:
         """Run the checks on the base, and store the results for later comparisons."""
@@ -52,7 +61,7 @@ class Checker:
         checks = zip(self._project.checks, runs, strict=True)
         failing = tuple(c.command for c, run in checks if run.exit_code and not run.could_not_start)
         blob = await self._context.bus.blobs.put(msgspec.json.encode(runs))
-        return Baseline(failing, blob, installed)
+        return Baseline(failing, blob, installed, cut_short=any(run.cut_short for run in runs))
 
     async def _run_base(self, project: Project) -> list[CheckRun]:
         """Run the checks on the base. `try_base` may repeat this with installed dependencies."""
@@ -151,12 +160,13 @@ class Checker:
         if not project.checks:
             return []
         opened = context.workspace.checkout(project, commit, context.secrets, manifests)
-        async with self._cores, opened as checkout:
+        async with opened as checkout:
             commands = ", ".join(check.command for check in project.checks)
             await context.report_progress(f"{commands} ({label})")
             timeout = project.settings.check_timeout
             with context.meter.checks(label, project.checks):
-                return await run_checks(checkout, project.checks, timeout, only_files)
+                selection = Selection(only_files) if only_files else None
+                return await run_checks(checkout, project.checks, timeout, selection)
 
 
 async def _each(compare: Callable[..., T], *for_each_check: Sequence[object]) -> list[T]:

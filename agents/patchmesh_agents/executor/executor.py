@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 
 from patchmesh_agents.executor import team
-from patchmesh_agents.executor.checks import Checker
+from patchmesh_agents.executor.checks import check_base, check_change
 from patchmesh_agents.executor.forge.comments import post_review, post_status_comment
 from patchmesh_agents.executor.forge.poll import poll_pull_request
 from patchmesh_agents.executor.forge.publish import publish
@@ -33,10 +33,11 @@ class Executor:
             case steps.Prepare():
                 return await prepare(context, job, self._operator())
             case steps.CheckBase():
-                return await Checker(context, job.project, self._cores).check_base()
+                async with self._cores:
+                    return await check_base(context, job)
             case steps.CheckChange():
-                checker = Checker(context, job.project, self._cores)
-                return await checker.check(job.commit, job.baseline)
+                async with self._cores:
+                    return await check_change(context, job)
             case steps.Merge():
                 return await merge(context, job)
             case steps.ApplySuggestions():

@@ -13,11 +13,11 @@ from patchmesh_bus.nats.blobs import UnreadableData
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.memory.incidents import incidents
 from patchmesh_domain.settings.schema import OperatorSettings
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.project import FileChange, Project
 from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.steps import FindIncidents, HandOff, ReadTeamDocuments
 from patchmesh_domain.team.reports import Incidents
+from patchmesh_domain.text import list_names
 from patchmesh_workspace.git.commands import merge_trees
 from patchmesh_workspace.git.delivery import add_branch
 from patchmesh_workspace.git.repository import open_source

@@ -17,7 +17,7 @@ from patchmesh_agents.extensions.frontmatter import (
 from patchmesh_agents.extensions.roles import ALIASES, read_role
 from patchmesh_domain.agent.extensions import SkillFile
 from patchmesh_domain.agent.roles import Role
-from patchmesh_domain.task.evidence import list_names
+from patchmesh_domain.text import list_names
 from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.mirror import Mirror
 

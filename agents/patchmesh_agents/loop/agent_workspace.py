@@ -16,11 +16,11 @@ from patchmesh_agents.team.write_scope import WriteScope
 from patchmesh_agents.tools.tool import ToolError
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import StepEnded
-from patchmesh_domain.task.evidence import Baseline, list_names
+from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.journal import ToolsRan, net_changes
 from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_domain.task.steps import Assignment
-from patchmesh_domain.text import printable
+from patchmesh_domain.text import list_names, printable
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ, manifests_among
 from patchmesh_workspace.environments.installs import InstallFailed

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.project import FileChange, Omission
-from patchmesh_domain.text import printable
+from patchmesh_domain.text import list_names, printable
 
 
 class OmissionNotice(NamedTuple):

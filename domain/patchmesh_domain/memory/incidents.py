@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from patchmesh_domain.events import COMPLETE
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import Evidence, list_names
+from patchmesh_domain.task.evidence import Evidence
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import CodeReport, Failed, Finished, Review, Stopped
 from patchmesh_domain.task.state import StepState, Task
 from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import ModuleReport, QaReport
-from patchmesh_domain.text import clip, headline
+from patchmesh_domain.text import clip, headline, list_names
 
 # The text of a `retro` task that the user gave none.
 UNDESCRIBED = "Look back on this repository's tasks"

@@ -11,12 +11,11 @@ from patchmesh_domain.memory import MAX_LESSON_BYTES, Lesson
 from patchmesh_domain.memory.incidents import setbacks
 from patchmesh_domain.memory.relevance import keywords, topic
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.plans import Plan, PlanStep
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Delivered, Finished, Specification
 from patchmesh_domain.task.state import Task
-from patchmesh_domain.text import headline
+from patchmesh_domain.text import headline, list_names
 
 _MAX_ITEMS = 30
 _MAX_LINE = 240

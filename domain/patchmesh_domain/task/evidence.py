@@ -6,12 +6,12 @@ be recomputed from the log.
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from patchmesh_domain.task.project import Check
-from patchmesh_domain.text import clip, counted
+from patchmesh_domain.text import counted, list_names
 
 _MAX_NESTING = 20
 _WORD = re.compile(r"\w+")
@@ -23,6 +23,17 @@ _ALL_TESTS = re.compile(
 )
 
 
+# Two fields of the reports of coders and engineers. The model sees their descriptions.
+BehaviorUnchanged = Annotated[
+    bool,
+    Meta(description="Only refactoring, docs, types, tests, speed, dead code or a dependency bump"),
+]
+Untestable = Annotated[
+    str | tuple[str, ...],
+    Meta(description="Which changed code this project's checks cannot reach, and why"),
+]
+
+
 class Baseline(Struct, frozen=True, tag="baseline"):
     """The results of the checks on the commit that the task starts from."""
 
@@ -30,6 +41,8 @@ class Baseline(Struct, frozen=True, tag="baseline"):
     runs: str  # the blob with each test's result
     # The user's own dependency folders were not enough, so they were installed.
     installed: bool = False
+    findings: str = ""  # for the coder: what already fails; empty if every check passes
+    cut_short: bool = False  # a check was killed or timed out, so other tasks must not reuse this
 
 
 class CheckReport(Struct, frozen=True):
@@ -58,6 +71,11 @@ class CheckReport(Struct, frozen=True):
     fewer: int = 0  # how many tests are gone, if the runner reports only totals
     inconclusive: bool = False  # old failures ended the run early, and so may hide new ones
     excused: bool = False  # it exited with an error only because it found no test
+    # The round ended at a confirmed failure, so only the tests nearest to the change have run.
+    partial: bool = False
+    # In a follow-up: those of `changed_tests` that an earlier round changed, and this one did not.
+    inherited: tuple[str, ...] = ()
+    base_unknown: bool = False  # its run on the base was killed, so a failure cannot be attributed
 
     @property
     def changed_tests(self) -> tuple[str, ...]:
@@ -75,11 +93,67 @@ class CheckReport(Struct, frozen=True):
         return not (self.unexplained or self.broken or self.still_failing)
 
 
+class NotRun(Struct, frozen=True):
+    """A changed function that no passing test entered, or a changed file that no check loaded."""
+
+    path: str
+    function: str = ""  # empty if this is the whole file
+    line: int = 0
+    inherited: bool = False  # an earlier round changed it, and this one did not
+
+    def __str__(self) -> str:
+        return f"{self.function} in {self.path}" if self.function else self.path
+
+
+class LineRange(Struct, frozen=True):
+    """Consecutive lines of a file in the checked commit."""
+
+    path: str
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.first}" + (f"-{self.last}" if self.last > self.first else "")
+
+
+class Proof(Struct, frozen=True):
+    """The positive evidence on a whole branch: that its code ran, and that a test needs it."""
+
+    edits_source: bool = False  # the latest round touched a source file, if only a comment
+    files: int = 0  # the changed source files that have to be loaded or compiled
+    functions: int = 0  # the changed functions that have to be entered
+    not_run: tuple[NotRun, ...] = ()
+    problem: str = ""  # why it could not be measured what ran, if that is the case
+    # The tests or checks that fail without the change and pass with it, twice each.
+    shown_by: tuple[str, ...] = ()
+    # The remaining fields are reported, and decide nothing.
+    lines_not_run: tuple[LineRange, ...] = ()
+    lines_from_all_tests: bool = False  # otherwise only the tests nearest to the change count
+    hunks: int = 0  # in source files
+    hunks_tried: int = 0
+    unnoticed_hunks: tuple[LineRange, ...] = ()  # the nearest tests still pass if it is reverted
+
+
 class Evidence(Struct, frozen=True, tag="evidence"):
-    """The reports of all checks on one commit."""
+    """The reports of all checks on one commit, for the whole branch against its base."""
 
     commit: str
     reports: tuple[CheckReport, ...]
+    # None after a regression, when no test ran, and in the logs of releases that gathered none.
+    proof: Proof | None = None
+
+
+class Waivers(Struct, frozen=True):
+    """The evidence that a commit lacks, and that the coder's declarations stand in for."""
+
+    changed_tests: tuple[str, ...] = ()
+    not_run: tuple[str, ...] = ()  # each is `str` of a `NotRun`
+    not_shown: bool = False  # no test fails without the change
+    behavior_unchanged: bool = False
+    untestable: tuple[str, ...] = ()  # the coder's reasons
+
+    def __bool__(self) -> bool:
+        return bool(self.changed_tests or self.not_run or self.not_shown)
 
 
 class GateDecision(Struct, frozen=True):
@@ -169,12 +243,6 @@ def describe_check(report: CheckReport) -> list[str]:
         f"{report.check.command}: {outcome}{count}, {report.seconds:.1f} s{base}",
         *(f"  {label}: {list_names(tests, 5)}" for label, tests in lists.items() if tests),
     ]
-
-
-def list_names(names: Sequence[str], limit: int = 10) -> str:
-    """Join names with commas, and give only a count for those beyond `limit`."""
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(clip(name, 300) for name in names[:limit]) + more
 
 
 def _failure(report: CheckReport) -> str:

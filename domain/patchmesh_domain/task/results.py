@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from patchmesh_domain.task.evidence import BehaviorUnchanged, Untestable, Waivers
 from patchmesh_domain.task.plans import Plan, numbered
 from patchmesh_domain.task.project import Commit, FileStat, Omission
 from patchmesh_domain.team.documents import TeamDocuments
@@ -46,6 +47,8 @@ class CodeReport(Struct, frozen=True, tag="code"):
     plan_problem: Annotated[
         str, Meta(description="In a plan's step only: why the plan cannot work as it is")
     ] = ""
+    behavior_unchanged: BehaviorUnchanged = False
+    untestable: Untestable = ""
 
 
 class Finding(Struct, frozen=True):
@@ -167,6 +170,7 @@ class Delivered(Struct, frozen=True, tag="delivered"):
     instead_of: str | None = None
     summary: str = ""
     pack: str = ""  # the blob with its git objects, if this step created the commit
+    waivers: Waivers = Waivers()  # the declarations that were accepted for the commit
 
 
 class Stopped(Struct, frozen=True, tag="stopped"):

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from patchmesh_domain.task.evidence import BehaviorUnchanged, Untestable
+
 FAULTLESS = ("pass", "manual_test")  # the verdicts that send no work back
 
 
@@ -56,6 +58,8 @@ class ModuleReport(Struct, frozen=True, tag="module"):
     spec_problem: Annotated[
         str, Meta(description="Why the specification cannot be built as it is")
     ] = ""
+    behavior_unchanged: BehaviorUnchanged = False
+    untestable: Untestable = ""
 
 
 class QaReport(Struct, frozen=True, tag="qa"):

@@ -2,7 +2,7 @@
 
 from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.agent.search import Embedded
-from patchmesh_domain.task.evidence import Baseline, Evidence, describe_check, list_names
+from patchmesh_domain.task.evidence import Baseline, Evidence, describe_check
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus
@@ -19,7 +19,7 @@ from patchmesh_domain.task.results import (
 )
 from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import QaReport
-from patchmesh_domain.text import counted, headline
+from patchmesh_domain.text import counted, headline, list_names
 
 
 def summarize(result: Result | None) -> str:

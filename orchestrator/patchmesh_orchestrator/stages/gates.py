@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from patchmesh_domain.task.evidence import Evidence, GateDecision, describe_check, judge, list_names
+from patchmesh_domain.task.evidence import Evidence, GateDecision, describe_check, judge
 from patchmesh_domain.task.results import Review
 from patchmesh_domain.task.steps import Section
+from patchmesh_domain.text import list_names
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, report_of
 from patchmesh_orchestrator.stages.candidate import Candidate

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.plans import PlanStep, describe_step, within
 from patchmesh_domain.task.project import Commit
 from patchmesh_domain.task.results import CodeReport, Finished, Merged
 from patchmesh_domain.task.steps import Merge, Section
+from patchmesh_domain.text import list_names
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title, report_of
 from patchmesh_orchestrator.stages.candidate import Candidate

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.settings.forges import FORGES
-from patchmesh_domain.task.evidence import judge, list_names
+from patchmesh_domain.task.evidence import judge
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import (
     MergeUpstream,
@@ -22,6 +22,7 @@ from patchmesh_domain.task.pull_requests import (
     PullRequestStatus,
 )
 from patchmesh_domain.task.results import Merged
+from patchmesh_domain.text import list_names
 from patchmesh_orchestrator.engine.run import RUNNING, Run, Suspended
 from patchmesh_orchestrator.stages import executor_steps as steps
 from patchmesh_orchestrator.stages.candidate import Accepted

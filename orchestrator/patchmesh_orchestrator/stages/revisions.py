@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.results import Finding, Merged, Review
 from patchmesh_domain.task.steps import ApplySuggestions, Section
+from patchmesh_domain.text import list_names
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title
 from patchmesh_orchestrator.stages.candidate import Accepted, Candidate

@@ -12,9 +12,9 @@ from typing import Literal
 from msgspec import Struct
 
 from patchmesh.evaluation.instances import Instance
-from patchmesh_domain.task.evidence import enclosing, list_names
+from patchmesh_domain.task.evidence import enclosing
 from patchmesh_domain.task.project import Check
-from patchmesh_domain.text import clip
+from patchmesh_domain.text import clip, list_names
 from patchmesh_workspace.checks.comparison import compare
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.runners.results import TestStatus

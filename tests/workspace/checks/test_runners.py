@@ -7,6 +7,7 @@ import pytest
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.comparison import compare
 from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.ecosystems.record import Selection
 
 PYTHON_TESTS = '''\
 import unittest
@@ -73,10 +74,10 @@ def needs(program):
 
 @pytest.fixture
 def run(workspace, repo):
-    async def run(files, *commands, sandbox=True, timeout=100, only_files=()):
+    async def run(files, *commands, sandbox=True, timeout=100, selection=None):
         repo.commit(files)
         async with workspace.checkout(repo.project(sandbox=sandbox), repo.head) as checkout:
-            return await run_checks(checkout, [*map(Check, commands)], timeout, only_files)
+            return await run_checks(checkout, [*map(Check, commands)], timeout, selection)
 
     return run
 
@@ -94,7 +95,9 @@ async def test_pytest_and_unittest_give_the_same_results(run, sandbox):
 )
 async def test_a_run_of_some_files_is_excused_only_for_low_coverage(run, message, exit_code):
     test = f"import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit({message!r}, 3)\n"
-    (done,) = await run({"test_a.py": test}, "python3 -m pytest", only_files=["test_a.py"])
+    (done,) = await run(
+        {"test_a.py": test}, "python3 -m pytest", selection=Selection(["test_a.py"])
+    )
     assert (done.tests["test_a.py::test_a"], done.exit_code) == ("passed", exit_code)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.interpreting import interpret
-from patchmesh_workspace.checks.running import select_tests_prefix, with_flags
+from patchmesh_workspace.checks.running import with_flags
 from patchmesh_workspace.sandbox.shell import Completed
 
 SAMPLES = Path(__file__).with_name("runner_samples")
@@ -196,13 +196,3 @@ def test_a_megabyte_of_anything_is_read_in_linear_time(unit):
 )
 def test_a_flag_is_added_only_where_it_is_safe(command, asked):
     assert with_flags(command) == (asked or command)
-
-
-def test_only_a_plain_pytest_skips_other_files():
-    commands = ["python3 -m pytest -q", ".venv/bin/pytest", "make test", "pytest && npm test"]
-    assert [bool(select_tests_prefix(c, ["test_a.py"])) for c in commands] == [
-        True,
-        True,
-        False,
-        False,
-    ]

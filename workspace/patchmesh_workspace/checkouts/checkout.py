@@ -1,7 +1,7 @@
 """One step's private files, and the sandbox that its commands run in."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -38,6 +38,7 @@ class Checkout:
         self.changed_files = layout.changed_files
         self.commit = commit
         self.tree = tree
+        self.build_commands: Sequence[str] = ()  # to run before the checks
         self.tmp = layout.folder / "tmp"
         self.tmp_inside = Path(launch.env["TMPDIR"])
 
@@ -104,6 +105,9 @@ class Checkout:
         """Put a file where commands can read it, and return the path that they use."""
         await asyncio.to_thread((self.control / name).write_bytes, content)
         return self.control_inside / name
+
+    async def save_build_caches(self) -> None:
+        """Keep the build output for later checkouts. Call it only after running a base commit."""
 
     async def end(self) -> None:
         """Stop the sandbox and all of its processes."""

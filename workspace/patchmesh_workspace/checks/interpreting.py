@@ -12,6 +12,7 @@ from patchmesh_workspace.ecosystems.runners.results import Case, RunnerResults, 
 from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES, Completed
 
 _OUTPUT_CHARACTERS = 8000
+_KILLED = (137, 143)  # the shell's exit codes for SIGKILL and SIGTERM
 # Errors of the system, the shell and database clients. Each ecosystem adds those of its own tools.
 _MISSING_DEPENDENCY = (
     r"[Cc]onnection ?[Rr]efused|ECONNREFUSED|[Nn]etwork is unreachable|ENETUNREACH|EAI_AGAIN"
@@ -68,6 +69,7 @@ def interpret(
         # An exit code that can only mean "no tests" hides no other failure, so it is not flagged.
         excused=excused and done.exit_code not in collect(lambda e: [e.no_tests_exit_code]),
         over_limit=str(done.exceeded or ""),
+        cut_short=bool(done.cut_short or done.exceeded) or done.exit_code in _KILLED,
     )
 
 

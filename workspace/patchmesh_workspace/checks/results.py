@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from patchmesh_workspace.ecosystems.catalog import output_pattern
 from patchmesh_workspace.ecosystems.runners.results import TestStatus
 
 
@@ -23,6 +24,8 @@ class CheckRun(Struct, frozen=True):
     stopped_early: bool = False  # a failure kept later tests or commands from running
     excused: bool = False  # it failed after reporting that it found no tests; `exit_code` is 0
     over_limit: str = ""  # describes the sandbox limit that ended the run, if one did
+    cut_short: bool = False  # a timeout, a limit or a signal ended it, so its result means little
+    narrowed: bool = False  # it was asked to run only some of its tests
 
     def having(self, *statuses: TestStatus) -> set[str]:
         """Return the names of the tests that have one of the statuses."""
@@ -37,3 +40,9 @@ class CheckRun(Struct, frozen=True):
     def unexplained(self) -> bool:
         """Whether the run failed in a way that no named test accounts for, such as a crash."""
         return bool(self.unnamed_failed) or (self.exit_code != 0 and not self.having("failed"))
+
+    @property
+    def only_low_coverage(self) -> bool:
+        """Whether tests ran and passed, and the run failed on a coverage threshold."""
+        is_low = output_pattern(lambda e: e.low_coverage).search(self.output)
+        return bool(is_low and self.ran and self.unexplained and not self.unnamed_failed)

@@ -22,7 +22,7 @@ from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX
+from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX, Selection
 from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.files import FileAccessError, Files
@@ -34,16 +34,21 @@ _COMPOUND = re.compile(r"[;&|<>()`#\\\n]")
 
 
 async def run_checks(
-    checkout: Checkout, checks: Sequence[Check], timeout: int, only_files: Sequence[str] = ()
+    checkout: Checkout, checks: Sequence[Check], timeout: int, selection: Selection | None = None
 ) -> list[CheckRun]:
-    """Run the checks one after another, and return a result for each.
+    """Build the checkout, run the checks one after another, and return a result for each.
 
-    If `only_files` is given, runners that support it skip all other test files.
+    With a `selection`, runners that support it skip all other tests.
     """
+    for command in checkout.build_commands:
+        build = await _run(checkout, Check(command, "lint"), [], timeout, None)
+        if build.exit_code:
+            failure = replace(build, output=f"`{command}` failed:\n{build.output}")
+            return [failure for _ in checks]
     snippets = [
         await e.request_results(checkout) for e in catalog.ecosystems() if e.request_results
     ]
-    return [await _run(checkout, check, snippets, timeout, only_files) for check in checks]
+    return [await _run(checkout, check, snippets, timeout, selection) for check in checks]
 
 
 def with_flags(command: str) -> str:
@@ -56,24 +61,25 @@ def with_flags(command: str) -> str:
     return command
 
 
-def select_tests_prefix(command: str, only_files: Sequence[str]) -> str:
-    """Return a shell snippet that makes the command after it skip other test files, or "".
-
-    A compound command is never narrowed, because its other parts may rely on a full run.
-    """
-    if not only_files or _COMPOUND.search(command):
-        return ""
-    return "; ".join(filter(None, catalog.collect(lambda e: [e.select_tests(command, only_files)])))
+async def _narrowed(checkout: Checkout, command: str, selection: Selection) -> str | None:
+    """Return a script that runs only the selected tests, or None if no ecosystem has one."""
+    for ecosystem in catalog.ecosystems():
+        if ecosystem.select_tests and (
+            script := await ecosystem.select_tests(checkout, command, selection)
+        ):
+            return script
+    return None
 
 
 async def _run(
-    checkout: Checkout, check: Check, snippets: list[str], timeout: int, only_files: Sequence[str]
+    checkout: Checkout, check: Check, snippets: list[str], timeout: int, selection: Selection | None
 ) -> CheckRun:
     folder = f".patchmesh-reports-{os.urandom(4).hex()}"
     (checkout.tmp / folder).mkdir()
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
-    selection = select_tests_prefix(check.command, only_files)
-    script = "; ".join(filter(None, [*snippets, export, selection, with_flags(check.command)]))
+    command = with_flags(check.command)
+    narrowed = selection and await _narrowed(checkout, command, selection)
+    script = "; ".join(filter(None, [*snippets, export, narrowed or command]))
     # Discard leftovers, which must not count as results.
     await _move_report_files(checkout, checkout.tmp_inside)
     (checkout.tmp / JUNIT_PIPE).unlink(missing_ok=True)
@@ -94,12 +100,10 @@ async def _run(
     reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
     run = await asyncio.to_thread(interpret, check, done, junit, reports, root, seconds)
-    # A subset of the tests cannot be expected to reach a coverage threshold. Any other failure,
-    # such as a crash, must keep its exit code.
-    low_coverage = catalog.output_pattern(lambda e: e.low_coverage).search(run.output)
-    if selection and low_coverage and run.ran and run.unexplained:
-        return replace(run, exit_code=0)
-    return run
+    # A subset of the tests cannot be expected to reach a coverage threshold.
+    if narrowed and run.only_low_coverage:
+        run = replace(run, exit_code=0)
+    return replace(run, narrowed=bool(narrowed))
 
 
 async def _move_report_files(checkout: Checkout, folder: Path) -> None:

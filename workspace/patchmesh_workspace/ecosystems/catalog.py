@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from patchmesh_workspace.ecosystems.project_files import ProjectFiles
@@ -53,9 +53,11 @@ def combine(several: Iterable[Commands]) -> Commands:
     """Concatenate the commands of several package managers. `can_borrow` is not combined."""
     from patchmesh_workspace.ecosystems.record import Commands
 
-    columns = list(zip(Commands(), *several, strict=True))[:-1]
-    tool, setup, lock, test, lint, new = ([c for part in col for c in part] for col in columns)
-    return Commands(tool, setup, lock, test, lint, new)
+    combined: dict[str, Any] = {name: [] for name in Commands._fields if name != "can_borrow"}
+    for commands in several:
+        for name, column in combined.items():
+            column += getattr(commands, name)
+    return Commands(**combined)
 
 
 def collect(field: Callable[[Ecosystem], Iterable[T]]) -> list[T]:

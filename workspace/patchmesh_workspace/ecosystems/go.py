@@ -4,7 +4,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from patchmesh_workspace.ecosystems.record import CheckSandbox, Commands, Ecosystem, PackageManager
+from patchmesh_workspace.ecosystems.record import (
+    CheckSandbox,
+    Commands,
+    Ecosystem,
+    PackageManager,
+    lazy_selector,
+)
 from patchmesh_workspace.ecosystems.runners.results import (
     Case,
     RunnerOutput,
@@ -139,6 +145,8 @@ ECOSYSTEM = Ecosystem(
     test_files=r"[^/]*_tests?\.go | testdata/.*",
     test_settings=r"\.golangci\.\w+",
     request_results=_request_results,
+    selectable_test_files=r"[^/]*_test\.go",
+    select_tests=lazy_selector("go"),
     parsers=[_parse_results],
     missing_dependency="no such host|executable file not found|module lookup disabled",
     not_installed="GOPROXY=off",

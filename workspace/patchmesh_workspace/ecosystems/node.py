@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, sections_differ
-from patchmesh_workspace.ecosystems.record import CheckSandbox, Commands, Ecosystem, PackageManager
+from patchmesh_workspace.ecosystems.record import (
+    CheckSandbox,
+    Commands,
+    Ecosystem,
+    PackageManager,
+    lazy_selector,
+)
 from patchmesh_workspace.ecosystems.runners.results import append_options, lazy_parser
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
@@ -324,6 +330,9 @@ ECOSYSTEM = Ecosystem(
     script_files=["package.json"],
     script_runners="node | tsx | ts-node | npx",
     request_results=_request_results,
+    selectable_test_files=r"""[^/]*[._-](test|spec)\.[cm]?[jt]sx? | test(-[^/]*)?\.[cm]?[jt]s
+        | (__tests__ | tests? | spec)/[^/]*\.[cm]?[jt]sx?""",
+    select_tests=lazy_selector("node"),
     parsers=[lazy_parser(name) for name in ("jest", "tap", "nodespec", "ava")],
     runner_names="jest|vitest|mocha|ava|tape?",
     cannot_start=r"^npm (error|ERR!) (Missing script|code ENOENT)|ERR_PNPM_NO_SCRIPT|spawn ENOENT"

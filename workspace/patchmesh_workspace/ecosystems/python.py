@@ -11,15 +11,16 @@ from typing import Any
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
 from patchmesh_workspace.ecosystems.record import (
-    COMMAND_PREFIX,
     CheckSandbox,
     CommandEnvironment,
     Commands,
     Ecosystem,
     PackageManager,
     RunnerFlag,
+    lazy_selector,
 )
 from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE, append_options, lazy_parser
+from patchmesh_workspace.ecosystems.selection.python import PYTEST, PYTHON
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings, variable_name
 from patchmesh_workspace.sandbox.network.urls import basic
 
@@ -189,9 +190,6 @@ def _activate(environment: CommandEnvironment) -> None:
 
 # Tests
 
-_PYTHON = r"(?:(?:[\w./-]*/)?python[\d.]*+(?>(?: -[WX] ?\S++| -[BbuOIsE]++)*)|coverage run)"
-_PYTEST = rf"(?:{_PYTHON} -m |[\w./-]*/)?pytest"
-
 
 async def _request_results(sandbox: CheckSandbox) -> str:
     """Make pytest write a JUnit report, and keep going after failures."""
@@ -202,13 +200,6 @@ async def _request_results(sandbox: CheckSandbox) -> str:
         *("--continue-on-collection-errors", "--maxfail=0"),
     ]
     return append_options("PYTEST_ADDOPTS", shlex.join(options))
-
-
-def _select_tests(command: str, paths: Sequence[str]) -> str:
-    if not re.match(rf"{COMMAND_PREFIX}{_PYTEST}(?!\S)", command):
-        return ""
-    names = shlex.join(path.rpartition("/")[2] for path in paths)
-    return append_options("PYTEST_ADDOPTS", shlex.join(["-o", f"python_files={names}"]))
 
 
 def _check_settings(pyproject: bytes) -> list[Any]:
@@ -379,13 +370,13 @@ ECOSYSTEM = Ecosystem(
     request_results=_request_results,
     runner_flags=[
         # Last, so that it overrides a -x in the command.
-        RunnerFlag(_PYTEST, "--maxfail=0", unless=r"\s--(?!\S)", last=True),
-        RunnerFlag(rf"{_PYTHON} -m unittest(?: discover)?", "-v", unless=" discover"),
-        RunnerFlag(rf"(?:{_PYTHON} )?[\w./-]*manage\.py test", "-v 2", unless=" -v| --verbosity"),
+        RunnerFlag(PYTEST, "--maxfail=0", unless=r"\s--(?!\S)", last=True),
+        RunnerFlag(rf"{PYTHON} -m unittest(?: discover)?", "-v", unless=" discover"),
+        RunnerFlag(rf"(?:{PYTHON} )?[\w./-]*manage\.py test", "-v 2", unless=" -v| --verbosity"),
     ],
     parsers=[lazy_parser("pytest"), lazy_parser("pyunit")],
-    selectable_test_files=r"(test_\w*|\w*_test)\.py",
-    select_tests=_select_tests,
+    selectable_test_files=r"(test_\w*|\w*_tests?|tests)\.py",
+    select_tests=lazy_selector("python"),
     runner_names="pytest|unittest",
     no_tests_exit_code=5,
     cannot_start=r"^\S{0,300}python[\d.]*+: (No module named|can't open file)",

@@ -5,6 +5,8 @@ To add an ecosystem, write one module in this folder that defines `ECOSYSTEM`, a
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -14,6 +16,7 @@ from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.ecosystems.runners.results import Parser
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox.network.registry_settings import RegistryReader
+from patchmesh_workspace.system.files import Files
 
 # What may precede a test runner in a command: variable assignments, and launchers that pass their
 # arguments on unchanged.
@@ -32,6 +35,9 @@ class Commands(NamedTuple):
     test: Sequence[str] = ()
     lint: Sequence[str] = ()  # linters and type checkers
     new_lock_files: Sequence[str] = ()  # files that `lock` may create, and that must be committed
+    # Remake, without the network, what `setup` generated or compiled from the project's sources.
+    # They run before the checks, in every checkout.
+    build: Sequence[str] = ()
     # Given the dependency folders in the user's working tree and the user's toolchain variables,
     # whether borrowing is worth trying. If not, the dependencies are installed at once.
     can_borrow: Callable[[Sequence[str], Mapping[str, str]], bool] = lambda folders, variables: True
@@ -66,13 +72,45 @@ class CommandEnvironment(NamedTuple):
 
 
 class CheckSandbox(Protocol):
-    """The part of a checkout that `Ecosystem.request_results` may use."""
+    """The part of a checkout that `Ecosystem.request_results` and `select_tests` may use."""
 
     tree: Tree
     tmp_inside: Path
+    files: Files
 
     async def keep_output(self, name: str, content: bytes) -> Path:
         """Store a file where commands can read it, and return its path in the sandbox."""
+
+
+class Selection(NamedTuple):
+    """A part of a test suite. A runner may run more than is asked for, and never less.
+
+    With neither `files` nor `tests`, it is the whole suite apart from `without`.
+    """
+
+    files: Sequence[str] = ()  # run every test that these files define, inline tests included
+    tests: Sequence[str] = ()  # run these tests, named as in `CheckRun.tests`
+    without: Sequence[str] = ()  # leave these tests out, as far as the runner can
+
+
+# Given a check's command, returns a shell script that runs only the selection, or None if it cannot
+# narrow that command. The script is `SKIP` if none of the selection belongs to the command.
+Selector = Callable[[CheckSandbox, str, Selection], Awaitable[str | None]]
+SKIP = "true"
+
+
+@cache
+def lazy_selector(module: str) -> Selector:
+    """Return the `select` function of a module in `selection/`, which is imported on first use."""
+    return lambda *given: import_module(f"{__package__}.selection.{module}").select(*given)
+
+
+class BuildCache(NamedTuple):
+    """A folder of build output that is kept from a run on the base, for later checkouts."""
+
+    marker: str  # name pattern for the tracked file that shows a project to have this cache
+    folder: str  # relative to each such file's folder, or to the home folder if it starts with ~/
+    before_saving: str = ""  # a command that removes what must not be reused, such as test results
 
 
 class Ecosystem(Struct, frozen=True):
@@ -119,6 +157,8 @@ class Ecosystem(Struct, frozen=True):
     dependency_folders: str = ""  # never committed
     build_output: str = ""  # committed only if an agent wrote the file on purpose
 
+    build_caches: Sequence[BuildCache] = ()
+
     # The environment of commands in the sandbox.
     variables: Mapping[str, str] = {}  # always set
     offline_variables: Mapping[str, str] = {}  # set except during setup, to avoid the network
@@ -150,10 +190,10 @@ class Ecosystem(Struct, frozen=True):
     runner_flags: Sequence[RunnerFlag] = ()
     report_files: Sequence[str] = ()  # git pathspecs, such as "*/reports/*.xml"
     parsers: Sequence[Parser] = ()  # for JUnit files, use `lazy_parser("junit")`
-    # Running only some test files: a name pattern for the files that allow it, and a function from
-    # the check's command and those files to a shell command that selects them, or "".
+    # Running only some tests. The name pattern is for files that `Selection.files` may name,
+    # apart from source files with inline tests.
     selectable_test_files: str = ""
-    select_tests: Callable[[str, Sequence[str]], str] = lambda command, paths: ""
+    select_tests: Selector | None = None
     runner_names: str = ""  # pattern for a runner in a command, to recognize `runner && other`
     no_tests_exit_code: int | None = None  # an exit code that can only mean "no tests found"
 

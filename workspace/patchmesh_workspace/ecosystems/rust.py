@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
-from patchmesh_workspace.ecosystems.record import Commands, Ecosystem, PackageManager, RunnerFlag
+from patchmesh_workspace.ecosystems.record import (
+    Commands,
+    Ecosystem,
+    PackageManager,
+    RunnerFlag,
+    lazy_selector,
+)
 from patchmesh_workspace.ecosystems.runners.results import Case, RunnerOutput, RunnerResults, counts
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings, variable_name
 
@@ -156,6 +162,8 @@ ECOSYSTEM = Ecosystem(
     runner_flags=[
         RunnerFlag(r"cargo(?: \+\S++)? test", "--no-fail-fast", unless=" --no-fail-fast")
     ],
+    selectable_test_files=r"tests/[^/]*\.rs | tests?\.rs | [^/]*_tests?\.rs",
+    select_tests=lazy_selector("rust"),
     parsers=[_parse_results],
     cannot_start=r"^error: (no such command|rustup could not choose)",
     missing_dependency="no matching package named",

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.task.evidence import list_names
+from patchmesh_domain.text import list_names
 from patchmesh_workspace.git.commands import GitError, attempt, line, listed, merge_trees, names
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.git.tree import Tree

@@ -13,9 +13,9 @@ from patchmesh_agents.executor.forge.connection import connect, load_task
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.events import Replied
 from patchmesh_domain.redaction import redact
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.forge import ForgeSettings
 from patchmesh_domain.task.pull_requests import PollPullRequest, PullRequestStatus
+from patchmesh_domain.text import list_names
 from patchmesh_forges.feedback import read_feedback
 from patchmesh_forges.forge import CiReport, Forge, ForgeError, PullRequest, Review
 from patchmesh_forges.remotes import destination_of, fetch_missing

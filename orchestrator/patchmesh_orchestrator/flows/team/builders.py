@@ -8,21 +8,14 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import (
-    Baseline,
-    Evidence,
-    GateDecision,
-    describe_check,
-    judge,
-    list_names,
-)
+from patchmesh_domain.task.evidence import Baseline, Evidence, GateDecision, describe_check, judge
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Section
 from patchmesh_domain.team.documents import TeamRecord
 from patchmesh_domain.team.reports import ModuleReport, QaReport, TeamAssignment
 from patchmesh_domain.team.scopes import REPORTS, RUNBOOK, report_of_qa, specification_of
-from patchmesh_domain.text import clip
+from patchmesh_domain.text import clip, list_names
 from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.stages.brief import report_of
 from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS

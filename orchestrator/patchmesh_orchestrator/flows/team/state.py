@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.settings.schema import Grants
-from patchmesh_domain.task.evidence import Baseline, list_names
+from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.project import Commit, Environment, Project
 from patchmesh_domain.task.results import Delivered, Finished, Stopped
 from patchmesh_domain.task.steps import (
@@ -24,7 +24,7 @@ from patchmesh_domain.task.steps import (
 from patchmesh_domain.team.documents import TeamDocuments, TeamRecord
 from patchmesh_domain.team.reports import TeamAssignment
 from patchmesh_domain.team.scopes import RECORD
-from patchmesh_domain.text import clip, headline
+from patchmesh_domain.text import clip, headline, list_names
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief
 from patchmesh_orchestrator.stages.executor_steps import branch_name

@@ -22,9 +22,8 @@ from patchmesh_agents.executor.prepare import read_project
 from patchmesh_bus.health import check_inbox
 from patchmesh_domain.errors import PatchmeshError
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.project import Check, Project
-from patchmesh_domain.text import counted
+from patchmesh_domain.text import counted, list_names
 from patchmesh_models.access import ProviderCredentials
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.checks.running import run_checks

@@ -16,9 +16,8 @@ from patchmesh_domain.events import ACTIVE, APPROVABLE, COMPLETE
 from patchmesh_domain.memory.incidents import UNDESCRIBED
 from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.settings.submission import TASK_OPTIONS
-from patchmesh_domain.task.evidence import list_names
 from patchmesh_domain.task.request import MAX_TEXT_BYTES
-from patchmesh_domain.text import read_text
+from patchmesh_domain.text import list_names, read_text
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.system.user_files import read_start
 

@@ -1,0 +1,7 @@
+"""Running only some of a Go project's tests."""
+
+from patchmesh_workspace.ecosystems.record import CheckSandbox, Selection
+
+
+async def select(sandbox: CheckSandbox, command: str, selection: Selection) -> str | None:
+    return None

@@ -1,0 +1,1 @@
+"""Reading and instrumenting source files, to learn which of a change's code the tests run."""
