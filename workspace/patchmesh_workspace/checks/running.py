@@ -22,8 +22,9 @@ from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX, Selection
+from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX, SKIP, Selection
 from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE
+from patchmesh_workspace.ecosystems.selection.shared import CONFIRMATION, SELECTION_VARIABLE
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.files import FileAccessError, Files
 from patchmesh_workspace.system.output_pipe import OutputPipe
@@ -31,6 +32,8 @@ from patchmesh_workspace.system.output_pipe import OutputPipe
 _MAX_REPORT_BYTES = 128 * 1024 * 1024
 # A command with any of these is more than one program and its arguments, and is never altered.
 _COMPOUND = re.compile(r"[;&|<>()`#\\\n]")
+# A script that replaces PYTHONPATH hides the plugin that narrows pytest.
+_PLUGIN_NOT_FOUND = re.compile("No module named '?patchmesh_pytest_selection")
 
 
 async def run_checks(
@@ -62,23 +65,31 @@ def with_flags(command: str) -> str:
 
 
 async def _narrowed(checkout: Checkout, command: str, selection: Selection) -> str | None:
-    """Return a script that runs only the selected tests, or None if no ecosystem has one."""
-    for ecosystem in catalog.ecosystems():
-        if ecosystem.select_tests and (
-            script := await ecosystem.select_tests(checkout, command, selection)
-        ):
-            return script
-    return None
+    """Return a script that runs only the selected tests, or None if no ecosystem has one.
+
+    Scripts that only set up a hook are combined, since a Makefile may start several runners.
+    """
+    hooks = ""
+    for select in catalog.collect(lambda e: filter(None, [e.select_tests])):
+        if script := await select(checkout, command, selection):
+            if SELECTION_VARIABLE not in script or not script.endswith(f"; {command}"):
+                return script
+            hooks += script.removesuffix(command)
+    return hooks + command if hooks else None
 
 
 async def _run(
     checkout: Checkout, check: Check, snippets: list[str], timeout: int, selection: Selection | None
 ) -> CheckRun:
+    command = with_flags(check.command)
+    narrowed = None
+    if selection and check.kind == "test":
+        narrowed = await _narrowed(checkout, command, selection)
+    if narrowed == SKIP:
+        return CheckRun(0, 0.0, "", {}, narrowed=True)
     folder = f".patchmesh-reports-{os.urandom(4).hex()}"
     (checkout.tmp / folder).mkdir()
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
-    command = with_flags(check.command)
-    narrowed = selection and await _narrowed(checkout, command, selection)
     script = "; ".join(filter(None, [*snippets, export, narrowed or command]))
     # Discard leftovers, which must not count as results.
     await _move_report_files(checkout, checkout.tmp_inside)
@@ -87,10 +98,12 @@ async def _run(
         started = time.monotonic()
         done = await checkout.run(script if check.kind == "test" else check.command, timeout)
         junit = pipe.take()
+    if narrowed and _PLUGIN_NOT_FOUND.search(done.text):
+        return await _run(checkout, check, snippets, timeout, None)
     # If our options broke the check, run it unchanged: its exit code matters more than the details.
     refused = catalog.output_pattern(lambda e: e.options_refused)
     if done.cut_short == "flood" or (not junit and refused.search(done.text)):
-        started = time.monotonic()
+        started, narrowed = time.monotonic(), None
         done = await checkout.run(check.command, timeout)
     if done.exit_code and (problem := shortage(checkout.tmp)):
         raise EnvironmentProblem(problem)  # a full disk says nothing about the code
@@ -99,11 +112,23 @@ async def _run(
     await _move_report_files(checkout, checkout.tmp_inside / folder)
     reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
-    run = await asyncio.to_thread(interpret, check, done, junit, reports, root, seconds)
+    confirmation = reports.pop(CONFIRMATION, None)
+    run = await asyncio.to_thread(interpret, check, done, junit, [*reports.values()], root, seconds)
+    if not narrowed or (SELECTION_VARIABLE in narrowed and confirmation is None):
+        return run
+    run = _without_files(run, os.fsdecode(confirmation or b"").splitlines())
     # A subset of the tests cannot be expected to reach a coverage threshold.
-    if narrowed and run.only_low_coverage:
-        run = replace(run, exit_code=0)
-    return replace(run, narrowed=bool(narrowed))
+    exit_code = 0 if run.only_low_coverage else run.exit_code
+    return replace(run, exit_code=exit_code, narrowed=any(selection or ()))
+
+
+def _without_files(run: CheckRun, paths: list[str]) -> CheckRun:
+    """Remove the results of test files that a hook ended before they could load."""
+    ended = {name for name in run.groups if any(path.endswith(f"/{name}") for path in paths)}
+    if not (ended and run.tests):
+        return run
+    tests = {name: status for name, status in run.tests.items() if name not in ended}
+    return replace(run, tests=tests, groups=tuple(g for g in run.groups if g not in ended))
 
 
 async def _move_report_files(checkout: Checkout, folder: Path) -> None:
@@ -114,16 +139,16 @@ async def _move_report_files(checkout: Checkout, folder: Path) -> None:
         await checkout.run(f"git ls-files -z --others -- {pathspecs} | {{ {move}; }}", 60)
 
 
-def _read_reports(checkout: Checkout, folder: str) -> list[bytes]:
-    """Return the report files' contents. Each runner has its own, since several may write at once.
+def _read_reports(checkout: Checkout, folder: str) -> dict[str, bytes]:
+    """Return the report files by name. Each runner has its own, since several may write at once.
 
     They are read through `Files`, because the sandbox could have put symlinks in the folder.
     """
-    reports: list[bytes] = []
+    reports: dict[str, bytes] = {}
     remaining_bytes = _MAX_REPORT_BYTES
     with suppress(OSError, FileAccessError), Files(checkout.tmp) as files:
         for name in sorted(os.listdir(checkout.tmp / files.resolve(folder))):
-            reports.append(files.read(f"{folder}/{name}"))
-            if (remaining_bytes := remaining_bytes - len(reports[-1])) < 0:
+            reports[name] = files.read(f"{folder}/{name}")
+            if (remaining_bytes := remaining_bytes - len(reports[name])) < 0:
                 break
     return reports

@@ -75,6 +75,7 @@ class CheckSandbox(Protocol):
     """The part of a checkout that `Ecosystem.request_results` and `select_tests` may use."""
 
     tree: Tree
+    root: Path
     tmp_inside: Path
     files: Files
 

@@ -35,6 +35,11 @@ def _name(case: Element) -> str:
     module = file.removesuffix(".py").replace("/", ".")
     if not group:
         return file or name
-    if file and f"{group}.".startswith(f"{module}."):
+    if not file:
+        return junit.plain_name(case)
+    if f"{group}.".startswith(f"{module}."):
         return "::".join(filter(None, (file, *group[len(module) :].split("."), name)))
-    return junit.plain_name(case)
+    # `file` is where an inherited or imported test is defined, and not where it was collected.
+    # The report does not mark the end of the module's name, but classes are capitalized.
+    module, classes = re.split(r"(?=(?:\._*[A-Z]\w*)*$)", group, maxsplit=1)
+    return "::".join([f"{module.replace('.', '/')}.py", *classes.split(".")[1:], name])

@@ -2,7 +2,12 @@
 
 import re
 
-from patchmesh_workspace.ecosystems.runners.results import Case, RunnerOutput, RunnerResults
+from patchmesh_workspace.ecosystems.runners.results import (
+    STRICT_XFAIL,
+    Case,
+    RunnerOutput,
+    RunnerResults,
+)
 
 _TEST = r"([\w.]++) \(([\w.]*+)\)"
 # Django's own messages, which are buffered, may leave a line unfinished before the first test.
@@ -26,6 +31,7 @@ def read(output: RunnerOutput) -> RunnerResults | None:
     cases: dict[str, Case] = {}
     running_case = failing_case = None
     ran: int | None = None
+    is_strict = STRICT_XFAIL.encode() in output.reports
     for line in output.lines:
         if match := _FAILED.match(line):
             failing_case, running_case = _case(cases, match[1], match[2]), None
@@ -42,7 +48,8 @@ def read(output: RunnerOutput) -> RunnerResults | None:
                 running_case = _case(cases, match[1], match[2])
             # An indented line is about one subtest.
             if running_case and line[:1] != " " and _SKIPPED_OR_XFAIL.search(line):
-                running_case.status = "skipped"
+                is_failure = is_strict and line.endswith("expected failure")
+                running_case.status = "failed" if is_failure else "skipped"
     return results if recognized else None
 
 

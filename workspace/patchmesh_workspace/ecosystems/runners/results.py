@@ -14,7 +14,9 @@ TestStatus = Literal["passed", "failed", "skipped"]
 # The name of a pipe in the sandbox's temporary folder, which feeds `RunnerOutput.junit`. pytest
 # expands the variable only inside a test, so a pytest that a test starts writes somewhere else.
 JUNIT_PIPE = ".patchmesh-junit$PYTEST_CURRENT_TEST"
-
+# If this variable is set, narrowed runs report expected failures as failures. A report that
+# consists of its name tells the parser of unittest so.
+STRICT_XFAIL = "PATCHMESH_STRICT_XFAIL"
 
 _LINE_CHARACTERS = 1000
 _REASON_LINES = 60

@@ -1,0 +1,125 @@
+"""Running only some tests, with real runners in the sandbox."""
+
+import shutil
+
+import pytest
+
+from patchmesh_domain.task.project import Check
+from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.ecosystems.record import Selection
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+@pytest.fixture
+def run(workspace, repo):
+    """Return a function that commits files, and runs a command once for each selection."""
+
+    async def run(files, command, *selections, variables=None):
+        repo.commit(files)
+        async with workspace.checkout(repo.project(), repo.head) as checkout:
+            await checkout.export(variables or {})
+            return [(await run_checks(checkout, [Check(command)], 100, s))[0] for s in selections]
+
+    return run
+
+
+PYTEST = {
+    "pytest.ini": "[pytest]\naddopts = --doctest-glob=*.md --ignore=t/test_ignored.py\n",
+    "README.md": ">>> 1 + 1\n2\n",
+    "t/test_a.py": """\
+import os, pytest
+@pytest.mark.parametrize("text", ["a b", "c::'d]", "é"])
+def test_text(text): pass
+@pytest.mark.xfail
+def test_known(): assert False
+def test_sees_no_selection():
+    assert not [pair for pair in os.environ.items() if "selection" in str(pair).lower()[:50]]
+""",
+    "t/test_base.py": "class TestBase:\n    def test_shared(self): pass\n",
+    "t/test_child.py": "import test_base\nclass TestChild(test_base.TestBase): pass\n",
+    "t/test_broken.py": "raise SystemError",
+    "t/test_ignored.py": "def test_ignored(): pass",
+    "test.sh": "python3 -m pytest README.md t/test_[abc]*.py",
+}
+ODD_NAME = "t/test_a.py::test_text[c::'d]]"
+
+
+@pytest.mark.parametrize("command", ["PYTHONPATH=t python3 -m pytest", "sh test.sh"])
+async def test_pytest_runs_only_the_selection(run, command):
+    files = ["t/test_base.py", "README.md", "t/test_ignored.py", "t/test_gone.py", "a.test.js"]
+    hidden = "t/test_a.py::test_sees_no_selection"
+    some, nothing = await run(
+        PYTEST, command, Selection(files, [ODD_NAME, hidden]), Selection(["t/test_ignored.py"])
+    )
+    assert some.having("passed") == {
+        "README.md::README.md",
+        "t/test_base.py::TestBase::test_shared",
+        "t/test_child.py::TestChild::test_shared",
+        ODD_NAME,
+        hidden,
+    }
+    assert (some.exit_code, len(some.tests), some.narrowed) == (0, 5, True)
+    assert (nothing.exit_code, nothing.tests, nothing.narrowed) == (0, {}, True)
+
+
+async def test_pytest_leaves_tests_out_and_can_report_expected_failures(run):
+    selection = Selection(without=["t/test_broken.py", ODD_NAME])
+    (done,) = await run(PYTEST, "pytest", selection, variables={"PATCHMESH_STRICT_XFAIL": "1"})
+    assert done.having("failed") == {"t/test_a.py::test_known"}
+    assert (ODD_NAME in done.tests, len(done.tests)) == (False, 8)
+
+
+async def test_a_runner_of_another_language_is_not_started(run):
+    (done,) = await run(PYTEST | {"a.test.js": ""}, "pytest", Selection(["a.test.js"]))
+    assert (done.exit_code, done.output, done.tests, done.narrowed) == (0, "", {}, True)
+
+
+@pytest.mark.parametrize("script", ["PYTHONPATH=t pytest t/test_base.py", "echo fine"])
+async def test_a_script_that_cannot_be_narrowed_runs_in_full(run, script):
+    (done,) = await run(PYTEST | {"test.sh": script}, "sh test.sh", Selection(["t/test_a.py"]))
+    assert (done.exit_code, done.narrowed, done.ran) == (0, False, "pytest" in script)
+
+
+async def test_unittest_keeps_its_discovery_and_its_names(run):
+    module = """\
+import unittest
+class Cart(unittest.TestCase):
+    def test_adds(self): pass
+    @unittest.expectedFailure
+    def test_known(self): self.fail()
+"""
+    files = dict.fromkeys(["t/test_a.py", "t/test_b.py", "other/test_d.py"], module)
+    (done,) = await run(
+        files | {"t/test_c.py": "raise SystemError"},
+        "python3 -m unittest discover -s t",
+        Selection(["t/test_a.py", "other/test_d.py"], ["test_b.py::Cart::test_adds"]),
+        variables={"PATCHMESH_STRICT_XFAIL": "1"},
+    )
+    assert done.tests == {
+        "test_a.py::Cart::test_adds": "passed",
+        "test_a.py::Cart::test_known": "failed",
+        "test_b.py::Cart::test_adds": "passed",
+    }
+    assert (done.exit_code, done.narrowed) == (0, True)
+
+
+@needs("node")
+@pytest.mark.parametrize("arguments", ["", "test/*.js"])
+async def test_node_runs_the_files_of_the_selected_tests_and_no_linter(run, arguments):
+    files = {f"test/{n}.js": f"require('node:test')('test {n}', () => {{}});" for n in "abc"}
+    files |= {"package.json": "{}", "node_modules/eslint/cli.js": "process.exit(1)"}
+    command = f"node node_modules/eslint/cli.js && node --test {arguments}"
+    whole, some = await run(files, command, None, Selection(["test/a.js"], ["test c"]))
+    assert (whole.exit_code, whole.ran) == (1, 0)
+    assert (some.tests, some.narrowed) == ({"test a": "passed", "test c": "passed"}, True)
+
+
+@needs("node")
+async def test_tests_under_jest_see_the_original_arguments_and_options(run):
+    jest = "setImmediate(() => console.log(process.argv.slice(2), process.env.NODE_OPTIONS));"
+    files = {"package.json": "{}", "jest/bin/jest.js": jest}
+    (done,) = await run(files, "node jest/bin/jest.js --ci", None)
+    assert done.output.strip() == "[ '--ci' ] undefined"
