@@ -2,7 +2,9 @@
 
 import pytest
 
-from patchmesh_domain.task.evidence import Evidence, describe_check, judge
+from patchmesh_domain.task.evidence import Evidence
+from patchmesh_domain.task.evidence_text import describe_check
+from patchmesh_domain.task.gate import judge
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.results import CheckRun

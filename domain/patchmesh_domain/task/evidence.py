@@ -1,27 +1,15 @@
-"""The results of a project's checks, and the decision whether they let a change through.
+"""The results of a project's checks on a commit.
 
-The executor produces the `Evidence`. `judge` then decides, as a pure function, so the decision can
-be recomputed from the log.
+The executor gathers the `Evidence`, and `gate.judge` decides whether it lets the change through.
 """
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from patchmesh_domain.task.project import Check
-from patchmesh_domain.text import counted, list_names
 
 _MAX_NESTING = 20
-_WORD = re.compile(r"\w+")
-_ALL_TESTS = re.compile(
-    r"(?i)\b(fix|repair|mend) (the |all |all the |our |a )?(failing|broken|red) (unit )?test"
-    r"|\b(fix|repair|mend) (the|all|all the|our) (tests|test suite|test failures?|build|ci)\b"
-    r"|\b(make|get) (the |all |all the |our )?(failing )?(tests?|test suite|suite|build|ci) "
-    r"(to )?(pass|passing|green)\b"
-)
-
 
 # Two fields of the reports of coders and engineers. The model sees their descriptions.
 BehaviorUnchanged = Annotated[
@@ -80,7 +68,12 @@ class CheckReport(Struct, frozen=True):
     @property
     def changed_tests(self) -> tuple[str, ...]:
         """The removed or weakened tests, which the coder must declare and a reviewer accept."""
-        return self.missing + self.altered + _uncounted(self)
+        return self.missing + self.altered + self.uncounted
+
+    @property
+    def uncounted(self) -> tuple[str, ...]:
+        """A stand-in for the names of the tests that `fewer` counts."""
+        return (f"{self.fewer} of the tests that ran on the base",) if self.fewer else ()
 
     @property
     def regressed(self) -> bool:
@@ -156,180 +149,7 @@ class Waivers(Struct, frozen=True):
         return bool(self.changed_tests or self.not_run or self.not_shown)
 
 
-class GateDecision(Struct, frozen=True):
-    """Whether the checks let a change through.
-
-    "open" means that they vouch for it, and "shut" that it goes back to the coder. "unverified"
-    means that it can be delivered, but that they do not show that it works. `why` explains the last
-    two.
-    """
-
-    gate: Literal["open", "shut", "unverified"]
-    why: str = ""
-    # Tests that the coder removed or rewrote on purpose. A reviewer must agree to that.
-    declared: tuple[str, ...] = ()
-
-
-def judge(
-    evidence: Evidence, task_text: str, changed_tests: Sequence[str], failures_unrelated: bool
-) -> GateDecision:
-    """Decide whether the evidence lets the change through.
-
-    `changed_tests` and `failures_unrelated` are the coder's declarations. The gate is shut by:
-
-    - a test that was removed or weakened, and not declared;
-    - a regression;
-    - an old failure that the task may be about (it names the test, or nothing shows any progress),
-      unless the coder declares the failure unrelated. The result is then unverified.
-
-    It is also unverified if no test ran, or if tests cannot run for lack of a dependency.
-    """
-    # A linter that already fails on the base says nothing about the change.
-    reports = [r for r in evidence.reports if r.check.kind == "test" or r.base_exit_code == 0]
-    progress = any(r.fixed or r.new_failing_on_base for r in reports)
-    objections: list[str] = []
-    doubts: list[str] = []
-    declared: list[str] = []
-    for report in reports:
-        command = report.check.command
-        touched = report.changed_tests
-        agreed = _declared(report, changed_tests)
-        declared += [test for test in touched if test in agreed]
-        if undeclared := [test for test in touched if test not in agreed]:
-            objections.append(
-                f"`{command}` has tests that you removed, skipped or made pass by changing tests "
-                f"or their settings: {list_names(undeclared)}. Restore them. If the task calls for "
-                "that change, list them in Finish's changed_tests."
-            )
-        if report.regressed:
-            objections.append(_failure(report))
-        elif not report.green:
-            named = _ALL_TESTS.search(task_text) or _names_any(task_text, report.still_failing)
-            only_dependencies = report.missing_dependency and set(report.still_failing) <= set(
-                report.missing_dependency
-            )
-            unsettled = report.unexplained or report.inconclusive or named or not progress
-            if unsettled and not failures_unrelated and (named or not only_dependencies):
-                objections.append(_old_failure(report, may_remain=not named))
-            elif report.missing_dependency:
-                doubts.append(_missing_dependencies(report))
-            elif unsettled:
-                doubts.append(
-                    f"`{command}` fails on the base too, so it cannot vouch for the change"
-                )
-    if objections:
-        return GateDecision("shut", "\n\n".join(objections))
-    doubts += _no_test_ran([r for r in reports if r.check.kind == "test"])
-    return GateDecision("unverified" if doubts else "open", "; ".join(doubts), tuple(declared))
-
-
-def describe_check(report: CheckReport) -> list[str]:
-    """Return a check's report as a few lines of text, for a reviewer or the user."""
-    count = "" if report.tests_run is None else f", {counted(report.tests_run, 'test')}"
-    outcome = "passed" if report.green else f"failed (exit {report.exit_code})"
-    base = "; it failed before the change" if report.base_exit_code else ""
-    lists = {
-        "broken": report.broken,
-        "removed or skipped": report.missing + _uncounted(report),
-        "fail with the base's tests and settings": report.altered,
-        "already failing on the base": report.still_failing,
-        "lack a module, tool or server": report.missing_dependency,
-        "flaky": report.flaky,
-        "fixed": report.fixed,
-        "new, and failing on the base": report.new_failing_on_base,
-        "new, and passing on the base too": report.new_passing_on_base,
-    }
-    return [
-        f"{report.check.command}: {outcome}{count}, {report.seconds:.1f} s{base}",
-        *(f"  {label}: {list_names(tests, 5)}" for label, tests in lists.items() if tests),
-    ]
-
-
-def _failure(report: CheckReport) -> str:
-    failing = report.broken or report.still_failing
-    which = f": {list_names(failing)}" if failing else f" with exit code {report.exit_code}"
-    return f"`{report.check.command}` failed{which}\n{report.output}"
-
-
-def _missing_dependencies(report: CheckReport) -> str:
-    tests = list_names(report.missing_dependency)
-    return f"the environment lacks a module, tool or server for {tests}"
-
-
-def _old_failure(report: CheckReport, may_remain: bool) -> str:
-    provable = may_remain and not (report.unexplained or report.inconclusive)
-    ways = "add a test for your change, or set" if provable else "set"
-    return (
-        f"{_failure(report)}\nIt failed before your change too. If that has nothing to do with "
-        f"the task, {ways} failures_unrelated."
-    )
-
-
-def _no_test_ran(tests: Sequence[CheckReport]) -> list[str]:
-    """Return the reasons why no test vouches for the change, if none ran.
-
-    A command that reports no count may be a linter, so it does not make up for one that ran no
-    test.
-    """
-    if not tests:
-        return ["no check was given or found; use --check"]
-    some_ran = any(report.tests_run for report in tests)
-    idle = [r for r in tests if r.excused or (r.tests_run == 0 and not some_ran)]
-    return [f"no test ran in `{report.check.command}`" for report in idle]
-
-
-def _uncounted(report: CheckReport) -> tuple[str, ...]:
-    return (f"{report.fewer} of the tests that ran on the base",) if report.fewer else ()
-
-
 def enclosing(test: str) -> list[str]:
     """Return the names of the file and suites that contain `file::suite::name`."""
     parts = test.split("::", _MAX_NESTING)
     return ["::".join(parts[:end]) for end in range(1, len(parts))]
-
-
-def _declared(report: CheckReport, changed_tests: Sequence[str]) -> set[str]:
-    """Return the changed tests that the coder's declaration covers.
-
-    Names are matched loosely, since each runner spells them differently and a reviewer sees the
-    list.
-    """
-    said = [words for words in map(_words, changed_tests) if words.strip()]
-    if not said:
-        return set()
-    agreed = {
-        test
-        for test in report.missing + report.altered
-        if (own := _words(test)).strip() and any(words in own or own in words for words in said)
-    }
-    # The base's copy of a test file fails to load if it imports something that was removed, so
-    # declaring a test covers its file too.
-    agreed.update([group for test in agreed for group in enclosing(test)])
-    return {*agreed, report.check.command, *_uncounted(report), *changed_tests}
-
-
-def _words(name: str) -> str:
-    return f" {' '.join(word for word in _WORD.findall(name) if word != 'py')} "
-
-
-def _names_any(text: str, tests: Iterable[str]) -> bool:
-    return any(_mentions(text, name) for name in {n for test in tests for n in _names(test)})
-
-
-def _names(test: str) -> list[str]:
-    """Return the ways in which a user may refer to a test such as `test_a.py::Suite::test_b[1]`."""
-    parts = (test.partition("[")[0] or test).split("::")
-    file = parts[0].rpartition("/")[2]
-    return [*parts, file, file.removesuffix(".py"), "::".join(parts[-2:])]
-
-
-def _mentions(text: str, name: str) -> bool:
-    if name in ("", "test", "tests") or name not in text:
-        return False
-    quoted = re.escape(name)
-    if name.isdigit() or (name.isalpha() and name.islower()):
-        # An ordinary word counts as a test's name only if it is quoted, or next to the word "test".
-        pattern = rf"[`'\"]{quoted}[`'\"]|\btests? {quoted}\b|\b{quoted} (test|suite|fails)"
-    else:
-        pattern = rf"(?<!\w){quoted}(?!\w)"
-    return bool(re.search(pattern, text))

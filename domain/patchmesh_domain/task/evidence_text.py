@@ -117,3 +117,25 @@ def _not_shown(proof: Proof, limit: int) -> tuple[Standing, str]:
     if untried := proof.hunks - proof.hunks_tried:
         facts.append(f"{untried:,} of {counted(proof.hunks, 'hunk')} not tried in reverse")
     return "note", "; ".join(facts) or "nothing else was found"
+
+
+def describe_check(report: CheckReport) -> list[str]:
+    """Return a check's report as a few lines of text, for a reviewer or the user."""
+    count = "" if report.tests_run is None else f", {counted(report.tests_run, 'test')}"
+    outcome = "passed" if report.green else f"failed (exit {report.exit_code})"
+    base = "; it failed before the change" if report.base_exit_code else ""
+    lists = {
+        "broken": report.broken,
+        "removed or skipped": report.missing + report.uncounted,
+        "fail with the base's tests and settings": report.altered,
+        "already failing on the base": report.still_failing,
+        "lack a module, tool or server": report.missing_dependency,
+        "flaky": report.flaky,
+        "fixed": report.fixed,
+        "new, and failing on the base": report.new_failing_on_base,
+        "new, and passing on the base too": report.new_passing_on_base,
+    }
+    return [
+        f"{report.check.command}: {outcome}{count}, {report.seconds:.1f} s{base}",
+        *(f"  {label}: {list_names(tests, 5)}" for label, tests in lists.items() if tests),
+    ]

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
 from patchmesh_domain.agent.search import Embed, Embedded
 from patchmesh_domain.spend.amounts import Cap
-from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.evidence import Baseline, Evidence, Waivers
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import PullJob, PullResult
 from patchmesh_domain.task.request import TaskRequest
@@ -97,12 +97,22 @@ class CheckBase(Struct, frozen=True, tag="check_base"):
     project: Project
 
 
+class BranchBase(Struct, frozen=True):
+    """The commit that a branch with several rounds of work started from, and its baseline."""
+
+    commit: str
+    baseline: Baseline
+
+
 class CheckChange(Struct, frozen=True, tag="check_change"):
     """Run the checks on a commit, and compare them with the baseline. The result is `Evidence`."""
 
     project: Project
     commit: Commit
     baseline: Baseline
+    branch: BranchBase | None = None  # set if the project's base has earlier work of this branch
+    may_end_early: bool = False  # stop at the first confirmed failure, since a revision follows
+    with_proof: bool = True  # otherwise only look for regressions and changed expectations
 
 
 class Deliver(Struct, frozen=True, tag="deliver"):
@@ -114,6 +124,7 @@ class Deliver(Struct, frozen=True, tag="deliver"):
     task_base: str
     summary: str = ""
     avoid: tuple[str, ...] = ()  # names that the branch must not have
+    waivers: Waivers = Waivers()
 
 
 class Branches(Struct, frozen=True):

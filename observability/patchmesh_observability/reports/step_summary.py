@@ -2,7 +2,8 @@
 
 from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.agent.search import Embedded
-from patchmesh_domain.task.evidence import Baseline, Evidence, describe_check
+from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.evidence_text import describe_check
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus

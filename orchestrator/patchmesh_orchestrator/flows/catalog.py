@@ -14,6 +14,7 @@ from patchmesh_orchestrator.stages.brief import Brief, for_one_coder, research, 
 from patchmesh_orchestrator.stages.embedding import start_embedding
 from patchmesh_orchestrator.stages.executor_steps import (
     check_base,
+    check_branch_base,
     keep_earlier_result,
     prepare,
     replace_rewound_branch,
@@ -69,5 +70,6 @@ def _run_round(run: Run) -> Outcome:
         return review_change(run, gather(run, Brief(project)), run.task.request.review)
     if traits_of(project.settings.flow).is_coding_task:
         run.background(partial(check_base, run, project))
+        run.background(partial(check_branch_base, run, project))
         start_embedding(run, project)
     return FLOWS[project.settings.flow](run, gather(run, start_brief(run, project)))

@@ -2,7 +2,7 @@
 
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import judge
+from patchmesh_domain.task.gate import judge_for_review
 from patchmesh_domain.task.project import Commit
 from patchmesh_domain.task.pull_requests import Posted, PostReview
 from patchmesh_domain.task.results import CodeReport
@@ -28,10 +28,7 @@ def _verdict(run: Run, brief: Brief, sha: str) -> Outcome:
         return Outcome("unchanged", detail="There is no change to review.")
     commit = Commit(sha, pack="")
     evidence = check(run, project, commit, check_base(run, project))
-    # Unlike the coder, a user cannot declare which tests they changed on purpose. All count as
-    # declared, and the reviewer judges them.
-    touched = [test for report in evidence.reports for test in report.changed_tests]
-    ruling = judge(evidence, run.task.request.text, touched, failures_unrelated=True)
+    ruling = judge_for_review(evidence, run.task.request.text)
     work = Candidate(CodeReport(""), commit, replies_seen=0)
     review = review_by(run, brief, "reviewer", "1", work, Checked(evidence, ruling))
     if ruling.gate == "shut":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from patchmesh_domain.task.evidence import Proof
 from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.steps import Section
 from patchmesh_orchestrator.engine.run import Run
@@ -13,7 +14,7 @@ from patchmesh_orchestrator.stages.executor_steps import logged_evidence
 from patchmesh_orchestrator.stages.gates import Checked, check_work, review_by
 
 # Both are ordered from best to worst.
-_GATES = ("open", "unverified", "shut")
+_GATES = ("open", "unverified", "incomplete", "shut")
 _VERDICTS = ("pass", "revise", "reject")
 
 
@@ -22,12 +23,21 @@ class _Attempt(NamedTuple):
     checked: Checked | None  # None if the attempt changed nothing
 
     @property
-    def rank(self) -> tuple[int, int]:
+    def rank(self) -> tuple[int, ...]:
+        """A lower rank means stronger evidence."""
         if self.checked is None:
-            return len(_GATES), 0
+            return (len(_GATES),)
         evidence, ruling = self.checked
         failures = sum(len(r.broken + r.still_failing) + r.unexplained for r in evidence.reports)
-        return _GATES.index(ruling.gate), failures
+        proof = evidence.proof or Proof()
+        return (
+            _GATES.index(ruling.gate),
+            failures,
+            not proof.shown_by,
+            len(proof.not_run),
+            sum(len(report.changed_tests) for report in evidence.reports),
+            sum(lines.last - lines.first + 1 for lines in proof.lines_not_run),
+        )
 
 
 def first_draft(run: Run, brief: Brief, judges: Sequence[str]) -> Candidate:
@@ -60,7 +70,7 @@ def best_attempt(
         if done.commit is None or done.commit == done.start:
             return _Attempt(done, None)
         first = logged_evidence(run, done.commit)[:1]
-        return _Attempt(done, check_work(run, brief, Candidate.of(done), first))
+        return _Attempt(done, check_work(run, brief, Candidate.of(done), judges, first))
 
     def reviewed(candidate: _Attempt) -> tuple[int, int]:
         assert candidate.checked

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from patchmesh_domain.task.evidence import Waivers
 from patchmesh_domain.task.project import Commit
 from patchmesh_domain.task.results import CodeReport, Finished
 from patchmesh_domain.task.steps import Section
@@ -26,3 +27,4 @@ class Accepted(NamedTuple):
 
     work: Candidate
     doubt: str = ""
+    waivers: Waivers = Waivers()  # the declarations that were accepted in place of evidence

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from patchmesh_domain.events import COMPLETE, Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.gate import EarlierRound
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import Published, PullRequestStatus
 from patchmesh_domain.task.results import Delivered
 from patchmesh_domain.task.state import BRANCH_MOVE, Task
-from patchmesh_domain.task.steps import CheckBase, CheckChange, Deliver, Prepare
+from patchmesh_domain.task.steps import BranchBase, CheckBase, CheckChange, Deliver, Prepare
 from patchmesh_domain.text import headline
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.candidate import Accepted
@@ -41,10 +42,48 @@ def check_base(run: Run, project: Project, label: str = "base") -> Baseline:
     return run.step(name, EXECUTOR, CheckBase(project), Baseline)
 
 
-def check(run: Run, project: Project, commit: Commit, baseline: Baseline) -> Evidence:
+def check(
+    run: Run,
+    project: Project,
+    commit: Commit,
+    baseline: Baseline,
+    branch: BranchBase | None = None,
+    *,
+    may_end_early: bool = False,
+) -> Evidence:
     """Run the checks on a commit, and compare the results with the baseline."""
     name = _in_environment(run.task.repairs, f"checks-{commit.sha[:10]}")
-    return run.step(name, EXECUTOR, CheckChange(project, commit, baseline), Evidence)
+    job = CheckChange(project, commit, baseline, branch, may_end_early)
+    return run.step(name, EXECUTOR, job, Evidence)
+
+
+def branch_start(task: Task) -> str:
+    """Return the commit that the work of the rounds before this one is measured from."""
+    before = (step.result for step in task.visible_steps() if step.round < task.round)
+    starts = [result.start for result in before if isinstance(result, Published)]
+    assert task.base
+    return starts[-1] if starts else task.base
+
+
+def check_branch_base(run: Run, project: Project, start: str = "") -> BranchBase | None:
+    """Return the baseline of the whole branch, or None if the project's base is the branch's."""
+    start = start or branch_start(run.task)
+    if start == project.base:
+        return None
+    at_start = replace(project, base=start, first_base=project.trusted)
+    return BranchBase(start, check_base(run, at_start, f"base-{start[:10]}"))
+
+
+def earlier_round(task: Task) -> EarlierRound:
+    """Return how the evidence stood on the commit that an earlier round delivered."""
+    before = [step.result for step in task.visible_steps() if step.round < task.round]
+    deliveries = [result for result in before if isinstance(result, Delivered)]
+    if not deliveries:
+        return EarlierRound()
+    last = deliveries[-1]
+    proofs = [e.proof for e in before if isinstance(e, Evidence) and e.commit == last.commit]
+    not_shown = bool(proofs and proofs[-1] and not proofs[-1].shown_by)
+    return EarlierRound(last.waivers, not_shown and not last.waivers.not_shown)
 
 
 def logged_evidence(run: Run, commit: Commit) -> list[Evidence]:
@@ -66,7 +105,9 @@ def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> 
     branch = earlier.branch if earlier else branch_name(task)
     start = start or task.base or project.base
     avoid = task.abandoned_branches(commit.sha)
-    job = Deliver(project, commit, branch, start, accepted.work.report.summary, avoid)
+    job = Deliver(
+        project, commit, branch, start, accepted.work.report.summary, avoid, accepted.waivers
+    )
     run.step(f"deliver-{commit.sha[:10]}", EXECUTOR, job, Delivered)
     if accepted.doubt:
         return Outcome("unverified", detail=accepted.doubt, replies_seen=replies_seen)
@@ -88,7 +129,9 @@ def replace_rewound_branch(run: Run) -> None:
         made = (commit for commit in task.commits() if commit.sha == delivered.commit)
         commit = next(made, Commit(delivered.commit, ""))
         first_round = replace(project, base=task.base)
-        job = Deliver(first_round, commit, branch_name(task), task.base, avoid=avoid)
+        job = Deliver(
+            first_round, commit, branch_name(task), task.base, "", avoid, delivered.waivers
+        )
         run.step(f"{BRANCH_MOVE}-{len(avoid)}", EXECUTOR, job, Delivered)
 
 

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
+from patchmesh_domain.task.gate import untestable_reasons
 from patchmesh_domain.task.plans import PlanStep, describe_step, within
 from patchmesh_domain.task.project import Commit
 from patchmesh_domain.task.results import CodeReport, Finished, Merged
@@ -52,10 +53,13 @@ class Integration:
 
     def as_work(self, replies_seen: int) -> Candidate:
         """Return the merged work as a candidate for the checks and the review."""
+        edited = [report for report in self._reports if not report.no_change_needed]
         report = CodeReport(
             self.summary,
             changed_tests=tuple(test for report in self._reports for test in report.changed_tests),
             failures_unrelated=any(report.failures_unrelated for report in self._reports),
+            behavior_unchanged=bool(edited) and all(report.behavior_unchanged for report in edited),
+            untestable=tuple(why for report in self._reports for why in untestable_reasons(report)),
         )
         unplanned = Section(
             "Edits outside the files that the plan gave a step", "\n".join(self._unplanned_edits)

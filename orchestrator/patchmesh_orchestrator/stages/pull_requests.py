@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.settings.forges import FORGES
-from patchmesh_domain.task.evidence import judge
+from patchmesh_domain.task.gate import judge_again
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import (
     MergeUpstream,
@@ -55,13 +55,13 @@ def deliver(run: Run, project: Project, accepted: Accepted) -> Outcome:
             return outcome
         if status.state == "behind":
             merges += 1
-            updated = _merge_upstream(run, project, accepted, status, merges)
+            # Once the target branch is merged in, the change is measured from its new tip.
+            new_start = start if published.behind else status.tip
+            updated = _merge_upstream(run, project, accepted, status, new_start, merges)
             if isinstance(updated, PullRequestStatus):
                 status = updated
             else:
-                project, accepted = updated
-                # Once the target branch is merged in, the change is measured from its new tip.
-                start = start if published.behind else status.tip
+                (project, accepted), start = updated, new_start
                 continue
         if status.doubt:
             return replace(outcome, status="unverified", detail=status.doubt)
@@ -98,11 +98,16 @@ def _poll(
 
 
 def _merge_upstream(
-    run: Run, project: Project, accepted: Accepted, behind: PullRequestStatus, times: int
+    run: Run,
+    project: Project,
+    accepted: Accepted,
+    behind: PullRequestStatus,
+    start: str,
+    times: int,
 ) -> tuple[Project, Accepted] | PullRequestStatus:
     """Merge in a branch that has moved, and check the result with that branch as the baseline.
 
-    Returns the project at its new base with the merged work, or a `stuck` status.
+    `start` is the commit that the whole branch is measured from afterwards. Returns the project at its new base with the merged work, or a `stuck` status.
     """
     work, tip, branch = accepted.work, behind.tip, behind.detail
     assert work.commit
@@ -115,13 +120,14 @@ def _merge_upstream(
     moved = replace(project, base=tip, first_base=project.trusted)
     baseline = steps.check_base(run, moved, f"base-{tip[:10]}")
     moved = moved.with_installed_dependencies() if baseline.installed else moved
-    evidence = steps.check(run, moved, merged.commit, baseline)
+    branch_base = steps.check_branch_base(run, moved, start)
+    evidence = steps.check(run, moved, merged.commit, baseline, branch_base)
     prompt = "\n".join([run.task.request.text, *run.task.replies[: work.replies_seen]])
-    ruling = judge(evidence, prompt, work.report.changed_tests, work.report.failures_unrelated)
+    ruling = judge_again(evidence, prompt, accepted.waivers, work.report)
     if ruling.gate == "shut":
         return _stuck(f"{branch} has moved, and with it merged in: {ruling.why}")
     work = work._replace(commit=merged.commit, report=replace(work.report, summary=""))
-    return moved, Accepted(work, accepted.doubt or ruling.why)
+    return moved, Accepted(work, accepted.doubt or ruling.why, ruling.waivers)
 
 
 def _stuck(detail: str) -> PullRequestStatus:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.results import Finding, Merged, Review
+from patchmesh_domain.task.evidence_text import describe_evidence
+from patchmesh_domain.task.gate import untestable_reasons
+from patchmesh_domain.task.results import CodeReport, Finding, Merged, Review
 from patchmesh_domain.task.steps import ApplySuggestions, Section
-from patchmesh_domain.text import list_names
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.stages.brief import Brief, assign, commit_title
 from patchmesh_orchestrator.stages.candidate import Accepted, Candidate
@@ -27,6 +28,17 @@ class Objection(NamedTuple):
     source: str
     text: str
     final: bool = False  # a rejection, which no revision can address
+    # It only asks for evidence or a declaration. The first such request uses up no revision.
+    is_request: bool = False
+
+
+class _Round(NamedTuple):
+    """One pass of a candidate through the gates."""
+
+    number: int
+    settled: bool  # the next revision has begun
+    is_last: bool  # another failure makes the task wait for the user
+    may_request: bool  # missing evidence goes back to the coder, instead of on to the reviewers
 
 
 def revise(
@@ -36,28 +48,34 @@ def revise(
 
     `judges` are the reviewing roles, in order. `fixer` handles failed checks, and the coder handles
     what a reviewer or the user asks for. After `MAX_REVISIONS` revisions, the task waits for the
-    user.
+    user, unless only evidence is missing. The work is then accepted as unverified.
     """
     if work.commit is None:
         return Accepted(work)
-    revisions = 0
+    revisions, free_request, gave_up = 0, True, False
     for number in count(1):
         # Once the next revision has begun, this round keeps the evidence that caused it, even if
         # the environment is repaired later. Otherwise a replay would take a different path.
         settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", fixer))
-        verdict = _gates(run, brief, number, work, judges, settled)
+        is_last = revisions == MAX_REVISIONS
+        may_request = not gave_up and (free_request or not is_last)
+        verdict = _gates(run, brief, work, judges, _Round(number, settled, is_last, may_request))
         if isinstance(verdict, Accepted):
             return verdict
         stronger = revisions > 0
         if verdict.source == _USER:
             revisions, stronger = 0, False
-        elif verdict.final or revisions == MAX_REVISIONS:
+        elif verdict.is_request and free_request:
+            free_request = False
+        elif verdict.final or is_last:
             run.ask(f"after-{number}", _stop(verdict), work.replies_seen)
             revisions = 0
         else:
             revisions += 1
         role = fixer if verdict.source == _CHECKS else "coder"
+        before = work.commit
         work = _fix(run, brief, f"{role}-{number + 1}", role, work, verdict, stronger, fixer)
+        gave_up = verdict.is_request and work.commit == before
     raise AssertionError("unreachable")
 
 
@@ -82,42 +100,48 @@ def _fix(
     ]
     job = {"start": work.commit, "preface": preface, "revision": True, "stronger": stronger}
     new = Candidate.of(assign(run, brief, name, role, sections, None, **job))
-    declared = tuple(dict.fromkeys(work.report.changed_tests + new.report.changed_tests))
-    report = replace(new.report, summary=preface + new.report.summary, changed_tests=declared)
+    # A reviewer or the user may have objected to a declaration, so it has to be made again.
+    kept = work.report
+    if objection.source != _CHECKS:
+        kept = CodeReport("", changed_tests=kept.changed_tests)
+    report = replace(
+        new.report,
+        summary=preface + new.report.summary,
+        changed_tests=tuple(dict.fromkeys(kept.changed_tests + new.report.changed_tests)),
+        behavior_unchanged=kept.behavior_unchanged or new.report.behavior_unchanged,
+        untestable=untestable_reasons(new.report) or kept.untestable,
+    )
     return new._replace(report=report, remarks=work.remarks)
 
 
 def _gates(
-    run: Run, brief: Brief, number: int, work: Candidate, judges: Sequence[str], settled: bool
+    run: Run, brief: Brief, work: Candidate, judges: Sequence[str], this: _Round
 ) -> Accepted | Objection:
     """Put the work through the checks, each reviewing role and, if required, the user."""
     if work.commit is None:
         if work.report.no_change_needed:
             return Accepted(work)
         return Objection(_CHECKS, "All changes have been reverted, so the task is not done.")
-    checked = check_work(
-        run, brief, work, logged_evidence(run, work.commit)[-1:] if settled else ()
-    )
-    if checked.ruling.gate == "shut":
-        return Objection(_CHECKS, checked.ruling.why)
+    known = logged_evidence(run, work.commit)[-1:] if this.settled else ()
+    checked = check_work(run, brief, work, judges, known, may_end_early=not this.is_last)
+    ruling = checked.ruling
+    if ruling.gate == "shut" or (ruling.gate == "incomplete" and this.may_request):
+        return Objection(_CHECKS, ruling.request, is_request=not ruling.is_failure)
     review = None
     for role in judges:
-        review = review_by(run, brief, role, str(number), work, checked)
+        review = review_by(run, brief, role, str(this.number), work, checked)
         if review.verdict != "pass":
             findings = "\n".join(f"- {finding}" for finding in review.findings)
             return Objection(role, findings or "No reason given.", review.verdict == "reject")
     if review:
-        work, checked = _with_suggestions(run, brief, number, work, checked, review)
+        work, checked = _with_suggestions(run, brief, this.number, work, checked, review)
     assert work.commit
     if brief.project.settings.approve == "all":
-        detail = f"The change is ready to deliver:\n{work.report.summary}"
-        if not run.approved(f"{number}-{work.commit.sha[:10]}", detail, work.replies_seen):
+        lines = map(str, describe_evidence(checked.evidence, ruling.waivers))
+        detail = "\n".join(["The change is ready to deliver:", work.report.summary, *lines])
+        if not run.approved(f"{this.number}-{work.commit.sha[:10]}", detail, work.replies_seen):
             return Objection(_USER, "Do what the user has added to the task.")
-    if checked.ruling.declared and not judges:
-        return Accepted(
-            work, f"no reviewer agreed to the change of {list_names(checked.ruling.declared)}"
-        )
-    return Accepted(work, checked.ruling.why)
+    return Accepted(work, ruling.why, ruling.waivers)
 
 
 def _with_suggestions(
@@ -133,7 +157,7 @@ def _with_suggestions(
     if merged.commit is None or not merged.applied:
         return work, checked
     improved = work._replace(commit=merged.commit)
-    again = check_work(run, brief, improved)
+    again = check_work(run, brief, improved, ["reviewer"], may_end_early=True)
     return (improved, again) if again.ruling == checked.ruling else (work, checked)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from patchmesh.cli.output import duration, money, spending, table
 from patchmesh_domain.events import APPROVABLE
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import describe_check
+from patchmesh_domain.task.evidence_text import describe_check
 from patchmesh_domain.task.project import FileStat, Omission
 from patchmesh_domain.team.scopes import PROPOSALS
 from patchmesh_domain.text import clip, counted, headline, list_names

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from patchmesh_domain.redaction import redact
-from patchmesh_domain.task.evidence import describe_check
+from patchmesh_domain.task.evidence_text import describe_check
 from patchmesh_domain.task.forge import SLASH_COMMAND
 from patchmesh_domain.task.forge_hosts import HostedRepository
 from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment

@@ -8,7 +8,9 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
-from patchmesh_domain.task.evidence import Baseline, Evidence, GateDecision, describe_check, judge
+from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.evidence_text import describe_check
+from patchmesh_domain.task.gate import GateDecision, judge
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import Finished
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Section
@@ -61,8 +63,8 @@ def engineers(state: TeamState, modules: Sequence[str]) -> None:
             state.send(name, _FROM_THE_CHECKS, ruling.why)
             lines.append(f"Not accepted after {MAX_REVISIONS} revisions: {clip(ruling.why, 3000)}")
             stuck = True
-        elif ruling and ruling.declared:
-            state.send(f"qa {name}", _DECLARED, list_names(ruling.declared, 200))
+        elif ruling and ruling.waivers.changed_tests:
+            state.send(f"qa {name}", _DECLARED, list_names(ruling.waivers.changed_tests, 200))
     if lines and _wait_for_approval(state, lines, "revision_limit" if stuck else "approval"):
         state.record = record
 
@@ -116,7 +118,7 @@ def check(
     name = f"{state.move}-checks-{label}"
     job = CheckChange(project, commit, _baseline(state, project, label))
     evidence = state.run.step(f"{name}-{commit.sha[:10]}", EXECUTOR, job, Evidence)
-    ruling = judge(evidence, "", report.changed_tests, report.failures_unrelated)
+    ruling = judge(evidence, "", report)
     lines = [line for found in evidence.reports for line in describe_check(found)]
     return ruling, [*lines, ruling.why] if ruling.gate == "unverified" else lines
 

@@ -10,7 +10,8 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
-from patchmesh_domain.task.evidence import CheckReport, Evidence, describe_check
+from patchmesh_domain.task.evidence import CheckReport, Evidence
+from patchmesh_domain.task.evidence_text import describe_check
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Finding, Finished, Review
 from patchmesh_domain.task.state import StepState, Task
