@@ -1,5 +1,6 @@
 """Running only some tests, with real runners in the sandbox."""
 
+import re
 import shutil
 
 import pytest
@@ -123,3 +124,61 @@ async def test_tests_under_jest_see_the_original_arguments_and_options(run):
     files = {"package.json": "{}", "jest/bin/jest.js": jest}
     (done,) = await run(files, "node jest/bin/jest.js --ci", None)
     assert done.output.strip() == "[ '--ci' ] undefined"
+
+
+def go_tests(*functions, extra=""):
+    bodies = "".join(f"func {function}\n" for function in functions)
+    return f'package shop\nimport "testing"\n{bodies}{extra}'.replace("()", "(t *testing.T)")
+
+
+@pytest.mark.slow  # compiles the standard library
+@needs("go")
+async def test_go_runs_the_tests_of_a_file_and_of_the_files_that_use_it(run):
+    subtests = 'for _, n := range []string{"x+", "y"} { t.Run(n, func(*testing.T) {}) }'
+    files = {
+        "go.mod": "module example.com/shop\ngo 1.20\n",
+        "a_test.go": go_tests("TestA() {}", extra="const (\n\tprice = 1\n)\n"),
+        "b_test.go": go_tests("TestB() { _ = price }"),
+        "c_test.go": go_tests("TestAB() {}", f"TestC() {{ {subtests} }}"),
+        "broken/a_test.go": "package broken\nfunc {",
+        "testdata/a_test.go": go_tests("TestA() {}"),
+    }
+    test_c = "example.com/shop::TestC"
+    by_file, by_name, nothing = await run(
+        files,
+        "go test -timeout 60s ./...",
+        Selection(["a_test.go", "gone_test.go"]),
+        Selection(tests=[test_c], without=[f"{test_c}::x+"]),
+        Selection(["testdata/a_test.go", "test_slug.py"]),
+    )
+    assert by_file.tests == {f"example.com/shop::Test{name}": "passed" for name in "AB"}
+    assert by_name.tests == {test_c: "passed", f"{test_c}::y": "passed"}
+    assert (by_file.exit_code, by_file.narrowed, nothing.output) == (0, True, "")
+
+
+@needs("cargo")
+async def test_cargo_runs_the_targets_and_modules_of_the_selection(run):
+    two_tests = "#[test] fn one() {}\n#[test] fn one_more() {}\n"
+    files = {
+        "Cargo.toml": '[workspace]\nmembers = ["crates/*"]\nresolver = "2"\n',
+        "crates/shop/Cargo.toml": '[package]\nname = "my-shop"\nversion = "0.1.0"\n'
+        'edition = "2021"\n[[test]]\nname = "custom"\npath = "checks/all.rs"\n',
+        "crates/shop/src/lib.rs": "pub mod cart;\n#[test] fn other() {}\n",
+        "crates/shop/src/cart.rs": "/// ```\n/// ```\npub fn add() {}\n#[test] fn adds() {}\n",
+        "crates/shop/checks/all.rs": two_tests,
+        "crates/shop/tests/it/main.rs": "mod prices;\n#[test] fn other() {}\n",
+        "crates/shop/tests/it/prices.rs": "#[test] fn rounds() {}\n",
+    }
+    one = "checks/all.rs::custom::one"
+    whole, by_file, by_name, without = await run(
+        files,
+        "cargo test --workspace",
+        None,
+        Selection(["crates/shop/src/cart.rs", "crates/shop/tests/it/prices.rs"]),
+        Selection(tests=[one, "crates/shop/src/cart.rs::cart::add"]),
+        Selection(without=[one]),
+    )
+    assert set(by_file.tests) == {name for name in whole.tests if re.search("cart|prices", name)}
+    assert set(by_name.tests) == {one, "crates/shop/src/cart.rs::cart::add"}
+    assert set(without.tests) == set(whole.tests) - {one}
+    assert (len(whole.tests), len(by_file.tests), by_file.exit_code) == (7, 3, 0)
