@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from patchmesh_domain.events import COMPLETE
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence import Evidence
+from patchmesh_domain.task.evidence import Evidence, Waivers
+from patchmesh_domain.task.evidence_text import missing_evidence
 from patchmesh_domain.task.project import Project
-from patchmesh_domain.task.results import CodeReport, Failed, Finished, Review, Stopped
+from patchmesh_domain.task.results import CodeReport, Delivered, Failed, Finished, Review, Stopped
 from patchmesh_domain.task.state import StepState, Task
 from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import ModuleReport, QaReport
@@ -29,6 +30,8 @@ def setbacks(task: Task) -> Iterator[tuple[str, str]]:
         )
         if held_up or not isinstance(step.result, Evidence):
             yield from ((step.name, text) for text in _objections(step.role, step.result))
+        if isinstance(step.result, Evidence):
+            yield from ((step.name, text) for text in _gaps(task, step.result))
 
 
 def incidents(task: Task) -> dict[str, str]:
@@ -71,6 +74,22 @@ def _objections(role: str, result: Result | None) -> Iterator[str]:
                 if not check.green and (check.check.kind == "test" or check.regressed):
                     tests = list_names(check.broken or check.still_failing, 3)
                     yield f"the checks: `{headline(check.check.command)}` failed {tests}"
+
+
+def _gaps(task: Task, evidence: Evidence) -> list[str]:
+    """Describe the missing evidence for which a commit was sent back, or delivered unverified."""
+    waived = [each.waivers for each in task.results(Delivered) if each.commit == evidence.commit]
+    if evidence.commit in task.tally.sent_back:
+        waivers = Waivers()
+    elif waived and evidence.proof:
+        waivers = max(waived, key=bool)
+    else:
+        return []
+    if any(report.regressed for report in evidence.reports):
+        return []  # `_objections` describes that
+    return [
+        f"the checks lacked evidence: {line.text}" for line in missing_evidence(evidence, waivers)
+    ]
 
 
 def _is_edit(step: StepState) -> bool:

@@ -20,7 +20,8 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
 from patchmesh_domain.spend.amounts import Charge
 from patchmesh_domain.spend.digest import UNKNOWN
-from patchmesh_domain.task.evidence import Evidence
+from patchmesh_domain.task.evidence import Evidence, Waivers
+from patchmesh_domain.task.evidence_text import missing_evidence
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.results import CodeReport, Finished, Merged, Review
 from patchmesh_domain.team.reports import FAULTLESS, ModuleReport, QaReport, SyncReport
@@ -72,6 +73,7 @@ class _Receipt(NamedTuple):
     receiver: str
     work: tuple[_Work, ...]
     objects: bool | None  # None if only the flow's next move shows whether it objects
+    commit: str | None = None  # the commit that was judged, if the results are code
 
 
 class HandoffTracker(Struct):
@@ -83,6 +85,7 @@ class HandoffTracker(Struct):
     handoffs: list[Handoff] = field(default_factory=list)
     revisions: list[Revision] = field(default_factory=list)
     charges: dict[str, tuple[Charge, ...]] = field(default_factory=dict)  # by step
+    sent_back: set[str] = field(default_factory=set)  # the commits that the checks sent back
     since: float = 0  # when the task last began or ceased to be active
     first_ended: float | None = None
     first_shipped: float | None = None
@@ -132,6 +135,7 @@ class HandoffTracker(Struct):
             self.since = at
         self._outcome = outcome
         if outcome.reason == "revision_limit":
+            self._note_sent_back(self._last)
             self._decide(accepted=False)
         elif not active and outcome.status != "waiting":
             self._decide(accepted=True)
@@ -159,12 +163,17 @@ class HandoffTracker(Struct):
         self._decide(accepted=cause is not self._last)
         self._last = None
         if cause:
+            self._note_sent_back(cause)
             if cause in self._objections:
                 self._objections.remove(cause)
             made = cause.work[-1] if cause.work else self._authors.get(role)
             self.revisions.append(Revision(role, cause.receiver, made.model if made else UNKNOWN))
             self._revising.add(step)
             self._given[step] = cause.work or self._offered
+
+    def _note_sent_back(self, cause: _Receipt | None) -> None:
+        if cause and cause.receiver == CHECKS and cause.commit:
+            self.sent_back.add(cause.commit)
 
     def _blame(self, role: str) -> _Receipt:
         """Return the objection that caused a step which the flow has marked as a revision."""
@@ -218,7 +227,7 @@ class HandoffTracker(Struct):
         module = _module(step, judge).removesuffix(f"-{commit or '':.10}")
         code = [work for work in code if module and _module(work.step, work.role) == module] or code
         judged = tuple({work.job: work for work in code}.values())  # keep one of several attempts
-        self._receive(_Receipt(judge, judged, objects))
+        self._receive(_Receipt(judge, judged, objects, commit))
         if judge == CHECKS:
             self._red[commit] = objects
         if not any(work.rivals(other) for work in judged for other in self._offered):
@@ -229,7 +238,7 @@ class HandoffTracker(Struct):
         # checks.
         red = self._red.get(commit, False)
         if judge != CHECKS and (red or (red is None and not objects)):
-            self._last = _Receipt(CHECKS, judged, objects=True)
+            self._last = _Receipt(CHECKS, judged, objects=True, commit=commit)
 
     def _build(self, step: str, done: Finished) -> None:
         """Take note of a new result: it uses what its step was given, and is offered in turn."""
@@ -276,7 +285,8 @@ def _objects(evidence: Evidence) -> bool | None:
     """Whether the checks object, or None if that depends on what the coder declared."""
     if any(report.regressed and report.check.kind == "test" for report in evidence.reports):
         return True
-    return False if all(r.green and not r.changed_tests for r in evidence.reports) else None
+    is_green = all(report.green for report in evidence.reports)
+    return False if is_green and not missing_evidence(evidence, Waivers()) else None
 
 
 def _finds_fault(done: Finished) -> bool:

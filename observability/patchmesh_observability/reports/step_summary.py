@@ -34,7 +34,7 @@ def summarize(result: Result | None) -> str:
         case Baseline() if result.red:
             return f"already failing: {'; '.join(result.red)}"
         case Evidence():
-            return "; ".join(describe_check(report)[0] for report in result.reports) or "no checks"
+            return _summarize_evidence(result)
         case Finished():
             return _summarize_report(result.report)
         case Merged() if result.conflicts:
@@ -57,6 +57,15 @@ def _summarize_project(project: Project) -> str:
     flow = "review" if project.under_review else project.settings.flow
     lacking = f"; the checkout lacks {list_names(project.lacking, 3)}" if project.lacking else ""
     return "\n  ".join([f"flow {flow}, checks: {checks}{lacking}", *project.notices])
+
+
+def _summarize_evidence(evidence: Evidence) -> str:
+    facts = [describe_check(report)[0] for report in evidence.reports]
+    if proof := evidence.proof:
+        not_run = [str(each) for each in proof.not_run]
+        facts += [f"no passing test ran {list_names(not_run, 3)}"] if not_run else []
+        facts += [] if proof.shown_by else ["no test fails without the change"]
+    return "; ".join(facts) or "no checks"
 
 
 def _summarize_report(report: Report) -> str:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.events import Status
 from patchmesh_domain.spend.amounts import NANO, Spend, Tokens
-from patchmesh_domain.task.evidence import CheckReport, Evidence
+from patchmesh_domain.task.evidence import CheckReport, Proof, Waivers
+from patchmesh_domain.task.evidence_text import EvidenceLine
 from patchmesh_domain.task.plans import Plan
 from patchmesh_domain.task.project import FileStat, Omission, Project, with_folders
 from patchmesh_domain.task.pull_requests import Posted, Published, PullRequestStatus
@@ -22,6 +23,7 @@ from patchmesh_domain.task.results import (
     Specification,
 )
 from patchmesh_domain.task.state import Task
+from patchmesh_observability.reports.current_evidence import current_evidence
 
 
 class StepReport(Struct, frozen=True):
@@ -58,7 +60,7 @@ class TaskReport(Struct, frozen=True):
     seconds: float
     steps: tuple[StepReport, ...]
     files: tuple[FileStat, ...]
-    checks: tuple[CheckReport, ...]
+    checks: tuple[CheckReport, ...]  # those of `checked_commit`
     review: Review | None
     verification: Review | None
     applied: tuple[Finding, ...]  # the reviewer's suggestions that were applied to the commit
@@ -77,6 +79,11 @@ class TaskReport(Struct, frozen=True):
     left_out: tuple[Omission, ...] = ()  # what was made or attempted, and is not on the branch
     pause: str | None = None  # the name of the stop, for a reply or an approval to cite
     limit: BudgetLimit | None = None  # the limit that was reached, when the reason is "budget"
+    # The commit that `checks` and the fields below are about. None if the newest work is unchecked.
+    checked_commit: str | None = None
+    evidence: tuple[EvidenceLine, ...] = ()  # why the change can be trusted, and what was not shown
+    proof: Proof | None = None
+    waivers: Waivers = Waivers()
 
 
 def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
@@ -89,10 +96,8 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
     total = sum(spends.values(), Spend())
     project, delivered = task.latest(Project), task.latest(Delivered)
     commit = delivered.commit if delivered else task.request.review
-    # With several attempts, prefer the evidence for the commit that was delivered.
-    checked = list(task.results(Evidence, task.result_round))
-    latest = checked[-1] if checked else None
-    evidence = next((each for each in checked if each.commit == commit), latest)
+    current = current_evidence(task)
+    evidence = current.evidence
     merges = task.results(Merged, task.result_round)
     applied = next((m.applied for m in merges if m.commit and m.commit.sha == commit), ())
     published, polled = task.latest(Published), task.latest(PullRequestStatus, task.round)
@@ -147,6 +152,10 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         left_out=_left_out(task),
         pause=task.pause,
         limit=task.outcome.limit,
+        checked_commit=evidence.commit if evidence else None,
+        evidence=current.lines(),
+        proof=evidence.proof if evidence else None,
+        waivers=current.waivers,
     )
 
 

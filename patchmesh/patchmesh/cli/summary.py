@@ -33,6 +33,7 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
     )
     blocks = [
         [f"{task.status}{reason}: {headline(task.text)}"],
+        _evidence(task),
         _indented(task.summary if task.summary != task.detail else ""),
         _indented(clip(task.detail, 100_000 if task.reason in APPROVABLE else 4000)),
         _indented(other_branch if task.instead_of else ""),
@@ -41,7 +42,7 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
         _steps(task) if steps else [],
         _indented("\n".join(task.notices) if steps else ""),
         _indented("\n".join(task.knowledge.notes) if task.knowledge else ""),
-        _facts(task) + ([] if _is_at_handoff(task) else _evidence(task)),
+        _facts(task) + ([] if _is_at_handoff(task) else _findings(task) + _checks(task, steps)),
         [] if _is_finished_review(task) or task.merged else _next_commands(task),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block).split("\n")
@@ -110,13 +111,31 @@ def _pull_request(task: TaskReport) -> str:
 
 
 def _evidence(task: TaskReport) -> list[str]:
+    # The detail of an approval has these lines already, with the declarations to be approved.
+    if not task.evidence or task.reason == "approval" or _is_at_handoff(task):
+        return []
+    lines = [f"  {line}" for line in task.evidence]
+    if task.checked_commit in (None, task.commit):
+        return lines
+    return [f"  Commit {task.checked_commit:.10}, which is not delivered:", *lines]
+
+
+def _findings(task: TaskReport) -> list[str]:
     # In other cases the findings went back to the coder, or are already in the task's detail.
     shown = task.review and (task.review.verdict == "pass" or task.flow == "review")
     findings = task.review.findings if task.review and shown else ()
-    lines = [f"        - {'Applied: ' if each in task.applied else ''}{each}" for each in findings]
+    return [f"        - {'Applied: ' if each in task.applied else ''}{each}" for each in findings]
+
+
+def _checks(task: TaskReport, every_check: bool) -> list[str]:
+    """Describe each check that the lines of evidence do not cover, or with `every_check`, all."""
+    lines = []
     for report in task.checks:
         first, *rest = describe_check(report)
-        lines += [f"Check   {first}", *(f"      {line}" for line in rest)]
+        if not (task.proof and report.green):
+            lines += [f"Check   {first}", *(f"      {line}" for line in rest)]
+        elif every_check:
+            lines.append(f"Check   {first}")
     return lines
 
 

@@ -9,16 +9,20 @@ from patchmesh_domain.task.forge_hosts import HostedRepository
 from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment
 from patchmesh_domain.task.results import Delivered, Finding
 from patchmesh_domain.task.state import Task
+from patchmesh_domain.text import headline
 from patchmesh_forges.markup import escape, marker
+from patchmesh_observability.reports.current_evidence import current_evidence
 from patchmesh_observability.reports.task_report import report
 
 _START, _END = marker("description"), marker("end")
+_LISTED_NAMES = 10
+_MAX_EVIDENCE_LINE = 1500  # characters
 _MAX_SECTION = 12_000  # characters; GitHub takes 65,536 in a whole post
 # The details of other reasons describe the operator's machine and accounts, and are not posted.
 _PUBLIC_REASONS = (None, "question", "approval", "revision_limit", "rejected", "ci", "merge")
 _VERDICTS = {
     "passed": "The checks pass, and the reviewer has no objection.",
-    "unverified": "The reviewer has no objection, but no check could verify the change.",
+    "unverified": "The reviewer has no objection, but the checks do not show that it works.",
     "checks": "The checks fail.",
     "revise": "The reviewer asks for changes.",
     "rejected": "The reviewer rejects the change.",
@@ -44,14 +48,22 @@ class Describer:
             lines.append(f"- {prefix}{finding}")
         summary = self._section((each.summary for each in self._task.results(Delivered)), "\n\n")
         verdict += f" Commit {self._report.commit}."
-        evidence = _paragraphs("## Evidence", verdict, self._checks(), self._section(lines))
+        evidence = _paragraphs(
+            "## Evidence", verdict, self._evidence(), self._section(lines), self._checks()
+        )
         return _paragraphs(_START, closes, "## Summary", summary, evidence, self._cost(), _END)
 
     def review(self, job: PostReview, findings: Iterable[Finding | str]) -> str:
         """Return the body of a review, which lists `findings`."""
         listed = self._section(f"- {finding}" for finding in findings)
         verdict = f"**{_VERDICTS[job.reason or job.status]}**"
-        return _paragraphs(verdict, listed, self._checks(), self._cost())
+        return _paragraphs(
+            verdict,
+            self._evidence(),
+            listed and f"Findings:\n{listed}",
+            self._checks(),
+            self._cost(),
+        )
 
     def line_comment(self, finding: Finding) -> str:
         """Return a finding without its location, for a comment on that line."""
@@ -71,10 +83,19 @@ class Describer:
     def _safe(self, text: str) -> str:
         return escape(redact(text, self._secrets))
 
+    def _evidence(self) -> str:
+        lines = []
+        for line in current_evidence(self._task).lines(_LISTED_NAMES):
+            label = f"**{line.label}**" if line.standing in ("declared", "missing") else line.label
+            # Redaction comes first, since a cut could leave half of a secret.
+            text = escape(headline(redact(line.text, self._secrets), _MAX_EVIDENCE_LINE))
+            lines.append(f"- {label}: {text}")
+        return "\n".join(lines)
+
     def _checks(self) -> str:
-        return self._section(
-            f"- {line}" for each in self._report.checks for line in describe_check(each)
-        )
+        lines = (line for each in self._report.checks for line in describe_check(each))
+        listed = self._section(f"- {line}" for line in lines)
+        return listed and f"Checks:\n{listed}"
 
     def _cost(self) -> str:
         usd, tokens = self._report.cost_usd, self._report.tokens.total

@@ -1,5 +1,6 @@
 """Builds the JSON from which the web page draws one task."""
 
+import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,13 +12,18 @@ from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
 from patchmesh_domain.task.evidence import CheckReport, Evidence
-from patchmesh_domain.task.evidence_text import describe_check
+from patchmesh_domain.task.evidence_text import (
+    describe_check,
+    describe_outcome,
+    missing_evidence,
+    ran_no_test,
+)
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import Finding, Finished, Review
 from patchmesh_domain.task.state import StepState, Task
-from patchmesh_domain.task.steps import Result
 from patchmesh_domain.team.reports import FAULTLESS, QaReport
 from patchmesh_domain.text import headline
+from patchmesh_observability.reports.current_evidence import current_evidence, waivers_for
 from patchmesh_observability.reports.step_summary import summarize
 from patchmesh_observability.reports.task_report import StepReport, TaskReport
 
@@ -37,6 +43,7 @@ class Bar(Struct):
     is_agent: bool
     gist: str
     sent_back: bool
+    lacks_evidence: bool
     queued: float
     started: float
     ended: float
@@ -56,7 +63,8 @@ class CheckView(Struct):
     """One check's report, with the lines that describe it."""
 
     report: CheckReport
-    green: bool
+    status: str  # "passed", "failed", or "unverified" if it passed with no test or only some
+    outcome: str
     lines: list[str]
 
 
@@ -73,6 +81,7 @@ class Overview(Struct):
     """Everything that the page shows for a task, apart from its diff and its agents' turns."""
 
     report: TaskReport
+    whole_evidence: list[str]  # the text of each line of `report.evidence`, with its whole lists
     title: str
     seq: int
     active: bool
@@ -93,10 +102,12 @@ def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Over
         if bars and isinstance(step.result, Project):
             continue  # a team reads the repository again before each of its moves
         is_agent = step.role not in (EXECUTOR, INDEXER)
-        gist, sent_back = headline(summarize(step.result), 200), _is_objection(step.result)
-        bars.append(Bar(reported[name], is_agent, gist, sent_back, *span))
+        gist = headline(summarize(step.result), 200)
+        marks = _is_objection(task, step), _lacks_evidence(task, step)
+        bars.append(Bar(reported[name], is_agent, gist, *marks, *span))
     return Overview(
         report,
+        [line.text for line in current_evidence(task).lines(sys.maxsize)],
         headline(task.request.text, 160),
         task.seq,
         task.outcome.status in ev.ACTIVE,
@@ -106,7 +117,7 @@ def overview(task: Task, report: TaskReport, caller: Caller, now: float) -> Over
         graph(task),
         bars,
         _opinions(task, report),
-        _check_runs(task, report),
+        _check_runs(task),
     )
 
 
@@ -156,23 +167,35 @@ def _opinions(task: Task, report: TaskReport) -> list[Opinion]:
     return opinions
 
 
-def _check_runs(task: Task, report: TaskReport) -> list[CheckRunView]:
+def _check_runs(task: Task) -> list[CheckRunView]:
+    current = current_evidence(task).evidence
     return [
         CheckRunView(
             step.name,
             evidence.commit,
-            evidence.reports == report.checks,
-            [CheckView(each, each.green, describe_check(each)) for each in evidence.reports],
+            evidence is current,
+            [_check_view(report) for report in evidence.reports],
         )
         for step in reversed(task.visible_steps())
         if isinstance(evidence := step.result, Evidence)
     ]
 
 
-def _is_objection(result: Result | None) -> bool:
-    match result:
+def _check_view(report: CheckReport) -> CheckView:
+    is_whole = not (report.partial or ran_no_test(report))
+    status = "failed" if not report.green else "passed" if is_whole else "unverified"
+    return CheckView(report, status, describe_outcome(report), describe_check(report, sys.maxsize))
+
+
+def _is_objection(task: Task, step: StepState) -> bool:
+    match step.result:
         case Finished(report=Review(verdict=verdict) | QaReport(verdict=verdict)):
             return verdict not in FAULTLESS
-        case Evidence():
-            return any(report.regressed for report in result.reports)
+        case Evidence(commit=commit, reports=reports):
+            return commit in task.tally.sent_back or any(report.regressed for report in reports)
     return False
+
+
+def _lacks_evidence(task: Task, step: StepState) -> bool:
+    found = step.result
+    return isinstance(found, Evidence) and bool(missing_evidence(found, waivers_for(task, found)))

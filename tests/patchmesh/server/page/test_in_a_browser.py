@@ -171,8 +171,12 @@ async def reads_the_result(task, page):
     await shows(page, ".row[data-new='700']", "line 700")
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
+    await click(page, "link", "Overview")
+    await shows(page, ".claim[data-standing=shown]", re.compile(f"No regression.*{QUICK_CHECK}"))
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
     await click(page, "link", "Checks")
-    await shows(page, ".check", re.compile(f"{QUICK_CHECK}.*exit 0.*failed on the base"))
+    await shows(page, ".check", re.compile(f"{QUICK_CHECK}.*passed.*failed on the base"))
     await click(page, "link", "Insights")
     await shows(page, ".figure", "Success rate100%")
     await shows(page, ".figure", f"Cost${(await task.report()).cost_usd:.4f}")

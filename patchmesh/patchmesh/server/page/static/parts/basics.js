@@ -5,9 +5,11 @@ import { ago, moment, number, words } from "../format.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["passed", "done", "pass"],
-  bad: ["failed", "reject", "high"],
-  warn: ["waiting", "unverified", "revise", "medium", "bug", "spec_problem", "manual_test"],
+  good: ["passed", "done", "pass", "shown"],
+  bad: ["failed", "reject", "high", "missing"],
+  warn: [
+    "waiting", "unverified", "revise", "medium", "bug", "spec_problem", "manual_test", "declared",
+  ],
   busy: ["running"],
   off: ["cancelled", "rewound", "unchanged"],
 };

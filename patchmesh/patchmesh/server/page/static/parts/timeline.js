@@ -5,7 +5,8 @@ import { allTokens, duration, money, most } from "../format.js";
 import { stepLink } from "../links.js";
 import { mark, tone } from "./basics.js";
 
-export const statusOf = (bar) => (bar.sent_back ? "revise" : bar.step.status);
+export const statusOf = (bar) =>
+  bar.sent_back ? "revise" : bar.lacks_evidence ? "unverified" : bar.step.status;
 
 export function timeline(id, bars, activities) {
   const total = most(bars, (bar) => bar.ended) || 1;

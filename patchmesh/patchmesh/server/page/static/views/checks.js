@@ -1,7 +1,7 @@
 // What the project's checks showed, for each commit that was checked.
 
 import { h } from "../dom.js";
-import { counted, duration } from "../format.js";
+import { duration } from "../format.js";
 import { card, empty, fold, mark, text } from "../parts/basics.js";
 
 export const checks =
@@ -18,21 +18,19 @@ function run({ step, commit, current, checks }) {
   return card(title, current ? "The work as it stands" : "Other work", body, none);
 }
 
-function check({ report, green, lines }, key, current) {
+function check({ report, status, outcome, lines }, key, current) {
   const facts = [
     report.check.kind === "lint" && "lint",
-    report.tests_run != null && counted(report.tests_run, "test"),
-    `exit ${report.exit_code}`,
-    report.base_exit_code ? "failed on the base" : "passed on the base",
+    outcome,
     duration(report.seconds),
   ];
   const summary = [
-    mark(green ? "passed" : "failed"),
+    mark(status),
     h("code.path", report.check.command),
     h("span.muted.end", facts.filter(Boolean).join(" · ")),
   ];
   const compared = lines.slice(1).map((line) => h("li", line.trim()));
-  return fold("check", { key, open: current || !green }, summary, () => [
+  return fold("check", { key, open: current || status === "failed" }, summary, () => [
     compared.length > 0 && h("ul", compared),
     report.output && text(report.output.trim(), "code"),
     !report.output && !compared.length && h("p.muted", "Output is kept only when a check fails."),

@@ -1,8 +1,9 @@
-// A task's Overview tab: its plan, its timeline, its request and its summary.
+// A task's Overview tab: its evidence, its plan, its timeline, its request and its summary.
 
 import { h } from "../dom.js";
 import { link, stepLink } from "../links.js";
 import { card, legend, pill, text } from "../parts/basics.js";
+import { evidence } from "../parts/evidence.js";
 import { finding } from "../parts/findings.js";
 import { graph } from "../parts/graph.js";
 import { shortName, timeline } from "../parts/timeline.js";
@@ -24,6 +25,7 @@ export const overview =
     const outcome = !task.active && result(task.report);
     return [
       status === "queued" && h("p.muted", "No worker has taken it yet. ", mesh, "."),
+      evidence(task),
       planned.length > 0 && card("Plan", progress, graph(id, task.graph, activities)),
       card("Timeline", legend(SERIES), timeline(id, task.timeline, activities)),
       h("div.halves", asked(task), h("div.stack", outcome, reviews(task))),
