@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
+from patchmesh_workspace.source import fingerprints, outline
+from patchmesh_workspace.source.fingerprints import Function
+from patchmesh_workspace.source.languages import unparsed
+from patchmesh_workspace.source.languages.catalog import language_of
+from patchmesh_workspace.source.syntax import edited
 
-class Function(NamedTuple):
-    """A function, method or top-level closure that has a body and is not part of an inline test."""
-
-    name: str  # with its enclosing classes and functions, such as `Cart.add`
-    first_line: int
-    last_line: int
-    # Differs if its code does. Comments, layout, its position and nested functions do not count.
-    fingerprint: bytes
-    has_assertion: bool
+__all__ = ["Function", "SourceFile", "analyze", "corrupted", "is_source", "with_inline_tests"]
 
 
 class SourceFile(NamedTuple):
@@ -26,19 +23,35 @@ class SourceFile(NamedTuple):
 
 def is_source(path: str) -> bool:
     """Return whether a file is written in a programming language, judging by its name."""
-    raise NotImplementedError
+    return language_of(path) is not None or unparsed.is_source(path)
 
 
 def analyze(path: str, content: bytes) -> SourceFile | None:
     """Parse a source file. Returns None if its language is only checked at the level of files."""
-    raise NotImplementedError
+    language = language_of(path)
+    if language is None:
+        return None
+    tree = language.parse(content)
+    tests = language.inline_tests(tree)
+    definitions = outline.definitions(language, tree, tests)
+    return SourceFile(
+        [function for _, function in fingerprints.of_functions(language, tree, definitions)],
+        fingerprints.of_code(language, tree, tests),
+        fingerprints.of_tests(tests),
+        language.is_compiled,
+    )
 
 
 def with_inline_tests(path: str, code_from: bytes, tests_from: bytes) -> bytes:
     """Return one version of a file, with the inline tests and doctests of another version."""
-    raise NotImplementedError
+    language = language_of(path)
+    if language is None:
+        return code_from
+    edits = language.copy_inline_tests(language.parse(code_from), language.parse(tests_from))
+    return edited(code_from, edits)
 
 
 def corrupted(path: str, content: bytes) -> bytes:
     """Return a version of a source file that fails any check that loads or compiles it."""
-    raise NotImplementedError
+    language = language_of(path)
+    return language.corrupt(content) if language else unparsed.corrupt(path, content)

@@ -1,0 +1,1 @@
+"""One module for each language that is analyzed at the level of functions."""
