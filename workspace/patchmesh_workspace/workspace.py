@@ -157,7 +157,9 @@ class Workspace:
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             dependencies = await enter(_dependencies(factory, manifests, secrets))
-            checkout = await enter(factory.checkout(commit, dependencies, ports))
+            checkout = await enter(
+                factory.checkout(commit, dependencies, ports, with_build_caches=True)
+            )
             # Tools should use what is installed, or fail at once, instead of trying the network.
             offline = catalog.merge(lambda e: e.offline_variables)
             granted = {name: secrets[name] for name in grants.variables if name in secrets}
@@ -193,6 +195,7 @@ class Workspace:
             await self._isolation_for(environment.sandbox),
             self.limits(),
             self._private_files,
+            base_is_trusted=project.base == project.trusted,
         )
 
 

@@ -58,7 +58,7 @@ def commands(files):
         ),
         (
             {"poetry.lock": "", "pyproject.toml": "not toml", "test_a.py": ""},
-            "poetry install --no-interaction",
+            "poetry install --no-interaction --compile",
             [PYTEST],
             [],
         ),

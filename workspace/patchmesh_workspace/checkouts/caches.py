@@ -1,4 +1,4 @@
-"""Pruning a worker's cached mirrors, templates and installs once they are no longer used."""
+"""Pruning a worker's cached mirrors, templates, installs and build output once they are unused."""
 
 import time
 from contextlib import suppress
@@ -10,7 +10,8 @@ from patchmesh_workspace.system.descriptors import closing_fd
 from patchmesh_workspace.system.locks import try_lock
 from patchmesh_workspace.system.scratch import Scratch
 
-_COPIES = ("templates/*/*", "installs/*")  # a checkout holds a lock on those that it uses
+# A checkout holds a lock on those that it uses.
+_COPIES = ("templates/*/*", "installs/*", "builds/*")
 
 
 async def prune(repos: Path, scratch: Scratch, seconds: float) -> None:

@@ -243,12 +243,12 @@ class Changes:
             return self._inspect_submodule(path), False
         if not self._filter.may_hold_changes(path):
             return _State(mode, inode, 0, changed_at, self._filter.why_not(path, True)), False
-        replaces = path in self._tree or _hides_lower(entry.path)
+        replaces = path in self._tree or hides_lower(entry.path)
         return _State(mode, inode, 0, changed_at) if replaces else None, True
 
     def _inspect_submodule(self, path: str) -> _State | None:
         """Return one status that changes whenever any of the submodule's files does."""
-        files: list[object] = ["replaced"] if _hides_lower(f"{self._watched}/{path}") else []
+        files: list[object] = ["replaced"] if hides_lower(f"{self._watched}/{path}") else []
         for folder, folders, names in os.walk(self._watched / path):
             folders[:] = [n for n in folders if n != ".git" and not ROUTINE.fullmatch(n)]
             for name in (name for name in names if not ROUTINE.fullmatch(name)):
@@ -272,7 +272,7 @@ def _is_routine(path: str) -> bool:
     return any(map(ROUTINE.fullmatch, path.split("/")))
 
 
-def _hides_lower(folder: str) -> bool:
+def hides_lower(folder: str) -> bool:
     """Whether an overlay's folder is opaque, because it was deleted and created again."""
     if sys.platform == "linux":
         with suppress(OSError):

@@ -1,8 +1,10 @@
 """One step's private files, and the sandbox that its commands run in."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from posixpath import dirname
 from typing import Self
 
 from patchmesh_domain.errors import EnvironmentProblem
@@ -28,9 +30,10 @@ class Checkout:
     def __init__(self, launch: Launch, layout: Layout, commit: str, tree: Tree) -> None:
         self._launch = launch
         self._limits = layout.limits
-        self._disk = DiskMeter(layout.folder, layout.limits.disk)
+        self._disk = DiskMeter(layout.folder, layout.disk_limit)
         self._ended_for: Exceeded | None = None
         self._running = False
+        self._was_cut_short = False
         self._exported: dict[str, str] = {}
         self.control = launch.pipes  # commands can read it, and not write
         self.control_inside = launch.pipes_inside
@@ -39,6 +42,7 @@ class Checkout:
         self.commit = commit
         self.tree = tree
         self.build_commands: Sequence[str] = ()  # to run before the checks
+        self.on_save: Callable[[], Awaitable[None]] | None = None  # if its output may be kept
         self.tmp = layout.folder / "tmp"
         self.tmp_inside = Path(launch.env["TMPDIR"])
 
@@ -54,14 +58,27 @@ class Checkout:
         self._shell = Shell(self._launch, self._limits, self._disk)
         try:
             await self._shell.ready()
-            # Going through /proc gives the file tools the same mounts that commands see.
-            view = f"/proc/{self._shell.pid}/root" if self._launch.namespaced else ""
-            self.files = Files(Path(f"{view}{self.root}"), self.root)
+            self.files = Files(self._view, self.root)
         except BaseException:
             await self._shell.end()
             raise
         self._running = True
         await self.export(self._exported)
+
+    @property
+    def _view(self) -> Path:
+        """The checkout on the host. Going through /proc gives the mounts that commands see."""
+        return Path(f"/proc/{self.pid}/root{self.root}") if self.pid else self.root
+
+    def set_times(self, times: Mapping[str, int]) -> None:
+        """Set modification times, in nanoseconds. Call it only before the project's code runs.
+
+        A path that does not exist passes its time on to the nearest folder above it.
+        """
+        for path, at in sorted(times.items(), key=lambda item: item[1]):
+            while path and not self.files.exists(path):
+                path = dirname(path)
+            os.utime(self._view / path, ns=(at, at), follow_symlinks=False)
 
     @property
     def pid(self) -> int | None:
@@ -88,7 +105,9 @@ class Checkout:
                 self._ended_for = ended_for
                 await self._disk.tolerate()
             await self.start()
-        return await self._shell.run(command, timeout)
+        done = await self._shell.run(command, timeout)
+        self._was_cut_short |= bool(done.cut_short)
+        return done
 
     def take_notice(self) -> str:
         """Return, once, a line saying that a limit ended the background processes, or else ""."""
@@ -107,7 +126,12 @@ class Checkout:
         return self.control_inside / name
 
     async def save_build_caches(self) -> None:
-        """Keep the build output for later checkouts. Call it only after running a base commit."""
+        """Keep the build output for later checkouts, if that is safe. This may end the checkout.
+
+        Call it only after running the checks, and never where an agent has run commands.
+        """
+        if self.on_save and not self._was_cut_short:  # a killed compiler can leave half a file
+            await self.on_save()
 
     async def end(self) -> None:
         """Stop the sandbox and all of its processes."""

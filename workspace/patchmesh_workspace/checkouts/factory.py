@@ -1,15 +1,20 @@
 """Opening sandboxed checkouts of one project's commits."""
 
+import hashlib
 import os
+import shutil
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from patchmesh_domain.task.project import Project
+from patchmesh_workspace.checkouts.build_caches import BuildCaches
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checkouts.layout import TOOLS, Isolation, Layout
 from patchmesh_workspace.checkouts.templates import Templates
+from patchmesh_workspace.ecosystems.catalog import collect
 from patchmesh_workspace.ecosystems.toolchains import Toolchains
 from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
 from patchmesh_workspace.environments.private_files import PrivateFiles, Replacements
@@ -32,6 +37,7 @@ class CheckoutFactory:
     isolation: Isolation
     limits: Limits
     private_files: PrivateFiles
+    base_is_trusted: bool  # no agent has worked on it
 
     @property
     def repo_path(self) -> Path:
@@ -46,6 +52,8 @@ class CheckoutFactory:
         dependencies: Dependencies,
         ports: Sequence[int] = (),
         readable: Sequence[Path] = (),
+        *,
+        with_build_caches: bool = False,
     ) -> AsyncIterator[Checkout]:
         """Yield a running checkout with the dependencies, but without services or grants."""
         tree = await self.mirror.tree(commit)
@@ -57,24 +65,48 @@ class CheckoutFactory:
         visible = [p for p in tools if not p.is_relative_to(self.repo_path)]
         replaced = await self._replacements(visible, deps)
         visible += [self.mirror.path, *readable]
-        async with Templates(self.mirror, self.scratch).near(self.project.base, commit) as template:
+        base, grants = self.project.base, self.project.settings.grants
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            template = await enter(Templates(self.mirror, self.scratch).near(base, commit))
             # Git rereads every file that is as new as the index. None has changed, so touch it.
             os.utime(template / ".git/index")
-            with self.scratch.folder() as folder:
-                layout = Layout(folder, template, self.repo_path, deps, self.isolation, self.limits)
-                await layout.make_folders()
-                launch = layout.launch(visible, self.home, self.variables, tree, ports, replaced)
-                async with Checkout(launch, layout, commit, tree) as checkout:
-                    if template.name != commit:
-                        await checkout.run_or_raise(
-                            f"git read-tree -m -u HEAD {commit} && echo {commit} >.git/HEAD"
-                        )
-                    await copy_files(deps.source_dir, deps.files, checkout.files)
-                    await layout.copy_dependencies()
-                    granted = self.project.settings.grants.files
-                    foreign = [*deps.folders, *deps.files, *granted]
-                    await checkout.watch([TOOLS, *(p for p in foreign if p not in tree)])
-                    yield checkout
+            key = self._build_key(template, deps)
+            caches = BuildCaches(self.mirror, self.scratch, key, commit, tree)
+            # Build output contains the checkout's path, which is constant only with mounts.
+            with_build_caches &= self.isolation.namespaced
+            kept = await enter(caches.newest(base)) if with_build_caches else None
+            folder = stack.enter_context(self.scratch.folder())
+            layout = Layout(
+                folder, template, self.repo_path, deps, self.isolation, self.limits, kept
+            )
+            await layout.make_folders()
+            launch = layout.launch(visible, self.home, self.variables, tree, ports, replaced)
+            checkout = await enter(Checkout(launch, layout, commit, tree))
+            if template.name != commit:
+                await checkout.run_or_raise(
+                    f"git read-tree -m -u HEAD {commit} && echo {commit} >.git/HEAD"
+                )
+            await layout.copy_kept_output()
+            await caches.set_times(checkout, template)
+            await copy_files(deps.source_dir, deps.files, checkout.files)
+            await layout.copy_dependencies()
+            foreign = [*deps.folders, *deps.files, *grants.files, *(kept.folders if kept else ())]
+            await checkout.watch([TOOLS, *(p for p in foreign if p not in tree)])
+            has_secrets = grants.variables or grants.files  # a build could copy them to its output
+            if with_build_caches and commit == base and self.base_is_trusted and not has_secrets:
+                checkout.on_save = partial(caches.save, checkout, layout)
+            yield checkout
+
+    def _build_key(self, template: Path, deps: Dependencies) -> str:
+        """Return a hash of what build output depends on, apart from the commit's own files."""
+        submodules = template.parent.name
+        search = self.variables.get("PATH")
+        programs = (shutil.which(name, path=search) for name in collect(lambda e: e.programs))
+        toolchain = (sorted(self.variables.items()), [os.stat(p).st_mtime for p in programs if p])
+        settings = sorted(self.project.settings.env.items())
+        facts = (submodules, toolchain, settings, deps.source_dir, deps.folders, Path.home())
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
 
     async def _replacements(
         self, toolchains: Sequence[Path], deps: Dependencies

@@ -53,6 +53,22 @@ class Isolation(NamedTuple):
         return self.overlays and self.renames is not None
 
 
+class KeptOutput(NamedTuple):
+    """The build output that a checkout starts with."""
+
+    path: Path
+    folders: tuple[str, ...] = ()  # relative to the repository, or to the home folder with ~/
+    size: int = 0
+
+    def place(self, folder: str) -> Path:
+        """Return where one of the folders is stored."""
+        return self.path / (f"home/{folder[2:]}" if folder.startswith("~/") else f"tree/{folder}")
+
+    @property
+    def in_home(self) -> list[str]:
+        return [folder for folder in self.folders if folder.startswith("~/")]
+
+
 @dataclass(frozen=True)
 class Layout:
     """The folders of one checkout, and the command that starts its sandbox."""
@@ -63,6 +79,18 @@ class Layout:
     dependencies: Dependencies
     isolation: Isolation
     limits: Limits
+    kept: KeptOutput | None = None
+
+    @property
+    def disk_limit(self) -> int:
+        """The most that the step's folder may hold. Kept output does not count if it is copied."""
+        return self.limits.disk + (self.kept.size if self.kept else 0)
+
+    def written_to(self, folder: str) -> Path | None:
+        """Return the host folder with the writes to a folder of `KeptOutput`, if there are any."""
+        own = self.folder.resolve()
+        path = own / (f"home/{folder[2:]}" if folder.startswith("~/") else f"files/{folder}")
+        return path if path.is_dir() and path.resolve() == path else None
 
     @property
     def changed_files(self) -> Path:
@@ -85,6 +113,13 @@ class Layout:
             self.changed_files.mkdir()
         else:
             await _copy(self.template, self.changed_files)
+
+    async def copy_kept_output(self) -> None:
+        """Copy the kept build output if it cannot be overlaid. Call it after checking out."""
+        if self.kept and not self.isolation.checkouts_are_overlays:
+            await _copy(f"{self.kept.path}/tree/.", self.changed_files)
+            if self.kept.in_home:
+                await _copy(f"{self.kept.path}/home/.", self.folder / "home")
 
     async def copy_dependencies(self) -> None:
         """Copy the dependency folders if they cannot be mounted. Call it after checking out."""
@@ -131,17 +166,18 @@ class Layout:
             visible += self._replacement_mounts(mount.at, replaced.get(mount.at, {}))
         if any(private.is_relative_to(mount.at) for mount in visible):
             visible.append(sandbox.hidden(private))
+        home = Path(self._folder_variables()["HOME"])
         mounts = [
             sandbox.writable(self.folder / "tmp", Path("/tmp")),
             sandbox.writable(self.folder / "shm", Path("/dev/shm")),
-            sandbox.writable(self.folder / "home", Path(self._folder_variables()["HOME"])),
+            sandbox.writable(self.folder / "home", home),
             sandbox.read_only(self.folder / "control", sandbox.CONTROL),
             *sandbox.identity_mounts(self.folder),
             *sandbox.private_devices(self.folder),
             *visible,
         ]
         if self.isolation.checkouts_are_overlays:
-            mounts.append(sandbox.overlay(self.template, self.changed_files, self.root))
+            mounts += self._overlays(home)
         else:
             mounts.append(sandbox.writable(self.changed_files, self.root))
         for number, path in enumerate(self.dependencies.folders):
@@ -155,6 +191,20 @@ class Layout:
                 mounts.append(sandbox.read_only(source, at))
                 mounts += self._replacement_mounts(at, replaced.get(at, {}))
         return mounts
+
+    def _overlays(self, home: Path) -> Iterator[Mount]:
+        """Yield the overlay of the checkout, and those of the kept output in the home folder."""
+        checkout = sandbox.overlay(self.template, self.changed_files, self.root)
+        if not self.kept:
+            yield checkout
+            return
+        # A lower layer, unlike a mount of its own, lets a command delete the output's folder.
+        lowest = ("--overlay-src", str(self.kept.path / "tree"))
+        yield checkout._replace(flags=(*lowest, *checkout.flags))
+        for folder in self.kept.in_home:
+            upper = self.folder / "home" / folder[2:]
+            upper.parent.mkdir(parents=True, exist_ok=True)
+            yield sandbox.overlay(self.kept.place(folder), upper, home / folder[2:])
 
     def _replacement_mounts(self, at: Path, files: Replacements) -> Iterator[Mount]:
         """Yield mounts that replace files in a read-only folder.
@@ -214,7 +264,7 @@ def _write_all(folder: Path, files: Replacements) -> None:
         (folder / name).write_bytes(content)
 
 
-async def _copy(source: Path, target: Path) -> None:
+async def _copy(source: Path | str, target: Path) -> None:
     flags = ["-a", "--reflink=auto"] if sys.platform == "linux" else ["-Rpc"]
     done = await call("cp", *flags, source, target)
     if done.code:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from patchmesh_workspace.ecosystems.record import (
+    BuildCache,
     CheckSandbox,
     Commands,
     Ecosystem,
@@ -139,6 +140,9 @@ ECOSYSTEM = Ecosystem(
     programs=["go"],
     toolchain_folders=_module_cache,
     installation_markers=["pkg/tool"],
+    build_caches=[
+        BuildCache(r"go\.mod", "~/.cache/go-build", "go clean -testcache", survives_deletions=True)
+    ],
     offline_variables={"GOPROXY": "off"},
     tool_folders={"GOMODCACHE": "go"},
     registry_readers={"Go": _read_registries},

@@ -11,6 +11,7 @@ from typing import Any
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
 from patchmesh_workspace.ecosystems.record import (
+    BuildCache,
     CheckSandbox,
     CommandEnvironment,
     Commands,
@@ -68,7 +69,7 @@ def _uv(files: ProjectFiles) -> Commands:
 
 def _poetry(files: ProjectFiles) -> Commands:
     extras = "".join(f" --extras {name}" for name in _extras(files))
-    setup = [f"poetry install --no-interaction{extras}"]
+    setup = [f"poetry install --no-interaction --compile{extras}"]
     # Poetry 1 would upgrade everything without this option, which Poetry 2 no longer has.
     lock = "poetry lock --no-update 2>/dev/null || poetry lock"
     locks = [lock] if files.has("poetry.lock") else []
@@ -350,7 +351,9 @@ ECOSYSTEM = Ecosystem(
         | .*\.py[co] | \.coverage(\..*)?""",
     dependency_folders=r"\.venv | \.tox | \.nox",
     build_output=r"htmlcov | venv | uv\.lock",
+    build_caches=[BuildCache(r"[^/]*\.py", "__pycache__", survives_deletions=True)],
     variables={
+        "UV_COMPILE_BYTECODE": "1",  # or else every checkout would compile what it imports
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "POETRY_VIRTUALENVS_IN_PROJECT": "true",
         "POETRY_KEYRING_ENABLED": "false",

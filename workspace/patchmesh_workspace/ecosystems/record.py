@@ -111,7 +111,12 @@ class BuildCache(NamedTuple):
 
     marker: str  # name pattern for the tracked file that shows a project to have this cache
     folder: str  # relative to each such file's folder, or to the home folder if it starts with ~/
-    before_saving: str = ""  # a command that removes what must not be reused, such as test results
+    # A command that removes what must not be reused, such as test results. It runs in the folder
+    # that contains the cache, or in the repository's root for a cache in the home folder.
+    before_saving: str = ""
+    # Whether the tool never uses output whose source was deleted. If it might, a commit that
+    # deletes a file starts without the cache.
+    survives_deletions: bool = False
 
 
 class Ecosystem(Struct, frozen=True):

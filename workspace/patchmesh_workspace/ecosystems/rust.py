@@ -6,6 +6,7 @@ from pathlib import Path
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
 from patchmesh_workspace.ecosystems.record import (
+    BuildCache,
     Commands,
     Ecosystem,
     PackageManager,
@@ -151,6 +152,9 @@ ECOSYSTEM = Ecosystem(
     toolchain_folders=_toolchain_folders,
     borrowed_files=r"Cargo\.lock",
     build_output=r"Cargo\.lock",
+    build_caches=[
+        BuildCache(r"Cargo\.toml", "target", "rm -rf target/tmp", survives_deletions=True)
+    ],
     offline_variables={"CARGO_NET_OFFLINE": "true"},
     tool_folders={"CARGO_HOME": "cargo"},
     home_folders={"RUSTUP_HOME": ".rustup"},
