@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from patchmesh.cli.summary import summarize
 from patchmesh.server.page.overview import overview
-from patchmesh_agents.executor.forge.descriptions import Describer
+from patchmesh_agents.executor.forge.descriptions import Describer, with_description
 from patchmesh_domain import events as ev
 from patchmesh_domain.memory.incidents import incidents
 from patchmesh_domain.settings.callers import Caller
@@ -106,6 +106,20 @@ def test_a_declaration_is_marked_everywhere_and_stays_text():
         assert "\n- **The change ran [DECLARED]**: no test ran f0 in a.py" in text
         assert not any(part in text for part in ("<b>", "@ann", "hunter2"))
     assert incidents(work.task) == {}
+
+
+def test_a_pull_requests_description_follows_the_delivered_commit():
+    second = replace(PROVEN, shown_by=("test_more",))
+    work = Work({"checks": [(GREEN, PROVEN), (GREEN, second)]}, flow="quick")
+
+    def describe():
+        return Describer(work.task, {}).pull_request(HostedRepository("github", "a/b"), "")
+
+    first = describe()
+    work.send(ev.Replied("More"))
+    body = with_description(f"{first}\n\nA user's note", describe())
+    assert "test_new" in first and "test_new" not in body
+    assert all(part in body for part in ("test_more", work.report.commit, "A user's note"))
 
 
 def test_a_task_without_proof_claims_none():

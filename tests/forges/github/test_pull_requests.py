@@ -35,6 +35,7 @@ async def test_an_issue_becomes_one_pull_request_and_the_token_stays_out_of_ever
     assert (pull["title"], pull["base"]["ref"], pull["draft"]) == (TASK, "main", False)
     assert github.git.git("rev-parse", pull["head"]["ref"]) == report.commit
     assert (repo.branches(), fingerprint(repo)) == ([report.branch], before)
+    assert "\n- No regression: succeeded: `grep" in pull["body"]
     for wanted in ("Closes #1", "Keeps digits.", "slug.py: passed", f"${report.cost_usd:.4f}"):
         assert wanted in pull["body"]
     assert not any(live in pull["body"] for live in ("#7", "@octocat", "<img"))
