@@ -6,6 +6,7 @@ from patchmesh_domain.task.evidence import Evidence
 from patchmesh_domain.task.evidence_text import describe_check
 from patchmesh_domain.task.gate import judge
 from patchmesh_domain.task.project import Check
+from patchmesh_domain.task.results import CodeReport
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.results import CheckRun
 
@@ -28,7 +29,8 @@ def compare(base, now, check=CHECK):
 
 
 def rule(*reports, task="Keep digits", declared=(), unrelated=False):
-    return judge(Evidence("commit", reports), task, declared, unrelated)
+    said = CodeReport("", changed_tests=tuple(declared), failures_unrelated=unrelated)
+    return judge(Evidence("commit", reports), task, said)
 
 
 UNLOADED = run("a", "f.py", groups=("f.py",))
@@ -148,13 +150,17 @@ def test_an_old_failure_may_remain_unless_the_task_names_it(test, task, named):
 )
 def test_a_removal_can_be_declared_in_any_runners_spelling(test, declared, matches):
     ruling = rule(compare(run(f"kept {test}"), run("kept")), declared=[declared])
-    assert (ruling.gate, ruling.declared) == (("open", (test,)) if matches else ("shut", ()))
+    assert (ruling.gate, ruling.waivers.changed_tests) == (
+        ("open", (test,)) if matches else ("shut", ())
+    )
 
 
 def test_a_lower_total_is_reported_and_can_be_declared():
     report = compare(run(unnamed_passed=3), run(unnamed_passed=1))
     assert describe_check(report)[1] == "  removed or skipped: 2 of the tests that ran on the base"
-    assert rule(report, declared=["test_old"]).declared == ("2 of the tests that ran on the base",)
+    assert rule(report, declared=["test_old"]).waivers.changed_tests == (
+        "2 of the tests that ran on the base",
+    )
 
 
 @pytest.mark.parametrize(

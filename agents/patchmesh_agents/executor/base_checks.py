@@ -22,7 +22,10 @@ class BaseRuns(NamedTuple):
 
 
 async def try_base(
-    project: Project, run: Callable[[Project], Awaitable[list[CheckRun]]]
+    project: Project,
+    run: Callable[[Project], Awaitable[list[CheckRun]]],
+    *,
+    must_start: bool = True,
 ) -> BaseRuns:
     """Run the checks on the base, and again with installed dependencies if some seem missing.
 
@@ -39,7 +42,8 @@ async def try_base(
         else:
             if _shortfall(project.checks, second) < shortfall:
                 chosen = BaseRuns(_within_limits(project.checks, second), installed=True)
-    if project.team_documents is None:  # a team's checks may need files that it has yet to write
+    # A team's checks may need files that it has yet to write.
+    if must_start and project.team_documents is None:
         require_started(project.checks, chosen.runs, note)
     return chosen
 

@@ -1,174 +1,235 @@
-"""Running a project's checks to gather the evidence on a commit.
+"""Gathering the evidence on a commit, in about the time of one run of the project's checks.
 
-Every run has a fresh checkout and sandbox, so that no run can affect another. Usually only the
-first two of these runs are needed:
+The whole suite runs once, unaltered, and gives the verdict on regressions. The linters run once
+beside it. So do these runs on scratch commits, of only the tests concerned:
 
-1. The base, once per task. It shows which tests already fail, and whether the project runs here.
-2. The change, compared with the base test by test.
-3. The base again, if old failures remain. A test that was only flaky there must not excuse a real
-   failure now.
-4. The change again, if something regressed. A failure that does not repeat is flaky.
-5. The base's tests and test settings on the new code, if the change touches any. This finds tests
-   that pass only because they were weakened.
-6. The change's tests on the base's code, if it adds tests. Those that fail there show that the
-   change has an effect.
-
-Runs 5 and 6 are skipped after a regression, because the change is rejected anyway.
-`patchmesh_workspace.checks.comparison` interprets each run.
+| Run | Module in `evidence/` | Shows |
+|---|---|---|
+| The change, with markers | `reach` | Which changed code ran; often a new failure, early |
+| The change's tests on the base's code | `effect` | That a test fails without the change |
+| The base's tests on the new code | `expectations` | Tests that were rewritten to pass |
+| The change, less one hunk | `effect` | Hunks that no test notices |
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+import time
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from patchmesh_agents.executor.base_checks import require_started, try_base
+from patchmesh_agents.executor.base_checks import require_started
+from patchmesh_agents.executor.evidence import effect, regressions
+from patchmesh_agents.executor.evidence.baseline import check_base, stored_runs
+from patchmesh_agents.executor.evidence.expectations import failing_with_base_tests
+from patchmesh_agents.executor.evidence.reach import Reach
+from patchmesh_agents.executor.evidence.regressions import Reports
+from patchmesh_agents.executor.evidence.runner import Runner, Runs, all_passes
+from patchmesh_agents.executor.evidence.subject import Subject
 from patchmesh_agents.worker.step_context import StepContext
-from patchmesh_domain.task.evidence import Baseline, CheckReport, Evidence
-from patchmesh_domain.task.project import Check, Commit, Project
-from patchmesh_domain.task.steps import CheckBase, CheckChange
+from patchmesh_domain.task.evidence import CheckReport, Evidence, NotRun, Proof
+from patchmesh_domain.task.project import Check, Project
+from patchmesh_domain.task.steps import CheckChange
+from patchmesh_domain.text import printable
 from patchmesh_workspace.checks import comparison
-from patchmesh_workspace.checks.definitions import TouchedFiles, touched_definitions
 from patchmesh_workspace.checks.results import CheckRun
-from patchmesh_workspace.checks.running import run_checks
-from patchmesh_workspace.ecosystems.manifests import dependencies_differ
+from patchmesh_workspace.ecosystems.catalog import combine, recognize
+from patchmesh_workspace.ecosystems.manifests import Manifests, dependencies_differ
 from patchmesh_workspace.ecosystems.record import Selection
 from patchmesh_workspace.environments.installs import InstallFailed
+from patchmesh_workspace.git.mirror import Mirror
+
+__all__ = ["check_base", "check_change"]
 
 T = TypeVar("T")
 
-
-async def check_base(context: StepContext, job: CheckBase) -> Baseline:
-    return await Checker(context, job.project).check_base()
+_MAX_LISTED = 1000
 
 
 async def check_change(context: StepContext, job: CheckChange) -> Evidence:
-    return await Checker(context, job.project).check(job.commit, job.baseline)
+    """Return the evidence on a commit, for its whole branch."""
+    project, commit = job.project, job.commit.sha
+    mirror = await context.mirror(project, job.commit)
+    bases = {project.base: await stored_runs(context, project, job.baseline)}
+    if job.branch:
+        await mirror.fetch(job.branch.commit, context.secrets)
+        bases = {
+            job.branch.commit: await stored_runs(context, project, job.branch.baseline)
+        } | bases
+    if not project.checks:
+        project = await _with_detected_tests(project, mirror, commit)
+        bases = {base: dict.fromkeys(project.checks, CheckRun(0, 0, "", {})) for base in bases}
+    if not project.checks:
+        return Evidence(commit, ())
+    runner = Runner(context, project, sum(run.seconds for run in bases[project.base].values()))
+    try:
+        return await _Gathering(job, runner).run(mirror, bases)
+    except InstallFailed as error:
+        if not await dependencies_differ(mirror, project.base, commit):
+            raise  # the change did not cause this, so it is a problem of the environment
+        why = f"{error}\nFix the manifests, then call Install."
+        return Evidence(commit, (CheckReport(Check("set-up"), 1, 0, 0, why, unexplained=True),))
 
 
-class Checker:
-    """Runs one project's checks."""
+async def _with_detected_tests(project: Project, mirror: Mirror, commit: str) -> Project:
+    """Return a project that had no checks, with any test commands that the commit introduces."""
+    if project.settings.checks is not None:
+        return project
+    detected = combine(recognize(await Manifests.of(mirror, commit)).values())
+    return replace(project, checks=tuple(map(Check, detected.test)))
 
-    def __init__(self, context: StepContext, project: Project) -> None:
-        self._context = context
-        self._project = project
 
-    async def check_base(self) -> Baseline:
-        """Run the checks on the base, and store the results for later comparisons."""
-        runs, installed = await try_base(self._project, self._run_base)
-        checks = zip(self._project.checks, runs, strict=True)
-        failing = tuple(c.command for c, run in checks if run.exit_code and not run.could_not_start)
-        blob = await self._context.bus.blobs.put(msgspec.json.encode(runs))
-        return Baseline(failing, blob, installed, cut_short=any(run.cut_short for run in runs))
+class _Gathering:
+    """Schedules the runs on one commit, and puts their results together."""
 
-    async def _run_base(self, project: Project) -> list[CheckRun]:
-        """Run the checks on the base. `try_base` may repeat this with installed dependencies."""
-        self._project = project
-        if project.environment.installed:
-            await self._context.report_progress("setting up the dependencies")
-        return await self._run(project.base, "on the base")
+    def __init__(self, job: CheckChange, runner: Runner) -> None:
+        self._job = job
+        self._runner = runner
+        self._commit = job.commit.sha
+        self._started = time.monotonic()
+        self._tasks: list[asyncio.Task[Any]] = []
+        self._confirmed: asyncio.Future[list[CheckReport]] = asyncio.Future()
+        # The commit against the branch's base and then, in a follow-up, against the last round.
+        self._subjects: list[Subject] = []
 
-    async def check(self, commit: Commit, baseline: Baseline) -> Evidence:
-        """Return the evidence on a commit, from runs 2 to 6 of the module's list."""
-        mirror = await self._context.mirror(self._project, commit)
-        stored = await self._context.bus.blobs.get(baseline.runs)
-        base = msgspec.json.decode(stored, type=list[CheckRun])
+    async def run(self, mirror: Mirror, bases: dict[str, Runs]) -> Evidence:
+        """Return the evidence as soon as it is complete, or a failure is confirmed."""
         try:
-            now = await self._run(commit.sha, "on the change")
-        except InstallFailed as error:
-            if not await dependencies_differ(mirror, self._project.base, commit.sha):
-                raise  # the change did not cause this, so it is a problem of the environment
-            why = f"{error}\nFix the manifests, then call Install."
-            failure = CheckReport(Check("set-up"), 1, 0, 0, why, unexplained=True)
-            return Evidence(commit.sha, (failure,))
-        # A check that cannot start is a problem of the environment only if it could not start on
-        # the base either. Otherwise the change broke it, and the comparison reports that.
-        require_started(
-            self._project.checks,
-            [new if old.could_not_start else old for old, new in zip(base, now, strict=True)],
+            complete = self._start(self._gather(mirror, bases))
+            first: list[asyncio.Future[Any]] = [complete, self._confirmed]
+            await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
+            if complete.done():
+                return complete.result()
+            return Evidence(self._commit, tuple(self._confirmed.result()))
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.append(asyncio.create_task(work))
+        return self._tasks[-1]
+
+    async def _gather(self, mirror: Mirror, bases: dict[str, Runs]) -> Evidence:
+        runner, commit = self._runner, self._commit
+        tests = self._start(runner.run(commit, "on the change", runner.tests))
+        self._subjects = [
+            await Subject.of(runner, mirror, base, commit, bases[base]) for base in bases
+        ]
+        branch = self._subjects[0]
+        nearest = await branch.related.nearest()
+        reach = Reach(branch, nearest, self._recheck)
+        proving = self._job.with_proof and bool(runner.tests)
+        reached = self._start(reach.run_nearest() if proving else asyncio.sleep(0))
+        # The nearest tests go first, so that a wrong change is found with the least competition.
+        await asyncio.wait([reached, tests], return_when=asyncio.FIRST_COMPLETED)
+        linters = self._start(runner.run(commit, "on the change", runner.linters))
+        whole = self._start(_merged(tests, linters))
+        restored = [self._start(failing_with_base_tests(each)) for each in self._subjects]
+        hunks = effect.HunkTrials(branch, self._started)
+        probed = (
+            self._start(self._probe(reach, reached, nearest, hunks, whole)) if proving else None
         )
-        reports = await _each(comparison.compare, self._project.checks, base, now)
-        if any(report.still_failing for report in reports):
-            again = await self._run(
-                self._project.base, "on the base again, in case a test is flaky"
+        now = await whole
+        if not self._can_run(now):
+            return Evidence(commit, ())
+        reports, now = await regressions.compare_with_bases(self._subjects, now)
+        if any(report.regressed for each in reports for report in each.values()):
+            return self._evidence(regressions.combined(reports))
+        for each, failing in zip(reports, [await task for task in restored], strict=True):
+            for check, report in each.items():
+                altered = comparison.alterations(report, failing[check])
+                each[check] = replace(report, altered=tuple(sorted(altered)))
+        combined = regressions.combined(reports)
+        if probed is None or all(now[c].tests is not None and not now[c].ran for c in runner.tests):
+            return self._evidence(combined)
+        candidates = await asyncio.to_thread(self._add_new_tests, combined, now, await probed)
+        shown_by = await effect.passing_twice(branch, candidates, nearest, reach.passed)
+        return self._evidence(combined, self._proof(reach, shown_by, hunks))
+
+    async def _probe(
+        self,
+        reach: Reach,
+        reached: asyncio.Task[None],
+        nearest: Selection | None,
+        hunks: effect.HunkTrials,
+        whole: asyncio.Task[Runs],
+    ) -> effect.WithoutChange:
+        """Make the runs for the proof, which need no result of the whole suite to begin."""
+        without = self._start(effect.run_without_change(self._subjects[0], nearest))
+        await reached
+        await reach.run_more(whole)
+        has_effect = any((await without).failing.values())
+        if has_effect and reach.nearest_runs and not (reach.problem or reach.not_run()):
+            await hunks.run(nearest, reach.nearest_runs)
+        return await without
+
+    async def _recheck(self, suspected: set[str]) -> set[str]:
+        """Return which of the tests that failed with markers pass without; report the rest."""
+        runs, reports = await regressions.confirm_early(self._subjects[-1], suspected)
+        if reports and self._job.may_end_early and not self._confirmed.done():
+            self._confirmed.set_result(reports)
+        return all_passes(runs)
+
+    def _can_run(self, now: Runs) -> bool:
+        """Return False if tests that were detected on the commit cannot start.
+
+        A check that cannot start is a problem of the environment only if it could not start on the
+        base either. Otherwise the change broke it, and the comparison reports that.
+        """
+        if not self._job.project.checks:
+            return not any(run.could_not_start for run in now.values())
+        base = self._subjects[-1].base_runs
+        require_started(list(now), [now[c] if base[c].could_not_start else base[c] for c in now])
+        return True
+
+    def _add_new_tests(
+        self, reports: Reports, now: Runs, without: effect.WithoutChange
+    ) -> list[str]:
+        """Record how the new tests did on the base, and return the tests that show the change."""
+        branch, new_first, others = self._subjects[0], list[str](), list[str]()
+        for check in self._runner.tests:
+            new = comparison.new_tests(branch.base_runs[check], now[check])
+            old = comparison.failures(check, branch.base_runs[check])
+            failing = without.failing.get(check, set()) - old
+            showing = comparison.failing_without(check, now[check], new, failing)
+            reports[check] = replace(
+                reports[check],
+                new_failing_on_base=tuple(sorted(new & showing)),
+                new_passing_on_base=tuple(sorted((new & without.passing) - showing)),
             )
-            base = await _each(comparison.steady, base, again)
-            reports = await _each(comparison.compare, self._project.checks, base, now)
-        if any(report.regressed for report in reports):
-            again = await self._run(commit.sha, "again, in case a test is flaky")
-            reports = await _each(comparison.with_second_run, reports, base, again)
-        touched = await touched_definitions(mirror, self._project, commit.sha)
-        if touched.everything and not any(report.regressed for report in reports):
-            new = await _each(comparison.new_tests, base, now)
-            altered, reports = await asyncio.gather(
-                self._find_altered(commit.sha, touched, reports),
-                self._run_new_tests_on_base(commit.sha, touched, reports, new),
-            )
-            reports = [
-                replace(report, altered=tuple(sorted(tests)))
-                for report, tests in zip(reports, altered, strict=True)
-            ]
+            new_first += sorted(new & showing)
+            others += sorted((showing - new) | effect.fixed_by_change(branch, reports[check]))
+        return new_first + others
+
+    def _proof(self, reach: Reach, shown_by: list[str], hunks: effect.HunkTrials) -> Proof:
+        latest = self._subjects[-1].change
+        own = {(printable(s.path), "") for s in latest.sources if s.needs_run}
+        own |= {(printable(s.path), printable(f.name)) for s in latest.sources for f in s.functions}
+        not_run: list[NotRun] = [
+            replace(code, inherited=(code.path, code.function) not in own)
+            for code in reach.not_run()
+        ]
+        return Proof(
+            edits_source=bool(latest.sources),
+            files=len(reach.sources),
+            functions=sum(len(source.functions) for source in reach.sources),
+            not_run=tuple(not_run),
+            problem=reach.problem if not_run else "",
+            shown_by=tuple(shown_by[:_MAX_LISTED]),
+            lines_not_run=tuple(reach.lines_not_run()[:_MAX_LISTED]),
+            lines_from_all_tests=reach.ran_all_tests,
+            hunks=hunks.count,
+            hunks_tried=hunks.tried,
+            unnoticed_hunks=tuple(hunks.unnoticed),
+        )
+
+    def _evidence(self, reports: Reports, proof: Proof | None = None) -> Evidence:
+        base = self._subjects[-1].base_runs
         # A linter that could not start on the base is not installed, so it is left out.
-        pairs = zip(reports, base, strict=True)
-        kept = (r for r, run in pairs if r.check.kind == "test" or not run.could_not_start)
-        return Evidence(commit.sha, tuple(kept))
-
-    async def _find_altered(
-        self, commit: str, touched: TouchedFiles, reports: list[CheckReport]
-    ) -> list[set[str]]:
-        """Return, for each check, the tests that fail when the base's tests are restored."""
-        base = self._project.base
-        tree = await (await self._context.mirror(self._project)).tree(base)
-        if touched.narrowed and not any(path in tree for path in touched.tests):
-            return [set() for _ in reports]  # the change only adds independent test files
-        only_added = not any(path in tree for path in touched.everything)
-        if self._project.team_documents and only_added and all(r.base_exit_code for r in reports):
-            return [set() for _ in reports]  # a new project's checks could not pass without these
-
-        async def attempt() -> list[set[str]]:
-            mixed = await self._mix(commit, base, touched.everything)
-            runs = await self._run(mixed, "with the base's tests", touched.narrowed, commit)
-            return await _each(comparison.alterations, reports, runs)
-
-        altered = await attempt()
-        # As with any failure, a test must fail twice to rule out flakiness.
-        return list(map(set.intersection, altered, await attempt())) if any(altered) else altered
-
-    async def _run_new_tests_on_base(
-        self, commit: str, touched: TouchedFiles, reports: list[CheckReport], new: list[set[str]]
-    ) -> list[CheckReport]:
-        """Return the reports with the results of the new tests on the base's code."""
-        if not any(new):
-            return reports
-        mixed = await self._mix(self._project.base, commit, touched.everything)
-        runs = await self._run(mixed, "the new tests on the base", touched.narrowed, commit)
-        return await _each(comparison.with_new_tests_on_base, reports, new, runs)
-
-    async def _mix(self, commit: str, other: str, paths: Sequence[str]) -> str:
-        """Return a temporary commit: `commit`, with the given paths taken from `other`."""
-        mirror = await self._context.mirror(self._project)
-        tree = await mirror.mix(commit, other, paths)
-        return await mirror.commit(tree, commit, "For checks only", self._project.author, 0)
-
-    async def _run(
-        self, commit: str, label: str, only_files: Sequence[str] = (), manifests: str | None = None
-    ) -> list[CheckRun]:
-        """Run all checks in a fresh checkout, with the dependencies of the commit `manifests`."""
-        project, context = self._project, self._context
-        if not project.checks:
-            return []
-        opened = context.workspace.checkout(project, commit, context.secrets, manifests)
-        async with opened as checkout:
-            commands = ", ".join(check.command for check in project.checks)
-            await context.report_progress(f"{commands} ({label})")
-            timeout = project.settings.check_timeout
-            with context.meter.checks(label, project.checks):
-                selection = Selection(only_files) if only_files else None
-                return await run_checks(checkout, project.checks, timeout, selection)
+        kept = [c for c in base if c.kind == "test" or not base[c].could_not_start]
+        return Evidence(self._commit, tuple(reports[check] for check in kept), proof)
 
 
-async def _each(compare: Callable[..., T], *for_each_check: Sequence[object]) -> list[T]:
-    """Apply a comparison to each check, in a thread: a suite can have 100,000 tests."""
-    return await asyncio.to_thread(lambda: list(map(compare, *for_each_check)))
+async def _merged(tests: asyncio.Task[Runs], linters: asyncio.Task[Runs]) -> Runs:
+    return await tests | await linters

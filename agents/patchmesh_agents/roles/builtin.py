@@ -18,6 +18,12 @@ def built_in_role(name: str) -> Role:
     return msgspec.convert({**yaml.safe_load(front_matter), "prompt": prompt.strip()}, Role)
 
 
+@cache
+def evidence_rules() -> str:
+    """Return what every role that writes code is told about how its work is judged."""
+    return files(__package__).joinpath("evidence_rules.txt").read_text("utf-8").strip()
+
+
 def plannable_roles(project: Project) -> dict[str, Role]:
     """Return the built-in and repository roles that a plan can give steps to."""
     roles = {name: built_in_role(name) for name in AGENT_ROLES} | project.roles

@@ -273,8 +273,8 @@ class _Judgement:
         elif not (declared.behavior_unchanged or self._reasons):
             self._ask(
                 doubt,
-                f"{request} If the change is only refactoring, docs, types, tests, speed, dead code "
-                "or a dependency bump, call Finish with behavior_unchanged instead. If these "
+                f"{request} If the change is only refactoring, docs, types, tests, speed, dead "
+                "code or a dependency bump, call Finish with behavior_unchanged instead. If these "
                 "checks cannot reach it, say why in untestable.",
             )
         elif self._reviewed or (declared.behavior_unchanged and not proof.edits_source):

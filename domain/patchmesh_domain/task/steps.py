@@ -95,6 +95,7 @@ class CheckBase(Struct, frozen=True, tag="check_base"):
     """Run the checks on the base commit. The result is a `Baseline`."""
 
     project: Project
+    must_start: bool = True  # false if a later commit may have introduced the checks
 
 
 class BranchBase(Struct, frozen=True):

@@ -54,7 +54,10 @@ def check(
     """Run the checks on a commit, and compare the results with the baseline."""
     name = _in_environment(run.task.repairs, f"checks-{commit.sha[:10]}")
     job = CheckChange(project, commit, baseline, branch, may_end_early)
-    return run.step(name, EXECUTOR, job, Evidence)
+    evidence = run.step(name, EXECUTOR, job, Evidence)
+    if not may_end_early and any(report.partial for report in evidence.reports):
+        return run.step(f"{name}-all", EXECUTOR, job, Evidence)
+    return evidence
 
 
 def branch_start(task: Task) -> str:
@@ -71,7 +74,9 @@ def check_branch_base(run: Run, project: Project, start: str = "") -> BranchBase
     if start == project.base:
         return None
     at_start = replace(project, base=start, first_base=project.trusted)
-    return BranchBase(start, check_base(run, at_start, f"base-{start[:10]}"))
+    name = _in_environment(run.task.repairs, f"checks-branch-base-{start[:10]}")
+    job = CheckBase(at_start, must_start=False)
+    return BranchBase(start, run.step(name, EXECUTOR, job, Baseline))
 
 
 def earlier_round(task: Task) -> EarlierRound:
@@ -86,10 +91,14 @@ def earlier_round(task: Task) -> EarlierRound:
     return EarlierRound(last.waivers, not_shown and not last.waivers.not_shown)
 
 
-def logged_evidence(run: Run, commit: Commit) -> list[Evidence]:
-    """Return the commit's logged check results, one for each environment, oldest first."""
-    names = (_in_environment(n, f"checks-{commit.sha[:10]}") for n in range(run.task.repairs + 1))
-    return [found for name in names if (found := run.logged(name, Evidence))]
+def logged_evidence(run: Run, commit: Commit, *, may_end_early: bool = False) -> list[Evidence]:
+    """Return what `check` has logged for the commit, for each environment, oldest first."""
+    found = []
+    for repairs in range(run.task.repairs + 1):
+        name = _in_environment(repairs, f"checks-{commit.sha[:10]}")
+        of_all_tests = None if may_end_early else run.logged(f"{name}-all", Evidence)
+        found.append(of_all_tests or run.logged(name, Evidence))
+    return [evidence for evidence in found if evidence]
 
 
 def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> Outcome:

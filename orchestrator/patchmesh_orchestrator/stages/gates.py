@@ -76,7 +76,7 @@ def review_by(
 
 
 def evidence_sections(checked: Checked) -> list[Section]:
-    """Return the evidence, and the declarations to agree to, for a reviewing role's first message."""
+    """Return the evidence, and the declarations to agree to, as sections for a reviewer."""
     evidence, ruling = checked
     lines = [*map(str, describe_evidence(evidence, ruling.waivers, _MAX_NAMES))]
     lines += [line for report in evidence.reports for line in describe_check(report)]

@@ -107,7 +107,8 @@ def _merge_upstream(
 ) -> tuple[Project, Accepted] | PullRequestStatus:
     """Merge in a branch that has moved, and check the result with that branch as the baseline.
 
-    `start` is the commit that the whole branch is measured from afterwards. Returns the project at its new base with the merged work, or a `stuck` status.
+    `start` is the commit that the whole branch is measured from afterwards. Returns the project at
+    its new base with the merged work, or a `stuck` status.
     """
     work, tip, branch = accepted.work, behind.tip, behind.detail
     assert work.commit

@@ -37,7 +37,7 @@ class _Round(NamedTuple):
 
     number: int
     settled: bool  # the next revision has begun
-    is_last: bool  # another failure makes the task wait for the user
+    may_end_early: bool  # the checks may stop at the first confirmed failure
     may_request: bool  # missing evidence goes back to the coder, instead of on to the reviewers
 
 
@@ -52,14 +52,17 @@ def revise(
     """
     if work.commit is None:
         return Accepted(work)
-    revisions, free_request, gave_up = 0, True, False
+    revisions, free_request, gave_up, before = 0, True, False, None
     for number in count(1):
         # Once the next revision has begun, this round keeps the evidence that caused it, even if
         # the environment is repaired later. Otherwise a replay would take a different path.
         settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", fixer))
         is_last = revisions == MAX_REVISIONS
         may_request = not gave_up and (free_request or not is_last)
-        verdict = _gates(run, brief, work, judges, _Round(number, settled, is_last, may_request))
+        # The whole suite decides if the task could stop here, or if the coder disputes a failure.
+        may_end_early = not is_last and work.commit != before
+        this = _Round(number, settled, may_end_early, may_request)
+        verdict = _gates(run, brief, work, judges, this)
         if isinstance(verdict, Accepted):
             return verdict
         stronger = revisions > 0
@@ -122,8 +125,9 @@ def _gates(
         if work.report.no_change_needed:
             return Accepted(work)
         return Objection(_CHECKS, "All changes have been reverted, so the task is not done.")
-    known = logged_evidence(run, work.commit)[-1:] if this.settled else ()
-    checked = check_work(run, brief, work, judges, known, may_end_early=not this.is_last)
+    logged = logged_evidence(run, work.commit, may_end_early=this.may_end_early)
+    known = logged[-1:] if this.settled else ()
+    checked = check_work(run, brief, work, judges, known, may_end_early=this.may_end_early)
     ruling = checked.ruling
     if ruling.gate == "shut" or (ruling.gate == "incomplete" and this.may_request):
         return Objection(_CHECKS, ruling.request, is_request=not ruling.is_failure)

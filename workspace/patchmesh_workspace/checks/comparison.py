@@ -1,7 +1,7 @@
 """Comparing the runs of one check, test by test. Every function here is pure.
 
 `patchmesh_agents.executor.checks` decides which runs to make. This module turns them into a
-`CheckReport`, and `patchmesh_domain.task.evidence.judge` reaches the verdict from that.
+`CheckReport`, and `patchmesh_domain.task.gate.judge` reaches the verdict from that.
 
 A test's name is a path such as `tests/test_cart.py::Cart::test_add`. Runners do not always name
 every test, so three kinds of incomplete result appear throughout:
@@ -14,14 +14,14 @@ every test, so three kinds of incomplete result appear throughout:
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from patchmesh_domain.task.evidence import CheckReport, enclosing
 from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.results import CheckRun
-from patchmesh_workspace.ecosystems.catalog import output_pattern
 
 # Memory addresses, timestamps and the like, which change a test's name from run to run.
 _VOLATILE = re.compile(r"0x[0-9a-f]++|\d{4,}+")
@@ -78,6 +78,7 @@ def compare(check: Check, base: CheckRun, now: CheckRun) -> CheckReport:
         worse=now.unexplained and (lost or 0 < base.unnamed_failed < now.unnamed_failed),
         inconclusive=bool(revealed) or now.stopped_early,
         excused=now.excused,
+        base_unknown=base.cut_short,
     )
 
 
@@ -87,6 +88,8 @@ def steady(base: CheckRun, again: CheckRun) -> CheckRun:
     Such a test is flaky. Left as an old failure, it would excuse a change that really breaks it, or
     would give a change the credit for fixing it.
     """
+    if base.cut_short or (base.unexplained and not (again.exit_code or again.narrowed)):
+        return again
     recovered = base.having("failed") & again.having("passed")
     if base.tests is None or not recovered:
         return base
@@ -122,21 +125,63 @@ def with_second_run(report: CheckReport, base: CheckRun, again: CheckRun) -> Che
     return replace(second, flaky=_sorted(recovered))
 
 
-def alterations(report: CheckReport, with_base_tests: CheckRun) -> set[str]:
+def across_rounds(branch: CheckReport, latest: CheckReport) -> CheckReport:
+    """Combine the comparisons of one run with the branch's base and with the last round's commit.
+
+    The second one protects the tests that earlier rounds added, and shows which of the changed
+    tests the latest round is answerable for.
+    """
+    broken = {*branch.broken, *latest.broken}
+    combined = replace(
+        branch,
+        base_exit_code=latest.base_exit_code if latest.regressed else branch.base_exit_code,
+        broken=_sorted(broken),
+        still_failing=_sorted(set(branch.still_failing) - broken),
+        missing=_sorted({*branch.missing, *latest.missing}),
+        altered=_sorted({*branch.altered, *latest.altered}),
+        fewer=latest.fewer or branch.fewer,
+        worse=branch.worse or latest.worse,
+    )
+    return replace(combined, inherited=_sorted({*combined.changed_tests} - {*latest.changed_tests}))
+
+
+def renamed_test(test: str, renames: Mapping[str, str]) -> str:
+    """Return a test's name after its file may have moved."""
+    file, separator, rest = test.partition("::")
+    return renames.get(file, file) + separator + rest
+
+
+def renamed(run: CheckRun, renames: Mapping[str, str]) -> CheckRun:
+    """Return a run with its tests named after their files' new paths."""
+    rename = partial(renamed_test, renames=renames)
+    if not (renames and run.tests):
+        return run
+    return replace(
+        run,
+        tests={rename(test): status for test, status in run.tests.items()},
+        groups=tuple(map(rename, run.groups)),
+        missing_dependency=tuple(map(rename, run.missing_dependency)),
+    )
+
+
+def failures(check: Check, run: CheckRun) -> set[str]:
+    """Return the tests that failed, with the check's command for a failure that names none.
+
+    A run of other tests or other code than the commit's cannot be expected to reach a coverage
+    threshold, so that is not counted.
+    """
+    whole = run.unexplained and not run.only_low_coverage
+    return run.having("failed") | ({check.command} if whole else set())
+
+
+def alterations(report: CheckReport, failing: set[str]) -> set[str]:
     """Return the tests that pass only because the change edited tests or test settings.
 
-    `with_base_tests` ran the base's tests and settings against the new code. A test that fails
-    there, and that the report does not already account for, has had its expectations changed. If
-    that run fails without naming a test, the check's command is returned in place of a name.
+    `failing` are the `failures` of the base's tests and settings against the new code. One that the
+    report does not already account for has had its expectations changed.
     """
-    known = {*report.still_failing, *report.missing, *report.flaky}
-    altered = with_base_tests.having("failed") - known
-    # The base's tests cannot be expected to cover new code, so low coverage is not held against it.
-    low_coverage = output_pattern(lambda e: e.low_coverage).search(with_base_tests.output)
-    only_low_coverage = with_base_tests.ran and not with_base_tests.unnamed_failed and low_coverage
-    if with_base_tests.unexplained and not (report.unexplained or only_low_coverage):
-        altered.add(report.check.command)
-    return altered
+    known = {*report.still_failing, *report.missing, *report.flaky, *report.broken}
+    return failing - known - ({report.check.command} if report.unexplained else set())
 
 
 def new_tests(base: CheckRun, now: CheckRun) -> set[str]:
@@ -153,30 +198,22 @@ def new_tests(base: CheckRun, now: CheckRun) -> set[str]:
     return {t for t in added if _test_function(t) in grown and not _within(t, failed_groups)}
 
 
-def with_new_tests_on_base(report: CheckReport, new: set[str], on_base: CheckRun) -> CheckReport:
-    """Return the report with the new tests divided by their result on the base's code.
+def failing_without(check: Check, now: CheckRun, new: set[str], failing: set[str]) -> set[str]:
+    """Return the tests that pass with the change, and are among its `failing` ones without it.
 
-    A new test that fails without the change is evidence that the change does something. One that
-    passes there too is not. A test also counts as failing if its file did not load, or if the whole
-    run failed before reaching it.
+    A file or a build that fails as a whole stands for its new tests, or else for itself.
     """
-    failed = on_base.having("failed")
-    failed_groups = failed.intersection(on_base.groups)
-    newly_failed_groups = failed_groups.difference(report.still_failing)
-    # A file that fails to load only with the new tests in it probably imports new code. If test
-    # names do not include their file, any new test without a result is assumed to be in it.
-    failing = {
-        test
-        for test in new - on_base.having("passed", "skipped")
-        if on_base.unexplained
-        or test in failed
-        or _within(test, failed_groups)
-        or (newly_failed_groups and not _has_file(test))
-    }
-    passing = new & on_base.having("passed")
-    return replace(
-        report, new_failing_on_base=_sorted(failing), new_passing_on_base=_sorted(passing)
-    )
+    passing = now.having("passed")
+    found = passing & failing
+    for group in failing - set(now.tests or ()):
+        if group == check.command:
+            inside, passes = new, not now.unexplained
+        else:
+            # Some runners omit the file from the names of the tests in it.
+            members = {t for t in passing if _within(t, {group}) or not _has_file(t)}
+            inside, passes = members & new, bool(members or now.unnamed_passed)
+        found |= inside or ({group} if passes else set())
+    return found
 
 
 def _missing(base: CheckRun, now: CheckRun) -> set[str]:

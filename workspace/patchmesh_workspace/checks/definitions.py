@@ -6,20 +6,24 @@ also runs the base's versions of them against the new code.
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from patchmesh_domain.task.project import Project
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.git.commands import GitError, names
+from patchmesh_workspace.ecosystems.manifests import manifests_among
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.git.tree import Tree
+from patchmesh_workspace.source.analysis import is_source
 
 # Test files and folders in any language. Each ecosystem adds its own.
-_TEST_FILES = r"tests/.* | [^/]*\.(snap|golden|bats)"
-# These folder names also occur among sources, so they count only at the root or a package's root.
+_TEST_FILES = r"tests/.* | src/test/.* | [^/]*\.(snap|golden|bats)"
+# Names that suggest tests. Products have such modules too, so source files are not taken for tests
+# because of them, except in the two folders that are conventional at a package's root.
+_SUGGESTS_TESTS = re.compile(
+    r"""(?ix) (^|[/_.-]) ( test(s|ing|data|utils?|helpers?|cases?|suite)? | fixtures? | expected
+    | expectations | goldens? | snapshots? | approved ) ([/_.-]|$)"""
+)
 _TEST_FOLDER = re.compile(r"(([^/]+/[^/]+/)?test|spec)/.*")
 # Files that may be scripts of a check. They count only if a check really calls them.
 _SCRIPT = re.compile(
@@ -33,40 +37,50 @@ _MAX_SCRIPTS = 50
 class TouchedFiles(NamedTuple):
     """The test files and test settings that a commit adds, changes or deletes."""
 
-    tests: list[str]
+    tests: list[str]  # with their helpers and data
     settings: list[str]
-    narrowed: list[str]  # same as `tests` if running only those files is enough; otherwise empty
 
     @property
     def everything(self) -> list[str]:
         return self.tests + self.settings
 
 
-async def touched_definitions(mirror: Mirror, project: Project, commit: str) -> TouchedFiles:
-    """Return the test files and test settings that differ between the base and a commit."""
-    before, after = await mirror.tree(project.base), await mirror.tree(commit)
-    changed = await mirror.changed(project.base, commit)
+def is_test(path: str) -> bool:
+    """Return whether a file's name shows it to be a test, or a test's helper or data."""
+    if catalog.name_pattern(lambda e: e.test_files, _TEST_FILES).fullmatch(path):
+        return True
+    is_data = not (is_source(path) or manifests_among([path]) or path.startswith("."))
+    return bool(_TEST_FOLDER.fullmatch(path)) or (is_data and suggests_tests(path))
+
+
+def is_test_setting(path: str) -> bool:
+    return bool(catalog.name_pattern(lambda e: e.test_settings).fullmatch(path))
+
+
+def suggests_tests(path: str) -> bool:
+    return bool(_SUGGESTS_TESTS.search(path))
+
+
+async def touched_definitions(
+    mirror: Mirror, project: Project, commit: str, base: str = ""
+) -> TouchedFiles:
+    """Return the test files and test settings that differ between a commit and its base."""
+    base = base or project.base
+    before, changed = await mirror.tree(base), await mirror.changed(base, commit)
     has_scripts = any(map(_SCRIPT.fullmatch, changed))
-    called = await _called_scripts(mirror, project, before) if has_scripts else ()
-    is_settings = catalog.name_pattern(lambda e: e.test_settings).fullmatch
-    is_test = catalog.name_pattern(lambda e: e.test_files, _TEST_FILES).fullmatch
-    is_declared = catalog.name_pattern(lambda e: e.declared_test_files).fullmatch
+    called = await _called_scripts(mirror, project, base) if has_scripts else ()
     tests, settings = [], []
     for path in changed:
         if (
-            is_settings(path)
+            is_test_setting(path)
             or _shadows_runner(path, before)
             or (_SCRIPT.fullmatch(path) and path.rpartition("/")[2] in called)
-            or await _test_sections_differ(mirror, path, (project.base, commit))
+            or await _test_sections_differ(mirror, path, (base, commit))
         ):
             settings.append(path)
-        elif is_test(path) or _TEST_FOLDER.fullmatch(path):
-            added_or_removed = path not in before or path not in after
-            # The base's version cannot be restored without the source file that declares it.
-            if not (added_or_removed and is_declared(path)):
-                tests.append(path)
-    independent = tests and not settings and await _are_independent(mirror, project.base, tests)
-    return TouchedFiles(tests, settings, tests if independent else [])
+        elif is_test(path):
+            tests.append(path)
+    return TouchedFiles(tests, settings)
 
 
 def _shadows_runner(path: str, before: Tree) -> bool:
@@ -75,22 +89,10 @@ def _shadows_runner(path: str, before: Tree) -> bool:
     return path not in before and any(m and not before.has_folder(m[1]) for m in matches)
 
 
-async def _are_independent(mirror: Mirror, base: str, tests: list[str]) -> bool:
-    """Return whether the test files can be run on their own, and no other file mentions them."""
-    if not all(map(catalog.name_pattern(lambda e: e.selectable_test_files).fullmatch, tests)):
-        return False
-    modules = "\n".join(PurePosixPath(path).stem for path in tests)
-    same_language = {f"*{PurePosixPath(path).suffix}" for path in tests}
-    search = ("grep", "-lzwF", "-f", "-", base, "--", *same_language)
-    with suppress(GitError):  # git grep fails when it finds nothing
-        file_names = await mirror.git(*search, input=modules.encode(), GIT_LITERAL_PATHSPECS="0")
-        return {name.partition(":")[2] for name in names(file_names)} <= set(tests)
-    return True
-
-
-async def _called_scripts(mirror: Mirror, project: Project, tree: Tree) -> set[str]:
+async def _called_scripts(mirror: Mirror, project: Project, base: str) -> set[str]:
     """Return the names of the files that the checks may run, directly or through other scripts."""
     called = {name for check in project.checks for name in _programs(check.command)}
+    tree = await mirror.tree(base)
     callers = catalog.collect(lambda e: e.script_files)
     unread = [path for path in tree.paths if path.endswith((".sh", ".bash")) or path in callers]
     for _ in range(_MAX_SCRIPTS):
@@ -98,7 +100,7 @@ async def _called_scripts(mirror: Mirror, project: Project, tree: Tree) -> set[s
         if path is None:
             break
         unread.remove(path)
-        content = await mirror.read(project.base, path) or b""
+        content = await mirror.read(base, path) or b""
         called.update(_programs(content.decode(errors="replace")))
     return called
 

@@ -1,4 +1,4 @@
-"""What earns `passed`, from the task's text to its outcome."""
+"""Broken, hidden, old and flaky failures, from the task's text to its outcome."""
 
 import asyncio
 import json
@@ -11,13 +11,9 @@ import pytest
 
 from tests.support import DONE, FIX, HAPPY, PASSES_ALL, SLUG, SLUG_TESTS, Call, Gate, bash, write
 
-PYTEST = "python3 -m pytest"
+from tests.agents.evidence.stories import ADD_TEST, BREAK, DIGITS, OLD_FAILURE, OTHER, PYTEST, WORDS, finish, install_nothing, outcome
+
 UNITTEST = "python3 -m unittest"
-BREAK = Call("Edit", file_path="slug.py", old_string='"-"', new_string='"_"')
-DIGITS = '\n\ndef test_digits():\n    assert slugify("a 1") == "a-1"\n'
-OLD_FAILURE = "def test_old():\n    assert False\n"
-OTHER = {"test_other.py": "def test_other():\n    pass\n"}
-WORDS = "test_slug.py::test_words"
 UNIT = """\
 import unittest
 from slug import slugify
@@ -28,41 +24,8 @@ class Slug(unittest.TestCase):
 """
 
 
-@pytest.fixture(autouse=True)
-def quick_pytest(repo):
-    """These tests start pytest a hundred times, and its plugins take most of that time."""
-    repo.commit({"pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n"})
-
-
-def install_nothing(repo):
-    """What the base lacks is otherwise looked for in a registry."""
-    repo.commit({"patchmesh.toml": "setup = []"})
-
-
-def finish(**fields):
-    return Call("Finish", summary="Keeps digits.", **fields)
-
-
 def marked(mark):
     return write("test_slug.py", "import pytest\n" + SLUG_TESTS.replace("def", f"{mark}\ndef"))
-
-
-async def outcome(team, *calls, end=DONE, check=PYTEST, **options):
-    """The report, if the task ends without a revision. Otherwise, what the coder is told."""
-    revision = Gate(DONE)
-    task = await team.submit(
-        {"coder-1": [list(calls), end], "coder": [revision]}, check=check, **options
-    )
-    ending = asyncio.create_task(task.result())
-    revising = asyncio.create_task(revision.reached.wait())
-    await asyncio.wait([ending, revising], return_when=asyncio.FIRST_COMPLETED)
-    revising.cancel()
-    if not revision.reached.is_set():
-        return await ending
-    await task.cancel()
-    await ending
-    assert (team.requests(role="reviewer"), team.repo.branches()) == ([], [])
-    return team.requests("coder-2")[0].text.partition("To fix now, from the checks")[2]
 
 
 async def test_a_coder_that_keeps_saying_that_the_tests_pass_is_not_believed(team):
@@ -147,7 +110,7 @@ async def test_where_only_a_total_is_printed_a_lower_one_is_a_missing_test(team)
 async def test_a_declared_removal_needs_a_reviewers_consent(team, flow, verdict, status):
     team.repo.commit(OTHER)
     script = {
-        "coder": [bash("rm slug.py test_slug.py"), finish(changed_tests=["test_words"])],
+        "coder": [bash("rm slug.py test_slug.py"), finish(changed_tests=["test_words"], behavior_unchanged=True)],
         "reviewer": [Call("Finish", verdict=verdict, findings=["Seen."])],
     }
     report = await team.run(script, "Remove slugify()", check=PYTEST, flow=flow)
@@ -178,8 +141,9 @@ async def test_new_tests_fixtures_and_cases_are_welcome_and_are_tried_on_the_bas
 
 
 async def test_a_script_that_the_check_only_reads_may_change(team):
-    team.repo.commit({"deploy.sh": "echo old"})
-    report = await outcome(team, write("deploy.sh", "echo new"), check="grep -q new deploy.sh")
+    team.repo.commit({"greet.sh": "echo old"})
+    check = "cat greet.sh | sh | grep -q new"
+    report = await outcome(team, write("greet.sh", "echo new"), check=check)
     assert report.status == "passed"
 
 
@@ -210,11 +174,9 @@ async def test_an_old_failure_hides_no_new_one(team):
     assert f"failed: {WORDS}\n" in told
 
 
-@pytest.mark.parametrize("check", [PYTEST, "false"])
-async def test_red_with_nothing_fixed_goes_back_and_is_at_best_unverified(team, check):
-    team.repo.commit({"test_old.py": OLD_FAILURE})
-    script = {"coder-1": [FIX, DONE], "coder-2": [finish(failures_unrelated=True)]}
-    report = await team.run(script, check=check)
+async def test_a_check_that_stays_red_as_a_whole_goes_back_and_is_at_best_unverified(team):
+    script = {"coder-1": [FIX, DONE], "coder": [finish(failures_unrelated=True)]}
+    report = await team.run(script, check="false")
     assert "It failed before your change too" in team.requests("coder-2")[0].text
     assert (report.status, team.repo.branches()) == ("unverified", [report.branch])
 
@@ -235,7 +197,7 @@ def test_flaky():
         assert False
 """
     team.repo.commit({"test_flaky.py": flaky})
-    result = await outcome(team, write("NEWS", ""), BREAK if also_broken else FIX, sandbox=False)
+    result = await outcome(team, write("NEWS", ""), *[BREAK] if also_broken else [FIX, ADD_TEST], sandbox=False)
     if also_broken:
         assert f"failed: {WORDS}\n" in result
     else:
@@ -246,7 +208,7 @@ async def test_a_test_that_was_only_flaky_on_the_base_does_not_count_as_fixed(te
     mark = repr(str(tmp_path / "mark"))
     flaky = f"import os\ndef test_once():\n    assert os.path.exists({mark}) or os.mkdir({mark})\n"
     team.repo.commit({"test_flaky.py": flaky, "test_old.py": "def test_old():\n    assert False\n"})
-    assert "test_old.py::test_old" in await outcome(team, FIX, sandbox=False)
+    assert "No test fails without the change" in await outcome(team, FIX, sandbox=False)
 
 
 async def test_a_check_that_cannot_start_is_an_environment_problem(team):
@@ -273,9 +235,9 @@ async def test_a_check_that_runs_no_test_costs_no_revision(team):
     ],
     ids=["module", "server"],
 )
-async def test_tests_that_lack_their_environment_keep_a_fix_from_passing(team, needy):
+async def test_tests_that_lack_their_environment_are_reported_and_block_nothing(team, needy):
     install_nothing(team.repo)
     team.repo.commit({"test_needy.py": needy, "test_slug.py": SLUG_TESTS + DIGITS})
     report = await outcome(team, FIX)
-    assert report.status == "unverified"
-    assert "test_needy.py" in report.detail
+    assert report.status == "passed"
+    assert report.checks[0].missing_dependency[0].startswith("test_needy.py")

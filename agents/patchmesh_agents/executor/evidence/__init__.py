@@ -1,0 +1,1 @@
+"""The runs that gather the evidence on a commit, with one module for each kind of evidence."""

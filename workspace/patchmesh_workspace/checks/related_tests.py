@@ -1,0 +1,178 @@
+"""Finding the tests that a change concerns, from file names and from what test files mention.
+
+Where a function returns None for a selection, no smaller set than the whole suite is known.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from patchmesh_workspace.checks.change import Change, SourceChange
+from patchmesh_workspace.checks.definitions import is_test, is_test_setting, suggests_tests
+from patchmesh_workspace.ecosystems import catalog
+from patchmesh_workspace.ecosystems.manifests import manifests_among
+from patchmesh_workspace.ecosystems.record import Selection
+from patchmesh_workspace.git.commands import GitError
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.source.analysis import is_source
+
+_MAX_GUESSES = 3  # test files that are chosen only for their name or for what they mention
+_TEST_AFFIX = re.compile(r"^tests?[-_]?|[-_.]?(tests?|spec|unittest)$|[-_]")
+_FOLDER_MODULES = ("index", "lib", "mod", "__init__", "main")
+_DOCUMENTS = (".md", ".rst", ".adoc")
+
+
+class RelatedTests:
+    """Searches the two commits of one change for the tests that it concerns."""
+
+    def __init__(self, mirror: Mirror, change: Change) -> None:
+        self._mirror = mirror
+        self._change = change
+        self._is_selectable = catalog.name_pattern(lambda e: e.selectable_test_files).fullmatch
+
+    async def nearest(self) -> Selection | None:
+        """Return the tests that the change edits, and those that are named after its files."""
+        change = self._change
+        edited = [path for path in change.definitions.tests if path in change.after]
+        code = [source for source in change.sources if source.needs_run]
+        inline = [s for s in change.sources if s.after and s.after.inline_tests]
+        candidates = list(filter(self._is_selectable, change.after.paths))
+        # A snapshot is named after its test file, and a test file after its module.
+        subjects = {_subject(path) for path in (*edited, *(source.path for source in code))}
+        chosen = [*filter(self._is_selectable, edited), *(source.path for source in inline)]
+        named = [path for path in candidates if _subject(path) in subjects and path not in chosen]
+        chosen += sorted(named, key=lambda path: -_closeness(path, code))[:_MAX_GUESSES]
+        if not chosen:
+            words = [_short(function.name) for source in code for function in source.functions]
+            words += [PurePosixPath(path).name for path in edited]
+            counts = await self._mentions(change.commit, words or subjects)
+            chosen = [path for path, _ in counts.most_common() if self._is_selectable(path)]
+            del chosen[_MAX_GUESSES:]
+        return Selection(chosen) if chosen else None
+
+    @property
+    def edits_unselectable_tests(self) -> bool:
+        """Whether the change touches test data, helpers or settings, which any test may use."""
+        return not all(map(self._is_selectable, self._change.definitions.everything))
+
+    def edited_expectations(self) -> list[str]:
+        """Return the changed files that can alter what the base's tests expect."""
+        change = self._change
+        # A new test file or data file alters no old test, unless it is loaded automatically.
+        tests = [p for p in change.definitions.tests if p in change.before or "__mocks__/" in p]
+        inline = [s.path for s in change.with_inline_tests if s.before and s.before.inline_tests]
+        return [*tests, *change.definitions.settings, *inline]
+
+    async def affected_by(self, paths: Sequence[str]) -> Selection | None:
+        """Return every test of the base that uses one of these test files."""
+        inline = {source.path for source in self._change.with_inline_tests}
+        found, new = set(paths), set(paths) - inline
+        while new:
+            if not all(self._is_selectable(path) and not is_test_setting(path) for path in new):
+                return None
+            # A name such as `test.js` is a word of nearly every file, and is not imported.
+            modules = {PurePosixPath(path).stem for path in new} - {"test", "tests", "index"}
+            suffixes = tuple({PurePosixPath(path).suffix for path in new})
+            users = await self._mentions(self._change.base, modules)
+            new = {p for p in users if p.endswith(suffixes) and _is_test_code(p)} - found
+            found |= new
+        return Selection(sorted(found))
+
+    async def possible_expectations(
+        self, test_names: Iterable[str]
+    ) -> tuple[list[str], Selection | None]:
+        """Return the edited files that only their use shows to hold expectations, and their tests.
+
+        These are data files that a test names, documents with doctests, and assertion helpers,
+        wherever they lie. Each may equally be part of the product.
+        """
+        change, manifests = self._change, set(manifests_among(self._change.other))
+        with_doctests = {name.partition("::")[0] for name in test_names}
+        users: dict[str, set[str]] = {}
+        for path in change.other:
+            if path in change.before and path not in manifests:
+                found = await self._mentions(change.base, _references(path), whole_words=False)
+                users[path] = {*filter(_is_test_code, found), *({path} & with_doctests)}
+        for source in change.sources:
+            if source.needs_run and source.path in change.before:
+                users[source.path] = await self._tests_if_helper(source)
+        suspects = [path for path, tests in users.items() if tests]
+        tests = {test for path in suspects for test in users[path]}
+        if all(self._is_selectable(test) or test in with_doctests for test in tests):
+            return suspects, Selection(sorted(tests))
+        return suspects, None
+
+    async def _tests_if_helper(self, source: SourceChange) -> set[str]:
+        """Return the tests that use a source file, if it may exist only to support them."""
+        kept = {
+            function.fingerprint for function in (source.after.functions if source.after else ())
+        }
+        edited = [
+            f
+            for f in (source.before.functions if source.before else ())
+            if f.fingerprint not in kept
+        ]
+        is_named_so = suggests_tests(source.path)
+        if not (is_named_so or any(function.has_assertion for function in edited)):
+            return set()
+        path = PurePosixPath(source.path)
+        words = [_module(path), *(_short(function.name) for function in edited)]
+        found = set(await self._mentions(self._change.base, words)) - {source.path}
+        tests = set(filter(_is_test_code, found))
+        used_by_product = any(is_source(p) and not suggests_tests(p) for p in found - tests)
+        return set() if used_by_product and not is_named_so else tests
+
+    async def _mentions(
+        self, commit: str, words: Iterable[str], *, whole_words: bool = True
+    ) -> Counter[str]:
+        """Return, for each text file of a commit, how many of its lines have one of the words."""
+        patterns = "\n".join(word for word in words if word and "\n" not in word)
+        if patterns:
+            search = ("grep", "-czIFw" if whole_words else "-czIF", "-f", "-", commit)
+            with suppress(GitError):  # git grep fails when it finds nothing
+                output = await self._mirror.git(*search, input=os.fsencode(patterns))
+                rows = re.findall(r"(?s)\w+:(.*?)\0(\d+)\n", os.fsdecode(output))
+                return Counter({path: int(count) for path, count in rows})
+        return Counter()
+
+
+def _is_test_code(path: str) -> bool:
+    return is_source(path) and (is_test(path) or is_test_setting(path))
+
+
+def _references(path: str) -> list[str]:
+    """Return the ways in which code may refer to a data file: by its name, or by its folder."""
+    file = PurePosixPath(path)
+    if file.suffix in _DOCUMENTS or not file.parent.name or file.parts[0].startswith("."):
+        return [file.name]
+    folder = file.parent.name
+    return [file.name, *(f"{a}{folder}{b}" for a in "\"'/" for b in ('"', "'", "/*"))]
+
+
+def _module(path: PurePosixPath) -> str:
+    return path.parent.name if path.stem in _FOLDER_MODULES else path.stem
+
+
+def _subject(path: str) -> str:
+    """Return what a file is about: `cart` for `cart.py`, `cart/index.js` or `CartTest.java`."""
+    file = PurePosixPath(path)
+    stem = file.name.lower().partition(".")[0]
+    subject = "" if stem in _FOLDER_MODULES else _TEST_AFFIX.sub("", stem)
+    return (
+        subject
+        if subject not in ("", *_FOLDER_MODULES)
+        else _TEST_AFFIX.sub("", file.parent.name.lower())
+    )
+
+
+def _closeness(test: str, sources: Sequence[SourceChange]) -> int:
+    """Return the most folder names that a test file shares with one of the source files."""
+    folders = set(test.split("/")[:-1])
+    return max((len(folders.intersection(s.path.split("/"))) for s in sources), default=0)
+
+
+def _short(name: str) -> str:
+    return re.split(r"[.:]", name)[-1]
