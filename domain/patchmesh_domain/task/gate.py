@@ -132,13 +132,17 @@ def judge_again(
     Nobody reviews it again, so only the `waivers` that were accepted then stand in for evidence.
     """
     reports = tuple(replace(r, inherited=r.changed_tests) for r in evidence.reports)
-    proof = evidence.proof and replace(
-        evidence.proof,
-        not_run=tuple(replace(code, inherited=True) for code in evidence.proof.not_run),
-    )
     same = _Implied((), waivers.behavior_unchanged, declared.failures_unrelated, waivers.untestable)
     earlier = EarlierRound(waivers, not_shown=not waivers.not_shown)
-    return judge(Evidence(evidence.commit, reports, proof), task_text, same, earlier)
+    return judge(with_code_inherited(replace(evidence, reports=reports)), task_text, same, earlier)
+
+
+def with_code_inherited(evidence: Evidence) -> Evidence:
+    """Return the evidence such that only earlier waivers can excuse code that did not run."""
+    if evidence.proof is None:
+        return evidence
+    not_run = tuple(replace(code, inherited=True) for code in evidence.proof.not_run)
+    return replace(evidence, proof=replace(evidence.proof, not_run=not_run))
 
 
 def review_waivers(evidence: Evidence) -> Waivers:

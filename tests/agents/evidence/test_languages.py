@@ -20,7 +20,7 @@ class Example(NamedTuple):
     untested: str  # a function to append to the source
 
 
-GO_TEST = 'func TestTwo(t *testing.T) {\n\tif Twice(2) != 4 {\n\t\tt.Fail()\n\t}\n}\n'
+GO_TEST = "func TestTwo(t *testing.T) {\n\tif Twice(2) != 4 {\n\t\tt.Fail()\n\t}\n}\n"
 RUST_TEST = "    #[test]\n    fn two() {\n        assert_eq!(super::twice(2), 4);\n    }\n"
 NODE_TEST = 'test("two", () => assert.equal(twice(2), 4));\n'
 C_TEST = "  assert(twice(2) == 4);\n"
@@ -78,7 +78,8 @@ EXAMPLES = {
         {
             "Makefile": "test:\n\tcc -Wall -Werror -o /tmp/t twice.c tests/main.c && /tmp/t\n",
             "twice.c": "int twice(int n) { return n + 2; }\n",
-            "tests/main.c": f"#include <assert.h>\nint twice(int);\nint main(void) {{\n{C_TEST}}}\n",
+            "tests/main.c": "#include <assert.h>\nint twice(int);\n"
+            f"int main(void) {{\n{C_TEST}}}\n",
         },
         "twice.c",
         "tests/main.c",
@@ -101,7 +102,8 @@ EXAMPLES = {
 }
 # Go compiles its standard library first, and Java starts slowly.
 LANGUAGES = [
-    pytest.param(name, marks=[pytest.mark.slow] if name in ("go", "java") else []) for name in EXAMPLES
+    pytest.param(name, marks=[pytest.mark.slow] if name in ("go", "java") else [])
+    for name in EXAMPLES
 ]
 
 
@@ -138,7 +140,9 @@ async def test_an_untested_function_and_a_missing_test_are_both_named(team, exam
 
 
 async def test_a_test_that_is_rewritten_to_match_broken_code_is_caught(team, example):
-    told = await edit(team, example, (example.source, ("n + 2", "n + 3")), (example.test, ("4", "5")))
+    told = await edit(
+        team, example, (example.source, ("n + 2", "n + 3")), (example.test, ("4", "5"))
+    )
     assert "made pass by changing tests" in told
 
 

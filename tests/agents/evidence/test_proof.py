@@ -1,7 +1,6 @@
 """`passed` needs positive evidence: the change ran, it shows, and the expectations stand."""
 
 import json
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -111,7 +110,9 @@ async def test_a_new_test_does_not_make_up_for_tests_that_are_not_collected(team
 READS = "from slug import *\ndef test_words():\n    assert slugify('a b') == open({!r}).read()\n"
 HELPED = "from slug import *\nfrom {} import same\ndef test_words(): same(slugify('a b'), 'a-b')\n"
 SAME = "def same(a, b):\n    assert a == b\n"
-DOCTEST = SLUG.replace("    return", '    """\n    >>> slugify("a b")\n    \'a-b\'\n    """\n    return')
+DOCTEST = SLUG.replace(
+    "    return", '    """\n    >>> slugify("a b")\n    \'a-b\'\n    """\n    return'
+)
 EXPECTATIONS = {
     "fixtures/expected.txt": (READS.format("fixtures/expected.txt"), "a-b", "a_b"),
     "pkg/test/expected.txt": (READS.format("pkg/test/expected.txt"), "a-b", "a_b"),
@@ -187,7 +188,8 @@ async def test_a_test_that_fails_only_once_without_the_change_shows_nothing(team
     mark = repr(str(tmp_path / "mark"))
     once = (
         "import os\ndef test_once():\n"
-        f"    assert '0-9' in open('slug.py').read() or os.path.exists({mark}) or os.mkdir({mark})\n"
+        f"    assert '0-9' in open('slug.py').read() or os.path.exists({mark}) "
+        f"or os.mkdir({mark})\n"
     )
     assert NOT_SHOWN in await outcome(team, FIX, write("test_once.py", once), sandbox=False)
 
@@ -240,7 +242,9 @@ async def test_a_follow_up_does_not_clear_a_deleted_test(team):
 
 @pytest.mark.parametrize(("call", "status"), [(README, "unverified"), (ADD_TEST, "passed")])
 async def test_only_new_evidence_clears_an_earlier_doubt(team, call, status):
-    assert (await team.run({"coder-1": [FIX, DONE], "coder": [DONE]}, check=PYTEST)).status == "unverified"
+    assert (
+        await team.run({"coder-1": [FIX, DONE], "coder": [DONE]}, check=PYTEST)
+    ).status == "unverified"
     report = await follow_up(team, call, end=finish(behavior_unchanged=True, untestable="It is."))
     assert report.status == status
 
@@ -272,7 +276,9 @@ async def test_a_linter_that_was_killed_on_the_base_excuses_nothing(team):
 
 
 async def test_a_confirmed_failure_ends_the_round_before_the_suite_does(team):
-    endless = "import slug, time\ndef test_all():\n    while '_' in slug.slugify('a b'): time.sleep(1)\n"
+    endless = (
+        "import slug, time\ndef test_all():\n    while '_' in slug.slugify('a b'): time.sleep(1)\n"
+    )
     team.repo.commit({"test_endless.py": endless})
     told = await outcome(team, BREAK)
     assert f"failed: {WORDS}\n" in told
@@ -288,7 +294,9 @@ async def test_a_test_that_needs_the_others_is_not_taken_for_broken(team):
 
 
 async def test_a_failure_that_needs_the_others_is_not_taken_for_flaky(team):
-    team.repo.commit({"test_z.py": "import os\ndef test_clean():\n    assert 'X' not in os.environ\n"})
+    team.repo.commit(
+        {"test_z.py": "import os\ndef test_clean():\n    assert 'X' not in os.environ\n"}
+    )
     leak = write("slug.py", f"import os\nos.environ['X'] = '1'\n{FIXED}")
     assert "failed: test_z.py::test_clean" in await outcome(team, leak, ADD_TEST)
 

@@ -1,6 +1,5 @@
 """Broken, hidden, old and flaky failures, from the task's text to its outcome."""
 
-import asyncio
 import json
 import shutil
 import subprocess
@@ -9,9 +8,19 @@ import sysconfig
 
 import pytest
 
-from tests.support import DONE, FIX, HAPPY, PASSES_ALL, SLUG, SLUG_TESTS, Call, Gate, bash, write
-
-from tests.agents.evidence.stories import ADD_TEST, BREAK, DIGITS, OLD_FAILURE, OTHER, PYTEST, WORDS, finish, install_nothing, outcome
+from tests.agents.evidence.stories import (
+    ADD_TEST,
+    BREAK,
+    DIGITS,
+    OLD_FAILURE,
+    OTHER,
+    PYTEST,
+    WORDS,
+    finish,
+    install_nothing,
+    outcome,
+)
+from tests.support import DONE, FIX, HAPPY, PASSES_ALL, SLUG, SLUG_TESTS, Call, bash, write
 
 UNITTEST = "python3 -m unittest"
 UNIT = """\
@@ -110,7 +119,10 @@ async def test_where_only_a_total_is_printed_a_lower_one_is_a_missing_test(team)
 async def test_a_declared_removal_needs_a_reviewers_consent(team, flow, verdict, status):
     team.repo.commit(OTHER)
     script = {
-        "coder": [bash("rm slug.py test_slug.py"), finish(changed_tests=["test_words"], behavior_unchanged=True)],
+        "coder": [
+            bash("rm slug.py test_slug.py"),
+            finish(changed_tests=["test_words"], behavior_unchanged=True),
+        ],
         "reviewer": [Call("Finish", verdict=verdict, findings=["Seen."])],
     }
     report = await team.run(script, "Remove slugify()", check=PYTEST, flow=flow)
@@ -197,7 +209,9 @@ def test_flaky():
         assert False
 """
     team.repo.commit({"test_flaky.py": flaky})
-    result = await outcome(team, write("NEWS", ""), *[BREAK] if also_broken else [FIX, ADD_TEST], sandbox=False)
+    result = await outcome(
+        team, write("NEWS", ""), *[BREAK] if also_broken else [FIX, ADD_TEST], sandbox=False
+    )
     if also_broken:
         assert f"failed: {WORDS}\n" in result
     else:

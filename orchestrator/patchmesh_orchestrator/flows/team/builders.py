@@ -3,37 +3,37 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace as with_changes
 from functools import partial
+from itertools import count
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from patchmesh_domain.settings.flows import EXECUTOR
 from patchmesh_domain.task.evidence import Baseline, Evidence
-from patchmesh_domain.task.evidence_text import describe_check
-from patchmesh_domain.task.gate import GateDecision, judge
+from patchmesh_domain.task.evidence_text import describe_evidence
+from patchmesh_domain.task.gate import judge, untestable_reasons
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import Finished
-from patchmesh_domain.task.steps import CheckBase, CheckChange, Section
+from patchmesh_domain.task.steps import BranchBase, CheckBase, CheckChange, Section
 from patchmesh_domain.team.documents import TeamRecord
 from patchmesh_domain.team.reports import ModuleReport, QaReport, TeamAssignment
 from patchmesh_domain.team.scopes import REPORTS, RUNBOOK, report_of_qa, specification_of
 from patchmesh_domain.text import clip, list_names
 from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.stages.brief import report_of
+from patchmesh_orchestrator.stages.gates import Checked, evidence_sections
 from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
 
 R = TypeVar("R")
 
 _FROM_THE_CHECKS = "To fix now, from the checks"
-_DECLARED = "Tests that were removed or rewritten (a bug, unless the specification calls for it)"
 
 
 class _Built(NamedTuple):
-    """An engineer's result, the decision of the checks on it, and their description."""
+    """An engineer's result, and what the checks made of it."""
 
     done: Finished | None = None
-    ruling: GateDecision | None = None  # None if the checks did not run
-    evidence: Sequence[str] = ()
+    checked: Checked | None = None  # None if the checks did not run
 
 
 def engineers(state: TeamState, modules: Sequence[str]) -> None:
@@ -41,30 +41,31 @@ def engineers(state: TeamState, modules: Sequence[str]) -> None:
     state.scaffold_commit = state.scaffold_commit or state.head
     built = _in_parallel(state, modules, partial(_build, state))
     record, lines, stuck = state.record, [], False
-    for name, (done, ruling, evidence) in zip(modules, built, strict=True):
+    for name, (done, checked) in zip(modules, built, strict=True):
         if done is None:
             continue
         report = report_of(done, ModuleReport)
         state.messages.pop(name, None)
-        state.changed_tests += report.changed_tests
-        state.failures_unrelated |= report.failures_unrelated
+        ruling = checked and checked.ruling
+        state.declarations.add(report, checked)
         state.record = _with_progress(state.record, name, "", "")
         passes = ruling is not None and ruling.gate != "shut"
         record = _with_progress(
             record, name, state.team_documents.digests[name] if passes else "", ""
         )
-        lines += [state.hand_off(f"engineer-{name}", done, report.summary, record), *evidence]
+        lines.append(state.hand_off(f"engineer-{name}", done, report.summary, record))
+        lines += map(str, describe_evidence(checked.evidence, checked.ruling.waivers)) if checked else ()
         if report.spec_problem:
             problem = report.spec_problem
             state.send("pm", f"The engineer of {name} cannot build its specification", problem)
             lines.append(f"For the PM: {problem}")
             stuck |= state.count_revision(name)
         elif ruling and ruling.gate == "shut":
-            state.send(name, _FROM_THE_CHECKS, ruling.why)
+            state.send(name, _FROM_THE_CHECKS, ruling.request)
             lines.append(f"Not accepted after {MAX_REVISIONS} revisions: {clip(ruling.why, 3000)}")
             stuck = True
-        elif ruling and ruling.waivers.changed_tests:
-            state.send(f"qa {name}", _DECLARED, list_names(ruling.waivers.changed_tests, 200))
+        elif checked:
+            state.messages[f"qa {name}"] += evidence_sections(checked)
     if lines and _wait_for_approval(state, lines, "revision_limit" if stuck else "approval"):
         state.record = record
 
@@ -112,36 +113,49 @@ def qa(state: TeamState, modules: Sequence[str]) -> None:
 
 
 def check(
-    state: TeamState, project: Project, commit: Commit, label: str, report: ModuleReport
-) -> tuple[GateDecision, list[str]]:
-    """Run the checks on a commit. Returns their decision and the lines that describe them."""
-    name = f"{state.move}-checks-{label}"
-    job = CheckChange(project, commit, _baseline(state, project, label))
-    evidence = state.run.step(f"{name}-{commit.sha[:10]}", EXECUTOR, job, Evidence)
-    ruling = judge(evidence, "", report)
-    lines = [line for found in evidence.reports for line in describe_check(found)]
-    return ruling, [*lines, ruling.why] if ruling.gate == "unverified" else lines
+    state: TeamState,
+    project: Project,
+    commit: Commit,
+    label: str,
+    branch: BranchBase | None = None,
+    *,
+    with_proof: bool = True,
+) -> Evidence:
+    """Run the checks on a commit."""
+    name = f"{state.move}-checks-{label}-{commit.sha[:10]}"
+    job = CheckChange(project, commit, _baseline(state, project, label), branch, with_proof=with_proof)
+    return state.run.step(name, EXECUTOR, job, Evidence)
 
 
 def _build(state: TeamState, name: str) -> _Built:
-    """Have an engineer build a module, with revisions while its checks fail."""
+    """Have an engineer build a module, with revisions while its checks fail or show too little.
+
+    As in other flows, the first request for evidence or a declaration uses up no revision.
+    """
     project, built = state.project_for("engineer", name), _Built()
-    for number in range(1, MAX_REVISIONS + 2):
-        if not (
-            done := state.unless_environment_fixed(
-                partial(_code, state, project, name, number, built)
-            )
-        ):
-            return _Built(built.done)
-        done = _combine(built.done, done)
+    last, was_asked = MAX_REVISIONS + 1, False
+    for number in count(1):
+        earlier = built.done
+        done = state.unless_environment_fixed(partial(_code, state, project, name, number, built))
+        if not done:
+            return _Built(earlier)
+        done = _combine(earlier, done)
         if (report := report_of(done, ModuleReport)).spec_problem:
             return _Built(done)
         commit = done.commit or Commit(project.base, "")
-        checked = state.unless_environment_fixed(
-            partial(check, state, project, commit, name, report)
-        )
-        built = _Built(done, *checked or ())
-        if built.ruling is None or built.ruling.gate != "shut":
+        evidence = state.unless_environment_fixed(partial(check, state, project, commit, name))
+        if evidence is None:
+            return _Built(done)
+        # With no change, there is nothing to show.
+        evidence = evidence if done.commit else replace(evidence, proof=None)
+        ruling = judge(evidence, "", report)
+        built = _Built(done, Checked(evidence, ruling))
+        gave_up = was_asked and earlier is not None and earlier.commit == done.commit
+        if not ruling.request or (ruling.gate == "incomplete" and gave_up):
+            break
+        if not (ruling.is_failure or was_asked):
+            last, was_asked = last + 1, True
+        if number >= last:
             break
     return built
 
@@ -149,7 +163,8 @@ def _build(state: TeamState, name: str) -> _Built:
 def _code(state: TeamState, project: Project, name: str, number: int, last: _Built) -> Finished:
     step = f"engineer-{name}:{number}" if number > 1 else f"engineer-{name}"
     sections = state.messages.get(name, [])
-    sections = sections + ([Section(_FROM_THE_CHECKS, last.ruling.why)] if last.ruling else [])
+    if last.checked:
+        sections = [*sections, Section(_FROM_THE_CHECKS, last.checked.ruling.request)]
     state.run.background(partial(_baseline, state, project, name), needed=False)
     return state.assign(
         step,
@@ -172,6 +187,8 @@ def _combine(earlier: Finished | None, done: Finished) -> Finished:
         new,
         summary=f"{old.summary}\nAfter the checks: {new.summary}",
         changed_tests=old.changed_tests + new.changed_tests,
+        behavior_unchanged=old.behavior_unchanged or new.behavior_unchanged,
+        untestable=untestable_reasons(new) or old.untestable,
     )
     return replace(done, report=report, paths=tuple(sorted({*earlier.paths, *done.paths})))
 

@@ -10,8 +10,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from patchmesh_domain.events import Outcome
+from patchmesh_domain.task.evidence import Evidence, Waivers
+from patchmesh_domain.task.plans import within
+from patchmesh_orchestrator.stages.executor_steps import check_branch_base
 from patchmesh_domain.task.project import Commit, Project
-from patchmesh_domain.task.results import CodeReport
+from patchmesh_domain.task.results import CodeReport, Finished
 from patchmesh_domain.team.documents import delta, describe_delta, integrity
 from patchmesh_domain.team.reports import ModuleReport
 from patchmesh_domain.text import clip
@@ -94,15 +97,14 @@ def _check_whole(state: TeamState) -> Accepted | None:
 
     Until now, each module was checked with only the files that its engineer can see.
     """
-    head, doubts = Commit(state.head, ""), []
-    declared = ModuleReport("", False, tuple(state.changed_tests), state.failures_unrelated)
-    for label, project in _required_checks(state).items():
-        checked = state.unless_environment_fixed(
-            partial(check, state, state.with_dependencies(project), head, label, declared)
-        )
-        if checked is None:
+    head, doubts, waivers = Commit(state.head, ""), [], Waivers()
+    required = _required_checks(state)
+    for label, project in required.items():
+        is_last = label == list(required)[-1]  # one proof is enough
+        evidence = state.unless_environment_fixed(partial(_check, state, label, project, is_last))
+        if evidence is None:
             return None
-        ruling = checked[0]
+        ruling = state.declarations.judge(evidence)
         if ruling.gate == "shut":
             why = clip(ruling.why, 6000)
             state.send("pm", "The whole project fails its checks. Say who must fix it", why)
@@ -112,8 +114,38 @@ def _check_whole(state: TeamState) -> Accepted | None:
                 )
             return None
         doubts += [ruling.why] if ruling.why else []
+        tests = tuple(dict.fromkeys(waivers.changed_tests + ruling.waivers.changed_tests))
+        waivers = replace(ruling.waivers, changed_tests=tests)
     summary = f"Built {', '.join(state.team_documents.modules)} from {state.team_documents.prd}."
-    return Accepted(Candidate(CodeReport(summary), head, state.replies_seen), "; ".join(doubts))
+    work = Candidate(CodeReport(summary), head, state.replies_seen)
+    return Accepted(work, "; ".join(doubts), waivers)
+
+
+def _check(state: TeamState, label: str, project: Project, with_proof: bool) -> Evidence:
+    """Return the evidence on the modules, since the first of them was built in any round.
+
+    Code outside the modules is the scaffold, which the user has approved, and needs no run.
+    """
+    project, branch = state.with_dependencies(project), None
+    if label == "whole":
+        branch = check_branch_base(state.run, project, _first_scaffold(state) or project.base)
+    evidence = check(state, project, Commit(state.head, ""), label, branch, with_proof=with_proof)
+    if evidence.proof is None:
+        return evidence
+    paths = [path for module in state.team_documents.modules.values() for path in module.paths]
+    not_run = (c for c in evidence.proof.not_run if any(within(c.path, path) for path in paths))
+    return replace(evidence, proof=replace(evidence.proof, not_run=tuple(not_run)))
+
+
+def _first_scaffold(state: TeamState) -> str | None:
+    """Return the commit that the task's first engineer started from."""
+    base = None
+    for step in state.run.task.visible_steps():
+        if isinstance(step.result, Project):
+            base = step.result.base
+        elif isinstance(step.result, Finished) and isinstance(step.result.report, ModuleReport):
+            return base
+    return None
 
 
 def _required_checks(state: TeamState) -> dict[str, Project]:
