@@ -74,4 +74,4 @@ async def _deliver(context: StepContext, job: steps.Deliver) -> Delivered:
     bases = [project.base, job.task_base]
     branch = await add_branch(source, mirror, job.branch, commit.sha, bases, job.avoid)
     instead_of = None if branch == job.branch else job.branch
-    return Delivered(branch, commit.sha, stat, instead_of, job.summary)
+    return Delivered(branch, commit.sha, stat, instead_of, job.summary, waivers=job.waivers)

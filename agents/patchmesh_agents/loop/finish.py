@@ -100,7 +100,8 @@ class Finisher:
         In a revision, the coder may also keep its earlier work, by giving a reason or by calling
         Finish again after a refusal. That still counts as one of the task's revisions.
         """
-        insists = self.history.invalid_replies or report.changed_tests or report.failures_unrelated
+        declares = report.changed_tests or report.behavior_unchanged or report.untestable
+        insists = self.history.invalid_replies or report.failures_unrelated or declares
         if not (report.no_change_needed or (self.job.revision and insists)):
             raise FinishRefused(_NOTHING_CHANGED)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from patchmesh_agents.knowledge.task_documents import outside_knowledge
 from patchmesh_agents.loop.retrieval import Retrieval, format_passages, named_by, search_text
-from patchmesh_agents.roles.builtin import plannable_roles
+from patchmesh_agents.roles.builtin import evidence_rules, plannable_roles
 from patchmesh_agents.team.initial_context import scope_sections, team_document_sections, team_notes
 from patchmesh_agents.tools.text_file import TextFile
 from patchmesh_agents.tools.tool import ToolError
@@ -84,7 +84,11 @@ async def initial_context(
         sections += await _retrieved(role, job, retrieval, named, max_chars)
     closing = f"Fix the reported problems. {role.closing}" if job.revision else role.closing
     sections += [*job.artifacts, Section("Now", closing)]
-    prompt = f"{role.prompt}\n\n# The project's own notes\n{notes}" if notes else role.prompt
+    prompt = role.prompt
+    if role.edits and role.result in ("code", "module"):
+        prompt += f"\n\n{evidence_rules()}"
+    if notes:
+        prompt += f"\n\n# The project's own notes\n{notes}"
     return ConversationStarted(prompt, tuple(tools), tuple(sections), len(job.replies), job.start)
 
 

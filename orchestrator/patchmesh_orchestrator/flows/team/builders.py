@@ -18,7 +18,7 @@ from patchmesh_domain.task.steps import BranchBase, CheckBase, CheckChange, Sect
 from patchmesh_domain.team.documents import TeamRecord
 from patchmesh_domain.team.reports import ModuleReport, QaReport, TeamAssignment
 from patchmesh_domain.team.scopes import REPORTS, RUNBOOK, report_of_qa, specification_of
-from patchmesh_domain.text import clip, list_names
+from patchmesh_domain.text import clip
 from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.stages.brief import report_of
 from patchmesh_orchestrator.stages.gates import Checked, evidence_sections
@@ -54,7 +54,9 @@ def engineers(state: TeamState, modules: Sequence[str]) -> None:
             record, name, state.team_documents.digests[name] if passes else "", ""
         )
         lines.append(state.hand_off(f"engineer-{name}", done, report.summary, record))
-        lines += map(str, describe_evidence(checked.evidence, checked.ruling.waivers)) if checked else ()
+        lines += (
+            map(str, describe_evidence(checked.evidence, checked.ruling.waivers)) if checked else ()
+        )
         if report.spec_problem:
             problem = report.spec_problem
             state.send("pm", f"The engineer of {name} cannot build its specification", problem)
@@ -123,7 +125,9 @@ def check(
 ) -> Evidence:
     """Run the checks on a commit."""
     name = f"{state.move}-checks-{label}-{commit.sha[:10]}"
-    job = CheckChange(project, commit, _baseline(state, project, label), branch, with_proof=with_proof)
+    job = CheckChange(
+        project, commit, _baseline(state, project, label), branch, with_proof=with_proof
+    )
     return state.run.step(name, EXECUTOR, job, Evidence)
 
 

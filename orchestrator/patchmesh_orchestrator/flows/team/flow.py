@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from patchmesh_domain.events import Outcome
 from patchmesh_domain.task.evidence import Evidence, Waivers
 from patchmesh_domain.task.plans import within
-from patchmesh_orchestrator.stages.executor_steps import check_branch_base
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.results import CodeReport, Finished
 from patchmesh_domain.team.documents import delta, describe_delta, integrity
@@ -24,6 +23,7 @@ from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.flows.team.writers import doc_sync, pm, tech_lead, unverified
 from patchmesh_orchestrator.stages.brief import Brief
 from patchmesh_orchestrator.stages.candidate import Accepted, Candidate
+from patchmesh_orchestrator.stages.executor_steps import check_branch_base
 from patchmesh_orchestrator.stages.pull_requests import deliver
 
 

@@ -26,8 +26,9 @@ from patchmesh_domain.team.reports import TeamAssignment
 from patchmesh_domain.team.scopes import RECORD
 from patchmesh_domain.text import clip, headline, list_names
 from patchmesh_orchestrator.engine.run import Run
+from patchmesh_orchestrator.flows.team.declarations import TeamDeclarations
 from patchmesh_orchestrator.stages.brief import Brief
-from patchmesh_orchestrator.stages.executor_steps import branch_name
+from patchmesh_orchestrator.stages.executor_steps import branch_name, earlier_round
 from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
 
 R = TypeVar("R")
@@ -54,8 +55,7 @@ class TeamState:
         )
         # The commit of the scaffold, before any module was built.
         self.scaffold_commit: str | None = None
-        self.changed_tests: list[str] = []
-        self.failures_unrelated = False
+        self.declarations = TeamDeclarations(earlier_round(run.task))
         self._shown = ""  # the text that the user was shown at the last stop
         self._revisions = Counter[str]()
 
