@@ -77,7 +77,9 @@ def read(tmp_path):
         parsed = RegistrySettings(environment, Path("/inside"))
         proxy = _prepare(merge(lambda e: e.registry_readers), parsed, tmp_path / "out", None)
         variables = parsed.variables
-        files = [path.read_text() for path in (tmp_path / "out").rglob("*") if path.is_file()]
+        files = [
+            path.read_text("latin-1") for path in (tmp_path / "out").rglob("*") if path.is_file()
+        ]
         return proxy.registries, variables, "\n".join([*variables.values(), *files])
 
     return read
@@ -108,6 +110,18 @@ SETTINGS = {
     ),
     "yarn": (ADA, {"./.yarnrc.yml": f"npmRegistryServer: {URL}\nnpmAuthIdent: ada:s3cret"}),
     "corepack": ("Bearer s3cret", {"COREPACK_NPM_REGISTRY": URL, "COREPACK_NPM_TOKEN": "s3cret"}),
+    "maven": (
+        ADA,
+        {
+            ".m2/settings.xml": f"""<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
+                <mirrors><mirror><id>t</id><url>{URL}</url><mirrorOf>*</mirrorOf></mirror></mirrors>
+                <servers><server><id>t</id><username>ada</username>
+                <password>${{env.T}}</password></server></servers>
+                <profiles><profile><properties><token>s3cret</token></properties></profile></profiles>
+                </settings>""",
+            "T": "s3cret",
+        },
+    ),
     "go": (ADA, {".config/go/env": f"GOPROXY={WITH_LOGIN}|direct"}),
     "cargo": (
         "s3cret",

@@ -24,6 +24,7 @@ TABLE = {
     ".node": [],
     ".go": ["GOPATH", "GOROOT"],
     ".rust": ["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"],
+    ".jvm.maven": ["JAVA_HOME"],
 }
 
 _COMMON_OUTPUT = r"""build | dist | target | coverage | \.cache | nohup\.out | a\.out

@@ -9,9 +9,8 @@ from pathlib import Path
 from patchmesh_workspace.ecosystems.catalog import TABLE, collect
 
 # These are needed by any project, or belong to languages that have no ecosystem record.
-_VARIABLES = ("PATH", "JAVA_HOME")
-_PROGRAMS = ("bash", "git", "rg", "java", "mvn", "ruby", "php", "pg_ctl", "psql")
-_INSTALLATION_MARKERS = ("jmods",)
+_VARIABLES = ("PATH",)
+_PROGRAMS = ("bash", "git", "rg", "ruby", "php", "pg_ctl", "psql")
 # A version manager's programs are shims, which need the manager's whole folder.
 _MANAGERS = (".pyenv", ".rbenv", ".nodenv", ".asdf", ".volta", ".linuxbrew", "mise", "nix")
 _CACHE_SECONDS = 2
@@ -95,7 +94,7 @@ def _installation(program: Path, home: Path) -> Path:
         if parent.parent.name == "node_modules":
             return parent
     prefix = program.parent.parent
-    markers = (*_INSTALLATION_MARKERS, *collect(lambda e: e.installation_markers))
+    markers = collect(lambda e: e.installation_markers)
     if prefix not in (home, home / ".local") and any(any(prefix.glob(name)) for name in markers):
         return prefix
     return program

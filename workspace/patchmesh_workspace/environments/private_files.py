@@ -128,7 +128,8 @@ def _search(folder: Path, seen_as: Path) -> Replacements:
 
 def _in_environment(root: Path, seen_as: Path) -> Iterator[tuple[Path, bytes]]:
     for pattern in _credential_files():
-        yield from ((root / name, b"") for name in glob(pattern, root_dir=root))
+        empty = b"<settings/>" if pattern.endswith("settings.xml") else b""  # Maven must parse it
+        yield from ((root / name, empty) for name in glob(pattern, root_dir=root))
     if not os.path.isfile(root / "pyvenv.cfg"):
         return
     # In a virtual environment, a file that is neither a program nor a standard file was probably

@@ -17,7 +17,11 @@ from patchmesh_workspace.sandbox.network.proxy import Proxy
 from patchmesh_workspace.sandbox.network.registry_settings import RegistryReader, RegistrySettings
 from patchmesh_workspace.sandbox.network.routes import Routes
 from patchmesh_workspace.sandbox.network.streams import serving
-from patchmesh_workspace.sandbox.network.trust import trusted_certificates, verifying_context
+from patchmesh_workspace.sandbox.network.trust import (
+    java_trust_store,
+    trusted_certificates,
+    verifying_context,
+)
 from patchmesh_workspace.sandbox.network.urls import basic
 
 # Nothing bypasses the gateway, not even loopback: a registry may be on the host's loopback.
@@ -49,13 +53,18 @@ async def open_gateway(
     # On the host's loopback, the machine's other users could connect, so require a password.
     password = os.urandom(16).hex() if pid is None else None
     settings = RegistrySettings(secrets, folder_inside)
-    proxy = await asyncio.to_thread(_prepare, readers, settings, folder, password)
     if pid is None:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     else:
         (listener,) = await listen_inside(pid, [0])
+    port = listener.getsockname()[1]
+    settings.port, settings.login = str(port), (_USER, password) if password else None
+    try:
+        proxy = await asyncio.to_thread(_prepare, readers, settings, folder, password)
+    except BaseException:
+        listener.close()
+        raise
     async with serving([listener], proxy.handle):
-        port = listener.getsockname()[1]
         login = f"{_USER}:{password}@" if password else ""
         proxies = dict.fromkeys(settings.proxy_variables, f"http://{login}127.0.0.1:{port}")
         yield Gateway(settings.variables | _NO_BYPASS | proxies, port, proxy.routes.refused)
@@ -83,6 +92,7 @@ def _prepare(
     for name, content in settings.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
+    (folder / settings.java_trust_store.name).write_bytes(java_trust_store(certificates))
     login = basic(_USER, password) if password else None
     return Proxy(routes, settings.registries, settings.safe_headers, tls, login)
 

@@ -28,6 +28,11 @@ class RegistrySettings:
         self.config_home = self.path("XDG_CONFIG_HOME", self.home / ".config")
         self.config_dirs = [*map(Path, environment.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"))]
         self.folder_inside = folder_inside
+        # For tools that ignore the proxy variables: the gateway's port on 127.0.0.1, its user and
+        # password if it wants them, and its CA bundle in Java's format.
+        self.port = ""
+        self.login: tuple[str, str] | None = None
+        self.java_trust_store = folder_inside / "ca.jks"
         # Results that only the gateway sees:
         self.registries: list[Registry] = []
         self.ca_files: list[Path] = []

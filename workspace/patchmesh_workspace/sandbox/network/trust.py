@@ -1,7 +1,9 @@
 """The certificate authorities that the user trusts."""
 
+import hashlib
 import re
 import ssl
+import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -37,3 +39,18 @@ def verifying_context(certificates: Iterable[str]) -> ssl.SSLContext:
         with suppress(ssl.SSLError):
             context.load_verify_locations(cadata=certificate)
     return context
+
+
+def java_trust_store(certificates: Iterable[str]) -> bytes:
+    """Return PEM certificates as a JKS file, which every version of Java reads with no password."""
+    entries = []
+    for number, certificate in enumerate(certificates):
+        with suppress(ValueError):
+            der = ssl.PEM_cert_to_DER_cert(certificate)
+            # The tag of a trusted certificate, its alias, its date, its type and its length.
+            head = struct.pack(">IH8sQH5sI", 2, 8, b"%08d" % number, 0, 5, b"X.509", len(der))
+            entries.append(head + der)
+    content = struct.pack(">III", 0xFEEDFEED, 2, len(entries)) + b"".join(entries)
+    # The format's checksum, under the customary password, for tools that supply that.
+    salted = "changeit".encode("utf-16-be") + b"Mighty Aphrodite" + content
+    return content + hashlib.sha1(salted, usedforsecurity=False).digest()
