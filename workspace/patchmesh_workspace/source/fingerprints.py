@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from patchmesh_workspace.source.language import Definition, InlineTest, Language
-from patchmesh_workspace.source.syntax import Tree, digest
+from patchmesh_workspace.source.syntax import Tree, digest, end_of
 
 # It is matched against tokens that are separated by NUL.
 _ASSERTION = re.compile(
@@ -48,7 +48,7 @@ def of_functions(
             Function(
                 definition.name,
                 tree.line(definition.first.start_byte),
-                tree.line(definition.node.end_byte - 1),
+                tree.line(end_of(definition.node) - 1),
                 digest(name + b"\0" + tokens),
                 _ASSERTION.search(tokens.replace(b"\0" + name + b"\0", b"\0", 1)) is not None,
             ),

@@ -58,7 +58,8 @@ def insert(position: int, text: str) -> Edit:
 
 def surround(node: Node, before: str, after: str) -> list[Edit]:
     """Return the edits that enclose a node. If several end together, the inner closes first."""
-    closing = Edit(node.end_byte, node.end_byte, after.encode(), -1 - node.start_byte)
+    end = end_of(node)
+    closing = Edit(end, end, after.encode(), -1 - node.start_byte)
     return [insert(node.start_byte, before), closing]
 
 
@@ -92,6 +93,15 @@ def field(node: Node, name: str) -> str:
 def children(node: Node | None) -> list[Node]:
     """Return a node's named children, without comments."""
     return [child for child in node.named_children if child.type not in _COMMENTS] if node else []
+
+
+def end_of(node: Node) -> int:
+    """Return the end of a node's last token. The node itself may end with a comment."""
+    while parts := [child for child in node.children if child.type not in _COMMENTS]:
+        if node.type in _INDIVISIBLE:
+            break
+        node = parts[-1]
+    return node.end_byte
 
 
 def preceding(node: Node, *types: str) -> list[Node]:

@@ -24,6 +24,7 @@ from patchmesh_workspace.source.syntax import (
     ancestors,
     children,
     edited,
+    end_of,
     field,
     insert,
     surround,
@@ -102,7 +103,7 @@ def _at_start(tree: Tree, body: Node, code: str) -> Edit:
     statements = children(body)
     fixed = [_docstring(body), *(s for s in statements if s.type == "future_import_statement")]
     if last := fixed[-1]:
-        return insert(last.end_byte, f"; {code}")
+        return insert(end_of(last), f"; {code}")
     if not statements:
         return insert(len(tree.content), f"\n{code}\n")
     return insert(statements[0].start_byte, code + _separator(tree, statements[0]))

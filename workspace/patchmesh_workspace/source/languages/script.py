@@ -24,6 +24,7 @@ from patchmesh_workspace.source.syntax import (
     ancestors,
     children,
     edited,
+    end_of,
     field,
     insert,
     preceding,
@@ -235,7 +236,7 @@ class Script(Language):
         if function.body.type != "statement_block":
             return surround(function.body, f"({marker.removesuffix(';')},", ")")
         if leading := list(takewhile(_must_come_first, children(function.body))):
-            return [insert(leading[-1].end_byte, f";{marker}")]
+            return [insert(end_of(leading[-1]), f";{marker}")]
         return super().mark_entry(tree, function, marker)
 
     def is_statement(self, node: Node) -> bool:
