@@ -1,0 +1,52 @@
+"""Measures the gate on real repositories.
+
+    python -m benchmarks.gate replay FOLDER LIST.json --results FILE [--jobs N]
+    python -m benchmarks.gate timing FOLDER LIST.json [--runs N]
+
+FOLDER holds clones. LIST.json is an array of `replay.Project` or of `timing.Suite`.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.gate import replay, timing
+from benchmarks.gate.results import VARIANTS
+
+
+def _absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+    replaying = commands.add_parser("replay", help=replay.__doc__)
+    timed = commands.add_parser("timing", help=timing.__doc__)
+    for command, module in ((replaying, replay), (timed, timing)):
+        command.set_defaults(main=module.main)
+        command.add_argument("folder", type=_absolute)
+        command.add_argument("list", type=_absolute)
+        command.add_argument("--project", nargs="+", help="only these projects, or halves")
+        command.add_argument("--home", type=_absolute, help="keeps installs and caches for reruns")
+    replaying.add_argument("--results", type=_absolute, required=True, help="a JSONL file")
+    replaying.add_argument("--jobs", type=int, default=1, help="commits at once")
+    replaying.add_argument("--variant", nargs="+", choices=VARIANTS)
+    replaying.add_argument("--commit", nargs="+", help="only commits with these prefixes")
+    replaying.add_argument("--first", type=int, help="only this many commits of each project")
+    replaying.add_argument("--again", action="store_true", help="repeat runs that have a result")
+    replaying.add_argument("--summary", action="store_true", help="print the tables, run nothing")
+    timed.add_argument("--runs", type=int, default=1)
+    timed.add_argument("--case", nargs="+", choices=timing.CASES)
+    return parser
+
+
+if __name__ == "__main__":
+    given = _parser().parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        given.home = given.home or Path(scratch)
+        uvloop.run(given.main(given))
