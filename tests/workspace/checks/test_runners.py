@@ -178,3 +178,11 @@ async def test_cargo_runs_every_target_and_a_compile_error_has_no_results(run):
     assert moved.tests == {"src/lib.rs::one": "passed"}
     assert (broken.tests, broken.could_not_start) == (None, False)
     assert compare(Check("cargo test"), whole, broken).regressed
+
+
+async def test_a_failed_build_is_the_result_of_every_check(workspace, repo):
+    async with workspace.checkout(repo.project(), repo.head) as checkout:
+        checkout.build_commands = ["echo broken; exit 2"]
+        runs = await run_checks(checkout, [Check("pytest"), Check("true", "lint")], 100)
+    reason = "The check did not run, because the build command `echo broken; exit 2` failed:"
+    assert [(r.exit_code, r.output.splitlines()) for r in runs] == [(2, [reason, "broken"])] * 2

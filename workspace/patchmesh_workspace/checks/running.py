@@ -46,7 +46,8 @@ async def run_checks(
     for command in checkout.build_commands:
         build = await _run(checkout, Check(command, "lint"), [], timeout, None)
         if build.exit_code:
-            failure = replace(build, output=f"`{command}` failed:\n{build.output}")
+            reason = f"The check did not run, because the build command `{command}` failed:"
+            failure = replace(build, output=f"{reason}\n{build.output}")
             return [failure for _ in checks]
     snippets = [
         await e.request_results(checkout) for e in catalog.ecosystems() if e.request_results
