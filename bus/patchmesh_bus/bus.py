@@ -26,6 +26,7 @@ from patchmesh_bus.nats.task_log import TaskLog
 from patchmesh_bus.redis.ledger import Ledger
 from patchmesh_bus.redis.locks import Locks
 from patchmesh_bus.redis.presence import Presence
+from patchmesh_bus.redis.shared_results import SharedResults
 from patchmesh_bus.redis.task_list import TaskList
 from patchmesh_bus.redis.throttle import Throttle
 from patchmesh_domain.events import Command, Progress, Signal, StepEnded, StepStarted, Submitted
@@ -54,6 +55,7 @@ class Bus:
         self.memory = Memories(self._js, self.blobs)
         self.searches = Searches(client, self.blobs)
         self.locks = Locks(store)
+        self.shared_results = SharedResults(store, lease)
         self.presence = Presence(store)
         self.inbox = Queue(client, INBOX, "orchestrator", lease, self.shutting_down)
         self._queues: dict[str, Queue] = {}

@@ -1,8 +1,8 @@
 """Dispatches each of the executor's jobs to the function that performs it."""
 
-import asyncio
 import os
 from collections.abc import Callable
+from functools import partial
 
 from patchmesh_agents.executor import team
 from patchmesh_agents.executor.checks import check_base, check_change
@@ -11,9 +11,12 @@ from patchmesh_agents.executor.forge.poll import poll_pull_request
 from patchmesh_agents.executor.forge.publish import publish
 from patchmesh_agents.executor.merging import apply_suggestions, merge, merge_upstream
 from patchmesh_agents.executor.prepare import prepare
+from patchmesh_agents.executor.shared_baselines import SharedBaseline
+from patchmesh_agents.executor.slots import CheckSlots
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.schema import OperatorSettings
 from patchmesh_domain.task import pull_requests, steps
+from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.forge import forge_settings
 from patchmesh_domain.task.results import Delivered
 from patchmesh_workspace.git.delivery import add_branch
@@ -23,20 +26,21 @@ from patchmesh_workspace.git.repository import open_source
 class Executor:
     """Performs the steps that need no model: preparing, checking, merging and publishing."""
 
-    def __init__(self, operator: Callable[[], OperatorSettings]) -> None:
+    def __init__(self, operator: Callable[[], OperatorSettings], slots: int | None = None) -> None:
         self._operator = operator
         # Test suites that compete for a core time out, and the change would be blamed for it.
-        self._cores = asyncio.Semaphore(max(2, os.cpu_count() or 1))
+        self._slots = CheckSlots(slots or max(2, os.cpu_count() or 1))
 
     async def perform(self, context: StepContext) -> steps.Result:  # noqa: C901  # one case per job
         match job := context.step.job:
             case steps.Prepare():
                 return await prepare(context, job, self._operator())
             case steps.CheckBase():
-                async with self._cores:
-                    return await check_base(context, job)
+                run = partial(self._check_base, context, job)
+                limits = self._operator().sandbox
+                return await SharedBaseline(context, job.project, limits, run).get()
             case steps.CheckChange():
-                async with self._cores:
+                async with self._slots.hold(context):
                     return await check_change(context, job)
             case steps.Merge():
                 return await merge(context, job)
@@ -62,6 +66,10 @@ class Executor:
             case pull_requests.PostStatusComment():
                 return await post_status_comment(context, job)
         raise AssertionError(f"the executor cannot perform a job of type {type(job).__name__}")
+
+    async def _check_base(self, context: StepContext, job: steps.CheckBase) -> Baseline:
+        async with self._slots.hold(context):
+            return await check_base(context, job)
 
 
 async def _deliver(context: StepContext, job: steps.Deliver) -> Delivered:

@@ -10,7 +10,7 @@ from patchmesh_domain.task.charges import charge_of
 from patchmesh_domain.task.journal import Claimed, JournalEntry, ModelReplied, Released
 from patchmesh_domain.task.project import Check
 from patchmesh_domain.task.pull_requests import PollPullRequest
-from patchmesh_domain.task.steps import Step
+from patchmesh_domain.task.steps import CheckBase, CheckChange, Step
 from patchmesh_domain.text import clip
 from patchmesh_observability.telemetry.outputs import Telemetry
 from patchmesh_observability.telemetry.trace import Attributes, Span, span_id
@@ -28,6 +28,7 @@ class Meter:
         self._span = span_id(step.trace, step.name, step.attempt)
         # A model call starts right after the journal write that reserves its budget.
         self._call_started = time.time()
+        self._waited: float | None = None  # seconds of queue wait that are not yet in the metric
 
     @contextmanager
     def observe_step(self, journal_entries: Sequence[JournalEntry], worker: str) -> Iterator[None]:
@@ -42,15 +43,30 @@ class Meter:
             last = step.job.last if isinstance(step.job, PollPullRequest) else None
             due = min(now, step.queued_at + (last.again_in if last else 0))
             self.record("queue wait", due, {"patchmesh.worker": worker})
-            if metrics:
-                metrics.queue_wait.labels(self._role).observe(now - due)
+            self._waited = now - due
+            if not isinstance(step.job, CheckBase | CheckChange):  # these also wait for a slot
+                self.end_queue_wait()
         elif _is_still_claimed(journal_entries):
             lost = claims[-1].worker
             self.record("takeover", now, {"patchmesh.worker": worker, "patchmesh.lost": lost})
             if metrics:
                 metrics.takeovers.labels(self._role).inc()
         with metrics.running.labels(self._role).track_inprogress() if metrics else nullcontext():
-            yield
+            try:
+                yield
+            finally:
+                self.end_queue_wait()
+
+    def record_slot_wait(self, began: float) -> None:
+        """Record that a check has waited until now for one of its worker's slots."""
+        self.record("slot wait", began, {})
+        self._waited = (self._waited or 0) + time.time() - began
+
+    def end_queue_wait(self) -> None:
+        """Count the waits for a worker and for a slot as one sample, unless that has been done."""
+        if self._metrics and self._waited is not None:
+            self._metrics.queue_wait.labels(self._role).observe(self._waited)
+        self._waited = None
 
     def record_entries(self, entries: Sequence[JournalEntry]) -> None:
         """Record the charges in new journal entries. The journal never accepts a call twice."""

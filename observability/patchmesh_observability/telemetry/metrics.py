@@ -56,7 +56,7 @@ class Metrics:
         self.task_time = seconds("task_duration", "From submission until a task first ends", _TASK)
         self.ship_time = seconds("time_to_ship", "From submission to the first delivery", _TASK)
         self.step_time = seconds("step_duration", "From a step's start to its end", _STEP, "role")
-        self.queue_wait = seconds("queue_wait", "A step's wait for a worker", _STEP, "role")
+        self.queue_wait = seconds("queue_wait", "A wait for a worker or a slot", _STEP, "role")
         self.lock_wait = seconds("lock_wait", "A ready step's wait for its files", _STEP, "role")
         self.call_time = seconds("model_call", "Model calls that were answered", _STEP, "model")
         self.running = gauge("steps_running", "Steps that this process is working on")
