@@ -35,6 +35,7 @@ class History:
         self.unanswered: ModelReply | None = None  # a reply whose tools have not run yet
         self.summary: str | None = None  # from a compaction that has not been completed yet
         self.replies_seen = 0  # how many of the user's replies the model has been shown
+        self.baseline_seen = False  # this conversation says what the checks found on the base
         self.turns = 0
         self.tools_used: set[str] = set()
         self.invalid_replies = 0  # in a row
@@ -59,6 +60,7 @@ class History:
                 self.conversation.append(UserMessage(text=render(entry.sections)))
                 self.opening_size = self.conversation.size
                 self.replies_seen, self.summary, self._measured = entry.replies_seen, None, None
+                self.baseline_seen = entry.shows_baseline
             case ModelReplied(compaction=True):
                 self.summary = entry.reply.text
             case ModelReplied():
@@ -71,6 +73,7 @@ class History:
                 self._count_failures(entry)
                 self.conversation.append(entry.message)
                 self.unanswered, self.replies_seen = None, entry.replies_seen
+                self.baseline_seen |= entry.shows_baseline
                 self.invalid_replies = self.invalid_replies + 1 if entry.no_valid_call else 0
 
     def times_failed(self, call: ToolCall) -> int:

@@ -10,6 +10,7 @@ from patchmesh_agents.extensions.frontmatter import read_body
 from patchmesh_agents.history import BYTES_PER_TOKEN, History
 from patchmesh_agents.loop import compaction
 from patchmesh_agents.loop.agent_workspace import AgentWorkspace
+from patchmesh_agents.loop.base_findings import base_findings
 from patchmesh_agents.loop.finish import Finisher, FinishRefused
 from patchmesh_agents.loop.initial_context import initial_context, with_lessons
 from patchmesh_agents.loop.retrieval import Retrieval
@@ -99,7 +100,7 @@ class _Loop:
         history, role = self._history, self._role
         max_turns = self._job.project.settings.of(role).max_turns or role.max_turns
         if history.first is None:
-            self._add(await self._start_conversation())
+            self._open(await self._start_conversation())
         toolbox = Toolbox(role, history.conversation.tools, self._servers.call)
         async with self._workspace as workspace:
             while True:
@@ -113,7 +114,8 @@ class _Loop:
                 turn = Turn(self._context, reply, workspace, inherited=inherited)
                 await turn.run(toolbox, keep_changes=role.edits)
                 finished = await self._finish(turn)
-                self._add(turn.record(history, self._replies))
+                findings = None if finished or history.baseline_seen else self._base_findings()
+                self._add(turn.record(history, self._replies, findings))
                 if finished:
                     return finished
 
@@ -149,6 +151,16 @@ class _Loop:
         new_events = self._context.new_events if self._role.writes else ()
         return [*self._job.replies, *(e.text for e in new_events if isinstance(e, Replied))]
 
+    def _base_findings(self) -> Section | None:
+        return base_findings(self._context, self._job, self._role, self._max_output_chars // 2)
+
+    def _open(self, started: ConversationStarted) -> None:
+        """Begin a conversation, with what the checks found on the base if that is known by now."""
+        if not started.shows_baseline and (findings := self._base_findings()):
+            *earlier, last = started.sections
+            started = replace(started, sections=(*earlier, findings, last), shows_baseline=True)
+        self._add(started)
+
     def _add(self, entry: JournalEntry) -> None:
         self._context.journal.add(entry)
         self._history.apply(entry)
@@ -163,7 +175,7 @@ class _Loop:
                     await self._context.report_progress("compacting its history")
                     await self._workspace.ready()
                     changed = list(self._workspace.checkout.changes.so_far)
-                    self._add(await compaction.compact(history, caller, self._replies, changed))
+                    self._open(await compaction.compact(history, caller, self._replies, changed))
                 await self._context.report_progress("thinking")
                 answered = await caller.ask(
                     history.conversation, history.most_tokens, must_call=must_call

@@ -11,6 +11,7 @@ from patchmesh_domain.agent.messages import ModelReply, ToolCall, ToolResult, Us
 from patchmesh_domain.task.journal import ToolsRan
 from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.task.results import Report
+from patchmesh_domain.task.steps import Section
 from patchmesh_domain.text import clip, headline
 from patchmesh_observability.telemetry.meter import content
 from patchmesh_workspace.system.files import FileAccessError
@@ -95,13 +96,18 @@ class Turn:
         for index in self._finish_indexes:
             self._outputs[index] = ToolOutput(f"Not finished: {why}", failed=True)
 
-    def record(self, history: History, replies: list[str]) -> ToolsRan:
-        """Return the turn's journal entry, with any of the user's `replies` that are new."""
+    def record(self, history: History, replies: list[str], findings: Section | None) -> ToolsRan:
+        """Return the turn's journal entry, with any of the user's `replies` that are new.
+
+        `findings` describes the checks on the base, if the model has yet to be told of them.
+        """
         pairs = list(zip(self._reply.calls, self._outputs, strict=True))
         notes = list(self._notes)
         repeats = max((history.times_failed(c) + 1 for c, out in pairs if out.failed), default=0)
         if repeats >= WARN_AT_REPEAT and not self._changes:
             notes.append(_REPEAT_WARNING.format(repeats))
+        if findings:
+            notes.append(render([findings]))
         replies_seen = history.replies_seen if self.report else len(replies)
         notes.append(render(map(from_the_user, replies[history.replies_seen : replies_seen])))
         results = tuple(ToolResult(call.id, out.text, out.failed) for call, out in pairs)
@@ -111,6 +117,7 @@ class Turn:
             tuple(self._blobs),
             replies_seen,
             no_valid_call=not (self._made_valid_call or self.report),
+            shows_baseline=findings is not None,
         )
 
     async def _call(self, toolbox: Toolbox, call: ToolCall) -> ToolOutput:

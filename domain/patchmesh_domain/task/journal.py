@@ -33,6 +33,7 @@ class ConversationStarted(Struct, frozen=True, tag="opened"):
     sections: tuple[Section, ...]
     replies_seen: int = field(name="heard")
     start: Commit | None
+    shows_baseline: bool = False  # a section says what the checks found on the base
 
 
 class ModelReplied(Struct, frozen=True, tag="answered"):
@@ -53,6 +54,7 @@ class ToolsRan(Struct, frozen=True, tag="acted"):
     no_valid_call: bool = field(
         default=False, name="fumbled"
     )  # the reply had no tool call that could be run
+    shows_baseline: bool = False  # the message says what the checks found on the base
 
 
 class Ended(Struct, frozen=True, tag="ended"):

@@ -68,6 +68,8 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     team_assignment: TeamAssignment | None = field(
         default=None, name="duty"
     )  # only in the `team` and `retro` flows
+    # The results of the checks on the base or, until there are any, the name of their step.
+    baseline: Baseline | str | None = None
 
 
 class Merge(Struct, frozen=True, tag="merge"):

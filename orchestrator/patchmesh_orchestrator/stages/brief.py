@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from patchmesh_domain.agent.knowledge import Document
 from patchmesh_domain.events import Outcome
+from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import (
     Delivered,
@@ -14,7 +15,7 @@ from patchmesh_domain.task.results import (
     Specification,
     describe_specification,
 )
-from patchmesh_domain.task.steps import Assignment, Section
+from patchmesh_domain.task.steps import Assignment, CheckBase, Section
 from patchmesh_domain.text import headline
 from patchmesh_orchestrator.engine.run import Run
 
@@ -68,10 +69,21 @@ def assign(
         specification=brief.specification,
         documents=brief.documents,
         terms=brief.terms,
+        baseline=pending_base_step(run, project) or task.latest(Baseline, task.round),
         **more,
     )
     custom_role = project.roles.get(role)
     return run.step(name, role, job, Finished, queue=(custom_role and custom_role.like) or "")
+
+
+def pending_base_step(run: Run, project: Project) -> str | None:
+    """Return the name of the unfinished step that checks the project's base, within its scope."""
+    for name, step in run.due.items():
+        if isinstance(job := step.job, CheckBase) and (
+            job.project.base == project.base and job.project.scope == project.scope
+        ):
+            return name
+    return None
 
 
 def report_of(done: Finished, kind: type[R]) -> R:

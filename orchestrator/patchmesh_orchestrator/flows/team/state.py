@@ -27,7 +27,7 @@ from patchmesh_domain.team.scopes import RECORD
 from patchmesh_domain.text import clip, headline, list_names
 from patchmesh_orchestrator.engine.run import Run
 from patchmesh_orchestrator.flows.team.declarations import TeamDeclarations
-from patchmesh_orchestrator.stages.brief import Brief
+from patchmesh_orchestrator.stages.brief import Brief, pending_base_step
 from patchmesh_orchestrator.stages.executor_steps import branch_name, earlier_round
 from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
 
@@ -132,9 +132,21 @@ class TeamState:
             artifacts=tuple(sections),
             title=name,
             team_assignment=team_assignment,
+            baseline=self._baseline_of(project),
             **more,
         )
         return self.run.step(f"{self.move}-{name}", project.scope.role, job, Finished)
+
+    def base_step(self, label: str) -> str:
+        """Return the name of this move's step that runs the checks on the base for `label`."""
+        return f"{self.move}-checks-{label}-base"
+
+    def _baseline_of(self, project: Project) -> Baseline | str | None:
+        """Return an engineer's own baseline. Another module's may quote files hidden from it."""
+        if not (project.scope and project.scope.role == "engineer"):
+            return None
+        logged = self.run.logged(self.base_step(project.scope.module), Baseline)
+        return logged or pending_base_step(self.run, project)
 
     def unless_environment_fixed(self, part: Callable[[], R]) -> R | None:
         """Return the part's result, or None if the user has since repaired the environment.
