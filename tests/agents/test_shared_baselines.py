@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from patchmesh_agents.executor import executor
 from patchmesh_agents.executor.executor import Executor
+from patchmesh_agents.loop import compaction
 from patchmesh_agents.loop.base_findings import TITLE
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_bus.bus import open_bus
@@ -22,6 +23,7 @@ from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.project import Check, Commit
 from patchmesh_domain.task.steps import CheckBase, CheckChange, Step
 from patchmesh_domain.team.scopes import Scope
+from patchmesh_models.scripted import Say
 from patchmesh_observability.telemetry.meter import Meter
 from patchmesh_observability.telemetry.metrics import Metrics
 from patchmesh_observability.telemetry.outputs import Telemetry
@@ -295,3 +297,24 @@ async def test_a_coder_that_starts_after_the_base_run_is_told_in_its_first_messa
     await team.run({"coder": [[bash("touch broken.py"), DONE]], "coder-2": [FIX, DONE]})
     assert times_told(team.requests("coder-2")[0]) == 1
     assert times_told(team.requests("coder-2")[-1]) == 1
+
+
+async def test_the_findings_outlast_compaction(team, monkeypatch):
+    may_run, check_base, opening = asyncio.Event(), executor.check_base, Gate(bash("true"))
+
+    async def held(context, job):
+        await may_run.wait()
+        return await check_base(context, job)
+
+    last = Gate(DONE)
+    turns = [opening, lambda _: bash("echo again"), last]
+    monkeypatch.setattr(executor, "check_base", held)
+    monkeypatch.setattr(compaction, "is_due", lambda history, _: history.turns == 2)
+    await team.submit(lambda request: turns.pop(0)(request) if request.tools else Say("Notes"))
+    await opening.reached.wait()
+    may_run.set()
+    await base_has_ended(team)
+    opening.opened.set()
+    await last.reached.wait()
+    request = team.requests("coder-1")[-1]
+    assert (request.turn, times_told(request)) == (0, 1)
