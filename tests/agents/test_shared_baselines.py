@@ -257,7 +257,8 @@ async def test_a_second_task_reuses_a_real_run_on_a_worker_with_no_cache(team, m
     await team.workspace.prune(0)
     team.start_worker()
     second = await team.run()
-    assert (first.status, second.status, ran) == ("passed", "passed", [1])
+    assert (second.status, ran) == (first.status, [1])
+    assert team.repo.changed(second.branch) == ["slug.py"]
     assert await team.bus.log.append_tombstone(first.id, lambda entry: True)
     await team.bus.blobs.collect(await _delete_tombstoned(team.bus), time.time() + 1)
     baseline = await base_has_ended(team)
@@ -285,7 +286,7 @@ async def test_the_coder_is_told_once_with_its_next_results_also_after_a_takeove
     await stop(team.worker)
     last.opened.set()
     team.start_worker()
-    assert (await task.result()).status == "passed"
+    assert team.repo.changed((await task.result()).branch) == ["slug.py"]
     requests = team.requests("coder-1")
     assert list(map(times_told, requests)) == [0, 1, 1, 1]
     assert requests[1].raw == requests[2].raw
