@@ -25,6 +25,7 @@ TABLE = {
     ".go": ["GOPATH", "GOROOT"],
     ".rust": ["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"],
     ".jvm.maven": ["JAVA_HOME"],
+    ".cmake.cmake": [],
 }
 
 _COMMON_OUTPUT = r"""build | dist | target | coverage | \.cache | nohup\.out | a\.out

@@ -19,7 +19,7 @@ def _commands(files: ProjectFiles) -> Commands:
 ECOSYSTEM = Ecosystem(
     fallback=PackageManager("make", lambda files: files.has("Makefile"), _commands),
     detection_files=["Makefile"],
-    programs=["make", "cmake", "ninja", "cc", "gcc", "g++"],
+    programs=["make"],
     test_settings=r"(GNU)?[Mm]akefile | [^/]*\.mk | [Jj]ustfile",
     script_files=["Makefile", "makefile", "GNUmakefile", "justfile"],
     cannot_start=r"^make.{0,300}(Error 127|No rule to make target|No targets specified)",

@@ -1,0 +1,146 @@
+"""CMake projects: detection, CTest's results, and running a part of the suite."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+
+from patchmesh_domain.task.project import Check
+from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.ecosystems.record import Selection
+from patchmesh_workspace.ecosystems.runners import ctest
+from patchmesh_workspace.ecosystems.runners.results import normalize_output
+from patchmesh_workspace.environments.installs import InstallFailed
+from tests.support import Repo
+from tests.workspace.ecosystems.test_ecosystems import commands
+
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")
+HEAD = "cmake_minimum_required(VERSION 3.19)\n"
+TESTED = "project(x C)\nenable_testing()\n"
+MAKEFILE = "test:\n\t./t\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "program"),
+    [
+        ({"CMakeLists.txt": TESTED, "tools/test_release.py": ""}, "cmake"),
+        ({"CMakeLists.txt": TESTED, "Makefile": MAKEFILE}, "cmake"),
+        ({"CMakeLists.txt": "project(x)"}, "cmake"),
+        ({"CMakeLists.txt": "# enable_testing()", "Makefile": MAKEFILE}, "make"),
+        (
+            {"CMakeLists.txt": TESTED, "pyproject.toml": "scikit-build", "test_a.py": ""},
+            "python3",
+        ),
+        ({"CMakeLists.txt": TESTED, "package.json": '{"scripts": {"test": "cmake-js"}}'}, "npm"),
+    ],
+)
+def test_cmake_is_used_unless_another_tool_drives_the_tests(files, program):
+    assert [command.split()[0] for command in commands(files).test] == [program]
+
+
+@pytest.mark.parametrize(
+    ("lists", "options"),
+    [
+        ('option(X_BUILD_GPU_TESTS "")\noption(X_BUILD_TESTS "" OFF)', " -DX_BUILD_TESTS=ON"),
+        ('OPTION (${PROJECT_NAME}_BuildTests "")', " -Dx_BuildTests=ON"),
+        ('option(X_DISABLE_TESTS "")\noption(USE_LATEST "")\noption(X_FUZZ_TEST "")', ""),
+    ],
+)
+def test_the_option_for_tests_is_turned_on(lists, options):
+    (command,) = commands({"CMakeLists.txt": TESTED + lists}).test
+    assert command.startswith(f"cmake -S . -B cmake-build{options} && ")
+
+
+PRINTED = """\
+    Start 1: math
+1/4 Test #1: math .............................***Exception: SegFault  0.01 sec
+2/4 Test #2: text .............................   Passed    0.00 sec
+3/4 Test #3: Sum.One ..........................   Passed    0.00 sec
+4/4 Test #4: off ..............................***Not Run (Disabled)   0.00 sec
+67% tests passed, 1 tests failed out of 3
+"""
+LOG = b"""Start testing: Jan 02 14:43 UTC
+1/4 Test: math
+Command: "/repo/cmake-build/math"
+[ RUN      ] Sum.Adds
+[       OK ] Sum.Adds (0 ms)
+[ RUN      ] All/Sum.Wraps/0
+[  FAILED  ] All/Sum.Wraps/0, where GetParam() = 1 (0 ms)
+[ RUN      ] Sum.Crashes
+2/4 Test: text
+Command: "/repo/cmake-build/text"
+text.c:9:trims:PASS
+text.c:12:folds:IGNORE: later
+text.c:15:fails_on_purpose:FAIL: expected
+3/4 Test: Sum.One
+Command: "/repo/cmake-build/sum" "--gtest_filter=Sum.One"
+[ RUN      ] Sum.One
+[       OK ] Sum.One (0 ms)
+"""
+
+
+def test_the_cases_of_googletest_and_unity_are_named():
+    results = ctest.read(normalize_output(PRINTED, b"", [LOG], "/repo"))
+    assert {case.name: case.status for case in results.cases} == {
+        "math::Sum.Adds": "passed",
+        "math::All/Sum.Wraps/0": "failed",
+        "math::Sum.Crashes": "failed",
+        "text::trims": "passed",
+        "text::folds": "skipped",
+        "Sum.One": "passed",
+        "off": "skipped",
+    }
+    assert results.stopped_early
+
+
+@asynccontextmanager
+async def checked_out(workspace, folder, files, user=None):
+    """Yield a set-up checkout of a new repository, and a function that runs its one check."""
+    repo = Repo(folder / "a project", files)
+    texts = {name: text for name, text in files.items() if isinstance(text, str)}
+    checks = [*map(Check, commands(texts).test)]
+    project = repo.project().with_installed_dependencies()
+    async with workspace.checkout(project, repo.head, user or {}) as checkout:
+
+        async def run(**selection):
+            wanted = Selection(**selection) if selection else None
+            (result,) = await run_checks(checkout, checks, 300, wanted)
+            return result
+
+        yield checkout, run
+
+
+@needs_cmake
+async def test_a_project_is_built_and_tested_in_whole_or_in_part(workspace, tmp_path):
+    files = {
+        "CMakeLists.txt": f"{HEAD}project(x C)\nadd_subdirectory(tests)\n",
+        "tests/CMakeLists.txt": """enable_testing()
+            add_executable(good good.c)
+            add_executable(bad bad.c)
+            add_test(NAME "x::good one" COMMAND good)
+            add_test(bad bad)
+            add_test(NAME absent COMMAND no-such-program)""",
+        "tests/good.c": "int main(void) { return 0; }",
+        "tests/bad.c": "int main(void) { return 1; }",
+    }
+    async with checked_out(workspace, tmp_path, files) as (checkout, run):
+        assert (await run(files=["tests/good.c"])).tests == {"x::good one": "passed"}
+        assert (await checkout.run("test -e cmake-build/tests/bad", 60)).exit_code == 1
+        assert (await run(tests=["bad"])).tests == {"bad": "failed"}
+        assert (await run(without=["bad", "absent"])).exit_code == 0
+        unknown = await run(tests=["bad", "renamed"])
+        assert unknown.tests == {"x::good one": "passed", "bad": "failed", "absent": "failed"}
+        assert await checkout.changes.collect() == []
+
+        await checkout.run_or_raise("echo 'this is not C' >>tests/good.c")
+        broken = await run()
+    assert broken.exit_code
+    assert (broken.tests, broken.could_not_start, broken.missing_dependency) == (None, False, ())
+
+
+@needs_cmake
+async def test_a_missing_package_fails_the_setup(workspace, tmp_path):
+    lists = f"{HEAD}project(x NONE)\nenable_testing()\nfind_package(Absent REQUIRED)"
+    with pytest.raises(InstallFailed, match=r"FindAbsent\.cmake"):
+        async with checked_out(workspace, tmp_path, {"CMakeLists.txt": lists}):
+            pass

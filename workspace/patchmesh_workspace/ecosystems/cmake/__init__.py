@@ -1,0 +1,1 @@
+"""C and C++ projects that are built with CMake and tested with CTest."""
