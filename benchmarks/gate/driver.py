@@ -80,7 +80,7 @@ class Driver:
         if request.role != "coder":
             return await _give_up(attempt, f"the {request.role} role was called")
         if request.turn == 0:
-            attempt.sent_back.append(request.text.rpartition("To fix now")[2])
+            attempt.sent_back.append(request.text.rpartition("To fix now, ")[2])
         if not attempt.revises:
             return await _give_up(attempt)
         if evidence := (await task.state()).latest(Evidence):

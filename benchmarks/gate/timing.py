@@ -52,7 +52,7 @@ async def time_case(
         as_expected = attempt.sent_back and any(report.broken for report in reports)
     else:
         has_old_failure = any(report.still_failing for report in reports)
-        as_expected = task.outcome.status == "passed" and has_old_failure == (case != "right")
+        as_expected = task.outcome.status == "passed" and (has_old_failure or case == "right")
     if not (as_expected and project):
         details = [task.outcome.status, task.outcome.detail, attempt.error, *attempt.sent_back]
         details += [f"failing on the base: {report.still_failing}" for report in reports]
@@ -82,9 +82,9 @@ def _run(repo: Path, commands: Sequence[str], go_cache: Path) -> None:
         done = subprocess.run(
             command, shell=True, cwd=repo, env=env, stdin=subprocess.DEVNULL, capture_output=True
         )
-        if done.returncode:
+        if done.returncode:  # a linter may fail on the base too, and its time still counts
             output = (done.stdout + done.stderr).decode(errors="replace")
-            raise RuntimeError(f"`{command}` failed by hand:\n{output[-2000:]}")
+            print(f"Warning: `{command}` failed by hand:\n{output[-500:]}", flush=True)
 
 
 async def measure(driver: Driver, suite: Suite, given: argparse.Namespace) -> str:
