@@ -53,7 +53,7 @@ def pytest_runtest_makereport():
     return report
 """
 TASK = "slugify() drops digits; keep them"
-QUICK_CHECK = "grep -q 0-9 slug.py"
+QUICK_CHECK = "python3 -BSc 'import slug; assert slug.slugify(str(1))'"
 
 FIX = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z0-9]+")
 DONE = Call("Finish", summary="Keeps digits.")

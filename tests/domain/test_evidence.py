@@ -185,5 +185,6 @@ def test_a_flaky_test_hides_no_other_failure(first, again, gate, flaky):
 def test_the_bases_tests_need_not_cover_the_new_code():
     report = compare(run("a"), run("a b"))
     short = run("a", exit_code=1, output="FAIL Required test coverage of 100% not reached")
-    assert comparison.alterations(report, short) == set()
-    assert comparison.alterations(report, run("a", exit_code=1)) == {"make test"}
+    assert comparison.alterations(report, comparison.failures(CHECK, short)) == set()
+    crashed = comparison.failures(CHECK, run("a", exit_code=1))
+    assert comparison.alterations(report, crashed) == {"make test"}

@@ -1,6 +1,5 @@
 """`passed` needs positive evidence: the change ran, it shows, and the expectations stand."""
 
-import json
 import subprocess
 import sys
 import sysconfig
@@ -271,8 +270,8 @@ async def test_among_attempts_the_stronger_evidence_wins(team):
 
 async def test_a_linter_that_was_killed_on_the_base_excuses_nothing(team):
     lint = "grep -q 0-9 slug.py || kill -9 $$; false"
-    team.repo.commit({"patchmesh.toml": f"lint = {json.dumps([f'sh -c {lint!r}'])}"})
-    assert "Its run on the base did not finish" in await outcome(team, FIX, ADD_TEST)
+    team.repo.commit({"patchmesh.toml": f"checks = [{PYTEST!r}]\nlint = [{lint!r}]"})
+    assert "Its run on the base did not finish" in await outcome(team, FIX, ADD_TEST, check=None)
 
 
 async def test_a_confirmed_failure_ends_the_round_before_the_suite_does(team):
