@@ -49,6 +49,7 @@ def test_programming_languages_are_source():
         ("a.rs", "const fn f() {} impl<T> A<T> { fn g() {} } #[test] fn h() {}", "A.g"),
         ("A.java", "record A(int a) { A {} interface B { void f(); } }", "A.A"),
         ("a.cpp", "consteval int f() { return 1; } int *A::g() {} class API B { int b; };", "A.g"),
+        ("a.c", "API size f (state *s) { return 1; }", "f"),
         ("a.c", "int f(void) { EACH(a, b) { g(); } int = ; }", "f"),
     ],
 )

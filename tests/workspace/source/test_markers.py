@@ -153,3 +153,34 @@ def test_a_corrupted_go_file_that_is_not_built_does_not_fail(tmp_path):
         "other.go": corrupted("other.go", b"//go:build never\n\npackage main\n"),
     }
     assert output(tmp_path, "go run .", files) == b"4 1\n"
+
+
+@pytest.mark.parametrize("option", ["-DWIDE", "-UWIDE"])
+def test_conditionals_that_split_statements(tmp_path, option):
+    content = b"""\
+int size(int n) {
+#ifdef WIDE
+  if (n > 1) {
+    n++;
+  } else {
+#endif
+    n--;
+#ifdef WIDE
+  }
+#endif
+  if (n)
+#ifdef WIDE
+    n += 2;
+#else
+    n += 3;
+#endif
+  return n;
+}
+int main(void) { return size(1); }
+"""
+    marked, markers = mark_all("a.c", content)
+    output(tmp_path, f"gcc {option} a.c && ./a.out", {"a.c": marked})
+    entered = [m.function.name for m in markers if m.function and m.number in reached(tmp_path)]
+
+    assert entered == ["size", "main"]
+    assert analyze("a.c", content).code != analyze("a.c", content.replace(b"WIDE", b"W")).code

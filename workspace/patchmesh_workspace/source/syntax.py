@@ -144,27 +144,34 @@ def _parse(content: bytes, grammars: Sequence[str]) -> Node:
 
 
 class Tree:
-    """A syntax tree, indexed in one pass without recursion."""
+    """A syntax tree, indexed in one pass without recursion.
+
+    `parsed_as` is a text of the same length that the parser reads in place of the content.
+    """
 
     def __init__(
-        self, content: bytes, grammars: Sequence[str], respelled: Mapping[bytes, bytes]
+        self,
+        content: bytes,
+        grammars: Sequence[str],
+        respelled: Mapping[bytes, bytes],
+        parsed_as: bytes = b"",
     ) -> None:
         self.content = content
-        self.root = _parse(content, grammars)
+        self.root = _parse(parsed_as or content, grammars)
         self.comments: list[Node] = []
         self._line_ends = [match.start() for match in re.finditer(b"\n", content)]
         self._by_type: defaultdict[str, list[Node]] = defaultdict(list)
         self._tokens: list[bytes] = []
         self._spans: dict[int, Span] = {}
-        self._index(respelled)
+        self._index(parsed_as or content, respelled)
 
-    def _index(self, respelled: Mapping[bytes, bytes]) -> None:
+    def _index(self, parsed: bytes, respelled: Mapping[bytes, bytes]) -> None:
         content, tokens = self.content, self._tokens
         stack = [(self.root, "", 0, iter(self.root.children))]
         while stack:
             for node in stack[-1][3]:
                 kind = node.type
-                if kind in _COMMENTS:
+                if kind in _COMMENTS and content[node.start_byte] == parsed[node.start_byte]:
                     self.comments.append(node)
                 elif node.child_count and kind not in _INDIVISIBLE:
                     self._by_type[kind].append(node)

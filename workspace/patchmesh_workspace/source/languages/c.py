@@ -22,6 +22,7 @@ from patchmesh_workspace.source.syntax import (
     children,
     field,
     insert,
+    preceding,
     start_of_code,
     text,
 )
@@ -87,6 +88,8 @@ extern "C++" constexpr int {name}_at_run_time(int pm_index, const char *pm_entry
 #line 1
 """
 _CONDITIONALS = ("preproc_if", "preproc_ifdef", "preproc_else", "preproc_elif")
+_CONDITIONAL_LINE = re.compile(rb"(?m)^([ \t]*)(?=#[ \t]*(?:if|el|endif))...")
+_HIDDEN = b"//#"  # replaces the start of such a line, to make it a comment
 _NOT_MARKED = ("case_statement", "labeled_statement", "compound_statement", "attributed_statement")
 _NO_CALLS = re.compile(r"(?i:consteval)|\b(naked|__device__|__global__)\b")
 # Next to an unknown macro, the grammar can take a type or a statement for a function.
@@ -104,7 +107,9 @@ def _name(function: Node) -> str:
     node, name = function.child_by_field_name("declarator"), ""
     while node:
         if node.type == "function_declarator":
-            name = field(node, "declarator")
+            # After an unknown macro, the type is taken for the name and the name for an error.
+            misread = [text(child) for child in node.children if child.is_error]
+            name = next(filter(str.isidentifier, misread), field(node, "declarator"))
         elif node.type in ("operator_cast", "qualified_identifier") and "(" in text(node):
             return name or text(node).partition("(")[0]
         node = node.child_by_field_name("declarator") or (
@@ -129,6 +134,16 @@ class C(Language):
 
     def __init__(self, *grammars: str) -> None:
         self.grammars = grammars
+
+    def parse(self, content: bytes) -> Tree:
+        tree = super().parse(content)
+        if not tree.root.has_error:
+            return tree
+        # A conditional that splits a statement can hide all the functions that follow it.
+        flat = Tree(
+            content, self.grammars, self.respelled, _CONDITIONAL_LINE.sub(rb"\1" + _HIDDEN, content)
+        )
+        return max(tree, flat, key=lambda each: len(each.find("function_definition")))
 
     def definitions(self, tree: Tree) -> Iterator[Definition]:
         for node in tree.find("function_definition", "lambda_expression"):
@@ -180,6 +195,10 @@ class C(Language):
         ]
 
     def is_statement(self, node: Node) -> bool:
+        if any(_HIDDEN in (part.text or b"") for part in [node, *preceding(node, "comment")]):
+            return False
+        if node.type == "if_statement" and node.parent and node.parent.type == "else_clause":
+            return False  # its own `else` may follow an `#endif`
         if node.type == "declaration":
             # One without a value may precede the first case of a switch, where nothing runs.
             return any(child.type == "init_declarator" for child in node.children)

@@ -213,4 +213,4 @@ class PythonStub(Python):
         return False
 
     def corrupt(self, content: bytes) -> bytes:
-        return content + f'\npatchmesh: int = "{CORRUPTED}"  # noqa\n'.encode()
+        return content + f'\npatchmesh: int = "{CORRUPTED}"\n'.encode()
