@@ -118,7 +118,7 @@ def test_a_pull_requests_description_follows_the_delivered_commit():
     first = describe()
     work.send(ev.Replied("More"))
     body = with_description(f"{first}\n\nA user's note", describe())
-    assert "test_new" in first and "test_new" not in body
+    assert ("test_new" in first, "test_new" in body) == (True, False)
     assert all(part in body for part in ("test_more", work.report.commit, "A user's note"))
 
 

@@ -153,8 +153,8 @@ def _expectations(
 
 
 def _ran(proof: Proof, waivers: Waivers, limit: int) -> tuple[Standing, str]:
-    not_run = [str(each) for each in proof.not_run]
-    if undeclared := sorted(set(not_run).difference(waivers.not_run)):
+    not_run, waived = [str(each) for each in proof.not_run], set(waivers.not_run)
+    if undeclared := [name for name in not_run if name not in waived]:
         if proof.problem:
             why = headline(proof.problem, 200)
             return "missing", f"not measured for {list_names(undeclared, limit)} ({why})"
