@@ -6,14 +6,15 @@ import subprocess
 
 import pytest
 
-from tests.support import QUICK_CHECK, SLUG, TASK, Cli
+from tests.patchmesh.cli.test_review import CHECK
+from tests.support import SLUG, TASK, Cli
 
 
 async def test_dirty_apply_and_review(team, repo):
     names = ("PATCHMESH_NATS_URL", "PATCHMESH_REDIS_URL")
     cli = Cli(repo.path, dict(zip(names, team.urls, strict=True)))
     repo.write({"draft": "x", ".env": "SECRET=1"})
-    done = await cli("run", TASK, "--dirty", "--check", QUICK_CHECK)
+    done = await cli("run", TASK, "--dirty", "--check", CHECK)
     assert "(main, with your uncommitted work)" in done.stderr
     assert "hidden from git: .env" in done.stderr
 
@@ -23,9 +24,9 @@ async def test_dirty_apply_and_review(team, repo):
     repo.write({"slug.py": SLUG})
     assert (await cli.json("apply", "last"))["files"] == ["slug.py"]
 
-    done = await cli("review", *repo.branches(), "--check", QUICK_CHECK)
+    done = await cli("review", *repo.branches(), "--check", CHECK)
     assert done.returncode == 0, done.stderr
-    assert f"Check   {QUICK_CHECK}: passed" in done.stdout
+    assert f"  No regression: succeeded: `{CHECK}`" in done.stdout
     assert (await cli("review", "main")).returncode == 5
 
 

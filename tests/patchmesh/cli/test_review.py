@@ -4,9 +4,10 @@ import pytest
 
 from patchmesh import UsageError
 from patchmesh.cli.summary import summarize
-from tests.support import PASS, QUICK_CHECK, SLUG, Call, Repo
+from tests.support import PASS, SLUG, Call, Repo
 from tests.workspace.git.git_server import fingerprint
 
+CHECK = "python3 -c 'from slug import slugify; assert slugify(str(1))'"
 FIXED = SLUG.replace("a-z", "a-z0-9")
 
 
@@ -29,7 +30,7 @@ async def test_a_change_is_judged_from_where_it_left_the_default_branch(team, re
     propose(repo, {"slug.py": FIXED})
     repo.commit({"later.txt": "x"})
     before = fingerprint(repo)
-    report = await review(team, repo=by_url and f"file://{repo.path}", check=QUICK_CHECK)
+    report = await review(team, repo=by_url and f"file://{repo.path}", check=CHECK)
     assert (report.status, report.flow, report.base) == ("passed", "review", start)
     assert [file.path for file in report.files] == ["slug.py"]
     (request,) = team.requests()
@@ -45,10 +46,10 @@ async def test_a_change_is_judged_from_where_it_left_the_default_branch(team, re
 async def test_each_ending_of_a_review(team, repo):
     propose(repo, {"slug.py": FIXED})
     revise = Call("Finish", verdict="revise", findings=[{"file": "slug.py", "message": "Why?"}])
-    report = await review(team, revise, check=QUICK_CHECK)
+    report = await review(team, revise, check=CHECK)
     assert (report.status, report.reason) == ("failed", "revise")
     assert "slug.py: Why?" in "\n".join(summarize(report))
-    report = await review(team, check=f"! {QUICK_CHECK}")
+    report = await review(team, check=f"! {CHECK}")
     assert (report.status, report.reason, report.review.verdict) == ("failed", "checks", "pass")
     assert (await review(team, check="false")).status == "unverified"
     assert (await review(team, ref="main")).status == "unchanged"
@@ -59,8 +60,11 @@ async def test_each_ending_of_a_review(team, repo):
 
 
 async def test_a_removed_test_is_the_reviewers_to_judge(team, repo):
-    propose(repo, {"slug.py": FIXED, "test_slug.py": "def test_other():\n    pass\n"})
-    assert (await review(team)).status == "passed"
+    other = "from slug import slugify\n\n\ndef test_other():\n    assert slugify('1')\n"
+    propose(repo, {"slug.py": FIXED, "test_slug.py": other})
+    report = await review(team)
+    assert report.status == "passed"
+    assert summarize(report)[3].startswith("  Expectations stand [DECLARED]: removed or rewritten")
     assert "test_words" in team.requests()[0].text.partition("removed or rewritten")[2]
 
 

@@ -8,7 +8,8 @@ from playwright.async_api import Error, expect
 from patchmesh.server.page.login import login_link
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_models.scripted import Call, Say
-from tests.support import DONE, FIX, PASS, QUICK_CHECK, TASK, Gate, stop, write
+from tests.patchmesh.cli.test_review import CHECK
+from tests.support import DONE, FIX, PASS, TASK, Gate, stop, write
 
 HTML = "<img src=x onerror=alert(1) class=planted>"
 LINES = "".join(f"line {number}\n" for number in range(1, 1000)) + HTML + "\n"
@@ -103,7 +104,7 @@ async def submits(api, page):
     await expect(page.locator("[name=repo]")).to_have_value(str(api.team.repo.path))
     await page.locator("[name=flow]").select_option("standard")
     await page.locator("[name=approve]").select_option("plan")
-    await page.locator("[name=check]").fill(QUICK_CHECK)
+    await page.locator("[name=check]").fill(CHECK)
     await page.locator("[name=budget]").fill("0")
     await page.keyboard.press("Control+Enter")
     await shows(page, ".error", "budget")
@@ -172,11 +173,14 @@ async def reads_the_result(task, page):
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
     await click(page, "link", "Overview")
-    await shows(page, ".claim[data-standing=shown]", re.compile(f"No regression.*{QUICK_CHECK}"))
+    await shows(
+        page, ".claim[data-standing=shown]", re.compile(f"No regression.*{re.escape(CHECK)}")
+    )
+    await shows(page, ".claim[data-standing=shown]", "entered 1 changed function")
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
     await click(page, "link", "Checks")
-    await shows(page, ".check", re.compile(f"{QUICK_CHECK}.*passed.*failed on the base"))
+    await shows(page, ".check", re.compile(f"{re.escape(CHECK)}.*passed.*failed on the base"))
     await click(page, "link", "Insights")
     await shows(page, ".figure", "Success rate100%")
     await shows(page, ".figure", f"Cost${(await task.report()).cost_usd:.4f}")
