@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from patchmesh_agents.executor.detection import describe_environment
 from patchmesh_agents.executor.forge.publish import follow_up_base, require_publishable
 from patchmesh_agents.extensions.claude_folder import read_roles, read_skills
 from patchmesh_agents.extensions.mcp_config import read_servers
@@ -14,18 +15,14 @@ from patchmesh_agents.knowledge.declared_packages import declared_packages
 from patchmesh_agents.team.documents import committed_settings
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.settings.resolution import resolve
-from patchmesh_domain.settings.schema import Grants, OperatorSettings, Settings
-from patchmesh_domain.task.project import Check, Environment, Project
+from patchmesh_domain.settings.schema import Grants, OperatorSettings
+from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare
 from patchmesh_domain.text import headline
-from patchmesh_workspace.ecosystems.catalog import combine, recognize
-from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
-from patchmesh_workspace.environments.dependencies import find_borrowable
 from patchmesh_workspace.git.commands import is_commit_id
-from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.git.repository import Repository, open_source, require_branch_prefix_free
-from patchmesh_workspace.workspace import Workspace, confinement
+from patchmesh_workspace.workspace import Workspace
 
 _MAX_NOTICES = 20
 # The settings that a team may change when it scaffolds a project.
@@ -126,37 +123,3 @@ async def starting_commit(request: TaskRequest, secrets: Mapping[str, str]) -> s
     if is_commit_id(request.base):
         return request.base
     return await open_source(request.repo, secrets).resolve(request.base)
-
-
-async def describe_environment(
-    workspace: Workspace, request: TaskRequest, mirror: Mirror, base: str, settings: Settings
-) -> tuple[Environment, tuple[Check, ...]]:
-    """Return how the project gets its dependencies, and its checks. Settings override detection.
-
-    Raises `Untrusted` if the settings ask for grants that the user has not approved.
-    """
-    manifests = await Manifests.of(mirror, base)
-    recognized = list(recognize(manifests).values())
-    detected = combine(recognized)
-    workspace.trust(request.repo).require(settings.grants)
-    variables = request.terminal.variables if request.terminal else None
-    # Borrowing mounts the user's folders, so it needs a local repository and bubblewrap.
-    can_borrow = Path(request.repo).is_absolute() and confinement(request.sandbox) == "bubblewrap"
-    repo = Path(request.repo)
-    folders, files = await find_borrowable(Repository(repo)) if can_borrow else ((), ())
-    if settings.setup is not None:
-        install = bool(settings.setup) and not folders
-    elif folders and settings.checks is not None:
-        install = False  # the user's own checks may need only what the user has installed
-    elif can_borrow:
-        # Only clear cases are decided here. In others, the checks on the base show what is missing.
-        install = not all(commands.can_borrow(folders, variables or {}) for commands in recognized)
-    else:
-        install = bool(detected.setup and manifests_among(manifests.tree.paths))
-    tests = detected.test if settings.checks is None else settings.checks
-    # Custom checks replace the detected linters too, unless `lint` is set.
-    detected_lint = detected.lint if settings.checks is None else ()
-    lint = detected_lint if settings.lint is None else settings.lint
-    checks = (*map(Check, tests), *(Check(command, "lint") for command in lint))
-    setup = [*detected.tool, *detected.setup] if settings.setup is None else settings.setup
-    return Environment(request.sandbox, variables, folders, files, install, bool(setup)), checks
