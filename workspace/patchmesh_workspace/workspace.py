@@ -22,9 +22,9 @@ from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.checkouts.layout import Confinement, Isolation
 from patchmesh_workspace.checkouts.probe import probe_sandbox
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.manifests import dependencies_differ
 from patchmesh_workspace.ecosystems.toolchains import Toolchains, toolchain_variables
-from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
+from patchmesh_workspace.environments.choice import choose_dependencies
+from patchmesh_workspace.environments.dependencies import copy_files
 from patchmesh_workspace.environments.installs import Installs
 from patchmesh_workspace.environments.private_files import PrivateFiles
 from patchmesh_workspace.environments.services import plan_services, start_services
@@ -153,13 +153,15 @@ class Workspace:
         services = plan_services(settings.services, factory.isolation.namespaced)
         ports = [*grants.ports, *(service.port for service in services.values())]
         manifests = await factory.mirror.of(manifests or commit)
+        original = await self._original(project, factory.mirror)
         commit = await factory.mirror.of(commit)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
-            dependencies = await enter(_dependencies(factory, manifests, secrets))
+            chosen = await enter(choose_dependencies(factory, original, manifests, commit, secrets))
             checkout = await enter(
-                factory.checkout(commit, dependencies, ports, with_build_caches=True)
+                factory.checkout(commit, chosen.dependencies, ports, with_build_caches=True)
             )
+            checkout.build_commands, checkout.rebuild_commands = chosen.build, chosen.rebuild
             # Tools should use what is installed, or fail at once, instead of trying the network.
             offline = catalog.merge(lambda e: e.offline_variables)
             granted = {name: secrets[name] for name in grants.variables if name in secrets}
@@ -174,6 +176,12 @@ class Workspace:
                 await enter(forward_ports(checkout.pid, grants.ports))
             await start_services(checkout, services)
             yield checkout
+
+    async def _original(self, project: Project, visible: Mirror) -> str:
+        """Return the id in a mirror of the commit that the user's own builds were made from."""
+        if project.trusted != project.base:
+            await self.mirror(project.repo, project.trusted)
+        return await visible.of(project.trusted)
 
     async def update_locks(
         self, project: Project, commit: str, secrets: Mapping[str, str]
@@ -204,19 +212,3 @@ def confinement(sandboxed: bool) -> Confinement:
     if not sandboxed:
         return "none"
     return "seatbelt" if sys.platform == "darwin" else "bubblewrap"
-
-
-@asynccontextmanager
-async def _dependencies(
-    factory: CheckoutFactory, commit: str, secrets: Mapping[str, str]
-) -> AsyncIterator[Dependencies]:
-    """Yield the commit's dependencies: borrowed, unless the project or commit needs an install."""
-    project, environment = factory.project, factory.project.environment
-    has_setup = project.settings.setup != ()  # None stands for the detected commands
-    changed = has_setup and await dependencies_differ(factory.mirror, project.base, commit)
-    if changed or environment.installed:
-        installs = Installs(factory, secrets)
-        async with installs.dependencies(commit if changed else project.base) as installed:
-            yield installed
-    else:
-        yield Dependencies(project.repo, environment.folders, environment.files)

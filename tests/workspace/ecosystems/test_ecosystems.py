@@ -168,15 +168,15 @@ def test_pnpm_is_of_a_release_that_reads_the_lock_file(lock, release):
 
 
 @pytest.mark.parametrize(
-    ("scripts", "test"),
+    ("scripts", "build"),
     [
-        ({"prepare": "npm run build"}, "npm run prepare && npm test"),
-        ({"prepare": "tsc", "pretest": "tsc"}, "npm test"),
-        ({"prepare": "husky"}, "npm test"),
+        ({"prepare": "npm run build"}, ["npm run prepare"]),
+        ({"prepare": "husky && tsc", "install": "x"}, ["npm run install", "npm run prepare"]),
+        ({"prepare": "husky"}, []),
     ],
 )
-def test_what_an_install_builds_is_built_again_for_the_tests(scripts, test):
-    assert commands({"package.json": package(scripts={"test": "x", **scripts})}).test == [test]
+def test_what_an_install_builds_is_built_again_for_the_tests(scripts, build):
+    assert commands({"package.json": package(scripts={"test": "x", **scripts})}).build == build
 
 
 def test_a_pinned_version_is_never_shell_code():

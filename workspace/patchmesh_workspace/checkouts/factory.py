@@ -19,6 +19,7 @@ from patchmesh_workspace.ecosystems.toolchains import Toolchains
 from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
 from patchmesh_workspace.environments.private_files import PrivateFiles, Replacements
 from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox import bubblewrap as sandbox
 from patchmesh_workspace.sandbox.limits import Limits
 from patchmesh_workspace.system.scratch import Scratch
@@ -91,8 +92,9 @@ class CheckoutFactory:
             await caches.set_times(checkout, template)
             await copy_files(deps.source_dir, deps.files, checkout.files)
             await layout.copy_dependencies()
-            foreign = [*deps.folders, *deps.files, *grants.files, *(kept.folders if kept else ())]
-            await checkout.watch([TOOLS, *(p for p in foreign if p not in tree)])
+            foreign = [*deps.folders, *deps.files, *deps.generated, *grants.files]
+            foreign += kept.folders if kept else ()
+            await checkout.watch([TOOLS, *(p for p in foreign if not _tracks(tree, p))])
             has_secrets = grants.variables or grants.files  # a build could copy them to its output
             if with_build_caches and commit == base and self.base_is_trusted and not has_secrets:
                 checkout.on_save = partial(caches.save, checkout, layout)
@@ -119,3 +121,7 @@ class CheckoutFactory:
             source, at = Path(deps.source_dir, path).resolve(), self.repo_path / path
             by_folder[at] = await self.private_files.in_borrowed(source, at)
         return by_folder
+
+
+def _tracks(tree: Tree, path: str) -> bool:
+    return path in tree or tree.has_folder(path)

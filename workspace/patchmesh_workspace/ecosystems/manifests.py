@@ -9,8 +9,6 @@ from patchmesh_workspace.ecosystems.catalog import collect, merge, name_pattern
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, parse_settings, value_at
 from patchmesh_workspace.git.mirror import Mirror
 
-_NATIVE = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
-
 
 class Manifests(ProjectFiles):
     """The `ProjectFiles` of a commit in a mirror, with the files that any ecosystem reads."""
@@ -22,11 +20,6 @@ class Manifests(ProjectFiles):
         texts = await asyncio.gather(*(_read(mirror, commit, name) for name in present))
         return cls(tree, dict(zip(present, texts, strict=True)))
 
-    def compiled_by_setup(self, paths: Iterable[str]) -> list[str]:
-        """Return the paths that setup compiles. Without a new install, tests would run old code."""
-        compiles = any(collect(lambda e: [e.compiles_on_install(self)]))
-        return [path for path in paths if path.endswith(_NATIVE)] if compiles else []
-
 
 def manifests_among(paths: Iterable[str]) -> list[str]:
     """Return the paths that are manifests or lock files, at any depth."""
@@ -37,9 +30,6 @@ def manifests_among(paths: Iterable[str]) -> list[str]:
 async def dependencies_differ(mirror: Mirror, old: str, new: str) -> bool:
     """Return whether the commit `new` needs a different install than the commit `old`."""
     changed = await mirror.changed(old, new) if old != new else ()
-    native = [path for path in changed if path.endswith(_NATIVE)]
-    if native and (await Manifests.of(mirror, new)).compiled_by_setup(native):
-        return True
     for path in manifests_among(changed):
         keys = merge(lambda e: e.dependency_keys).get(path.rpartition("/")[2])
         if keys is None:

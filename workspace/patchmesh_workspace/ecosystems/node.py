@@ -24,7 +24,9 @@ from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
 # The pnpm release for each old lock file format, which later releases refuse to read.
 _PNPM_FOR_LOCK = {"5": "7", "6": "8"}
-_BUILDS = re.compile(r"\b(build|compile|tsc|tsup|tshy|rollup|babel|unbuild)\b")
+# The scripts that an install runs after fetching the packages, in order.
+_INSTALL_SCRIPTS = ("install", "postinstall", "prepare")
+_INSTALLS_GIT_HOOKS = re.compile(r"(npx )?(husky|lefthook|simple-git-hooks)[\w ./-]*(\|\| true)?")
 _TYPE_SCRIPTS = ("typecheck", "type-check", "check-types", "test:types", "types", "check")
 
 
@@ -81,10 +83,6 @@ def _with_checks(
     scripts = files.table("package.json", "scripts")
     has_test = "no test specified" not in str(scripts.get("test", "no test specified"))
     test = f"{manager} test" if has_test else test_all
-    prepare, *testing = (str(scripts.get(name)) for name in ("prepare", "pretest", "test"))
-    if test and _BUILDS.search(prepare) and not any(map(_BUILDS.search, testing)):
-        # The install ran `prepare` on the base, so the tests would otherwise use the base's build.
-        test = f"{manager} run prepare && {test}"
     types = [name for name in _TYPE_SCRIPTS if name in scripts][:1]
     lint = [f"{manager} run {name}" for name in ("lint", *types) if name in scripts]
     packages = [*files.table("package.json", "dependencies")]
@@ -92,9 +90,32 @@ def _with_checks(
     if not types and files.has("tsconfig.json") and "typescript" in packages:
         lint.append("tsc --noEmit")
     commands = commands._replace(test=[test] if test else [], lint=lint)
+    commands = commands._replace(build=_install_scripts(files, manager))
     if not (packages or test_all):
         return commands._replace(setup=(), lock=())
     return commands._replace(can_borrow=lambda folders, variables: "node_modules" in folders)
+
+
+def _install_scripts(files: ProjectFiles, manager: str) -> list[str]:
+    """Return commands that run the project's own part of an install, workspaces first."""
+    commands = []
+    if files.has("pnpm-workspace.yaml"):
+        commands.append("pnpm -r run --if-present '/^(install|postinstall|prepare)$/'")
+    elif _has_workspaces(files):
+        commands += [f"npm run {name} --workspaces --if-present" for name in _INSTALL_SCRIPTS]
+    scripts = files.table("package.json", "scripts")
+    if files.has("binding.gyp") and "install" not in scripts:
+        commands.append("npm exec -c 'node-gyp rebuild'")
+    return commands + [f"{manager} run {name}" for name in _INSTALL_SCRIPTS if _builds(files, name)]
+
+
+def _builds(files: ProjectFiles, script: str) -> bool:
+    text = files.table("package.json", "scripts").get(script)
+    return bool(text) and not _INSTALLS_GIT_HOOKS.fullmatch(str(text))
+
+
+def _prepare(files: ProjectFiles) -> list[str]:
+    return ["npm run prepare"] if _builds(files, "prepare") else []
 
 
 def _has_workspaces(files: ProjectFiles) -> bool:
@@ -301,7 +322,9 @@ ECOSYSTEM = Ecosystem(
     manifests=r"package\.json | pnpm-workspace\.yaml",
     lock_files=["package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"],
     dependency_keys={"package.json": _DEPENDENCY_KEYS.split()},
-    compiles_on_install=lambda files: files.has("binding.gyp"),
+    install_output=r"\.yarn(/.*)? | \.pnp\..* | \.husky(/_)? | \.pnpm-store",
+    install_commands=r"\b(npm|pnpm|yarn|bun) (ci|i|install)(?!\S)|^yarn( -.*)?$|^corepack ",
+    borrowed_builds={"package.json": _prepare},
     programs=["node", "npm", "npx", "pnpm", "yarn", "corepack", "bun", "deno"],
     toolchain_folders=lambda variables, home: [home / ".cache/node/corepack"],
     installation_markers=["lib/node_modules"],

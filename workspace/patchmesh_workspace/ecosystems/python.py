@@ -9,6 +9,7 @@ from configparser import RawConfigParser
 from pathlib import Path
 from typing import Any
 
+from patchmesh_workspace.ecosystems.building import python as building
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, load_toml, sections_differ
 from patchmesh_workspace.ecosystems.record import (
     BuildCache,
@@ -44,7 +45,6 @@ _TASK_RUNNER_KEYS = (
 _DEPENDENCY_KEYS = """project.dependencies project.optional-dependencies project.entry-points
     project.scripts dependency-groups build-system tool.uv tool.poetry.dependencies
     tool.poetry.group tool.poetry.dev-dependencies tool.poetry.extras"""
-_NATIVE_BUILD = r"(?i)ext[_-]modules|cython|maturin|meson|scikit.build|pybind11|setuptools.rust"
 _CREATE_VENV = "python3 -m venv .venv"
 
 
@@ -168,13 +168,8 @@ def _venv_for_bare_pip(setup: Sequence[str]) -> list[str]:
     return [_CREATE_VENV] if "pip install" in text and "venv" not in text else []
 
 
-def _builds_extensions(files: ProjectFiles) -> bool:
-    build = f"{files.text('setup.py')} {files.value('pyproject.toml', 'build-system')}"
-    return bool(re.search(_NATIVE_BUILD, build))
-
-
 def _activate(environment: CommandEnvironment) -> None:
-    """Activate the project's virtual environment, and make a `src` layout importable."""
+    """Activate the project's virtual environment, and put the checkout before installed copies."""
     variables, root, tree = environment.variables, environment.root, environment.tree
     if environment.installed:
         variables.pop("VIRTUAL_ENV", None)
@@ -185,8 +180,13 @@ def _activate(environment: CommandEnvironment) -> None:
         environment.path.insert(0, f"{variables['VIRTUAL_ENV']}/bin")
     # Otherwise the tests of a `src` layout would import whatever copy is installed.
     packages = (p for p in tree.under("src") if p.endswith("/__init__.py") and p.count("/") == 2)
-    if "src/__init__.py" not in tree and any(packages):
-        variables["PYTHONPATH"] = str(root / "src")
+    sources = ["src"] if "src/__init__.py" not in tree and any(packages) else []
+    if active := variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX"):
+        # A set-up's own copies have been made editable, or are installed anew for each commit.
+        is_borrowed = not environment.installed
+        sources += building.sources_of_copies(Path(active), root, tree) if is_borrowed else []
+    if sources:
+        variables["PYTHONPATH"] = ":".join(dict.fromkeys(str(root / path) for path in sources))
 
 
 # Tests
@@ -338,7 +338,11 @@ ECOSYSTEM = Ecosystem(
         | [^/]*requirements[^/]*\.txt | requirements/[^/]*\.txt""",
     lock_files=["uv.lock", "poetry.lock"],
     dependency_keys={"pyproject.toml": [*_DEPENDENCY_KEYS.split(), *_TASK_RUNNER_KEYS]},
-    compiles_on_install=_builds_extensions,
+    install_output=r"_*version_*\.py | \.eggs | \.pdm-(python|build)",
+    install_commands=r"\b(pip3?|poetry|pdm|pipenv|uv) (install|sync)\b|\b(venv|virtualenv) ",
+    built_inside=building.built_inside,
+    needs_no_build=building.needs_no_build,
+    rebuilders=building.rebuilders,
     programs=["python", "python3", "pytest", "uv", "poetry", "tox", "ruff", "mypy"],
     toolchain_folders=lambda variables, home: home.glob(".local/lib/python*"),
     installation_markers=["pyvenv.cfg", "conda-meta", "lib/python*/os.py"],

@@ -36,7 +36,7 @@ class Commands(NamedTuple):
     lint: Sequence[str] = ()  # linters and type checkers
     new_lock_files: Sequence[str] = ()  # files that `lock` may create, and that must be committed
     # Remake, without the network, what `setup` generated or compiled from the project's sources.
-    # They run before the checks, in every checkout.
+    # If it left any such output, they run before the checks of each commit whose sources differ.
     build: Sequence[str] = ()
     # Given the dependency folders in the user's working tree and the user's toolchain variables,
     # whether borrowing is worth trying. If not, the dependencies are installed at once.
@@ -119,6 +119,13 @@ class BuildCache(NamedTuple):
     survives_deletions: bool = False
 
 
+class Rebuilder(NamedTuple):
+    """A way to remake a set-up's generated code that needs some preparation."""
+
+    prepare: str  # runs once, after the set-up and with the network
+    build: str  # like `Commands.build`
+
+
 class Ecosystem(Struct, frozen=True):
     """How one language's projects are detected, set up, sandboxed and tested.
 
@@ -142,8 +149,20 @@ class Ecosystem(Struct, frozen=True):
     lock_files: Sequence[str] = ()
     # By manifest name, the only dotted keys that count. Without an entry, the whole file counts.
     dependency_keys: Mapping[str, Sequence[str]] = {}
-    # Whether the install compiles the project's own native sources, which then count as well.
-    compiles_on_install: Callable[[ProjectFiles], bool] = lambda files: False
+
+    # Generated code: whatever else a set-up leaves is rebuilt for each commit that is tested.
+    install_output: str = ""  # name pattern for what does not depend on the project's sources
+    install_commands: str = ""  # pattern for set-up commands that are left out of a rebuild
+    # Given a dependency folder, the paths in it that were made from the project's sources.
+    built_inside: Callable[[Path], Sequence[str]] = lambda folder: ()
+    # Given a changed path, the commit's tree and the generated paths: whether it cannot matter.
+    needs_no_build: Callable[[str, Tree, Sequence[str]], bool] = lambda path, tree, output: False
+    # Given the set-up's commands and the virtual environments that it made.
+    rebuilders: (
+        Callable[[CheckSandbox, Sequence[str], Sequence[str]], Awaitable[list[Rebuilder]]] | None
+    ) = None
+    # By root file, the commands that make generated code if the dependencies are borrowed.
+    borrowed_builds: Mapping[str, Callable[[ProjectFiles], Sequence[str]]] = {}
 
     # Toolchains: the parts of the machine that are mounted read-only in the sandbox.
     programs: Sequence[str] = ()  # looked up on the user's PATH

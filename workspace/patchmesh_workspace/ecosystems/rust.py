@@ -148,6 +148,7 @@ ECOSYSTEM = Ecosystem(
     detection_files=["Cargo.toml"],
     manifests=r"Cargo\.toml",
     lock_files=["Cargo.lock"],
+    install_commands=r"\bcargo (fetch|install)\b",
     programs=["cargo", "rustc"],
     toolchain_folders=_toolchain_folders,
     borrowed_files=r"Cargo\.lock",

@@ -29,6 +29,9 @@ class Dependencies(Struct, frozen=True):
     # which setup ran, and the files and symlinks that contain that path.
     install_root: str = field(default="", name="made_at")
     files_with_root: tuple[str, ...] = field(default=(), name="mention_it")
+    commit: str = ""  # the one that setup ran on
+    generated: tuple[str, ...] = ()  # the paths that setup made from that commit's sources
+    rebuild: tuple[str, ...] = ()  # commands that remake them without the network, if any do
 
     def outside_of(self, tree: Tree) -> "Dependencies":
         """Return a copy without paths that the commit tracks or folders that no longer exist."""

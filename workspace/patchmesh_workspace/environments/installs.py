@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import FileChange
@@ -24,14 +25,17 @@ from patchmesh_workspace.ecosystems.catalog import collect, combine, merge, reco
 from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
 from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.ecosystems.toolchains import interpreters
+from patchmesh_workspace.environments import generated
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox.shell import Completed
-from patchmesh_workspace.system.integrity import SealedFolders
+from patchmesh_workspace.system.integrity import SealedFolders, walk
 from patchmesh_workspace.system.processes import call
 
 _KEPT_INSTALLS = 3
 _MAX_ITEMS = 2000
+_MAX_COPIED = 20 << 20  # bytes
+_FOR_ONE_COMMIT = "commit-"  # the start of such an install's name
 _NOT_KEPT = (".git", "__pycache__")
 
 
@@ -58,10 +62,18 @@ class Installs:
         return detected._replace(setup=[*before, *custom_setup])
 
     @asynccontextmanager
-    async def dependencies(self, commit: str) -> AsyncIterator[Dependencies]:
-        """Yield the commit's dependencies, installed if needed and locked against deletion."""
+    async def dependencies(
+        self, commit: str, *, exact: bool = False
+    ) -> AsyncIterator[Dependencies]:
+        """Yield the commit's dependencies, installed if needed and locked against deletion.
+
+        They may come from another commit with the same manifests, unless `exact` is set.
+        """
         commands = await self.commands(commit)
-        path = self._root / await self._key(commit, commands)
+        key = await self._key(commit, commands)
+        if exact:
+            key = f"{_FOR_ONE_COMMIT}{key}-{await self._factory.mirror.tree_id(commit)}"
+        path = self._root / key
 
         async def make() -> Path:
             if not path.exists():
@@ -85,15 +97,14 @@ class Installs:
     async def _key(self, commit: str, commands: Commands) -> str:
         """Return a hash of everything that the result of an install depends on."""
         factory = self._factory
-        files = await Manifests.of(factory.mirror, commit)
-        inputs = manifests_among(files.tree.paths) + files.compiled_by_setup(files.tree.paths)
+        inputs = manifests_among((await factory.mirror.tree(commit)).paths)
         ids = await factory.mirror.git("ls-tree", commit, "--", *inputs) if inputs else b""
         # An install from an agent's commit ran the agent's code, so only tasks with the same base
         # may reuse it.
         trust_scope = None if commit == factory.project.base else factory.project.base
         env = factory.project.settings.env
         machine = [factory.isolation.confinement, *interpreters(factory.variables)]
-        facts = (ids, trust_scope, commands.tool, commands.setup, env, machine)
+        facts = (ids, trust_scope, commands.tool, commands.setup, commands.build, env, machine)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
     async def _install(self, commit: str, commands: Commands, path: Path) -> None:
@@ -103,22 +114,56 @@ class Installs:
             target = folder / "install/files"
             target.mkdir(parents=True)
             async with self._run_setup(commit, [*commands.tool, *commands.setup]) as checkout:
+                builds = await self._prepare_rebuild(checkout, commands)
                 await checkout.end()
                 folders, files = await asyncio.to_thread(
                     _take_untracked, checkout.changed_files, checkout.tree, target
                 )
+            made = await asyncio.to_thread(generated.generated_among, target, folders + files)
+            folders, files = await asyncio.to_thread(_unfold, target, folders, files, made)
             # Without a mount namespace each checkout has its own path, so note the files that
             # contain this one. They are rewritten for later checkouts.
             root = "" if self._factory.isolation.namespaced else str(checkout.root)
             with_root = await _files_containing(target, root) if root else ()
-            dependencies = Dependencies(str(path / "files"), folders, files, True, root, with_root)
+            draft = Dependencies(
+                str(target), folders, files, True, root, with_root, commit, (*made,)
+            )
+            is_reused = not path.name.startswith(_FOR_ONE_COMMIT)
+            rebuild = await self._try_rebuild(draft, builds) if made and is_reused else ()
+            dependencies = replace(draft, source_dir=str(path / "files"), rebuild=rebuild)
             (target.parent / "about.json").write_bytes(msgspec.json.encode(dependencies))
-            newest_first = sorted(self._root.iterdir(), key=lambda p: -p.stat().st_mtime)
-            for old in newest_first[_KEPT_INSTALLS - 1 :]:
+            alike = [
+                p for p in self._root.iterdir() if p.name.startswith(_FOR_ONE_COMMIT) != is_reused
+            ]
+            for old in sorted(alike, key=lambda p: -p.stat().st_mtime)[_KEPT_INSTALLS - 1 :]:
                 scratch.discard(old)
             # The seal records sizes and times, which could reach the disk before the contents do.
             await call("sync", "-f", target)
             await self._folders.seal(target.parent, path)
+
+    async def _prepare_rebuild(self, checkout: Checkout, commands: Commands) -> list[str]:
+        """Return the commands that may remake the set-up's generated code, if it left any."""
+        root = checkout.changed_files
+        paths = [path for path, _ in await asyncio.to_thread(_untracked, root, checkout.tree)]
+        if not await asyncio.to_thread(generated.generated_among, root, paths):
+            return []
+        venvs = [path for path in paths if checkout.files.exists(f"{path}/pyvenv.cfg")]
+        builds, timeout = [], self._factory.project.settings.check_timeout
+        for rebuilders in filter(None, collect(lambda e: [e.rebuilders])):
+            for rebuilder in await rebuilders(checkout, commands.setup, venvs):
+                if not (await checkout.run(rebuilder.prepare, timeout)).exit_code:
+                    builds.append(rebuilder.build)
+        steps = generated.without_installers(commands.setup)
+        return list(dict.fromkeys([*builds, *commands.build, *steps]))
+
+    async def _try_rebuild(self, draft: Dependencies, builds: Sequence[str]) -> tuple[str, ...]:
+        if not builds:
+            return ()
+        settings = self._factory.project.settings
+        async with self._factory.checkout(draft.commit, draft) as checkout:
+            await checkout.export(merge(lambda e: e.offline_variables) | settings.env)
+            timeout = settings.check_timeout
+            return await generated.try_rebuild(checkout, draft.generated, builds, timeout)
 
     @asynccontextmanager
     async def _run_setup(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
@@ -156,9 +201,9 @@ def _setup_error(command: str, done: Completed, refused: Sequence[str]) -> Insta
     return InstallFailed(text)
 
 
-def _take_untracked(source: Path, tree: Tree, target: Path) -> tuple[tuple[str, ...], ...]:
-    """Move the outermost untracked folders and files to `target`, and return their paths."""
-    folders, files, todo = list[str](), list[str](), [""]
+def _untracked(source: Path, tree: Tree) -> list[tuple[str, bool]]:
+    """Return the outermost untracked paths, each with whether it is a folder."""
+    found, todo = [], [""]
     while todo:
         prefix = todo.pop()
         for entry in list(os.scandir(source / prefix)):
@@ -166,14 +211,35 @@ def _take_untracked(source: Path, tree: Tree, target: Path) -> tuple[tuple[str, 
             if tree.has_folder(path):
                 todo += [f"{path}/"] if is_folder else []
             elif path not in tree and entry.name not in _NOT_KEPT and path.isprintable():
-                (target / prefix).mkdir(parents=True, exist_ok=True)
-                os.rename(entry.path, target / path)
-                (folders if is_folder else files).append(path)
-    if len(folders) + len(files) > _MAX_ITEMS:
+                found.append((path, is_folder))
+    return found
+
+
+def _take_untracked(source: Path, tree: Tree, target: Path) -> tuple[tuple[str, ...], ...]:
+    """Move the outermost untracked folders and files to `target`, and return their paths."""
+    if len(found := _untracked(source, tree)) > _MAX_ITEMS:
         raise InstallFailed(
             f"the set-up left over {_MAX_ITEMS:,} untracked files in tracked folders"
         )
-    return tuple(folders), tuple(files)
+    for path, _ in found:
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        os.rename(source / path, target / path)
+    return tuple(tuple(p for p, is_folder in found if is_folder == kind) for kind in (True, False))
+
+
+def _unfold(
+    root: Path, folders: Sequence[str], files: Sequence[str], made: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Replace small generated folders with their files: a build cannot delete a mounted folder."""
+    mounted, copied = [], [*files]
+    for folder in folders:
+        sizes = {p: status.st_size for p, status in walk(root / folder)} if folder in made else {}
+        is_small = len(copied) + len(sizes) <= _MAX_ITEMS and sum(sizes.values()) < _MAX_COPIED
+        if sizes and is_small and all(map(str.isprintable, sizes)):
+            copied += [f"{folder}/{path}" for path in sizes]
+        else:
+            mounted.append(folder)
+    return tuple(mounted), tuple(copied)
 
 
 async def _files_containing(folder: Path, path: str) -> tuple[str, ...]:

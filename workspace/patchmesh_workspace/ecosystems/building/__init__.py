@@ -1,0 +1,1 @@
+"""What ecosystems need in order to build a project's own code again after it has changed."""
