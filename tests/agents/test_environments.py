@@ -334,3 +334,9 @@ async def test_init_writes_what_it_found_and_doctor_explains_a_failure(cli, repo
     assert done.returncode == 1
     assert "fails: test_db.py" in done.stdout
     assert "see `setup`, `services`" in done.stdout
+
+
+async def test_install_remakes_generated_code_for_the_agent(team):
+    team.repo.commit({"patchmesh.toml": 'setup = ["cp slug.py built"]', ".gitignore": "built"})
+    await team.run({"coder": [[FIX, INSTALL, bash("cmp slug.py built && echo same")], DONE]})
+    assert team.results()[2].text == "same\n"

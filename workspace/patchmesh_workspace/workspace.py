@@ -31,6 +31,7 @@ from patchmesh_workspace.environments.services import plan_services, start_servi
 from patchmesh_workspace.environments.trust import Trust
 from patchmesh_workspace.git.filtered_mirror import FilteredMirror
 from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tags import tags_of
 from patchmesh_workspace.sandbox import cgroups
 from patchmesh_workspace.sandbox.limits import Limits
 from patchmesh_workspace.system.scratch import Scratch
@@ -147,13 +148,13 @@ class Workspace:
         The commit must be the project's base or be in the mirror already. `manifests` names another
         commit whose dependencies to use instead.
         """
-        factory, settings = await self._factory(project), project.settings
+        factory, settings = await self._factory(project, secrets), project.settings
         grants = settings.grants
         self.trust(project.repo).require(grants)
         services = plan_services(settings.services, factory.isolation.namespaced)
         ports = [*grants.ports, *(service.port for service in services.values())]
         manifests = await factory.mirror.of(manifests or commit)
-        original = await self._original(project, factory.mirror)
+        original = await factory.mirror.of(project.trusted)
         commit = await factory.mirror.of(commit)
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
@@ -177,22 +178,19 @@ class Workspace:
             await start_services(checkout, services)
             yield checkout
 
-    async def _original(self, project: Project, visible: Mirror) -> str:
-        """Return the id in a mirror of the commit that the user's own builds were made from."""
-        if project.trusted != project.base:
-            await self.mirror(project.repo, project.trusted)
-        return await visible.of(project.trusted)
-
     async def update_locks(
         self, project: Project, commit: str, secrets: Mapping[str, str]
     ) -> list[FileChange]:
         """Return the changes that bring the commit's lock files up to date."""
-        factory = await self._factory(project)
+        factory = await self._factory(project, secrets)
         return await Installs(factory, secrets).update_lock_files(await factory.mirror.of(commit))
 
-    async def _factory(self, project: Project) -> CheckoutFactory:
+    async def _factory(self, project: Project, secrets: Mapping[str, str]) -> CheckoutFactory:
         environment = project.environment
-        mirror = self.seen_in(project.scope, await self.mirror(project.repo, project.base))
+        full = await self.mirror(project.repo, project.base)
+        if project.trusted != project.base:
+            await full.fetch(project.trusted, secrets)
+        mirror = self.seen_in(project.scope, full)
         return CheckoutFactory(
             replace(project, base=await mirror.of(project.base)),
             mirror,
@@ -204,6 +202,7 @@ class Workspace:
             self.limits(),
             self._private_files,
             base_is_trusted=project.base == project.trusted,
+            tags=await tags_of(full, project.trusted, secrets),
         )
 
 

@@ -20,7 +20,7 @@ from patchmesh_domain.task.evidence import Baseline
 from patchmesh_domain.task.journal import ToolsRan, net_changes
 from patchmesh_domain.task.project import FileChange, Omission
 from patchmesh_domain.task.steps import Assignment
-from patchmesh_domain.text import list_names, printable
+from patchmesh_domain.text import clip, list_names, printable
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.ecosystems.manifests import dependencies_differ, manifests_among
 from patchmesh_workspace.environments.installs import InstallFailed
@@ -185,7 +185,7 @@ class AgentWorkspace:
         wanted = await self._snapshot(self.changes)
         known = {self._locked_commit, self._project.base} if asked else {self._locked_commit}
         if not any([await dependencies_differ(self._mirror, old, wanted) for old in known]):
-            return False
+            return asked and await self._rebuild()
         context = self._context
         await context.report_progress("installing dependencies")
         try:
@@ -196,6 +196,17 @@ class AgentWorkspace:
             raise ToolError(str(error)) from None
         self._locked_commit = self._installed_commit
         self._unjournaled += locks
+        return True
+
+    async def _rebuild(self) -> bool:
+        """Remake the project's generated code in a new checkout. Return whether it has any."""
+        if not self.checkout.rebuild_commands:
+            return False
+        await self._open(self.changes, self._installed_commit)
+        for command in self.checkout.rebuild_commands:
+            done = await self.checkout.run(command, self._project.settings.check_timeout)
+            if done.exit_code:
+                raise ToolError(f"`{command}` failed:\n{clip(done.text.strip(), 3000)}")
         return True
 
     async def _check_attributes(self) -> None:

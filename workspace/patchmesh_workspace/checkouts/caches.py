@@ -1,5 +1,6 @@
 """Pruning a worker's cached mirrors, templates, installs and build output once they are unused."""
 
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +50,10 @@ async def _prune_mirror(mirror: Mirror, before: float) -> None:
             mark.unlink()
         else:  # it has been used since the check above
             kept.add(mark.name)
-    refs = set(line(await mirror.git("for-each-ref", "--format=%(refname)", "refs/bases")).split())
+    # Tag objects would keep their commits forever. They are fetched again when next needed.
+    shutil.rmtree(mirror.path / "tags", ignore_errors=True)
+    listing = ("for-each-ref", "--format=%(refname)", "refs/bases", "refs/tag-objects")
+    refs = set(line(await mirror.git(*listing)).split())
     wanted = {f"refs/bases/{commit}": commit for commit in kept}
     updates = [f"delete {ref}\n" for ref in refs - wanted.keys()]
     updates += [f"update {ref} {commit}\n" for ref, commit in wanted.items() if ref not in refs]

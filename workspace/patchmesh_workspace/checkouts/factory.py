@@ -18,7 +18,9 @@ from patchmesh_workspace.ecosystems.catalog import collect
 from patchmesh_workspace.ecosystems.toolchains import Toolchains
 from patchmesh_workspace.environments.dependencies import Dependencies, copy_files
 from patchmesh_workspace.environments.private_files import PrivateFiles, Replacements
+from patchmesh_workspace.git.filtered_mirror import FilteredMirror
 from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tags import Tag
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox import bubblewrap as sandbox
 from patchmesh_workspace.sandbox.limits import Limits
@@ -39,6 +41,7 @@ class CheckoutFactory:
     limits: Limits
     private_files: PrivateFiles
     base_is_trusted: bool  # no agent has worked on it
+    tags: Sequence[Tag]  # newest first
 
     @property
     def repo_path(self) -> Path:
@@ -82,6 +85,7 @@ class CheckoutFactory:
                 folder, template, self.repo_path, deps, self.isolation, self.limits, kept
             )
             await layout.make_folders()
+            layout.write_tags(self._tag_targets(commit))
             launch = layout.launch(visible, self.home, self.variables, tree, ports, replaced)
             checkout = await enter(Checkout(launch, layout, commit, tree))
             if template.name != commit:
@@ -99,6 +103,11 @@ class CheckoutFactory:
             if with_build_caches and commit == base and self.base_is_trusted and not has_secrets:
                 checkout.on_save = partial(caches.save, checkout, layout)
             yield checkout
+
+    def _tag_targets(self, commit: str) -> dict[str, str]:
+        if isinstance(self.mirror, FilteredMirror):  # it has no history for a tag to point into
+            return {tag.name: commit for tag in self.tags[:1]}
+        return {tag.name: tag.id for tag in self.tags}
 
     def _build_key(self, template: Path, deps: Dependencies) -> str:
         """Return a hash of what build output depends on, apart from the commit's own files."""

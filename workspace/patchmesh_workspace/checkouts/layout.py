@@ -24,14 +24,11 @@ from patchmesh_workspace.system.processes import call
 Confinement = Literal["bubblewrap", "seatbelt", "none"]
 
 TOOLS = ".patchmesh-tools"
+# Tests can depend on any variable, so these are only what a terminal or a CI system would set too.
 _FIXED_VARIABLES = {
     "CI": "true",
     "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
-    "TERM": "dumb",
-    "NO_COLOR": "1",
-    "PAGER": "cat",
-    "GIT_EDITOR": "true",
-    "GIT_TERMINAL_PROMPT": "0",
+    "TERM": "xterm",
     "USER": sandbox.USER,
 }
 
@@ -113,6 +110,12 @@ class Layout:
             self.changed_files.mkdir()
         else:
             await _copy(self.template, self.changed_files)
+
+    def write_tags(self, targets: Mapping[str, str]) -> None:
+        """Give the checkout tags, by name. Call it before the sandbox starts."""
+        if targets:
+            rows = "".join(f"{target} refs/tags/{name}\n" for name, target in targets.items())
+            _write_all(self.changed_files, {".git/packed-refs": rows.encode()})
 
     async def copy_kept_output(self) -> None:
         """Copy the kept build output if it cannot be overlaid. Call it after checking out."""

@@ -21,6 +21,7 @@ _CONFIG = """\
 [core]
 checkStat = minimal
 trustCtime = false
+editor = true
 [user]
 name = patchmesh
 email = patchmesh@localhost
@@ -51,7 +52,8 @@ class Templates:
         modules = await self._submodules(base)
         if commit != base and (of_commit := await self._submodules(commit)) != modules:
             base, modules = commit, of_commit
-        extras = repr((modules, self._mirror.lacks(base))).encode()
+        is_shallow = (self._mirror.path / "shallow").exists()
+        extras = repr((modules, self._mirror.lacks(base), is_shallow)).encode()
         wanted = self._root / f"with-{hashlib.sha256(extras).hexdigest()[:16]}" / base
 
         async def make() -> Path:

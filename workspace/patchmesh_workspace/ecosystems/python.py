@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from configparser import RawConfigParser
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,8 @@ from patchmesh_workspace.sandbox.network.urls import basic
 # Detection and commands
 
 # The extras and dependency groups that are installed.
-_TEST_GROUPS = ("test", "tests", "testing", "dev", "lint", "typing")
+_ONLY_FOR_TESTS = ("test", "tests", "testing")
+_TEST_GROUPS = (*_ONLY_FOR_TESTS, "dev", "lint", "typing")
 _PYTHON_TEST = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test|conftest|tests)\.py|pytest\.ini")
 _REQUIREMENTS = re.compile(
     r"((dev|tests?)[-_/])?requirements([-_/](base|common|dev|tests?|testing))?\.txt"
@@ -45,6 +46,8 @@ _TASK_RUNNER_KEYS = (
 _DEPENDENCY_KEYS = """project.dependencies project.optional-dependencies project.entry-points
     project.scripts dependency-groups build-system tool.uv tool.poetry.dependencies
     tool.poetry.group tool.poetry.dev-dependencies tool.poetry.extras"""
+# The package cannot be imported until an install has written this file.
+_WRITES_VERSION = re.compile(r"\b(version[-_]file|write_to)\s*=")
 _CREATE_VENV = "python3 -m venv .venv"
 
 
@@ -58,18 +61,24 @@ def _is_poetry(files: ProjectFiles) -> bool:
 
 
 def _uv(files: ProjectFiles) -> Commands:
-    options = [f"--extra {name}" for name in _extras(files)]
-    options += [f"--group {name}" for name in _groups(files)]
-    if files.table("pyproject.toml", "tool.uv.workspace"):
-        options.append("--all-packages")
-    setup = [" ".join(["uv sync --frozen", *options])]
+    def sync(names: Sequence[str]) -> str:
+        options = [f"--extra {name}" for name in _extras(files) if name in names]
+        options += [f"--group {name}" for name in _groups(files) if name in names]
+        if files.table("pyproject.toml", "tool.uv.workspace"):
+            options.append("--all-packages")
+        return " ".join(["uv sync --frozen", *options])
+
+    setup = [_or_only_for_tests(files, sync, " --no-default-groups")]
     commands = Commands(_install_with_pip("uv"), setup, ["uv lock"], can_borrow=_has_environment)
     return _with_checks(files, commands, "uv pip")
 
 
 def _poetry(files: ProjectFiles) -> Commands:
-    extras = "".join(f" --extras {name}" for name in _extras(files))
-    setup = [f"poetry install --no-interaction --compile{extras}"]
+    def install(names: Sequence[str]) -> str:
+        extras = "".join(f" --extras {name}" for name in _extras(files) if name in names)
+        return f"poetry install --no-interaction --compile{extras}"
+
+    setup = [_or_only_for_tests(files, install)]
     # Poetry 1 would upgrade everything without this option, which Poetry 2 no longer has.
     lock = "poetry lock --no-update 2>/dev/null || poetry lock"
     locks = [lock] if files.has("poetry.lock") else []
@@ -78,15 +87,34 @@ def _poetry(files: ProjectFiles) -> Commands:
 
 
 def _pip(files: ProjectFiles) -> Commands:
-    arguments = [f"-r {path}" for path in files.tree.paths if _REQUIREMENTS.fullmatch(path)]
-    arguments += [f"--group {name}" for name in _groups(files)]
-    if files.has("setup.py") or files.value("pyproject.toml", "project"):
-        extras = ",".join(_extras(files))
-        arguments.append("-e " + shlex.quote(f".[{extras}]" if extras else "."))
-    upgrade = "'pip>=25.1'" if _groups(files) else ""  # older releases have no --group
-    installs = (upgrade, " ".join(arguments), shlex.join(_task_runner_requirements(files)))
-    setup = [_CREATE_VENV, *(f"pip install -q {packages}" for packages in installs if packages)]
-    return _with_checks(files, Commands(setup=setup), "pip")
+    def install(names: Sequence[str]) -> str:
+        arguments = [f"-r {path}" for path in files.tree.paths if _REQUIREMENTS.fullmatch(path)]
+        arguments += [f"--group {name}" for name in _groups(files) if name in names]
+        if files.has("setup.py") or files.value("pyproject.toml", "project"):
+            extras = ",".join(name for name in _extras(files) if name in names)
+            arguments.append("-e " + shlex.quote(f".[{extras}]" if extras else "."))
+        return f"pip install -q {' '.join(arguments)}" if arguments else ""
+
+    upgrade = "pip install -q 'pip>=25.1'" if _groups(files) else ""  # for --group
+    listed = shlex.join(_task_runner_requirements(files))
+    installs = (upgrade, _or_only_for_tests(files, install), listed and f"pip install -q {listed}")
+    commands = Commands(setup=[_CREATE_VENV, *filter(None, installs)])
+    if _WRITES_VERSION.search(files.text("pyproject.toml") + files.text("setup.py")):
+        commands = commands._replace(can_borrow=_has_environment)
+    return _with_checks(files, commands, "pip")
+
+
+def _or_only_for_tests(
+    files: ProjectFiles, install: Callable[[Sequence[str]], str], option: str = ""
+) -> str:
+    """Return a command that installs all groups and extras, or failing that those for tests.
+
+    A `dev` group often includes documentation tools that need a newer Python than the project does.
+    """
+    listed = {*_groups(files), *_extras(files)}
+    if listed.isdisjoint(_ONLY_FOR_TESTS) or listed.issubset(_ONLY_FOR_TESTS):
+        return install(_TEST_GROUPS)
+    return f"{install(_TEST_GROUPS)} || {install(_ONLY_FOR_TESTS)}{option}"
 
 
 def _task_runner_requirements(files: ProjectFiles) -> list[str]:

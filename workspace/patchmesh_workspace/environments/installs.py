@@ -104,7 +104,9 @@ class Installs:
         trust_scope = None if commit == factory.project.base else factory.project.base
         env = factory.project.settings.env
         machine = [factory.isolation.confinement, *interpreters(factory.variables)]
-        facts = (ids, trust_scope, commands.tool, commands.setup, commands.build, env, machine)
+        steps = (commands.tool, commands.setup, commands.build)
+        release = [tag.name for tag in factory.tags[:1]]  # packages take their version from it
+        facts = (ids, trust_scope, steps, env, machine, release)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
     async def _install(self, commit: str, commands: Commands, path: Path) -> None:

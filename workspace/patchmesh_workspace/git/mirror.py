@@ -8,6 +8,7 @@ Besides git's own files, it has these:
 - `have/COMMIT` marks a commit as completely stored. The marker lists any submodules and LFS objects
   that could not be fetched, and its modification time is the commit's last use.
 - `submodules/COMMIT` protects a submodule's commit from pruning.
+- `tags/COMMIT` lists the tags in a commit's history.
 - `lfs/` holds LFS contents.
 """
 
@@ -50,7 +51,7 @@ from patchmesh_workspace.system.scratch import Scratch
 log = logging.getLogger("patchmesh.workspace")
 
 HISTORY_DEPTH = 100
-_WHOLE_HISTORY = 2**31 - 1
+WHOLE_HISTORY = 2**31 - 1
 _MAX_CACHED_TREES = 8
 _MAX_CACHED_SUBMODULE_LISTS = 2000
 
@@ -139,14 +140,14 @@ class Mirror:
             self.schedule.expire(self.path)  # verify first, since damage would break the fetch
         await self.verify()
         if not self.has(commit):
-            async with self._fetching(commit) as lock:
+            async with self.fetching(commit) as lock:
                 if not self.has(commit):
                     await self._fetch_all(self._source(secrets or {}), commit, HISTORY_DEPTH, lock)
 
     async def complete(self, commit: str, secrets: Mapping[str, str]) -> list[str]:
         """Retry fetching a commit's missing submodules and LFS objects, and return `lacks`."""
         if self.lacks(commit):
-            async with self._fetching(commit) as lock:
+            async with self.fetching(commit) as lock:
                 await self._fetch_all(self._source(secrets), commit, HISTORY_DEPTH, lock)
         return self.lacks(commit)
 
@@ -168,22 +169,22 @@ class Mirror:
             await self.fetch(commit, secrets)
         with suppress(GitError):
             return line(await self.git("merge-base", one, other))
-        async with self._fetching(one) as lock:
+        async with self.fetching(one) as lock:
             for commit in (one, other):
-                await self._source(secrets).fetch_into(self.path, commit, _WHOLE_HISTORY, lock)
+                await self._source(secrets).fetch_into(self.path, commit, WHOLE_HISTORY, lock)
         with suppress(GitError):
             return line(await self.git("merge-base", one, other))
         return None
 
     @asynccontextmanager
-    async def _fetching(self, commit: str) -> AsyncIterator[int]:
+    async def fetching(self, commit: str) -> AsyncIterator[int]:
         """Lock the mirror for a fetch, creating it if needed, and yield the lock's descriptor."""
         async with locked(self.home) as lock:
             if not (self.path / "have").exists():
                 set_aside(self.path, self._scratch)  # an earlier creation may have been interrupted
                 await init_repository(self.path, commit, "--bare")
                 (self.path / "have").mkdir()
-            for stale in (self.path / "shallow.lock", *self.path.glob("refs/bases/*.lock")):
+            for stale in (self.path / "shallow.lock", *self.path.glob("refs/*/*.lock")):
                 stale.unlink(missing_ok=True)
             try:
                 yield lock

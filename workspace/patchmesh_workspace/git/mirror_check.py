@@ -105,5 +105,5 @@ _CHECKS: list[tuple[str, Callable[[Path, str], bool]]] = [
     (r"objects/[0-9a-f]{2}/[0-9a-f]{38,62}", _is_valid_object),
     (r"objects/(pack/pack-\w+\.(pack|idx|rev|bitmap)|info/commit-graph)", _ends_in_its_checksum),
     (_LARGE_FILE.pattern, lambda file, _: is_intact(file)),
-    (r"HEAD|config|shallow|packed-refs|refs/bases/[0-9a-f]+", _is_complete_text),
+    (r"HEAD|config|shallow|packed-refs|refs/[a-z-]+/[0-9a-f]+", _is_complete_text),
 ]

@@ -105,6 +105,15 @@ class Remote:
         args = (*QUIET_FETCH, f"--depth={depth}", "--", self.url, wanted)
         self._output("fetch", await self._in_mirror(mirror, *args, keep_fds=[lock]))
 
+    async def list_tags(self) -> str:
+        """Return a row for each tag, and one more for the target of an annotated tag."""
+        return "\n".join(await self._list("--tags", "--", self.url))
+
+    async def fetch_tag_objects(self, mirror: Path, ids: Iterable[str], lock: int) -> None:
+        """Fetch annotated tags whose commits the mirror has."""
+        args = (*QUIET_FETCH, "--", self.url, *(f"+{id}:refs/tag-objects/{id}" for id in ids))
+        self._output("fetch", await self._in_mirror(mirror, *args, keep_fds=[lock]))
+
     async def fetch_large_files(self, mirror: Path, commit: str, wanted: Iterable[str]) -> None:
         self._output("lfs", await self._in_mirror(mirror, "lfs", "fetch", self.url, commit))
 

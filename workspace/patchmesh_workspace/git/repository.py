@@ -164,6 +164,13 @@ class Repository:
             await self._as_remote.git(self.root, *diff)
             await self._as_remote.fetch_into(mirror, commit, 1, lock)
 
+    async def list_tags(self) -> str:
+        """Return a row for each tag, and one more for the target of an annotated tag."""
+        return line(await git(self.root, "show-ref", "--tags", "--dereference", ok=(0, 1)))
+
+    async def fetch_tag_objects(self, mirror: Path, ids: Iterable[str], lock: int) -> None:
+        await self._as_remote.fetch_tag_objects(mirror, ids, lock)
+
     async def fetch_large_files(self, mirror: Path, commit: str, wanted: Iterable[str]) -> None:
         """Copy into a mirror those of the wanted LFS objects that this repository has."""
         await asyncio.to_thread(LargeFiles.of(mirror).copy, await self.large_files(), wanted)
