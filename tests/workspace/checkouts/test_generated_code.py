@@ -69,6 +69,24 @@ async def test_a_rebuild_leaves_nothing_of_the_bases_output(workspace, repo, hom
     assert installs(home) == 1
 
 
+async def test_output_that_is_too_large_to_copy_is_emptied(workspace, repo, home, monkeypatch):
+    monkeypatch.setattr("patchmesh_workspace.environments.installs._MAX_COPIED", 0)
+    repo.commit({"src/old": ""})
+    project = with_setup(repo.project(), "mkdir -p dist && cp src/* dist")
+    repo.git("mv", "src/old", "src/new")
+    assert await check(workspace, project, repo.commit({}), "ls dist") == "new"
+    assert installs(home) == 1
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Cargo")
+async def test_a_compiler_that_tracks_its_inputs_keeps_its_output(workspace, repo):
+    main = 'fn main() { print!("one") }'
+    repo.commit({"Cargo.toml": '[package]\nname = "a"', "src/main.rs": main})
+    project = with_setup(repo.project(), "cargo build && echo >>target/builds")
+    change = repo.commit({"src/main.rs": main.replace("one", "two")})
+    assert await check(workspace, project, change, "target/debug/a; wc -l <target/builds") == "two2"
+
+
 async def test_a_build_that_needs_the_network_is_installed_for_each_commit(workspace, repo, home):
     repo.commit({"source": "good"})
     project = with_setup(repo.project(), 'test "$https_proxy" && grep good source >built')

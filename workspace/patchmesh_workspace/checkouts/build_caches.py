@@ -177,9 +177,9 @@ class BuildCaches:
 
     def _folders_in(self, layout: Layout) -> dict[str, BuildCache]:
         """Return the cache folders that the checkout has written to."""
-        found, dependencies = {}, layout.dependencies.folders
+        found, dependencies = {}, layout.dependencies.folders + layout.dependencies.generated
         for cache in collect(lambda e: e.build_caches):
-            for folder in _folders_of(cache, self._tree):
+            for folder in folders_of(cache, self._tree):
                 if layout.written_to(folder) and folder not in dependencies:
                     found[folder] = cache
         return found
@@ -205,7 +205,7 @@ class BuildCaches:
                 await self._folders.seal(draft, self._root / f"{self._key}-{about.saved_at:020}")
 
 
-def _folders_of(cache: BuildCache, tree: Tree) -> Iterator[str]:
+def folders_of(cache: BuildCache, tree: Tree) -> Iterator[str]:
     """Yield the untracked folders in which a commit would have this kind of cache."""
     is_marker = re.compile(f"(?:.*/)?(?:{cache.marker})", re.VERBOSE).fullmatch
     parents = {dirname(path) for path in tree.paths if is_marker(path)}

@@ -138,7 +138,6 @@ ECOSYSTEM = Ecosystem(
     manifests=r"go\.work",
     lock_files=["go.mod", "go.sum"],
     install_commands=r"\bgo (mod download|install|get)\b",
-    install_output="vendor",
     programs=["go"],
     toolchain_folders=_module_cache,
     installation_markers=["pkg/tool"],

@@ -31,6 +31,7 @@ class Dependencies(Struct, frozen=True):
     files_with_root: tuple[str, ...] = field(default=(), name="mention_it")
     commit: str = ""  # the one that setup ran on
     generated: tuple[str, ...] = ()  # the paths that setup made from that commit's sources
+    incremental: tuple[str, ...] = ()  # those of them that need not be deleted before a rebuild
     rebuild: tuple[str, ...] = ()  # commands that remake them without the network, if any do
 
     def outside_of(self, tree: Tree) -> "Dependencies":

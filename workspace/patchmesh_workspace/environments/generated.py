@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from patchmesh_domain.text import read_text
+from patchmesh_workspace.checkouts.build_caches import folders_of
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checkouts.layout import TOOLS
 from patchmesh_workspace.ecosystems import catalog
@@ -18,7 +19,10 @@ from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.git.commands import GitError
 from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tree import Tree
 
+# Third-party packages, in addition to those that each ecosystem names.
+_PACKAGES = r"vendor(/bundle)? | \.bundle | (Gemfile|composer)\.lock"
 _BINARIES = (".so", ".dylib", ".pyd", ".node")
 _NATIVE_SOURCES = (
     *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp"),
@@ -29,7 +33,8 @@ _NATIVE_SOURCES = (
 def generated_among(root: Path, paths: Iterable[str]) -> list[str]:
     """Return what depends on the sources, among and inside a set-up's untracked paths."""
     independent = catalog.name_pattern(
-        lambda e: "|".join(filter(None, (e.dependency_folders, e.caches, e.install_output)))
+        lambda e: "|".join(filter(None, (e.dependency_folders, e.caches, e.install_output))),
+        _PACKAGES,
     )
     locks, generated = catalog.collect(lambda e: e.lock_files), []
     for path in paths:
@@ -71,11 +76,26 @@ async def try_rebuild(
     return tuple(working)
 
 
+def incremental_among(paths: Sequence[str], tree: Tree) -> tuple[str, ...]:
+    """Return the generated folders that their compiler keeps up to date, such as Cargo's."""
+    caches = [c for c in catalog.collect(lambda e: e.build_caches) if c.survives_deletions]
+    return tuple(
+        folder for cache in caches for folder in folders_of(cache, tree) if folder in paths
+    )
+
+
 def rebuild_commands(dependencies: Dependencies) -> list[str]:
     """Return the commands that replace an install's generated code, if that works offline."""
-    return (
-        [_deletion(dependencies.generated), *dependencies.rebuild] if dependencies.rebuild else []
-    )
+    if not dependencies.rebuild:
+        return []
+    commands, kept = [], dependencies.incremental
+    if deleted := [path for path in dependencies.generated if path not in kept]:
+        commands.append(_deletion(deleted))
+    if kept:
+        changed = f"git diff --name-only --no-renames -z {dependencies.commit} --"
+        touch = f"set -o pipefail; {changed} | xargs -0 touch -ch -- .git/HEAD"
+        commands.append(f"{touch} || {_deletion(kept)}")
+    return [*commands, *dependencies.rebuild]
 
 
 def failed_build(error: str) -> list[str]:

@@ -122,7 +122,9 @@ class Installs:
                     _take_untracked, checkout.changed_files, checkout.tree, target
                 )
             made = await asyncio.to_thread(generated.generated_among, target, folders + files)
-            folders, files = await asyncio.to_thread(_unfold, target, folders, files, made)
+            incremental = generated.incremental_among(made, checkout.tree) if made else ()
+            deleted = [path for path in made if path not in incremental]
+            folders, files = await asyncio.to_thread(_unfold, target, folders, files, deleted)
             # Without a mount namespace each checkout has its own path, so note the files that
             # contain this one. They are rewritten for later checkouts.
             root = "" if self._factory.isolation.namespaced else str(checkout.root)
@@ -130,6 +132,8 @@ class Installs:
             draft = Dependencies(
                 str(target), folders, files, True, root, with_root, commit, (*made,)
             )
+            # A compiler's output can be reused only at the path where it was made.
+            draft = replace(draft, incremental=() if root else incremental)
             is_reused = not path.name.startswith(_FOR_ONE_COMMIT)
             rebuild = await self._try_rebuild(draft, builds) if made and is_reused else ()
             dependencies = replace(draft, source_dir=str(path / "files"), rebuild=rebuild)
