@@ -16,6 +16,7 @@ from tests.support import (
     DONE,
     FIX,
     HAPPY,
+    QUICK_CHECK,
     Call,
     Gate,
     Repo,
@@ -33,7 +34,8 @@ SETUP = """
 checks = ["node_modules/run"]
 setup = ['''mkdir node_modules && echo $RANDOM$RANDOM >node_modules/id
 cp requirements.txt built.txt
-printf '#!/bin/sh\\ngrep -q 0-9 %s/slug.py' "$PWD" >node_modules/run && chmod +x node_modules/run
+printf '#!/bin/sh\\ncd %s && python3 -BSc "import slug; assert slug.slugify(str(1))"' "$PWD" \\
+  >node_modules/run && chmod +x node_modules/run
 ln -s "$PWD/slug.py" node_modules/link''']
 """
 
@@ -92,20 +94,19 @@ async def test_checks_that_a_person_names_try_what_is_there_before_any_install(t
     manifest = json.dumps({"devDependencies": {"absent": "file:nowhere"}, "scripts": {"test": "x"}})
     team.repo.commit({"package.json": manifest, ".gitignore": ".venv\n"})
     team.repo.write({".venv/pyvenv.cfg": ""})
-    assert (
-        await team.run(check="test -e .venv/pyvenv.cfg -a ! -e node_modules")
-    ).status == "passed"
+    check = f"test -e .venv/pyvenv.cfg -a ! -e node_modules && {QUICK_CHECK}"
+    assert (await team.run(check=check)).status == "passed"
 
 
-async def test_a_change_to_an_extension_module_is_compiled_before_it_is_checked(team):
-    settings = 'setup = ["cp fast.c fast.so"]\nchecks = ["grep -q good fast.so"]'
-    team.repo.commit({"patchmesh.toml": settings, "setup.py": "ext_modules", "fast.c": "good"})
-    team.repo.commit({".gitignore": "*.so"})
-    revised = [write("fast.c", "good again"), DONE]
-    script = {"coder-1": [write("fast.c", "bad"), DONE], "coder-2": revised}
+async def test_a_change_to_native_code_is_compiled_before_it_is_checked(team):
+    settings = 'setup = ["cc fast.c -o fast"]\nchecks = ["./fast"]'
+    program = "int main(void) {{\n  return {};\n}}\n".format
+    team.repo.commit({"patchmesh.toml": settings, "fast.c": program(1), ".gitignore": "fast"})
+    revised = [write("fast.c", program(0)), DONE]
+    script = {"coder-1": [write("fast.c", program("error")), DONE], "coder-2": revised}
     report = await team.run(script, check=None)
     assert report.status == "passed", report.detail
-    assert team.repo.show(report.branch, "fast.c") == b"good again"
+    assert team.repo.show(report.branch, "fast.c") == program(0).encode()
 
 
 async def test_a_set_up_that_fails_waits_until_it_is_mended(team):
@@ -228,7 +229,8 @@ async def test_services_run_for_the_agent_and_afresh_for_the_checks(team, sandbo
     team.repo.write(
         {
             "patchmesh.toml": """
-            checks = ['test "$(redis-cli -u $REDIS_URL incr n)$MODE" = 1test && : <>/dev/tcp/$WEB']
+            checks = ['''test "$(redis-cli -u $REDIS_URL incr n)$MODE" = 1test &&
+              : <>/dev/tcp/$WEB && python3 -BSc "import slug; assert slug.slugify(str(1))"''']
             services = ["redis"]
             env = { MODE = "test" }
             [service.web]
@@ -255,9 +257,8 @@ async def test_services_run_for_the_agent_and_afresh_for_the_checks(team, sandbo
 )
 async def test_postgresql_is_there_by_name(team):
     team.repo.write({"patchmesh.toml": 'services = ["postgres"]'})
-    report = await team.run(
-        HAPPY, check="psql $DATABASE_URL -c 'create table t (n int)'", flow="solo"
-    )
+    check = f"psql $DATABASE_URL -c 'create table t (n int)' && {QUICK_CHECK}"
+    report = await team.run(HAPPY, check=check, flow="solo")
     assert report.status == "passed", report.detail
 
 
