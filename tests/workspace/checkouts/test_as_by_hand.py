@@ -103,3 +103,18 @@ async def test_a_group_that_cannot_be_installed_gives_way_to_the_one_for_tests(w
     repo.git("tag", "1.0")
     project = repo.project(installed=True)
     assert "1 passed" in await output(workspace, project, "python3 -m pytest test_version.py")
+
+
+async def test_tags_come_back_after_the_mirror_is_pruned(workspace, repo, home):
+    await output(workspace, repo.project(), "true")
+    unused = next(home.glob(f"work/repos/*/mirror.git/have/{repo.head}"))
+    repo.commit({})
+    repo.git("tag", "-a", "-m", "A release", "v1")
+    assert await output(workspace, repo.project(), "git describe") == "v1"
+    for path in (unused, *home.glob("work/repos/*/templates/*/*")):
+        os.utime(path, (0, 0))
+    for path in home.glob("work/repos/*/mirror.git/objects/*/*"):
+        os.utime(path, (1, 1))
+    await workspace.prune(3600)
+    assert not unused.exists()
+    assert await output(workspace, repo.project(), "git describe") == "v1"

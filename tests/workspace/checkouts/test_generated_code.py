@@ -48,7 +48,7 @@ def installs(home):
 async def test_what_prepare_generates(workspace, repo, home, installed):
     manifest = {"scripts": {"prepare": "node generate.js"}, "dependencies": {"a": "file:a"}}
     repo.commit({"package.json": json.dumps(manifest), "a/package.json": "{}"})
-    repo.commit({".npmrc": "audit=false\noffline=true"})
+    repo.commit({".npmrc": "audit=false\noffline=true\nfund=false"})
     repo.commit({"generate.js": GENERATOR, "lib/index.js": "", ".gitignore": "generated.js"})
     project, show = repo.project(installed=installed), "node -p 'require(\"./lib/generated\").sum'"
     change = repo.commit({"generate.js": GENERATOR.replace("1 + 2", "1 - 2")})
