@@ -12,7 +12,7 @@ from patchmesh_workspace.environments.trust import Trust
 from patchmesh_workspace.git.commands import GitError
 from patchmesh_workspace.git.lfs import LargeFiles
 from patchmesh_workspace.workspace import Workspace
-from tests.support import DONE, HAPPY, Team, bash
+from tests.support import DONE, FIX, HAPPY, QUICK_CHECK, Team, bash
 
 DAMAGE = {
     "empty": lambda path: os.truncate(path, 0),
@@ -38,8 +38,8 @@ async def output_after_restart(home, project, command, commit=None):
 
 
 async def test_an_emptied_template_does_not_pass_a_wrong_change(servers, home, repo):
-    repo.commit({"check.sh": "! grep -q wrong slug.py\n"})
-    wrong = bash("echo '# wrong' >>slug.py")
+    repo.commit({"check.sh": f"{QUICK_CHECK} && ! grep -q wrong slug.py\n"})
+    wrong = [FIX, bash("echo '# wrong' >>slug.py")]
     async with Team(servers, home, repo) as team:
         assert (await team.run(HAPPY, check="sh check.sh")).status == "passed"
     damage(home, "templates/*/*/check.sh")
@@ -130,7 +130,8 @@ async def test_a_damaged_view_is_rebuilt(home, repo):
 
 async def test_damaged_dependencies_are_installed_again(servers, home, repo):
     setup = "setup = ['mkdir node_modules && echo whole >node_modules/a']\n"
-    repo.commit({"patchmesh.toml": setup + "checks = ['grep -q whole node_modules/a']\n"})
+    check = f"grep -q whole node_modules/a && {QUICK_CHECK}"
+    repo.commit({"patchmesh.toml": f'{setup}checks = ["{check}"]\n'})
     for name in ("files/node_modules/a", "about.json", None):
         async with Team(servers, home, repo) as team:
             assert (await team.run(HAPPY, check=None)).status == "passed"
