@@ -11,7 +11,7 @@ from patchmesh_workspace.source.analysis import analyze, corrupted
 from patchmesh_workspace.source.markers import add_markers, marker_variables, reached
 from tests.workspace.source import programs
 
-STRICT = "-Wall -Wextra -Werror -pedantic"
+STRICT = "-Wall -Wextra -Wunused-macros -Werror -pedantic"
 # By file name: the program, how many functions it has, and the command that runs it.
 CASES = {
     "main.py": (programs.PYTHON, 5, "python3 main.py"),

@@ -354,7 +354,7 @@ ECOSYSTEM = Ecosystem(
     script_runners="node | tsx | ts-node | npx",
     request_results=_request_results,
     selectable_test_files=r"""[^/]*[._-](test|spec)\.[cm]?[jt]sx? | test(-[^/]*)?\.[cm]?[jt]s
-        | (__tests__ | tests? | spec)/[^/]*\.[cm]?[jt]sx?""",
+        | (__tests__ | tests? | spec)/.*\.[cm]?[jt]sx?""",
     select_tests=lazy_selector("node"),
     parsers=[lazy_parser(name) for name in ("jest", "tap", "nodespec", "ava")],
     runner_names="jest|vitest|mocha|ava|tape?",

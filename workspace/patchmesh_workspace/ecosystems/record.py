@@ -203,8 +203,6 @@ class Ecosystem(Struct, frozen=True):
     # Pattern for the full path of a new file that would be loaded in place of the test runner.
     # Group 1 is the module's path; the file is harmless if the base already has that folder.
     runner_shadows: str = ""
-    # Name pattern for test files that cannot be added or removed without editing a source file.
-    declared_test_files: str = ""
     script_files: Sequence[str] = ()  # root files that define commands, and so may call scripts
     script_runners: str = ""  # name pattern for programs that run the script they are given
 

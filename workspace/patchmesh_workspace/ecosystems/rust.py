@@ -163,11 +163,10 @@ ECOSYSTEM = Ecosystem(
     test_files=r"tests?\.rs | [^/]*_tests?\.rs",
     test_settings=r"\.?clippy\.toml | \.cargo/config(\.toml)?",
     test_sections={"Cargo.toml": _check_settings_differ},
-    declared_test_files=r"src/.*\.rs",  # a module needs a `mod` line in its parent
     runner_flags=[
         RunnerFlag(r"cargo(?: \+\S++)? test", "--no-fail-fast", unless=" --no-fail-fast")
     ],
-    selectable_test_files=r"tests/[^/]*\.rs | tests?\.rs | [^/]*_tests?\.rs",
+    selectable_test_files=r"tests/.*\.rs | tests?\.rs | [^/]*_tests?\.rs",
     select_tests=lazy_selector("rust"),
     parsers=[_parse_results],
     cannot_start=r"^error: (no such command|rustup could not choose)",

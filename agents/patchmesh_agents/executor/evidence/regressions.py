@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from msgspec.structs import replace
 
-from patchmesh_agents.executor.evidence.runner import Runs, select
+from patchmesh_agents.executor.evidence.runner import Runs, all_failures, select
 from patchmesh_agents.executor.evidence.subject import Subject
 from patchmesh_domain.task.evidence import CheckReport
 from patchmesh_domain.task.project import Check
@@ -31,8 +31,10 @@ async def compare_with_bases(subjects: Sequence[Subject], now: Runs) -> tuple[li
     broken = {test for report in regressed for test in report.broken}
     again = await run(select(broken))
     if any(each.narrowed for each in again.values()):
-        if any(broken & each.having("failed") for each in again.values()):
-            return reports, now
+        if twice := broken & all_failures(again):
+            return [
+                {c: _only(report, twice) for c, report in each.items()} for each in reports
+            ], now
         # A test that passes alone may have been broken by what an earlier test left behind.
         again = await run()
     for subject, each in zip(subjects, reports, strict=True):
@@ -72,6 +74,13 @@ async def confirm_early(subject: Subject, suspected: set[str]) -> tuple[Runs, li
 def combined(reports: Sequence[Reports]) -> Reports:
     """Merge the reports against the branch's base with any against the last round's commit."""
     return {c: reduce(comparison.across_rounds, (each[c] for each in reports)) for c in reports[0]}
+
+
+def _only(report: CheckReport, confirmed: set[str]) -> CheckReport:
+    """Return the report without the broken tests that passed alone, if others did not."""
+    return replace(
+        report, broken=tuple(t for t in report.broken if t in confirmed) or report.broken
+    )
 
 
 async def _compare(subject: Subject, now: Runs) -> Reports:

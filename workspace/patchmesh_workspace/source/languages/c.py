@@ -84,6 +84,8 @@ extern "C++" constexpr int {name}_at_run_time(int pm_index, const char *pm_entry
 #define {name}_mark(index, number)
 #define {name}_constexpr(index, number)
 #endif
+#if defined({name}_mark) && defined({name}_constexpr) /* a use, for -Wunused-macros */
+#endif
 #endif
 #line 1
 """
