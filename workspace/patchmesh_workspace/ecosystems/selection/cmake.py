@@ -8,7 +8,7 @@ from pathlib import Path
 
 from patchmesh_workspace.ecosystems.record import SKIP, CheckSandbox, Selection
 
-_WORDS = r"(?:\$\((?:nproc|getconf \w++)\)|[^;&|<>()`#\\\n])*+"
+_WORDS = r"(?>(?:\$\((?:nproc|getconf \w++)\)|[^;&|<>()`#\\\n])*)"
 _STEPS = re.compile(
     rf"(cmake (?=.*?-B ?([\w./-]++)){_WORDS})&& (cmake --build {_WORDS})&& (ctest{_WORDS})"
 )
