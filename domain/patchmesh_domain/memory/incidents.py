@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from patchmesh_domain.events import COMPLETE
 from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.task.evidence import Evidence, Waivers
-from patchmesh_domain.task.evidence_text import missing_evidence
+from patchmesh_domain.task.evidence_text import is_inconclusive, missing_evidence
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.results import CodeReport, Delivered, Failed, Finished, Review, Stopped
 from patchmesh_domain.task.state import StepState, Task
@@ -80,6 +80,8 @@ def _gaps(task: Task, evidence: Evidence) -> list[str]:
     """Describe the missing evidence for which a commit was sent back, or delivered unverified."""
     waived = [each.waivers for each in task.results(Delivered) if each.commit == evidence.commit]
     if evidence.commit in task.tally.sent_back:
+        if any(r.check.kind == "test" and is_inconclusive(r) for r in evidence.reports):
+            return []  # the failing check is the reason, and `_objections` describes it
         waivers = Waivers()
     elif waived and evidence.proof:
         waivers = max(waived, key=bool)
