@@ -30,7 +30,12 @@ from patchmesh_domain import events as ev
 from patchmesh_domain.settings.callers import Caller
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 
-SCRIPT = {"coder": [Call("Bash", command="echo >new"), Call("Finish", summary="Done.")]}
+SCRIPT = {
+    "coder": [
+        Call("Bash", command="echo >new"),
+        Call("Finish", summary="Done.", behavior_unchanged=True),
+    ]
+}
 Timed = Callable[[], Awaitable[object]]
 
 

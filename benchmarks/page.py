@@ -31,7 +31,12 @@ from patchmesh_domain.task.journal import ModelReplied, ToolsRan
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 
 CHANGE = "seq -f 'line %g of a long file' 100000 >big; for n in $(seq 2000); do echo $n >f$n; done"
-SCRIPT = {"coder": [Call("Bash", command=CHANGE), Call("Finish", summary="Done.")]}
+SCRIPT = {
+    "coder": [
+        Call("Bash", command=CHANGE),
+        Call("Finish", summary="Done.", behavior_unchanged=True),
+    ]
+}
 TOKEN = os.urandom(16).hex()
 PAINTED = """selector => new Promise((resolve) => {
     const look = () => document.querySelector(selector)

@@ -33,7 +33,7 @@ class Team:
             await asyncio.sleep(1)
             if request.turn < CALLS - 1:
                 return Call("Bash", command=f"echo {request.turn} >>{request.step}.txt")
-            return Call("Finish", summary="Done.")
+            return Call("Finish", summary="Done.", behavior_unchanged=True)
         if request.role == "translator":
             return Call("Finish", size="large", requirements=["Eight files"], criteria=[])
         if request.role == "planner":

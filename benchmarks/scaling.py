@@ -19,7 +19,10 @@ from benchmarks.rig import MODEL, Rig, make_repo
 from patchmesh_models.scripted import Call, ScriptedModel, by_role
 
 SCRIPT = {
-    "coder": [Call("Write", file_path="out.txt", content="1\n"), Call("Finish", summary="Written.")]
+    "coder": [
+        Call("Write", file_path="out.txt", content="1\n"),
+        Call("Finish", summary="Written.", behavior_unchanged=True),
+    ]
 }
 
 

@@ -35,7 +35,7 @@ FREE = f'[models."{MODEL}"]\ninput_usd_per_million = 0\noutput_usd_per_million =
 
 def answer(request: Request) -> list[Call]:
     edit = Call("Write", file_path="out.txt", content=f"{request.task}\n")
-    return [edit, Call("Finish", summary="Written.")]
+    return [edit, Call("Finish", summary="Written.", behavior_unchanged=True)]
 
 
 async def run_tasks(rig: Rig, repo: Path, count: int) -> None:
