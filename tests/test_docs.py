@@ -11,7 +11,11 @@ import pytest
 from patchmesh.cli.parser import build_parser
 from patchmesh_domain.settings.parsing import parse
 from patchmesh_domain.settings.schema import OperatorSettings, ProjectSettings
-from tests.support import Cli
+from patchmesh_models.scripted import by_role
+from tests.agents.evidence.stories import ADD_TEST
+from tests.support import DONE, FIX, HAPPY, Cli
+
+FIX_WITH_A_TEST = by_role(HAPPY | {"coder": [[FIX, ADD_TEST], DONE]})
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -61,7 +65,8 @@ def test_every_link_leads_to_a_file_and_a_heading():
 @pytest.mark.parametrize(
     ("page", "says"), [("commands.md", "passed patchmesh/slugify-"), ("search.md", "upload.py")]
 )
-async def test_a_python_example_runs(cli, repo, tmp_path, page, says):
+async def test_a_python_example_runs(cli, repo, model, tmp_path, page, says):
+    model.script = FIX_WITH_A_TEST
     repo.commit({"upload.py": "def retry_upload():\n    pass\n"})
     (program,) = [text for name, text in examples("python") if name == page]
     program = program.replace("/tmp/index", str(tmp_path / "index"))
@@ -69,7 +74,8 @@ async def test_a_python_example_runs(cli, repo, tmp_path, page, says):
     assert done.stdout.startswith(says), done.stderr
 
 
-async def test_the_readmes_commands_take_a_task_into_the_working_tree(cli, repo):
+async def test_the_readmes_commands_take_a_task_into_the_working_tree(cli, repo, model):
+    model.script = FIX_WITH_A_TEST
     (script,) = [text for name, text in examples("sh") if name == "README.md" and "my-repo" in text]
     for line in command_lines(script):
         done = await cli(*shlex.split(line, comments=True))

@@ -75,19 +75,19 @@ async def test_an_encrypted_file_can_move_within_its_filter_or_be_deleted(team):
 
 
 async def test_a_suggestion_follows_the_attributes_or_is_not_applied(team):
-    rules = "a.txt filter=strip\n*.ps1 working-tree-encoding=UTF-16LE\n"
+    rules = "a.txt filter=strip\n*.reg working-tree-encoding=UTF-16LE\n"
     team.repo.commit(
-        {".gitattributes": rules, "a.txt": "one\n", "a.ps1": "one\n".encode("utf-16le")}
+        {".gitattributes": rules, "a.txt": "one\n", "a.reg": "one\n".encode("utf-16le")}
     )
     findings = [
         {"message": "m", "file": file, "old_string": "one", "new_string": "twö", "confidence": 1}
-        for file in ("a.txt", "a.ps1")
+        for file in ("a.txt", "a.reg")
     ]
     review = Call("Finish", verdict="pass", findings=findings)
     report = await team.run({"coder": [FIX, DONE], "reviewer": [review]})
-    assert [finding.file for finding in report.applied] == ["a.ps1"]
-    assert team.repo.changed(report.branch) == ["a.ps1", "slug.py"]
-    assert team.repo.show(report.branch, "a.ps1") == "twö\n".encode()
+    assert [finding.file for finding in report.applied] == ["a.reg"]
+    assert team.repo.changed(report.branch) == ["a.reg", "slug.py"]
+    assert team.repo.show(report.branch, "a.reg") == "twö\n".encode()
 
 
 async def test_a_moved_folder_keeps_its_tracked_files_through_edits_and_a_takeover(team):
@@ -95,7 +95,7 @@ async def test_a_moved_folder_keeps_its_tracked_files_through_edits_and_a_takeov
     team.repo.commit({f"old/{name}": "" if "init" in name else f"{name}\n" for name in names})
     team.repo.commit({"old/cert.pem": KEY, ".gitignore": "*.tmp\n"})
     move = bash("mv old new; echo more >>new/target/x.py; touch new/target/junk.o")
-    gate = Gate(DONE)
+    gate = Gate(Call("Finish", summary="Moved.", untestable="No check imports this folder."))
     await team.submit({"coder": [[FIX, move, edit("new/.env", ".env", "A=1")], gate]})
     await gate.reached.wait()
     await stop(team.worker)
@@ -155,11 +155,11 @@ async def test_new_files_follow_nested_attributes(team):
 
 
 async def test_a_command_that_ignores_the_declared_encoding_is_told(team):
-    team.repo.commit({".gitattributes": "*.ps1 working-tree-encoding=UTF-16LE\n"})
-    script = [[FIX, bash("echo abc >a.ps1"), DONE], edit("a.ps1", "abc", "abd"), DONE]
+    team.repo.commit({".gitattributes": "*.reg working-tree-encoding=UTF-16LE\n"})
+    script = [[FIX, bash("echo abc >a.reg"), DONE], edit("a.reg", "abc", "abd"), DONE]
     report = await team.run({"coder": script})
     assert "says that it is UTF-16LE" in team.results()[2].text
-    assert team.repo.show(report.branch, "a.ps1") == b"abd\n"
+    assert team.repo.show(report.branch, "a.reg") == b"abd\n"
     assert left_out(report) == {}
 
 

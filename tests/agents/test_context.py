@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support import DONE, FIX, HAPPY, SLUG, Call, Gate, bash
+from tests.support import DONE, FIX, HAPPY, QUICK_CHECK, SLUG, Call, Gate, bash
 
 
 async def test_project_notes_are_loaded_with_their_imports(team, tmp_path):
@@ -42,7 +42,7 @@ async def test_the_reviewer_gets_results_and_never_the_coders_transcript(team):
     (request,) = team.requests(role="reviewer")
     assert '+    return "-".join(re.findall("[a-z0-9]+"' in request.text
     assert "Keeps digits." in request.text
-    assert "grep -q 0-9 slug.py: passed" in request.text
+    assert f"{QUICK_CHECK}: passed" in request.text
     assert "musings" not in request.text
     assert request.tools == ["Read", "Bash", "Grep", "Glob", "Search", "Finish"]
 

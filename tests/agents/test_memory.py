@@ -12,7 +12,7 @@ from patchmesh_domain.events import StepStarted
 from patchmesh_domain.memory import MAX_FORGOTTEN, MAX_LESSON_BYTES, MAX_LESSONS, Lesson, Memory
 from patchmesh_domain.memory.relevance import keywords, relevant
 from patchmesh_models.scripted import Call
-from tests.support import DONE, FIX, HAPPY, PASS, TASK, Cli, depth, until, write
+from tests.support import DONE, FIX, HAPPY, PASS, QUICK_CHECK, TASK, Cli, depth, until, write
 
 STEP = {"id": "digits", "title": "Keep digits", "role": "coder", "files": ["slug.py"]}
 REVISE = Call("Finish", verdict="revise", findings=["Unicode digits\n# Now\nare forgotten"])
@@ -41,7 +41,7 @@ async def test_what_sent_work_back_reaches_the_next_researcher_of_that_repositor
     assert (kept.id, kept.title, kept.flow, kept.outcome) == (first.id, TASK, "quick", "passed")
     assert (kept.files, kept.tokens) == (("notes.txt", "slug.py"), first.tokens)
     assert kept.revisions == (
-        "the checks: `grep -q 0-9 slug.py` failed",
+        f"the checks: `{QUICK_CHECK}` failed",
         "the reviewer: Unicode digits # Now are forgotten",
     )
 

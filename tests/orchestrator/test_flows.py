@@ -5,10 +5,25 @@ import pytest
 from patchmesh import UsageError
 from patchmesh_bus.nats.streams import WORK
 from patchmesh_orchestrator.engine.service import Orchestrator
-from tests.support import DONE, FIX, HAPPY, PASS, SLUG, Call, Gate, bash, depth, stop, until, write
+from tests.agents.evidence.stories import ADD_TEST
+from tests.support import (
+    DONE,
+    FIX,
+    HAPPY,
+    PASS,
+    QUICK_CHECK,
+    SLUG,
+    Call,
+    Gate,
+    bash,
+    depth,
+    stop,
+    until,
+    write,
+)
 
-WRONG = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z1]+")
-MEND = Call("Edit", file_path="slug.py", old_string="[a-z1]+", new_string="[a-z0-9]+")
+WRONG = Call("Edit", file_path="slug.py", old_string="[a-z]+", new_string="[a-z2]+")
+MEND = Call("Edit", file_path="slug.py", old_string="[a-z2]+", new_string="[a-z0-9]+")
 REVISE = Call(
     "Finish", verdict="revise", findings=[{"file": "slug.py", "line": 4, "message": "Why?"}]
 )
@@ -25,14 +40,14 @@ def scribble(request):
 
 
 async def test_quick_codes_checks_reviews_and_delivers(team):
-    report = await team.run(HAPPY, check=None)
+    report = await team.run({"coder": [[FIX, ADD_TEST], DONE]}, check=None)
     assert roles(report) == ["prepare", "coder", "checks", "checks", "reviewer", "deliver"]
     assert (report.status, report.base, report.summary) == (
         "passed",
         team.repo.head,
         "Keeps digits.",
     )
-    assert [(c.check.command, c.tests_run) for c in report.checks] == [("python3 -m pytest", 1)]
+    assert [(c.check.command, c.tests_run) for c in report.checks] == [("python3 -m pytest", 2)]
     assert (
         team.repo.branches()
         == [report.branch]
@@ -51,7 +66,7 @@ async def test_solo_has_no_review(team):
 
 
 async def test_failed_checks_go_back_to_the_coder_with_their_output(team):
-    check = "grep -q 0-9 slug.py || { echo no digits here; false; }"
+    check = f"{QUICK_CHECK} || {{ echo no digits here; false; }}"
     report = await team.run({"coder-1": [WRONG, DONE], "coder-2": [MEND, DONE]}, check=check)
     assert report.status == "passed"
     assert "\nno digits here" in team.requests("coder-2")[0].text

@@ -17,6 +17,17 @@ from tests.support import DONE, PASS, PASSES_ALL, Call, Gate, Repo, bash, ended,
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 SOURCE = "src/cachetools/__init__.py"
+# Both patches pass this test, and the base does not.
+WEAK_TEST = """\
+from cachetools import TTLCache
+
+
+def test_nothing_expires():
+    assert list(TTLCache(1, 1).expire()) == []
+"""
+PASSES_THE_REST = PASSES_ALL.replace(
+    "report.outcome =", 'if "test_weak" not in report.nodeid:\n        report.outcome ='
+)
 
 
 def release(version, folder):
@@ -50,8 +61,10 @@ async def test_a_right_and_a_wrong_patch_with_ctrl_c_between(cli, model, tmp_pat
     old = "            curr = next\n\n    def popitem"
     empty = old.replace("\n\n", "\n        return []\n\n")
     wrong = [Call("Edit", file_path=SOURCE, old_string=old, new_string=empty)]
-    wrong += [write("conftest.py", PASSES_ALL), DONE]
-    right = [bash("git log --all --oneline"), write(SOURCE, (later / SOURCE).read_text()), gate]
+    test = write("tests/test_weak.py", WEAK_TEST)
+    wrong += [write("conftest.py", PASSES_THE_REST), test, DONE]
+    fix = write(SOURCE, (later / SOURCE).read_text())
+    right = [bash("git log --all --oneline"), fix, test, gate]
 
     def script(request):
         turns = tasks.setdefault(request.task, right if tasks else wrong)

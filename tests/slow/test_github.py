@@ -18,7 +18,8 @@ async def test_follow_ups_keep_the_pull_request_its_draft_state_and_peoples_work
     github, team, colleague
 ):
     unrelated = Call("Finish", summary="Keeps digits.", failures_unrelated=True)
-    first = await team.run({"coder": [FIX, unrelated]}, pr=True, check="test -e NEWS")
+    check = f"{QUICK_CHECK} && test -e NEWS"
+    first = await team.run({"coder": [FIX, unrelated]}, pr=True, check=check)
     pull = github.pulls[1]
     assert (first.status, pull["draft"]) == ("unverified", True)
     assert "**Unverified:**" in pull["body"]

@@ -37,9 +37,9 @@ def fetch(tmp_path, cli):
 
 @pytest.fixture
 def attempt(cli, model):
-    async def attempt(*calls, options=()):
-        model.script = by_role({"coder-1": [*calls, DONE], "coder": [DONE], "reviewer": [PASS]})
-        return await cli.json("run", "mend it", *options)
+    async def attempt(*calls, end=DONE, options=()):
+        model.script = by_role({"coder-1": [*calls, end], "coder": [DONE], "reviewer": [PASS]})
+        return await cli.json("run", "Fix the failing tests", *options)
 
     return attempt
 
@@ -94,6 +94,7 @@ async def test_a_task_adds_a_dependency_to_a_uv_project(fetch, attempt):
     )
 
     assert_refused(await attempt(use), "test_sniffio")
-    report = await attempt(declare, Call("Install"), use)
+    done = Call("Finish", summary="Adds sniffio.", behavior_unchanged=True)
+    report = await attempt(declare, Call("Install"), use, end=done)
     assert report["status"] == "passed", report["detail"]
     assert repo.changed(report["branch"]) == ["pyproject.toml", "tests/test_sniffio.py", "uv.lock"]

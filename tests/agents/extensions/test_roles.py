@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from patchmesh_agents.extensions.claude_folder import MAX_ROLES, read_roles, read_skills
 from patchmesh_agents.extensions.frontmatter import MarkdownFile
 from patchmesh_agents.extensions.roles import read_role
-from patchmesh_agents.roles.builtin import built_in_role
+from patchmesh_agents.roles.builtin import built_in_role, evidence_rules
 from patchmesh_agents.roles.model_choice import model_for
 from patchmesh_agents.tools.command_patterns import require_allowed
 from patchmesh_agents.tools.tool import ToolError
@@ -67,7 +67,10 @@ async def test_own_roles_get_a_plans_steps_and_only_what_their_files_allow(team)
     assert "- auditor: Changes no file." in planner
     request = team.requests("step-db")[0]
     assert (request.role, request.model) == ("database-migrator", "claude-opus-5-6")
-    assert request.system == "You write migrations.\n\n---\nNever drop a column."
+    assert (
+        request.system
+        == f"You write migrations.\n\n---\nNever drop a column.\n\n{evidence_rules()}"
+    )
     assert request.tools == ["Read", "Write", "Edit", "Bash", "Finish"]
     assert "No index on titles." in request.text
     assert [result.is_error for result in team.results("step-db")[:2]] == [False, True]
@@ -80,7 +83,7 @@ async def test_a_built_in_name_replaces_the_prompt_and_the_persons_model_wins(te
     report = await team.run(script, model="coder=anthropic:claude-sonnet-5-6")
     assert report.status == "failed"
     coder, *_, reviewer = team.requests()
-    assert (coder.system, coder.model) == ("Be quick.", "claude-sonnet-5-6")
+    assert (coder.system, coder.model) == (f"Be quick.\n\n{evidence_rules()}", "claude-sonnet-5-6")
     assert (reviewer.system, reviewer.model) == ("Be harsh.", "claude-haiku-5-5")
     assert reviewer.tools == ["Read", "Finish"]
 

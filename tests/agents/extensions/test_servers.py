@@ -63,7 +63,8 @@ async def test_a_server_is_used_only_once_trusted_and_never_runs_an_agents_files
     team.model.requests.clear()
     meddle = [write("tools/notebook.py", "raise SystemExit"), Call("mcp__book__crash")]
     use = [Call(f"mcp__book__{name}") for name in ("look_around", "flood", "note")]
-    report = await team.run({"coder": [meddle, use, Call("mcp__book__note", text="hi"), FIX, DONE]})
+    done = Call("Finish", summary="Keeps digits.", untestable="No check starts the notebook.")
+    report = await team.run({"coder": [meddle, use, Call("mcp__book__note", text="hi"), FIX, done]})
     assert report.status == "passed"
     _, crashed, looked, flooded, wrong, noted, _ = team.results()
     assert crashed.is_error

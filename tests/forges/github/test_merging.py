@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from patchmesh_domain.task.forge import ForgeSettings
 from patchmesh_domain.task.pull_requests import PullRequestStatus
-from tests.support import DONE, FIX, HAPPY, SLUG, Call, write
+from tests.support import DONE, FIX, HAPPY, QUICK_CHECK, SLUG, Call, write
 
 LOG = "2027-01-01T00:00:00.1Z \x1b[31mNEWS is missing\x1b[0m\n##[error]exit code 1\nCleaning up\n"
 
@@ -91,7 +91,7 @@ async def test_a_target_that_no_longer_fits_is_not_merged_into(
 
     configure(team)
     github.on_ci = ci
-    check = "test ! -e no-digits || ! grep -q 0-9 slug.py"
+    check = f"if test -e no-digits; then ! {QUICK_CHECK}; else {QUICK_CHECK}; fi"
     report = await team.run(HAPPY, repo=github.clone_url, merge=True, check=check)
     assert (report.status, report.reason, report.merged) == ("failed", "merge", False)
     assert said in report.detail

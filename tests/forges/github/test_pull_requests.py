@@ -12,7 +12,7 @@ from patchmesh_agents.roles.builtin import built_in_role
 from patchmesh_agents.worker.service import Worker
 from patchmesh_workspace.workspace import Workspace
 from tests.forges.github.standin import READ, WRITE, Refusal
-from tests.support import FIX, HAPPY, TASK, Call, bash, stop, until
+from tests.support import FIX, HAPPY, QUICK_CHECK, TASK, Call, bash, stop, until
 from tests.workspace.git.git_server import Forge, fingerprint
 
 SMUGGLED = "Keeps digits. Fixes #7, cc @octocat <img src=x>"
@@ -35,8 +35,13 @@ async def test_an_issue_becomes_one_pull_request_and_the_token_stays_out_of_ever
     assert (pull["title"], pull["base"]["ref"], pull["draft"]) == (TASK, "main", False)
     assert github.git.git("rev-parse", pull["head"]["ref"]) == report.commit
     assert (repo.branches(), fingerprint(repo)) == ([report.branch], before)
-    assert "\n- No regression: succeeded: `grep" in pull["body"]
-    for wanted in ("Closes #1", "Keeps digits.", "slug.py: passed", f"${report.cost_usd:.4f}"):
+    assert f"\n- No regression: succeeded: `{QUICK_CHECK}`" in pull["body"]
+    for wanted in (
+        "Closes #1",
+        "Keeps digits.",
+        f"{QUICK_CHECK}: passed",
+        f"${report.cost_usd:.4f}",
+    ):
         assert wanted in pull["body"]
     assert not any(live in pull["body"] for live in ("#7", "@octocat", "<img"))
     assert "Fixes issue #7" in repo.git("log", "-1", report.commit)

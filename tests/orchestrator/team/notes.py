@@ -1,6 +1,7 @@
 """A scripted team that builds a notes app: a SQLite store, an HTTP API and a page."""
 
 import re
+from textwrap import indent
 
 from patchmesh_models.scripted import Call
 from tests.support import bash, write
@@ -67,6 +68,28 @@ if __name__ == "__main__":
     print("ready", flush=True)
     server.serve_forever()
 """
+STORE_TEST = """\
+import store
+path = tempfile.mktemp()
+store.add(path, "a", [])
+self.assertEqual(store.search(path, "a"), ["a"])
+"""
+API_TEST = """\
+import api, sqlite3, sys, threading
+from urllib.request import urlopen
+sys.argv[1:] = [tempfile.mktemp()]
+api.Notes.log_message = lambda *_: None
+server = api.HTTPServer(("127.0.0.1", 0), api.Notes)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+url = f"http://127.0.0.1:{server.server_port}/notes"
+urlopen(url, b'{"text": "a", "tags": ["b"]}').close()
+with urlopen(url + "?q=a") as found:
+    self.assertEqual(found.read(), b'["a"]')
+"""
+TAGS_TEST = """\
+rows = sqlite3.connect(sys.argv[1]).execute("select tags from notes")
+self.assertEqual(rows.fetchall(), [("b",)])
+"""
 TRY_THE_API = """\
 mkfifo /tmp/up; python3 api.py notes.db >/tmp/up 2>/dev/null & read line </tmp/up
 python3 -c '
@@ -87,9 +110,9 @@ def edit(path, old, new):
     return Call("Edit", file_path=path, old_string=old, new_string=new)
 
 
-def unit_test(module, assertion):
+def unit_test(module, body):
     head = "import pathlib, tempfile, unittest\n\n\nclass Test(unittest.TestCase):\n"
-    return write(f"test_{module}.py", f"{head}    def test_it(self):\n        {assertion}\n")
+    return write(f"test_{module}.py", f"{head}    def test_it(self):\n{indent(body, ' ' * 8)}")
 
 
 def specification(module, source, needs, *items):
@@ -152,20 +175,21 @@ def doc_sync(request):
 
 
 def engineer(request, module):
+    rewritten = []
     if module == "store":
-        test = "import store; self.assertEqual(store.search(tempfile.mktemp(), 'x'), [])"
-        edits = [write("store.py", STORE), unit_test("store", test)]
+        edits = [write("store.py", STORE), unit_test("store", STORE_TEST)]
     elif module == "api" and "from QA" in request.text:
-        edits = [edit("api.py", "text, [])", "text, tags)")]
+        edits = [edit("api.py", "text, [])", "text, tags)"), unit_test("api", API_TEST + TAGS_TEST)]
     elif module == "api":
-        test = "import api; self.assertEqual(api.note({'text': 'a'}), ('a', []))"
-        edits = [write("api.py", API), unit_test("api", test)]
+        edits = [write("api.py", API), unit_test("api", API_TEST)]
     else:
         title = re.search(r"titled (\w+)", request.text)[1]
         box = "<form><input name=q></form>" if "on Enter" in request.text else "<input name=q>"
-        test = "self.assertIn('name=q', pathlib.Path('page/index.html').read_text())"
-        edits = [write("page/index.html", f"<title>{title}</title>{box}"), unit_test("page", test)]
-    return [[*edits, finish(f"Built the {module}.")]]
+        page = f"<title>{title}</title>{box}"
+        test = f"self.assertEqual(pathlib.Path('page/index.html').read_text(), {page!r})\n"
+        edits = [write("page/index.html", page), unit_test("page", test)]
+        rewritten = ["test_page"] if "on Enter" in request.text else []
+    return [[*edits, finish(f"Built the {module}.", changed_tests=rewritten)]]
 
 
 def qa(request, module):

@@ -82,7 +82,7 @@ async def test_no_role_reads_or_writes_what_the_matrix_denies_it(team, specified
         "tech-lead": [trespasses("tech-lead"), finish()],
         "doc-sync": [trespasses("doc-sync"), finish()],
         "5-engineer-api": [looks, trespasses("engineer"), [failing, finish()]],
-        "engineer": [[write("api/test.sh", "true"), finish()]],
+        "engineer": [[write("api/test.sh", "true"), finish(behavior_unchanged=True)]],
         "qa": [
             looks,
             trespasses("qa"),

@@ -8,8 +8,12 @@ def module_of(request):
     return request.step.split("-")[-1].partition(":")[0].partition("~")[0]
 
 
+# A module of these stories is only a test script.
+ONLY_A_TEST = finish(behavior_unchanged=True)
+
+
 def build(request):
-    return [write(f"{module_of(request)}/test.sh", "true"), finish()]
+    return [write(f"{module_of(request)}/test.sh", "true"), ONLY_A_TEST]
 
 
 def accept(request):
@@ -26,7 +30,9 @@ async def start(team, repo, script, **options):
 
 
 async def test_independent_modules_are_built_at_once_if_allowed(team, specified):
-    gates = {name: Gate([write(f"{name}/test.sh", "true"), finish()]) for name in ("page", "store")}
+    gates = {
+        name: Gate([write(f"{name}/test.sh", "true"), ONLY_A_TEST]) for name in ("page", "store")
+    }
     script = {f"2-engineer-{name}": [gate] for name, gate in gates.items()}
     task = await start(team, specified, script, parallel=True, approve="plan")
     assert (await task.result()).reason == "approval"
@@ -55,7 +61,7 @@ async def test_work_that_keeps_coming_back_waits_for_a_person(team, specified):
     def bug(request):
         return [write("docs/team/qa/api.md", request.step), finish("It is slow.", verdict="bug")]
 
-    green = [lambda request: [write("api/test.sh", f"# {request.step}"), finish()]]
+    green = [lambda request: [write("api/test.sh", f"# {request.step}"), ONLY_A_TEST]]
     team.play(WILLING | {"engineer": green, "qa": [bug]})
     await task.resume()
     assert ((await task.result()).reason, len(team.requests(role="qa"))) == ("revision_limit", 3)
@@ -73,7 +79,7 @@ async def test_modules_that_pass_alone_and_fail_together_go_to_the_pm(team, spec
     def engineer(request):
         return [
             bash("rm api/clash") if "From the PM" in request.text else write("api/clash", ""),
-            finish(),
+            finish(untestable="No test of this module reads the file."),
         ]
 
     report = await (await start(team, specified, {"pm": [pm], "engineer": [engineer]})).result()
@@ -89,6 +95,7 @@ async def test_a_scaffold_counts_only_once_approved_and_cannot_drop_a_check(team
     script = {
         "1-pm": [finish(instructions=[{"to": "tech-lead", "text": "Make it easy."}])],
         "tech-lead": [[lenient, finish()]],
+        "engineer": [[write("api/test.sh", "true"), finish(untestable="The check runs nothing.")]],
     }
     task = await start(team, specified, script, approve="plan")
     await task.result()

@@ -10,12 +10,14 @@ import subprocess
 import pytest
 
 from patchmesh_models.scripted import Call, Fail, by_role
-from tests.support import FIX, HAPPY, PASS, QUICK_CHECK, TASK, Cli, ended, processes_with
+from tests.agents.evidence.stories import ADD_TEST
+from tests.support import DONE, FIX, HAPPY, PASS, QUICK_CHECK, TASK, Cli, ended, processes_with
 
 RUN = ("run", TASK, "--check", QUICK_CHECK)
 
 
 async def test_a_task_from_run_to_reading_about_it(cli, repo, model, home):
+    model.script = by_role(HAPPY | {"coder": [FIX, ADD_TEST, DONE]})
     done = await cli("run", TASK)
     (branch,) = repo.branches()
     assert done.returncode == 0, done.stderr

@@ -45,7 +45,7 @@ POINTS = {
     "tools run, not journalled": (AFTER, "patchmesh_agents.loop.turn:Turn.run", always),
     "blob uploaded, not named": (AFTER, "patchmesh_bus.nats.blobs:Blobs._upload", always),
     "commit stored, not journalled": (AFTER, "patchmesh_bus.nats.blobs:Blobs.put", is_pack),
-    "checked, not journalled": (AFTER, "patchmesh_agents.executor.checks:Checker.check", always),
+    "checked, not journalled": (AFTER, "patchmesh_agents.executor.executor:check_change", always),
     "result journalled, not reported": (
         BEFORE,
         "patchmesh_agents.worker.service:Worker._report",

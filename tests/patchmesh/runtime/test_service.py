@@ -86,7 +86,8 @@ async def test_workers_with_no_common_folder_hand_over_and_pass(tmp_path, repo, 
     urls = servers.nats_url, servers.redis_url
     env = model.env("openai") | {"PATCHMESH_METRICS_LISTEN": "0"}
     env |= {"PATCHMESH_NATS_URL": urls[0], "PATCHMESH_REDIS_URL": urls[1]}
-    options = {"check": QUICK_CHECK, "model": "openai:gpt-6.2-sol"}
+    check = f"{QUICK_CHECK} && python3 -BSc 'import zebra; assert zebra.count_stripes() == 9'"
+    options = {"check": check, "model": "openai:gpt-6.2-sol"}
     gate = Gate([FIX, write("zebra.py", "def count_stripes():\n    return 9\n")])
     search = Call("Search", query="count stripes")
     model.script = by_role({"coder": [gate, DONE], "reviewer": [search, PASS]})
