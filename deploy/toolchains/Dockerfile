@@ -1,4 +1,5 @@
-# An example: Go, Rust, Java, and the servers for `services = ["postgres", "redis"]`.
+# An example: Go, Rust, Java, CMake, Ruby, PHP, and the servers for
+# `services = ["postgres", "redis"]`.
 #   docker compose build
 #   docker build -t patchmesh-toolchains:local deploy/toolchains
 # Keep toolchains under /usr, all of which the sandbox sees.
@@ -11,7 +12,8 @@ FROM ${BASE}
 USER 0
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends default-jdk-headless postgresql redis-server \
+    && apt-get install -y --no-install-recommends default-jdk-headless maven cmake g++ make \
+        ruby-dev ruby-bundler php-cli php-mbstring php-xml composer unzip postgresql redis-server \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=go /usr/local/go /usr/local/go
 COPY --from=rust /usr/local/rustup /usr/local/rustup

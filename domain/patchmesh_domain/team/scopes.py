@@ -27,6 +27,9 @@ SCAFFOLD = (
     *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "*.lock"),
     *("tox.ini", "pytest.ini", "conftest.py", "go.mod", "go.sum", "cargo.toml"),
     *("package.json", "*-lock.*", "pnpm-workspace.yaml", "tsconfig*.json", "*.config.*"),
+    *("pom.xml", "*.gradle", "*.gradle.kts", "gradle.properties", "cmakelists.txt"),
+    *("gemfile", "rakefile", "*.gemspec", ".rspec", "composer.json", "phpunit.xml*"),
+    *("environment.yml", "environment.yaml"),
 )
 _RESERVED_FOR_THE_USER = (".claude", ".github", ".mcp.json", "claude.md", "agents.md")
 

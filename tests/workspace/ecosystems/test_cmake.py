@@ -1,20 +1,13 @@
 """CMake projects: detection, CTest's results, and running a part of the suite."""
 
-import shutil
-from contextlib import asynccontextmanager
-
 import pytest
 
-from patchmesh_domain.task.project import Check
-from patchmesh_workspace.checks.running import run_checks
-from patchmesh_workspace.ecosystems.record import Selection
 from patchmesh_workspace.ecosystems.runners import ctest
 from patchmesh_workspace.ecosystems.runners.results import normalize_output
 from patchmesh_workspace.environments.installs import InstallFailed
-from tests.support import Repo
+from tests.workspace.ecosystems.projects import checked_out, needs
 from tests.workspace.ecosystems.test_ecosystems import commands
 
-needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not installed")
 HEAD = "cmake_minimum_required(VERSION 3.19)\n"
 TESTED = "project(x C)\nenable_testing()\n"
 MAKEFILE = "test:\n\t./t\n"
@@ -93,24 +86,7 @@ def test_the_cases_of_googletest_and_unity_are_named():
     assert results.stopped_early
 
 
-@asynccontextmanager
-async def checked_out(workspace, folder, files, user=None):
-    """Yield a set-up checkout of a new repository, and a function that runs its one check."""
-    repo = Repo(folder / "a project", files)
-    texts = {name: text for name, text in files.items() if isinstance(text, str)}
-    checks = [*map(Check, commands(texts).test)]
-    project = repo.project().with_installed_dependencies()
-    async with workspace.checkout(project, repo.head, user or {}) as checkout:
-
-        async def run(**selection):
-            wanted = Selection(**selection) if selection else None
-            (result,) = await run_checks(checkout, checks, 300, wanted)
-            return result
-
-        yield checkout, run
-
-
-@needs_cmake
+@needs("cmake")
 async def test_a_project_is_built_and_tested_in_whole_or_in_part(workspace, tmp_path):
     files = {
         "CMakeLists.txt": f"{HEAD}project(x C)\nadd_subdirectory(tests)\n",
@@ -138,7 +114,7 @@ async def test_a_project_is_built_and_tested_in_whole_or_in_part(workspace, tmp_
     assert (broken.tests, broken.could_not_start, broken.missing_dependency) == (None, False, ())
 
 
-@needs_cmake
+@needs("cmake")
 async def test_a_missing_package_fails_the_setup(workspace, tmp_path):
     lists = f"{HEAD}project(x NONE)\nenable_testing()\nfind_package(Absent REQUIRED)"
     with pytest.raises(InstallFailed, match=r"FindAbsent\.cmake"):

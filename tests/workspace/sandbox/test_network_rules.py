@@ -88,6 +88,7 @@ def read(tmp_path):
 WITH_LOGIN = f"https://ada:s3cret@{HOST}/team"
 UV_LOGIN = {"UV_INDEX_MY_TEAM_USERNAME": "ada", "UV_INDEX_MY_TEAM_PASSWORD": "s3cret"}
 NPM_SCOPE = f"@acme:registry={URL}/\n//{HOST}/team/"
+COMPOSER = f'{{"type": "composer", "url": "{WITH_LOGIN}"}}'
 SETTINGS = {
     "pip": (ADA, {".config/pip/pip.conf": f"[install]\nextra-index-url=\n {WITH_LOGIN}/simple"}),
     "netrc": (ADA, {"PIP_INDEX_URL": URL, "./.netrc": f"machine {HOST} login ada password s3cret"}),
@@ -122,6 +123,16 @@ SETTINGS = {
             "T": "s3cret",
         },
     ),
+    "gradle": (
+        ADA,
+        {".gradle/gradle.properties": f"aUrl={URL}\naUsername=ada\naPassword=s3cret\nkey=s3cret"},
+    ),
+    "bundler": (ADA, {".bundle/config": f"BUNDLE_MIRROR__HTTPS://GEMS__EXAMPLE/: {WITH_LOGIN}"}),
+    "composer": (
+        ADA,
+        {".composer/config.json": f'{{"repositories": [{COMPOSER}]}}'},
+    ),
+    "conda": (ADA, {"./.condarc": f"channels: [conda-forge, '{WITH_LOGIN}']"}),
     "go": (ADA, {".config/go/env": f"GOPROXY={WITH_LOGIN}|direct"}),
     "cargo": (
         "s3cret",

@@ -21,12 +21,18 @@ T = TypeVar("T")
 TABLE = {
     ".make": [],
     ".python": ["CONDA_PREFIX", "PYENV_VERSION", "VIRTUAL_ENV"],
+    ".conda": [],
     ".node": [],
     ".go": ["GOPATH", "GOROOT"],
     ".rust": ["CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"],
     ".jvm.maven": ["JAVA_HOME"],
+    ".jvm.gradle": [],
+    ".ruby.bundler": ["GEM_HOME", "GEM_PATH", "RBENV_VERSION"],
+    ".php": [],
     ".cmake.cmake": [],
 }
+# Package managers that do the work of one in another ecosystem.
+_REPLACES = {"conda": "pip"}
 
 _COMMON_OUTPUT = r"""build | dist | target | coverage | \.cache | nohup\.out | a\.out
     | .*\.(o|a|so|class|log|pid|orig|rej|swp)"""
@@ -48,7 +54,8 @@ def recognize(files: ProjectFiles) -> dict[str, Commands]:
     for manager in unmatched:
         if not any(commands.test for commands in recognized.values()) and manager.detect(files):
             recognized[manager.name] = manager.commands(files)
-    return recognized
+    replaced = {_REPLACES.get(name) for name in recognized}
+    return {name: commands for name, commands in recognized.items() if name not in replaced}
 
 
 def combine(several: Iterable[Commands]) -> Commands:

@@ -21,10 +21,7 @@ Replacements = dict[str, bytes]  # content by path relative to a folder, with sy
 
 # In addition to each ecosystem's `credential_files`. A toolchain can hold a million files, so only
 # these paths below its top are examined. A borrowed folder is also searched for the plain names.
-_CREDENTIAL_FILES = (
-    *(".env", ".env.*", ".envrc", ".netrc", "bin/.env", "./vars"),
-    *("conda-meta/state", "conda-meta/history", "pkgs/urls", "pkgs/urls.txt", "etc/conda/*.d/*"),
-)
+_CREDENTIAL_FILES = (".env", ".env.*", ".envrc", ".netrc", "bin/.env", "./vars")
 # Where conda, pyenv, asdf and mise keep the environments that they manage.
 _INNER_ENVIRONMENTS = ("envs/*", "versions/*", "versions/*/envs/*", "installs/*/*")
 _ACTIVATION = re.compile(r"(pre|post)?(de)?activate(_this)?(\..*|~)?", re.IGNORECASE)

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _ETC = (
     *("mime.types", "protocols", "services", "fonts", "terminfo", "crypto-policies"),
     *("ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "ca-certificates"),
     *("java-*", "maven/m2.conf", "maven/logging", "python3*", "perl"),
+    *("php/*/cli", "php/*/mods-available", "php/conf.d", "php/php.ini", "php.ini", "php.d"),
 )
 
 
@@ -89,7 +91,11 @@ def system_mounts() -> Iterator[Mount]:
             yield read_only(path)
     names = os.listdir("/etc")
     for pattern in _ETC:
-        for name in fnmatch.filter(names, pattern) if "*" in pattern else [pattern]:
+        if "/*" in pattern:
+            found = glob(pattern, root_dir="/etc")
+        else:
+            found = fnmatch.filter(names, pattern) if "*" in pattern else [pattern]
+        for name in found:
             if os.access(path := Path("/etc", name), os.R_OK):
                 yield read_only(path) if path.is_dir() else copied(path, path)
 

@@ -1,0 +1,1 @@
+"""Ruby projects that use Bundler."""
