@@ -123,6 +123,10 @@ services:
       PATCHMESH_EMBEDDING_KEY:
     volumes: ["indexer:/home/patchmesh", *config]
 
+  environment:
+    <<: *agent
+    command: worker environment --slots 8
+
   translator:
     <<: *agent
     command: worker translator --slots 8

@@ -16,6 +16,7 @@ from patchmesh_bus.connections import RedisStore, connect_nats, retry_during_out
 from patchmesh_bus.nats.backlog import destination_of
 from patchmesh_bus.nats.blobs import Blobs
 from patchmesh_bus.nats.durability import sync_to_disk
+from patchmesh_bus.nats.environments import Environments
 from patchmesh_bus.nats.journal import Journal, steps_since
 from patchmesh_bus.nats.memory import Memories
 from patchmesh_bus.nats.messages import count_by_subject
@@ -53,6 +54,7 @@ class Bus:
         self.ledger = Ledger(store, self._journals_of_task, self.journals_since)
         self.throttle = Throttle(store, lease)
         self.memory = Memories(self._js, self.blobs)
+        self.environments = Environments(self._js, self.blobs)
         self.searches = Searches(client, self.blobs)
         self.locks = Locks(store)
         self.shared_results = SharedResults(store, lease)

@@ -63,6 +63,26 @@ spec:
 ---
 apiVersion: apps/v1
 kind: Deployment
+metadata: {name: environment, labels: {part: agent}}
+spec:
+  template:
+    spec:
+      containers:
+        - name: patchmesh
+          args: [worker, environment, --slots=8]
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: environment}
+spec:
+  maxReplicaCount: 4
+  triggers:
+    - metadata:
+        query: max(patchmesh_queue_depth{role="environment"})
+        threshold: "8"
+---
+apiVersion: apps/v1
+kind: Deployment
 metadata: {name: translator, labels: {part: agent}}
 spec:
   template:

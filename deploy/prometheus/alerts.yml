@@ -38,9 +38,9 @@ groups:
 
       - alert: PatchmeshTasksFailing
         expr: >-
-          sum(increase(patchmesh_tasks_total{flow!~"review|retro",status="failed"}[1h])) > 4
-          and sum(increase(patchmesh_tasks_total{flow!~"review|retro",status="failed"}[1h]))
-          / sum(increase(patchmesh_tasks_total{flow!~"review|retro"}[1h])) > 0.5
+          sum(increase(patchmesh_tasks_total{flow!~"review|retro|environment",status="failed"}[1h])) > 4
+          and sum(increase(patchmesh_tasks_total{flow!~"review|retro|environment",status="failed"}[1h]))
+          / sum(increase(patchmesh_tasks_total{flow!~"review|retro|environment"}[1h])) > 0.5
         labels: { severity: warning }
         annotations:
           summary: Over half of the last hour's tasks failed. `patchmesh list` says why.

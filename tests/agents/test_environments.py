@@ -334,7 +334,7 @@ async def test_init_writes_what_it_found_and_doctor_explains_a_failure(cli, repo
     done = await cli("doctor")
     assert done.returncode == 1
     assert "fails: test_db.py" in done.stdout
-    assert "see `setup`, `services`" in done.stdout
+    assert "is not installed; see `setup`" in done.stdout
 
 
 async def test_install_remakes_generated_code_for_the_agent(team):

@@ -41,7 +41,7 @@ def scribble(request):
 
 async def test_quick_codes_checks_reviews_and_delivers(team):
     report = await team.run({"coder": [[FIX, ADD_TEST], DONE]}, check=None)
-    assert roles(report) == ["prepare", "coder", "checks", "checks", "reviewer", "deliver"]
+    assert roles(report) == ["prepare", "try", "coder", "checks", "checks", "reviewer", "deliver"]
     assert (report.status, report.base, report.summary) == (
         "passed",
         team.repo.head,

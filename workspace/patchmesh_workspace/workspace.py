@@ -178,6 +178,15 @@ class Workspace:
             await start_services(checkout, services)
             yield checkout
 
+    @asynccontextmanager
+    async def setup_checkout(
+        self, project: Project, secrets: Mapping[str, str]
+    ) -> AsyncIterator[Checkout]:
+        """Yield the base as a set-up gets it: with registries, and no dependencies or grants."""
+        factory = await self._factory(project, secrets)
+        async with Installs(factory, secrets).run_setup(factory.project.base, ()) as checkout:
+            yield checkout
+
     async def update_locks(
         self, project: Project, commit: str, secrets: Mapping[str, str]
     ) -> list[FileChange]:

@@ -3,6 +3,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from patchmesh_agents.environment.usability import has_run_a_test, not_loaded, why_unusable
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Check, Project
 from patchmesh_domain.text import clip
@@ -10,6 +13,7 @@ from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.catalog import output_pattern
 from patchmesh_workspace.environments.installs import InstallFailed
 
+FAILED_INSTALL = "\nInstalling the dependencies did not help: "  # added to a failed run's output
 # In addition to each ecosystem's `not_installed` pattern.
 _NOT_INSTALLED = "not found|--offline|offline mode|Read-only file system"
 
@@ -29,23 +33,46 @@ async def try_base(
 ) -> BaseRuns:
     """Run the checks on the base, and again with installed dependencies if some seem missing.
 
-    The second result is used only if it is better. Raises `EnvironmentProblem` if a test command
-    cannot start or exceeds a sandbox limit.
+    The second result is used only if it is no worse. Raises `EnvironmentProblem` if a test command
+    cannot start or exceeds a sandbox limit, and `InstallFailed` if the tests need a set-up that
+    fails.
     """
     chosen = BaseRuns(_within_limits(project.checks, await run(project)), installed=False)
-    shortfall, note = _shortfall(project.checks, chosen.runs), ""
+    shortfall = _shortfall(project, chosen.runs)
     if shortfall and project.environment.installable and not project.environment.installed:
         try:
             second = await run(project.with_installed_dependencies())
         except InstallFailed as error:
-            note = f"\nInstalling its dependencies did not help: {error}"
+            chosen = BaseRuns(_after_failed_install(project, chosen.runs, error), installed=False)
         else:
-            if _shortfall(project.checks, second) < shortfall:
+            if _shortfall(project, second) < shortfall:
                 chosen = BaseRuns(_within_limits(project.checks, second), installed=True)
     # A team's checks may need files that it has yet to write.
     if must_start and project.team_documents is None:
-        require_started(project.checks, chosen.runs, note)
+        require_started(project.checks, chosen.runs)
+        known = project.settings.discovery and project.settings.discovery.known
+        if known and not known.confirmed and (why := why_unusable(project.checks, chosen.runs)):
+            raise EnvironmentProblem(why)
     return chosen
+
+
+def _after_failed_install(
+    project: Project, runs: list[CheckRun], error: InstallFailed
+) -> list[CheckRun]:
+    """Return the runs with the error in the output of those that failed, or raise it.
+
+    It is raised if a command ran no test, because a coder could not repair that.
+    """
+    failed = {c: r for c, r in zip(project.checks, runs, strict=True) if _is_short(project, c, r)}
+    idle = [check for check, run in failed.items() if not has_run_a_test(run)]
+    if idle and project.team_documents is None and project.base == project.trusted:
+        without = why_unusable(idle, [failed[check] for check in idle])
+        raise InstallFailed(f"{error}\n\nWithout that set-up, {without}")
+    note = f"{FAILED_INSTALL}{error}"
+    return [
+        replace(run, output=run.output + note) if check in failed else run
+        for check, run in zip(project.checks, runs, strict=True)
+    ]
 
 
 def _within_limits(checks: Sequence[Check], runs: list[CheckRun]) -> list[CheckRun]:
@@ -56,23 +83,38 @@ def _within_limits(checks: Sequence[Check], runs: list[CheckRun]) -> list[CheckR
     return runs
 
 
-def require_started(checks: Sequence[Check], runs: Sequence[CheckRun], note: str = "") -> None:
+def require_started(checks: Sequence[Check], runs: Sequence[CheckRun]) -> None:
     """Raise `EnvironmentProblem` if a test command could not start."""
     for check, run in zip(checks, runs, strict=True):
         if run.could_not_start and check.kind == "test":
-            why = clip(run.output.strip(), 1000) + note
+            why = clip(run.output.strip(), 2000)
             raise EnvironmentProblem(f"`{check.command}` cannot start in the sandbox: {why}")
 
 
-def _shortfall(checks: Sequence[Check], runs: Sequence[CheckRun]) -> tuple[int, int] | tuple[()]:
-    """Return how many checks cannot start and how many tests fail for lack of a dependency.
+def _is_short(project: Project, check: Check, run: CheckRun) -> bool:
+    """Whether a run failed in a way that installing the dependencies might repair."""
+    if check.kind != "test" or not run.exit_code:
+        return False
+    if run.could_not_start or _says_not_installed(run):
+        return bool(run.could_not_start or run.unexplained or run.missing_dependency)
+    # A borrowed package of the wrong version keeps tests from loading, with any kind of error.
+    if project.settings.checks is None:
+        return bool(not_loaded(run)) or not (run.cut_short or has_run_a_test(run))
+    return bool(project.environment.folders and not_loaded(run))
+
+
+def _says_not_installed(run: CheckRun) -> bool:
+    return bool(output_pattern(lambda e: e.not_installed, _NOT_INSTALLED).search(run.output))
+
+
+def _shortfall(project: Project, runs: Sequence[CheckRun]) -> tuple[int, int] | tuple[()]:
+    """Return how many checks cannot start, and how many tests cannot load or lack a dependency.
 
     A smaller tuple is better. It is empty if nothing is missing.
     """
-    tests = [run for check, run in zip(checks, runs, strict=True) if check.kind == "test"]
-    not_started = sum(run.could_not_start for run in tests)
-    not_installed = output_pattern(lambda e: e.not_installed, _NOT_INSTALLED)
-    suspects = [run for run in tests if run.exit_code and not_installed.search(run.output)]
+    short = [r for c, r in zip(project.checks, runs, strict=True) if _is_short(project, c, r)]
     # A run that fails as a whole is worse than any number of failing tests.
-    failing = sum(10**9 if run.unexplained else len(run.missing_dependency) for run in suspects)
-    return (not_started, failing) if not_started or failing else ()
+    failing = (
+        10**9 if r.unexplained else len({*r.missing_dependency, *not_loaded(r)}) for r in short
+    )
+    return (sum(run.could_not_start for run in short), sum(failing)) if short else ()

@@ -6,6 +6,7 @@ from functools import partial
 
 from patchmesh_agents.executor import team
 from patchmesh_agents.executor.checks import check_base, check_change
+from patchmesh_agents.executor.environment_trial import try_environment
 from patchmesh_agents.executor.forge.comments import post_review, post_status_comment
 from patchmesh_agents.executor.forge.poll import poll_pull_request
 from patchmesh_agents.executor.forge.publish import publish
@@ -35,6 +36,8 @@ class Executor:
         match job := context.step.job:
             case steps.Prepare():
                 return await prepare(context, job, self._operator())
+            case steps.TryEnvironment():
+                return await try_environment(context, job)
             case steps.CheckBase():
                 run = partial(self._check_base, context, job)
                 limits = self._operator().sandbox

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from patchmesh_agents.executor.detection import describe_environment
+from patchmesh_agents.executor.environment_trial import discovery_for, look_up_environment
 from patchmesh_agents.executor.forge.publish import follow_up_base, require_publishable
 from patchmesh_agents.extensions.claude_folder import read_roles, read_skills
 from patchmesh_agents.extensions.mcp_config import read_servers
@@ -14,6 +15,7 @@ from patchmesh_agents.extensions.project_notes import read_project_notes
 from patchmesh_agents.knowledge.declared_packages import declared_packages
 from patchmesh_agents.team.documents import committed_settings
 from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_domain.settings.flows import traits_of
 from patchmesh_domain.settings.resolution import resolve
 from patchmesh_domain.settings.schema import Grants, OperatorSettings
 from patchmesh_domain.task.project import Project
@@ -45,7 +47,7 @@ async def prepare(context: StepContext, job: Prepare, operator: OperatorSettings
     )
     if options.pr or options.reviewed:
         await require_publishable(context, request, project.base, operator)
-    return project
+    return await look_up_environment(context.bus, context.workspace, project, context.secrets)
 
 
 async def read_project(
@@ -86,8 +88,14 @@ async def read_project(
         changed = [key for key in _SCAFFOLD_KEYS if getattr(old, key) != getattr(new, key)]
         project_settings = replace(project_settings, **{key: getattr(new, key) for key in changed})
     settings = resolve(request.flags, project_settings, operator)
-    environment, checks = await describe_environment(workspace, request, mirror, base, settings)
-    if trusted != base:
+    (environment, checks), discovery = await asyncio.gather(
+        describe_environment(workspace, request, mirror, base, settings),
+        discovery_for(mirror, base, settings, request.sandbox),
+    )
+    if trusted == base:  # an agent's work must not decide how every later task is checked
+        is_team = traits_of(settings.flow).hands_off and not request.review
+        settings = replace(settings, discovery=None if is_team else discovery)
+    else:
         _, original = await describe_environment(workspace, request, mirror, trusted, settings)
         checks = tuple(dict.fromkeys(original + checks))
     notices: list[str] = []

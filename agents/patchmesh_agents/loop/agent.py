@@ -11,6 +11,11 @@ from patchmesh_agents.history import BYTES_PER_TOKEN, History
 from patchmesh_agents.loop import compaction
 from patchmesh_agents.loop.agent_workspace import AgentWorkspace
 from patchmesh_agents.loop.base_findings import base_findings
+from patchmesh_agents.loop.environment_role import (
+    SetupWorkspace,
+    accept_environment,
+    find_environment,
+)
 from patchmesh_agents.loop.finish import Finisher, FinishRefused
 from patchmesh_agents.loop.initial_context import initial_context, with_lessons
 from patchmesh_agents.loop.retrieval import Retrieval
@@ -21,6 +26,7 @@ from patchmesh_agents.tools.extras import list_skills
 from patchmesh_agents.tools.toolbox import FINISH, Toolbox, offer
 from patchmesh_agents.worker.budget import OverBudget
 from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_domain.agent.environment import EnvironmentReport, EnvironmentTried
 from patchmesh_domain.agent.messages import ModelReply, ToolSpec
 from patchmesh_domain.agent.roles import SKILL, Role
 from patchmesh_domain.errors import UsageError
@@ -73,7 +79,10 @@ class Agent:
         mirror = await context.mirror(job.project, job.start)
         try:
             async with aclosing(McpServers(context, job.project, role)) as servers:
-                return await _Loop(context, job, role, history, servers, caller, mirror).run()
+                loop = _Loop(context, job, role, history, servers, caller, mirror)
+                return await (
+                    find_environment(context, job, loop.run) if job.environment else loop.run()
+                )
         except OverBudget as error:
             return Stopped("budget", str(error), error.limit)
         except ProviderError as error:
@@ -94,7 +103,8 @@ class _Loop:
 
     def __post_init__(self) -> None:
         self._retrieval = Retrieval(self._context, self._job, self._caller.budget)
-        self._workspace = AgentWorkspace(self._context, self._job, self._mirror, self._retrieval)
+        kind = SetupWorkspace if self._job.environment else AgentWorkspace
+        self._workspace = kind(self._context, self._job, self._mirror, self._retrieval)
 
     async def run(self) -> Result:
         history, role = self._history, self._role
@@ -204,7 +214,7 @@ class _Loop:
             return tuple(tool for tool in tools if tool.name == FINISH)
         return tools if self._role.must_call or self._history.invalid_replies else ()
 
-    async def _finish(self, turn: Turn) -> Finished | None:
+    async def _finish(self, turn: Turn) -> Finished | EnvironmentTried | None:
         """Return the step's result if the turn called Finish and its report is accepted."""
         if (report := turn.report) is None:
             return None
@@ -214,6 +224,10 @@ class _Loop:
         try:
             if len(self._replies) > self._history.replies_seen:
                 raise FinishRefused("the user has added something. Take it into account first.")
+            if isinstance(report, EnvironmentReport):
+                return await accept_environment(
+                    self._context, self._job.project, self._mirror, report
+                )
             return await finisher.accept(report)
         except FinishRefused as refusal:
             turn.refuse_finish(str(refusal))

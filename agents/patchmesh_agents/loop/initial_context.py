@@ -59,7 +59,8 @@ async def initial_context(
     tree, notes = await mirror.tree(commit), project.memory
     if project.scope:
         notes = await team_notes(project.scope, mirror, base)
-    sections = [Section("Task", job.text), *map(from_the_user, job.replies)]
+    sections = [] if job.environment else [Section("Task", job.text)]
+    sections += map(from_the_user, job.replies)
     if job.specification:
         sections.append(Section(_SPECIFICATION, describe_specification(job.specification)))
     sections += outside_knowledge(job.documents, max_chars)
@@ -78,7 +79,7 @@ async def initial_context(
         diff = (await mirror.diff(base, commit)).decode(errors="replace")
         title = f"The change (git diff {base[:12]}; - is the old code, + is the new)"
         sections.append(Section(title, clip(diff, max_chars if role.writes else 3 * max_chars)))
-    else:
+    elif not job.environment:
         if not job.team_assignment:
             sections += (named := await _named_files(job.text, mirror, commit, tree, max_chars))
         sections += await _retrieved(role, job, retrieval, named, max_chars)

@@ -77,9 +77,29 @@ class SharedResults:
             raise
         finally:
             if not found.startswith(_RESULT):
-                with suppress(TimeoutError, ServerUnavailable):  # the claim also expires
-                    async with asyncio.timeout(_RELEASE_SECONDS):
-                        await self._replace(key, claim, after_claim, _NO_RESULT_SECONDS)
+                await self._release(key, claim, after_claim)
+
+    @asynccontextmanager
+    async def exclusively(
+        self, key: str, waiting: Callable[[], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        """Hold a claim on a key that never has a result, so that callers run one at a time."""
+        claim = _CLAIM + os.urandom(8).hex().encode()
+        try:
+            while await self._replace(key, claim, claim, self._lease) != claim:
+                await waiting()
+                await asyncio.sleep(_POLL_SECONDS)
+            async with self._renewing(key, claim):
+                yield
+        finally:
+            await self._release(key, claim, b"")
+
+    async def get(self, key: str) -> bytes | None:
+        """Return the key's result, if it has one."""
+        found = await self._store.do(lambda redis: redis.get(_name(key)))
+        if isinstance(found, bytes) and found.startswith(_RESULT):
+            return found.removeprefix(_RESULT)
+        return None
 
     async def put(self, key: str, value: bytes, keep_seconds: float) -> None:
         """Store a result, in place of whatever the key holds."""
@@ -107,6 +127,11 @@ class SharedResults:
         finally:
             renewal.cancel()
             await asyncio.gather(renewal, return_exceptions=True)
+
+    async def _release(self, key: str, claim: bytes, afterwards: bytes) -> None:
+        with suppress(TimeoutError, ServerUnavailable):  # the claim also expires
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                await self._replace(key, claim, afterwards, _NO_RESULT_SECONDS)
 
     async def _replace(self, key: str, old: bytes, new: bytes, seconds: float) -> bytes:
         arguments = (_name(key), old, new, round(seconds * 1000))

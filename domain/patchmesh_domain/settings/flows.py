@@ -7,7 +7,8 @@ from patchmesh_domain.team.scopes import MATRIX
 SPECIALISTS = ("backend-architect", "frontend-specialist", "devops-engineer", "tester", "debugger")
 TASK_ROLES = ("translator", "researcher", "planner", "coder", *SPECIALISTS, "verifier", "reviewer")
 TEAM_ROLES = tuple(MATRIX)
-AGENT_ROLES = (*TASK_ROLES, *TEAM_ROLES)
+ENVIRONMENT = "environment"
+AGENT_ROLES = (*TASK_ROLES, *TEAM_ROLES, ENVIRONMENT)
 EXECUTOR = "executor"
 INDEXER = "indexer"
 ROLES = (*AGENT_ROLES, EXECUTOR, INDEXER)
@@ -20,7 +21,7 @@ class FlowTraits(NamedTuple):
     has_plan: bool = True  # so `--approve plan` has something to stop at
     default_approval: str = "none"
     hands_off: bool = False  # it delivers a commit at each handoff, and can start with no commit
-    is_advisory: bool = False  # it proposes patches to roles, and changes no code
+    is_advisory: bool = False  # it only makes proposals, and changes no code
 
     @property
     def is_coding_task(self) -> bool:
@@ -39,6 +40,7 @@ FLOWS = {
         hands_off=True,
     ),
     "retro": FlowTraits(("retrospective",), is_advisory=True),
+    ENVIRONMENT: FlowTraits((), has_plan=False, is_advisory=True),
 }
 
 

@@ -14,6 +14,7 @@ from patchmesh_domain.agent.roles import Role
 from patchmesh_domain.errors import UsageError
 from patchmesh_domain.settings.callers import ApiSettings
 from patchmesh_domain.settings.code_search import SearchSettings
+from patchmesh_domain.settings.discovery import Discovery
 from patchmesh_domain.settings.forges import FORGES
 from patchmesh_domain.settings.mesh import MeshSettings, SandboxSettings
 from patchmesh_domain.settings.values import (
@@ -201,6 +202,8 @@ class Settings(Struct, frozen=True):
     knowledge: KnowledgeSettings = KnowledgeSettings()
     prd: str = DEFAULT_PRD
     parallel: bool = False  # the team flow builds modules in parallel
+    # Set if the repository has tests, and the user has not said how to run them.
+    discovery: Discovery | None = None
 
     def of(self, role: Role) -> RoleSettings:
         """Return a role's settings. A custom role without any uses those of its `like` role."""

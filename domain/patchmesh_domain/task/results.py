@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from patchmesh_domain.agent.environment import EnvironmentReport
 from patchmesh_domain.task.evidence import BehaviorUnchanged, Untestable, Waivers
 from patchmesh_domain.task.plans import Plan, numbered
 from patchmesh_domain.task.project import Commit, FileStat, Omission
@@ -121,7 +122,7 @@ class Research(Struct, frozen=True, tag="research"):
     summary: str = ""
 
 
-Report = CodeReport | Review | Specification | Research | Plan | TeamReport
+Report = CodeReport | Review | Specification | Research | Plan | TeamReport | EnvironmentReport
 REPORTS: dict[str, type[Report]] = {
     "code": CodeReport,
     "review": Review,
@@ -134,6 +135,7 @@ REPORTS: dict[str, type[Report]] = {
     "module": ModuleReport,
     "qa": QaReport,
     "proposals": Proposals,
+    "environment": EnvironmentReport,
 }
 
 

@@ -6,6 +6,7 @@ and its result in `Result`, since messages and logs are decoded with these union
 
 from msgspec import Struct, field
 
+from patchmesh_domain.agent.environment import EnvironmentTried
 from patchmesh_domain.agent.knowledge import Document, GatheredDocuments, ReadingList
 from patchmesh_domain.agent.search import Embed, Embedded
 from patchmesh_domain.spend.amounts import Cap
@@ -14,6 +15,7 @@ from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import PullJob, PullResult
 from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.results import (
+    BudgetLimit,
     Delivered,
     Failed,
     Finding,
@@ -44,8 +46,28 @@ class Prepare(Struct, frozen=True, tag="prepare"):
     first_base: str | None = None  # the base of the task's first round
 
 
+class TryEnvironment(Struct, frozen=True, tag="try_environment"):
+    """Find out whether the base's tests load and run. The result is `EnvironmentTried`."""
+
+    project: Project
+    to_the_end: bool = False  # wait for the tests however long they take
+    afresh: bool = False  # do not reuse another task's failure
+
+
+class EnvironmentSearch(Struct, frozen=True):
+    """The part of an `Assignment` that only the `environment` role has."""
+
+    # The parts of the assignment's cap that are the role's own limit, and not the task's.
+    own_limits: tuple[BudgetLimit, ...]
+    afresh: bool = False  # do not reuse another task's failure
+
+
 class Assignment(Struct, frozen=True, tag="assignment"):
-    """Work for an agent. The result is `Finished`, or `GatheredDocuments` if `reading` is set."""
+    """Work for an agent.
+
+    The result is `Finished`, or `GatheredDocuments` if `reading` is set, or `EnvironmentTried` if
+    `environment` is.
+    """
 
     project: Project
     text: str
@@ -70,6 +92,7 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     )  # only in the `team` and `retro` flows
     # The results of the checks on the base or, until there are any, the name of their step.
     baseline: Baseline | str | None = None
+    environment: EnvironmentSearch | None = None
 
 
 class Merge(Struct, frozen=True, tag="merge"):
@@ -172,6 +195,7 @@ class FindIncidents(Struct, frozen=True, tag="find_incidents"):
 
 Job = (
     Prepare
+    | TryEnvironment
     | Assignment
     | Merge
     | ApplySuggestions
@@ -209,6 +233,7 @@ class Step(Struct, frozen=True):
 
 Result = (
     Project
+    | EnvironmentTried
     | Baseline
     | Finished
     | Merged

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from patchmesh_domain.events import COMPLETE
-from patchmesh_domain.settings.flows import EXECUTOR, INDEXER
+from patchmesh_domain.settings.flows import ENVIRONMENT, EXECUTOR, INDEXER
 from patchmesh_domain.task.evidence import Evidence, Waivers
 from patchmesh_domain.task.evidence_text import UNCHECKED, EvidenceLine, describe_evidence
 from patchmesh_domain.task.gate import review_waivers
@@ -13,7 +13,7 @@ from patchmesh_domain.task.results import CodeReport, Delivered, Finished, Merge
 from patchmesh_domain.task.state import Task, is_branch_move
 from patchmesh_domain.team.reports import ModuleReport
 
-_NEVER_EDIT = (EXECUTOR, INDEXER, "reviewer", "verifier", "qa")
+_NEVER_EDIT = (EXECUTOR, INDEXER, ENVIRONMENT, "reviewer", "verifier", "qa")
 _UNCOMMITTED = "uncommitted"  # in place of a commit's id
 
 

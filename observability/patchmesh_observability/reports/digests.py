@@ -12,7 +12,8 @@ from patchmesh_domain.spend.digest import UNKNOWN, Counts, Digest
 from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.state import Task
 
-ADVISORY = ("review", "retro")  # flows that produce no change, and are left out of success rates
+# Flows that produce no change, and are left out of success rates.
+ADVISORY = ("review", "retro", "environment")
 
 Part = tuple[str, str, Counts]  # a role, a model, and the counts to add to both
 

@@ -1,5 +1,6 @@
 """Describes a step's result in a few words, for the terminal's progress lines and the web page."""
 
+from patchmesh_domain.agent.environment import EnvironmentTried, with_stored_environment
 from patchmesh_domain.agent.knowledge import GatheredDocuments
 from patchmesh_domain.agent.search import Embedded
 from patchmesh_domain.task.evidence import Baseline, Evidence
@@ -30,7 +31,9 @@ def summarize(result: Result | None) -> str:
     """
     match result:
         case Project():
-            return _summarize_project(result)
+            return _summarize_project(with_stored_environment(result))
+        case EnvironmentTried():
+            return _summarize_environment(result)
         case Baseline() if result.red:
             return f"already failing: {'; '.join(result.red)}"
         case Evidence():
@@ -59,6 +62,13 @@ def _summarize_project(project: Project) -> str:
     return "\n  ".join([f"flow {flow}, checks: {checks}{lacking}", *project.notices])
 
 
+def _summarize_environment(tried: EnvironmentTried) -> str:
+    if tried.known is None:
+        return headline(tried.problem, 200).removesuffix(":")
+    recipe = tried.known.recipe
+    return headline(f"checks: {'; '.join(recipe.checks)}", 400) if recipe else "the tests start"
+
+
 def _summarize_evidence(evidence: Evidence) -> str:
     facts = [describe_check(report)[0] for report in evidence.reports]
     if proof := evidence.proof:
@@ -83,7 +93,7 @@ def _summarize_report(report: Report) -> str:
             return counted(len(report.findings), "finding")
         case Plan():
             return f"steps {list_names([step.id for step in report.steps]) or 'none'}"
-    return headline(getattr(report, "question", "") or report.summary, 200)
+    return headline(getattr(report, "question", "") or getattr(report, "summary", ""), 200)
 
 
 def _summarize_forge_result(result: Result | None) -> str:

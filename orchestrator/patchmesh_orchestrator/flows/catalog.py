@@ -12,6 +12,7 @@ from patchmesh_orchestrator.flows.team.flow import team
 from patchmesh_orchestrator.stages.attempts import first_draft
 from patchmesh_orchestrator.stages.brief import Brief, for_one_coder, research, specify, start_brief
 from patchmesh_orchestrator.stages.embedding import start_embedding
+from patchmesh_orchestrator.stages.environment import with_usable_environment
 from patchmesh_orchestrator.stages.executor_steps import (
     check_base,
     check_branch_base,
@@ -51,8 +52,15 @@ def auto(run: Run, brief: Brief) -> Outcome:
     return quick(run, for_one_coder(run, brief)) if brief.is_small else standard(run, brief)
 
 
+def environment(run: Run, brief: Brief) -> Outcome:
+    """Only find out how to run the project's tests, for `doctor` and `init`."""
+    project = with_usable_environment(run, brief.project, in_full=True)
+    checks = "; ".join(check.command for check in project.checks) or "none"
+    return Outcome("unchanged", detail=f"Checks: {checks}", replies_seen=len(run.task.replies))
+
+
 FLOWS: dict[str, Callable[[Run, Brief], Outcome]] = {
-    flow.__name__: flow for flow in (solo, quick, standard, auto, team, retro)
+    flow.__name__: flow for flow in (solo, quick, standard, auto, team, retro, environment)
 }
 
 
@@ -67,8 +75,10 @@ def _run_round(run: Run) -> Outcome:
     replace_rewound_branch(run)
     project = prepare(run)
     if run.task.request.review:
+        project = with_usable_environment(run, project) if project.under_review else project
         return review_change(run, gather(run, Brief(project)), run.task.request.review)
     if traits_of(project.settings.flow).is_coding_task:
+        project = with_usable_environment(run, project)
         run.background(partial(check_base, run, project))
         run.background(partial(check_branch_base, run, project))
         start_embedding(run, project)

@@ -15,7 +15,7 @@ from patchmesh_domain.task.evidence import Baseline, Evidence
 from patchmesh_domain.task.gate import EarlierRound
 from patchmesh_domain.task.project import Commit, Project
 from patchmesh_domain.task.pull_requests import Published, PullRequestStatus
-from patchmesh_domain.task.results import Delivered
+from patchmesh_domain.task.results import Delivered, Stopped
 from patchmesh_domain.task.state import BRANCH_MOVE, Task
 from patchmesh_domain.task.steps import BranchBase, CheckBase, CheckChange, Deliver, Prepare
 from patchmesh_domain.text import headline
@@ -30,7 +30,7 @@ def prepare(run: Run) -> Project:
     job = Prepare(
         task.request, earlier.base if earlier else None, task.latest(Delivered), task.base
     )
-    project = run.step(_in_environment(task.repairs, "prepare"), EXECUTOR, job, Project)
+    project = run.step(in_environment(task.repairs, "prepare"), EXECUTOR, job, Project)
     if any(baseline.installed for baseline in task.results(Baseline, task.round)):
         return project.with_installed_dependencies()
     return project
@@ -38,8 +38,16 @@ def prepare(run: Run) -> Project:
 
 def check_base(run: Run, project: Project, label: str = "base") -> Baseline:
     """Run the checks before any change, to learn which tests already fail."""
-    name = _in_environment(run.task.repairs, f"checks-{label}")
+    name = in_environment(run.task.repairs, f"checks-{label}")
+    if project.settings.discovery and base_has_stopped(run):
+        name = in_environment(run.task.repairs, f"checks-{label}-again")
     return run.step(name, EXECUTOR, CheckBase(project), Baseline)
+
+
+def base_has_stopped(run: Run) -> bool:
+    """Whether the first run of the checks on the base met a problem of the environment."""
+    stopped = run.logged(in_environment(run.task.repairs, "checks-base"), Stopped)
+    return stopped is not None and stopped.reason == "environment"
 
 
 def check(
@@ -52,7 +60,7 @@ def check(
     may_end_early: bool = False,
 ) -> Evidence:
     """Run the checks on a commit, and compare the results with the baseline."""
-    name = _in_environment(run.task.repairs, f"checks-{commit.sha[:10]}")
+    name = in_environment(run.task.repairs, f"checks-{commit.sha[:10]}")
     job = CheckChange(project, commit, baseline, branch, may_end_early)
     evidence = run.step(name, EXECUTOR, job, Evidence)
     if not may_end_early and any(report.partial for report in evidence.reports):
@@ -74,7 +82,7 @@ def check_branch_base(run: Run, project: Project, start: str = "") -> BranchBase
     if start == project.base:
         return None
     at_start = replace(project, base=start, first_base=project.trusted)
-    name = _in_environment(run.task.repairs, f"checks-branch-base-{start[:10]}")
+    name = in_environment(run.task.repairs, f"checks-branch-base-{start[:10]}")
     job = CheckBase(at_start, must_start=False)
     return BranchBase(start, run.step(name, EXECUTOR, job, Baseline))
 
@@ -95,7 +103,7 @@ def logged_evidence(run: Run, commit: Commit, *, may_end_early: bool = False) ->
     """Return what `check` has logged for the commit, for each environment, oldest first."""
     found = []
     for repairs in range(run.task.repairs + 1):
-        name = _in_environment(repairs, f"checks-{commit.sha[:10]}")
+        name = in_environment(repairs, f"checks-{commit.sha[:10]}")
         of_all_tests = None if may_end_early else run.logged(f"{name}-all", Evidence)
         found.append(of_all_tests or run.logged(name, Evidence))
     return [evidence for evidence in found if evidence]
@@ -168,7 +176,7 @@ def branch_name(task: Task) -> str:
     return "patchmesh/" + "-".join([*words, task.id[:8]])
 
 
-def _in_environment(repairs: int, name: str) -> str:
+def in_environment(repairs: int, name: str) -> str:
     """Return the step's name, with a suffix for each repair of the environment.
 
     When a task waits because, say, a tool is missing, the user repairs the machine and resumes it.

@@ -169,8 +169,11 @@ def build_parser(
     arg = add("doctor", "doctor:doctor", "check the installation and the project")
     _repo_option(arg)
     arg("--no-sandbox", action="store_true", help="try the checks unconfined")
+    use_model = "if the tests do not run, pay a model to work out the commands"
+    arg("--use-model", action="store_true", help=use_model)
     arg = add("init", "onboarding:init", "write the project's commands to patchmesh.toml")
     _repo_option(arg, "PATH")
+    arg("--use-model", action="store_true", help=use_model)
     arg = add("trust", "onboarding:trust", "grant what patchmesh.toml and .mcp.json ask for")
     _repo_option(arg)
     arg("--yes", action="store_true", help="do not ask")

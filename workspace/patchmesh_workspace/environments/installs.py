@@ -88,7 +88,7 @@ class Installs:
         commands = await self.commands(commit)
         if not commands.lock:
             return []
-        async with self._run_setup(commit, [*commands.tool, *commands.lock]) as checkout:
+        async with self.run_setup(commit, [*commands.tool, *commands.lock]) as checkout:
             names = collect(lambda e: e.lock_files)
             locks = [p for p in checkout.tree.paths if p.rpartition("/")[2] in names]
             wanted = {os.fsencode(p) for p in [*locks, *commands.new_lock_files]}
@@ -115,7 +115,7 @@ class Installs:
         with scratch.folder() as folder:
             target = folder / "install/files"
             target.mkdir(parents=True)
-            async with self._run_setup(commit, [*commands.tool, *commands.setup]) as checkout:
+            async with self.run_setup(commit, [*commands.tool, *commands.setup]) as checkout:
                 builds = await self._prepare_rebuild(checkout, commands)
                 await checkout.end()
                 folders, files = await asyncio.to_thread(
@@ -172,7 +172,7 @@ class Installs:
             return await generated.try_rebuild(checkout, draft.generated, builds, timeout)
 
     @asynccontextmanager
-    async def _run_setup(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
+    async def run_setup(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
         """Run commands in a new checkout that is connected to the gateway, then yield it."""
         from patchmesh_workspace.sandbox.network.gateway import open_gateway
 

@@ -5,32 +5,41 @@ Each check is a function that returns a description of what it found, or raises 
 
 import asyncio
 import os
+import re
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec import Struct
 
+from patchmesh.cli.environment import find_with_model, read_head, with_known
 from patchmesh.cli.output import note, say, say_json
 from patchmesh.client.mesh import connect
 from patchmesh.home import configured_servers, find_home
 from patchmesh.local.programs import PACKAGES, require_program
 from patchmesh.submission.repo_location import locate
-from patchmesh.submission.requests import machine_settings, make_request
-from patchmesh_agents.executor.base_checks import try_base
-from patchmesh_agents.executor.prepare import read_project
+from patchmesh.submission.requests import machine_settings
+from patchmesh_agents.environment.usability import checks_of_tests, find_test_files, has_run_a_test
+from patchmesh_agents.executor.base_checks import FAILED_INSTALL
+from patchmesh_agents.executor.environment_trial import Attempt, Trial
 from patchmesh_bus.health import check_inbox
 from patchmesh_domain.errors import PatchmeshError
-from patchmesh_domain.settings.submission import Submission
 from patchmesh_domain.task.project import Check, Project
 from patchmesh_domain.text import counted, list_names
 from patchmesh_models.access import ProviderCredentials
 from patchmesh_workspace.checks.results import CheckRun
-from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.git.repository import NotARepository
 from patchmesh_workspace.sandbox.limits import size
-from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace, confinement
+
+_UNREACHABLE = re.compile(
+    "[Nn]etwork is unreachable|ENETUNREACH|EAI_AGAIN|ENOTFOUND|name resolution|no such host"
+    "|Name or service not known|Could(n't| not) resolve host|UnknownHostException"
+)
+_REFUSED = re.compile(
+    "[Cc]onnection ?[Rr]efused|ECONNREFUSED|Connect call failed|Is the server running"
+    "|could not connect to server"
+)
 
 
 class DoctorFinding(Struct):
@@ -50,7 +59,7 @@ async def doctor(args: Namespace) -> int:
         "limits": partial(_limits, not args.no_sandbox),
         "mesh": _mesh,
         "model": _model,
-        "project": partial(_project, args.repo, not args.no_sandbox),
+        "project": partial(_project, args.repo, not args.no_sandbox, args.use_model),
     }
     findings = []
     for name, run_check in checks_by_name.items():
@@ -115,38 +124,67 @@ async def _model() -> str:
     return f"{model} (no call was made)"
 
 
-async def _project(repo: str, sandbox: bool) -> str:
+async def _project(repo: str, sandbox: bool, use_model: bool) -> str:
     """Run the project's checks on its HEAD, as a task would before changing anything."""
     try:
         location = await locate(repo, os.environ)
-        request = await make_request(Submission("examine", no_sandbox=not sandbox), location)
     except NotARepository:
         if repo == ".":
             return "there is no repository here"
         raise
-    home = find_home()
-    async with Workspace(home, allow_unsandboxed=True) as workspace:
-
-        async def run(project: Project) -> list[CheckRun]:
-            how = "installed" if project.environment.installed else "borrowed"
-            if project.environment.installed:
-                note("Installing the dependencies, which can take minutes the first time...")
-            async with workspace.checkout(project, project.base, location.secrets) as checkout:
-                note(f"Running the checks on {project.base[:10]}, with {how} dependencies...")
-                return await run_checks(checkout, project.checks, project.settings.check_timeout)
-
-        project = await read_project(workspace, request, operator_settings(home), location.secrets)
+    async with Workspace(find_home(), allow_unsandboxed=True) as workspace:
+        project = await read_head(workspace, location, sandbox=sandbox)
         for notice in project.notices:
             note(notice)
-        if not any(check.kind == "test" for check in project.checks):
+        mirror = await workspace.mirror(project.repo, project.base, location.secrets)
+        has_tests = bool(await find_test_files(mirror, project.base))
+        can_search = has_tests and project.settings.discovery is not None
+        if not (can_search or checks_of_tests(project)):
             raise PatchmeshError(
                 "no test command was found, so tasks would end unverified; run `patchmesh init` "
                 "and name one"
             )
-        runs, _ = await try_base(project, run)
-    pairs = list(zip(project.checks, runs, strict=True))
-    text = "\n".join(_explain(check, done) for check, done in pairs)
-    if any(c.kind == "test" and (done.exit_code or done.tests == {}) for c, done in pairs):
+        seconds = project.settings.check_timeout
+        trial = Trial(workspace, location.secrets, seconds, with_linters=True, announce=_announce)
+        attempt = await trial.run(project)
+        if attempt.tried.problem and can_search and use_model:
+            project = with_known(project, await find_with_model(repo, sandbox=sandbox))
+            attempt = await trial.run(project)
+    return _conclude(attempt, can_search=can_search and not use_model)
+
+
+def _announce(project: Project) -> None:
+    if project.environment.installed:
+        note("Installing the dependencies, which can take minutes the first time...")
+    how = "installed" if project.environment.installed else "borrowed"
+    note(f"Running the checks on {project.base[:10]}, with {how} dependencies...")
+
+
+def _conclude(attempt: Attempt, *, can_search: bool) -> str:
+    """Describe the attempt, or raise the description if it shows a problem."""
+    known, runs = attempt.tried.known, attempt.runs
+    lines = [_explain(check, run) for check, run in runs.items()] or [attempt.tried.problem]
+    # A command that has been replaced already is not among those that were run.
+    plain = [
+        (c.command, known.plain[c.command]) for c in runs if known and c.command in known.plain
+    ]
+    lines += [
+        f"`{command}` fails when patchmesh asks it for a result per test, so it was run without "
+        f"that. To have every task do so, put this in `checks`: {replacement}"
+        for command, replacement in plain
+    ]
+    if known and known.recipe:
+        lines.append("The environment role found these commands; `patchmesh init` saves them.")
+    if not known and can_search:
+        lines.append(
+            "A task would first pay a model to work out the commands. To do that now: "
+            "patchmesh doctor --use-model"
+        )
+    text = "\n".join(lines)
+    is_red = any(
+        c.kind == "test" and (r.exit_code or not has_run_a_test(r)) for c, r in runs.items()
+    )
+    if is_red or plain or not known:
         raise PatchmeshError(text)
     return text
 
@@ -156,15 +194,33 @@ def _explain(check: Check, run: CheckRun) -> str:
     name, failed = f"`{check.command}`", sorted(run.having("failed"))
     if run.exit_code == 0:
         count = "" if run.tests is None else " " + counted(run.ran, "test")
-        return f"{name} runs no test" if run.tests == {} else f"{name} passes{count}"
+        return f"{name} passes{count}" if has_run_a_test(run) else f"{name} runs no test"
     if check.kind == "lint":
         trouble = "is not installed" if run.could_not_start else "fails on this commit"
         return f"{name} {trouble}, so it will not hold a task back"
-    advice = "A task can still pass, if it makes some test pass and breaks none."
-    if run.missing_dependency or not failed:
-        advice = (
-            "The sandbox has no network, and none of your variables or ignored files. If the "
-            "tests need some, see `setup`, `services`, `env` and `grants` in patchmesh.toml."
-        )
-    last_lines = "\n".join(run.output.strip().splitlines()[-15:])
-    return f"{name} fails{': ' if failed else ''}{list_names(failed, 5)}\n{last_lines}\n{advice}"
+    verb = "cannot start" if run.could_not_start else "fails"
+    heading = f"{name} {verb}{': ' if failed else ''}{list_names(failed, 5)}"
+    output, marker, install_error = run.output.strip().partition(FAILED_INSTALL)
+    last_lines = "\n".join(output.splitlines()[-15:]) + marker + install_error
+    return "\n".join(filter(None, [heading, last_lines, _cause(run, output), _outlook(run)]))
+
+
+def _cause(run: CheckRun, output: str) -> str:
+    """Name what the sandbox lacks, if the output shows it."""
+    if _UNREACHABLE.search(output):
+        return "The tests try to use the network, and the sandbox has none."
+    if _REFUSED.search(output):
+        return "The tests need a server; see `services` and `grants` in patchmesh.toml."
+    if run.could_not_start or run.missing_dependency:
+        return "A module or program is not installed; see `setup` in patchmesh.toml."
+    return ""
+
+
+def _outlook(run: CheckRun) -> str:
+    if run.cut_short:
+        return "It did not finish, so it cannot judge a change."
+    if has_run_a_test(run):
+        return "A task can still pass, if it makes some test pass and breaks none."
+    if run.tests is None and not run.could_not_start:
+        return "It reports no test as run."
+    return "No test has run."

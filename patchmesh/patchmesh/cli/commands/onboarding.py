@@ -5,8 +5,12 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import asdict, replace
+
+from patchmesh.cli.environment import find_with_model, read_head
 from patchmesh.cli.keyboard import ask_line
 from patchmesh.cli.output import note, say, say_json
 from patchmesh.home import find_home
@@ -15,28 +19,31 @@ from patchmesh.submission.requests import make_request
 from patchmesh_agents.executor.prepare import read_project, starting_commit
 from patchmesh_agents.extensions.mcp_config import MCP_FILE, read_servers
 from patchmesh_domain.agent.extensions import McpServer, describe_server
-from patchmesh_domain.errors import UsageError
+from patchmesh_domain.errors import EnvironmentProblem, UsageError
+from patchmesh_domain.settings.discovery import KnownEnvironment, Recipe
 from patchmesh_domain.settings.schema import PROJECT_FILE, Grants
 from patchmesh_domain.settings.submission import Submission
 from patchmesh_workspace.ecosystems.catalog import combine, recognize
 from patchmesh_workspace.ecosystems.manifests import Manifests
+from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.environments.trust import Untrusted, describe_grants
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.system.user_files import operator_settings
 from patchmesh_workspace.workspace import Workspace
 
-_HINTS = """
+_SERVICES_HINT = """
 # Servers to start inside the sandbox, and variables for the tests:
 # services = ["postgres"]
 # env = { APP_ENV = "test" }
-
+"""
+_GRANTS_HINT = """
 # What the tests need from this machine. It takes effect after `patchmesh trust`:
 # grants = { variables = ["API_TOKEN"], files = [".env"], ports = [9200] }
 """
 
 
 async def init(args: Namespace) -> None:
-    """Detect the project's commands, and write them to a new patchmesh.toml."""
+    """Write the project's commands, detected or worked out, to a new patchmesh.toml."""
     repository = await Repository.containing(Path(args.repo).expanduser())
     if any(path.name.lower() == PROJECT_FILE for path in repository.root.iterdir()):
         raise UsageError(f"{repository.root} has a {PROJECT_FILE}; edit it, or delete it first")
@@ -44,27 +51,60 @@ async def init(args: Namespace) -> None:
     async with Workspace(find_home()) as workspace:
         mirror = await workspace.mirror(str(repository.root), head)
         recognized = recognize(await Manifests.of(mirror, head))
-    detected = combine(recognized.values())
+        known = await _known_environment(workspace, str(repository.root), args.use_model)
+    found = _commands(combine(recognized.values()), known)
     sections = [
-        _setting("checks", detected.test, "Must pass before a task counts as passed."),
-        _setting("lint", detected.lint, "Must pass too, unless they already fail on the base."),
-        _setting("setup", detected.setup, "Installs the dependencies when none can be borrowed."),
+        _setting("checks", found.checks, "Must pass before a task counts as passed."),
+        _setting("lint", found.lint, "Must pass too, unless they already fail on the base."),
+        _setting("setup", found.setup, "Installs the dependencies when none can be borrowed.")
+        if found.setup or not (known and known.recipe)
+        else "# The tests need nothing installed.\nsetup = []\n",
+        _services_and_variables(found),
     ]
-    text = "\n".join(["version = 1\n", *sections])
+    text = "\n".join(filter(None, ["version = 1\n", *sections]))
     path = repository.root / PROJECT_FILE
     with path.open("x", encoding="utf-8") as file:
-        file.write(text + _HINTS)
+        file.write(text + ("" if found.services or found.env else _SERVICES_HINT) + _GRANTS_HINT)
     if args.json:
-        commands = {"checks": detected.test, "lint": detected.lint, "setup": detected.setup}
-        say_json({"path": str(path), "ecosystems": list(recognized), **commands})
+        say_json({"path": str(path), "ecosystems": list(recognized), **asdict(found)})
     else:
         say(f"Found {', '.join(recognized) or 'no known kind of project'}. Wrote {path}:", "", text)
-        say("Next: patchmesh doctor" if detected.test else "Add your test command to `checks`.")
+        say("Next: patchmesh doctor" if found.checks else "Add your test command to `checks`.")
+
+
+async def _known_environment(
+    workspace: Workspace, repo: str, use_model: bool
+) -> KnownEnvironment | None:
+    if use_model:
+        return await find_with_model(repo, sandbox=True)
+    with suppress(EnvironmentProblem):  # with no sandbox, the detected commands are still of use
+        project = await read_head(workspace, await locate(repo, os.environ), sandbox=True)
+        return project.settings.discovery.known if project.settings.discovery else None
+    return None
+
+
+def _commands(detected: Commands, known: KnownEnvironment | None) -> Recipe:
+    """Return the commands that the environment role found, or else the detected ones."""
+    known = known or KnownEnvironment()
+    found = known.recipe or Recipe(tuple(detected.setup), tuple(detected.test))
+    checks = tuple(known.plain.get(command, command) for command in found.checks)
+    return replace(found, checks=checks, lint=found.lint or tuple(detected.lint))
+
+
+def _services_and_variables(found: Recipe) -> str:
+    services = f"services = [{', '.join(map(_quoted, found.services))}]\n" if found.services else ""
+    pairs = ", ".join(f"{name} = {_quoted(value)}" for name, value in found.env.items())
+    return services + (f"env = {{ {pairs} }}\n" if pairs else "")
+
+
+def _quoted(text: str) -> str:
+    """Return a TOML string. It differs from a JSON one only in that DEL must be escaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _setting(key: str, commands: Sequence[str], about: str) -> str:
     """Return one TOML setting. An empty one is commented out, as `[]` would turn detection off."""
-    items = "".join(f"    {json.dumps(command, ensure_ascii=False)},\n" for command in commands)
+    items = "".join(f"    {_quoted(command)},\n" for command in commands)
     return f"# {about}\n" + (f"{key} = [\n{items}]\n" if items else f'# {key} = ["..."]\n')
 
 

@@ -1,0 +1,59 @@
+"""Letting one of several tasks look for a repository's environment, while the others wait."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_domain.agent.environment import EnvironmentTried
+from patchmesh_domain.task.project import Project
+from patchmesh_workspace.environments.fingerprint import environment_fingerprint
+
+_REPEAT_PROGRESS_SECONDS = 15
+
+
+async def search_once(
+    context: StepContext,
+    project: Project,
+    search: Callable[[], Awaitable[EnvironmentTried]],
+    *,
+    keep_failure: float,
+    afresh: bool,
+) -> EnvironmentTried:
+    """Return what `search` finds, and store it. If another task has found something, use that.
+
+    A failure is passed to tasks with the same base and machine for `keep_failure` seconds. With
+    `afresh`, the search is made even so, since the user may have repaired something.
+    """
+    discovery, bus, reported_at = project.settings.discovery, context.bus, 0.0
+    assert discovery
+    machine = await asyncio.to_thread(environment_fingerprint, project, context.secrets)
+    facts = msgspec.json.encode((context.step.role, project.repo, discovery.key))
+    key = f"environment:{hashlib.sha256(facts).hexdigest()}"
+    # Without a sandbox, the output can contain anything that the owner's task can read.
+    owner = "" if project.environment.sandbox else context.step.owner
+    digest = hashlib.sha256(msgspec.json.encode((project.base, machine, owner))).hexdigest()
+    failure_key = f"{key}:{digest}"
+
+    async def wait() -> None:
+        nonlocal reported_at
+        await context.between_turns()
+        if time.time() - reported_at >= _REPEAT_PROGRESS_SECONDS:
+            reported_at = time.time()
+            await context.report_progress("waiting for another task to set up the same repository")
+
+    async with bus.shared_results.exclusively(key, wait):
+        stored = await bus.environments.get(project.repo, discovery.key)
+        if stored and stored != discovery.known:
+            return EnvironmentTried(stored)
+        if not afresh and (problem := await bus.shared_results.get(failure_key)):
+            return EnvironmentTried(problem=problem.decode())
+        tried = await search()
+        if tried.known:
+            await bus.environments.put(project.repo, discovery.key, tried.known)
+        else:
+            await bus.shared_results.put(failure_key, tried.problem.encode(), keep_failure)
+        return tried
