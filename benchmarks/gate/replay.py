@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import time
 from collections.abc import Iterator
+from itertools import chain, groupby
 
 import msgspec
 from msgspec import Struct
@@ -41,8 +42,9 @@ class Replay:
         self._driver, self._given = driver, given
         self._records = results.load(given.results)
 
-    async def work(self, queue: Iterator[tuple[Project, Commit]]) -> None:
-        for project, commit in queue:
+    async def work(self, projects: Iterator[list[tuple[Project, Commit]]]) -> None:
+        """Replay one project after another, oldest commit first, so that builds are reused."""
+        for project, commit in chain.from_iterable(map(reversed, projects)):
             half, _, name = project.path.rpartition("/")
             for variant in VARIANTS:
                 record = Record(half=half, project=name, commit=commit.sha, variant=variant)
@@ -103,7 +105,7 @@ async def main(given: argparse.Namespace) -> None:
     if not chosen:
         raise SystemExit(f"no commit of {given.list} matches the filters")
     if not given.summary:
-        queue = iter(chosen)
+        queue = (list(commits) for _, commits in groupby(chosen, lambda pair: pair[0].path))
         async with open_driver(given.home) as driver, asyncio.TaskGroup() as group:
             replay = Replay(driver, given)
             for _ in range(given.jobs):
