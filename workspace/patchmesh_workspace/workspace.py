@@ -22,6 +22,7 @@ from patchmesh_workspace.checkouts.factory import CheckoutFactory
 from patchmesh_workspace.checkouts.layout import Confinement, Isolation
 from patchmesh_workspace.checkouts.probe import probe_sandbox
 from patchmesh_workspace.ecosystems import catalog
+from patchmesh_workspace.ecosystems.projects.versions import choose_toolchains
 from patchmesh_workspace.ecosystems.toolchains import Toolchains, toolchain_variables
 from patchmesh_workspace.environments.choice import choose_dependencies
 from patchmesh_workspace.environments.dependencies import copy_files
@@ -151,7 +152,8 @@ class Workspace:
         factory, settings = await self._factory(project, secrets), project.settings
         grants = settings.grants
         self.trust(project.repo).require(grants)
-        services = plan_services(settings.services, factory.isolation.namespaced)
+        wanted = {**project.environment.declared_services, **settings.services}
+        services = plan_services(wanted, factory.isolation.namespaced)
         ports = [*grants.ports, *(service.port for service in services.values())]
         manifests = await factory.mirror.of(manifests or commit)
         original = await factory.mirror.of(project.trusted)
@@ -162,11 +164,13 @@ class Workspace:
             checkout = await enter(
                 factory.checkout(commit, chosen.dependencies, ports, with_build_caches=True)
             )
+            checkout.failed_setups = chosen.dependencies.failed_setups
             checkout.build_commands, checkout.rebuild_commands = chosen.build, chosen.rebuild
             # Tools should use what is installed, or fail at once, instead of trying the network.
             offline = catalog.merge(lambda e: e.offline_variables)
             granted = {name: secrets[name] for name in grants.variables if name in secrets}
-            for variables in (offline, *(s.env for s in services.values()), settings.env, granted):
+            given = project.environment.declared_variables | settings.env
+            for variables in (offline, *(s.env for s in services.values()), given, granted):
                 await checkout.export(variables)
             if Path(project.repo).is_absolute():
                 untracked = [path for path in grants.files if path not in checkout.tree]
@@ -200,12 +204,15 @@ class Workspace:
         if project.trusted != project.base:
             await full.fetch(project.trusted, secrets)
         mirror = self.seen_in(project.scope, full)
+        variables = environment.variables or toolchain_variables(os.environ)
+        if environment.pins:
+            variables = choose_toolchains(environment.pins, variables, Path.home()).variables
         return CheckoutFactory(
             replace(project, base=await mirror.of(project.base)),
             mirror,
             self._scratch,
             self._toolchains,
-            environment.variables or toolchain_variables(os.environ),
+            variables,
             self.home,
             await self._isolation_for(environment.sandbox),
             self.limits(),

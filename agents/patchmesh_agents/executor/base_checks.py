@@ -11,6 +11,7 @@ from patchmesh_domain.task.project import Check, Project
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.catalog import output_pattern
+from patchmesh_workspace.ecosystems.projects.affected import required_checks
 from patchmesh_workspace.environments.installs import InstallFailed
 
 FAILED_INSTALL = "\nInstalling the dependencies did not help: "  # added to a failed run's output
@@ -49,9 +50,10 @@ async def try_base(
                 chosen = BaseRuns(_within_limits(project.checks, second), installed=True)
     # A team's checks may need files that it has yet to write.
     if must_start and project.team_documents is None:
-        require_started(project.checks, chosen.runs)
+        checks, runs = required_runs(project, chosen.runs)
+        require_started(checks, runs)
         known = project.settings.discovery and project.settings.discovery.known
-        if known and not known.confirmed and (why := why_unusable(project.checks, chosen.runs)):
+        if known and not known.confirmed and (why := why_unusable(checks, runs)):
             raise EnvironmentProblem(why)
     return chosen
 
@@ -65,6 +67,7 @@ def _after_failed_install(
     """
     failed = {c: r for c, r in zip(project.checks, runs, strict=True) if _is_short(project, c, r)}
     idle = [check for check, run in failed.items() if not has_run_a_test(run)]
+    idle = [check for check in required_runs(project, runs)[0] if check in idle]
     if idle and project.team_documents is None and project.base == project.trusted:
         without = why_unusable(idle, [failed[check] for check in idle])
         raise InstallFailed(f"{error}\n\nWithout that set-up, {without}")
@@ -81,6 +84,14 @@ def _within_limits(checks: Sequence[Check], runs: list[CheckRun]) -> list[CheckR
         if run.over_limit:
             raise EnvironmentProblem(f"`{check.command}` cannot run on the base: {run.over_limit}")
     return runs
+
+
+def required_runs(project: Project, runs: Sequence[CheckRun]) -> tuple[list[Check], list[CheckRun]]:
+    """Return the checks and their runs, without detected subprojects that need not work."""
+    by_check = dict(zip(project.checks, runs, strict=True))
+    working = [check for check, run in by_check.items() if run.cut_short or has_run_a_test(run)]
+    checks = required_checks(project.checks, working if project.settings.checks is None else ())
+    return checks, [by_check[check] for check in checks]
 
 
 def require_started(checks: Sequence[Check], runs: Sequence[CheckRun]) -> None:

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from patchmesh_agents.executor.base_checks import require_started
+from patchmesh_agents.executor.base_checks import require_started, required_runs
 from patchmesh_agents.executor.evidence import effect, regressions
 from patchmesh_agents.executor.evidence.baseline import check_base, stored_runs
 from patchmesh_agents.executor.evidence.expectations import failing_with_base_tests
@@ -33,8 +33,10 @@ from patchmesh_domain.task.steps import CheckChange
 from patchmesh_domain.text import printable
 from patchmesh_workspace.checks import comparison
 from patchmesh_workspace.checks.results import CheckRun
-from patchmesh_workspace.ecosystems.catalog import combine, recognize
-from patchmesh_workspace.ecosystems.manifests import Manifests, dependencies_differ
+from patchmesh_workspace.ecosystems.manifests import dependencies_differ
+from patchmesh_workspace.ecosystems.projects.affected import checks_for_change
+from patchmesh_workspace.ecosystems.projects.commands import folder_of
+from patchmesh_workspace.ecosystems.projects.survey import read_survey
 from patchmesh_workspace.ecosystems.record import Selection
 from patchmesh_workspace.environments.installs import InstallFailed
 from patchmesh_workspace.git.mirror import Mirror
@@ -61,21 +63,30 @@ async def check_change(context: StepContext, job: CheckChange) -> Evidence:
         bases = {base: dict.fromkeys(project.checks, CheckRun(0, 0, "", {})) for base in bases}
     if not project.checks:
         return Evidence(commit, ())
+    left_out: tuple[str, ...] = ()
+    if project.settings.checks is None:
+        chosen = await checks_for_change(mirror, project.checks, bases, commit)
+        left_out = tuple(
+            dict.fromkeys(folder_of(c.command) for c in project.checks if c not in chosen)
+        )
+        project = replace(project, checks=chosen)
+        bases = {base: {check: runs[check] for check in chosen} for base, runs in bases.items()}
     runner = Runner(context, project, sum(run.seconds for run in bases[project.base].values()))
     try:
-        return await _Gathering(job, runner).run(mirror, bases)
+        evidence = await _Gathering(job, runner).run(mirror, bases)
     except InstallFailed as error:
         if not await dependencies_differ(mirror, project.base, commit):
             raise  # the change did not cause this, so it is a problem of the environment
         why = f"{error}\nFix the manifests, then call Install."
         return Evidence(commit, (CheckReport(Check("set-up"), 1, 0, 0, why, unexplained=True),))
+    return replace(evidence, proof=evidence.proof and replace(evidence.proof, left_out=left_out))
 
 
 async def _with_detected_tests(project: Project, mirror: Mirror, commit: str) -> Project:
     """Return a project that had no checks, with any test commands that the commit introduces."""
     if project.settings.checks is not None:
         return project
-    detected = combine(recognize(await Manifests.of(mirror, commit)).values())
+    detected = (await read_survey(mirror, commit)).commands
     return replace(project, checks=tuple(map(Check, detected.test)))
 
 
@@ -180,7 +191,9 @@ class _Gathering:
         if not self._job.project.checks:
             return not any(run.could_not_start for run in now.values())
         base = self._subjects[-1].base_runs
-        require_started(list(now), [now[c] if base[c].could_not_start else base[c] for c in now])
+        project = self._runner.project
+        runs = [now[c] if base[c].could_not_start else base[c] for c in project.checks]
+        require_started(*required_runs(project, runs))
         return True
 
     def _add_new_tests(

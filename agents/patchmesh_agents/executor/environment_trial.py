@@ -19,7 +19,7 @@ from patchmesh_agents.environment.usability import (
     has_run_a_test,
     why_unusable,
 )
-from patchmesh_agents.executor.base_checks import try_base
+from patchmesh_agents.executor.base_checks import required_runs, try_base
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_bus.bus import Bus
 from patchmesh_domain.agent.environment import EnvironmentTried, with_environment, without_grants
@@ -143,7 +143,7 @@ class Trial:
                 continue
             if better := await self._better_when_plain(project, check, runs[check]):
                 plain[check.command], runs[check] = better
-        if problem := why_unusable(list(runs), list(runs.values())):
+        if problem := why_unusable(*required_runs(project, [runs[c] for c in project.checks])):
             return Attempt(EnvironmentTried(problem=problem), runs)
         confirmed = not any(runs[check].cut_short for check in tests)
         installed |= candidate.installed

@@ -98,7 +98,7 @@ async def read_project(
     else:
         _, original = await describe_environment(workspace, request, mirror, trusted, settings)
         checks = tuple(dict.fromkeys(original + checks))
-    notices: list[str] = []
+    notices = list(environment.notices)
     # A request that brings its own grants does not get the servers of `patchmesh trust`.
     listed = await read_servers(mirror, trusted, notices) if request.flags.grants is None else ()
     servers = workspace.trust(request.repo).admit(listed) if listed else ()

@@ -125,6 +125,7 @@ class Proof(Struct, frozen=True):
     hunks: int = 0  # in source files
     hunks_tried: int = 0
     unnoticed_hunks: tuple[LineRange, ...] = ()  # the nearest tests still pass if it is reverted
+    left_out: tuple[str, ...] = ()  # the folders of the projects whose checks were not needed
 
 
 class Evidence(Struct, frozen=True, tag="evidence"):

@@ -192,4 +192,7 @@ def _not_shown(proof: Proof, limit: int) -> tuple[Standing, str]:
         facts.append(f"the nearest tests pass with this reverted: {list_names(hunks, limit)}")
     if untried := proof.hunks - proof.hunks_tried:
         facts.append(f"reverting was not tried for {untried:,} of {counted(proof.hunks, 'hunk')}")
+    if proof.left_out:
+        folders = list_names(proof.left_out, limit)
+        facts.append(f"projects that the change does not affect were not checked: {folders}")
     return "note", "; ".join(facts) or "nothing to report"

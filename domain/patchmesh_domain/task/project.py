@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from patchmesh_domain.agent.extensions import McpServer, SkillFile
 from patchmesh_domain.agent.knowledge import Package
 from patchmesh_domain.agent.roles import Role
-from patchmesh_domain.settings.schema import Settings
+from patchmesh_domain.settings.schema import Service, Settings
 from patchmesh_domain.team.documents import TeamDocuments
 from patchmesh_domain.team.scopes import Scope
 
@@ -20,6 +20,14 @@ class Check(Struct, frozen=True):
 
     command: str
     kind: Literal["test", "lint"] = "test"
+
+
+class Pin(Struct, frozen=True):
+    """A version of a toolchain that a project asks for."""
+
+    language: str
+    version: str  # or a range of versions
+    source: str  # the file that asks for it
 
 
 class Environment(Struct, frozen=True):
@@ -34,6 +42,11 @@ class Environment(Struct, frozen=True):
     installed: bool = False
     # There is a set-up command to use if the user's folders are not enough.
     installable: bool = False
+    # What the project's own files, such as its CI workflow, give its tests. Settings override it.
+    declared_variables: dict[str, str] = {}
+    declared_services: dict[str, Service] = {}
+    pins: tuple[Pin, ...] = ()  # only if the default toolchains do not satisfy them
+    notices: tuple[str, ...] = ()  # for the user: what the project asks for, and cannot get
 
 
 class Project(Struct, frozen=True, tag="project"):

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from patchmesh_domain.task.project import Check
 from patchmesh_domain.team.scopes import Scope
 from patchmesh_workspace.checks.running import run_checks
-from patchmesh_workspace.ecosystems.catalog import recognize
-from patchmesh_workspace.ecosystems.manifests import Manifests
+from patchmesh_workspace.ecosystems.projects.survey import read_survey
 from patchmesh_workspace.git import mirror
 
 VERSION_FROM_TAGS = """
@@ -92,9 +91,9 @@ async def test_no_variable_turns_off_colours_pagers_or_editors(workspace, repo):
 
 async def test_a_package_whose_version_file_is_generated_needs_an_environment(workspace, repo):
     found = await workspace.mirror(str(repo.path), repo.commit(PACKAGE))
-    commands = recognize(await Manifests.of(found, repo.head))["pip"]
-    assert not commands.can_borrow((), {})
-    assert commands.can_borrow((".venv",), {})
+    survey = await read_survey(found, repo.head)
+    assert not survey.can_borrow((), {})
+    assert survey.can_borrow((".venv",), {})
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from patchmesh_workspace.ecosystems.catalog import combine, recognize
-from patchmesh_workspace.ecosystems.manifests import Manifests, dependencies_differ
+from patchmesh_workspace.ecosystems.manifests import dependencies_differ
+from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.git.tree import Tree
 
 PYTEST = "python3 -m pytest"
@@ -25,7 +26,7 @@ def package(**fields):
 
 def commands(files):
     tree = Tree("".join(f"100644 blob 0\t{path}\0" for path in files).encode())
-    return combine(recognize(Manifests(tree, files)).values())
+    return combine(recognize(ProjectFiles(tree, files)).values())
 
 
 @pytest.mark.parametrize(

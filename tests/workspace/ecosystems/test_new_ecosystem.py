@@ -10,7 +10,8 @@ from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checks.definitions import touched_definitions
 from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.manifests import Manifests, dependencies_differ
+from patchmesh_workspace.ecosystems.manifests import dependencies_differ
+from patchmesh_workspace.ecosystems.projects.survey import read_survey
 from patchmesh_workspace.ecosystems.record import Commands, Ecosystem, PackageManager
 from patchmesh_workspace.ecosystems.runners.results import lazy_parser
 from patchmesh_workspace.ecosystems.toolchains import toolchain_variables
@@ -62,10 +63,10 @@ def registered(monkeypatch, repo):
 
 async def test_it_is_detected_and_set_up_and_its_tests_are_read(workspace, repo):
     mirror = await workspace.mirror(str(repo.path), repo.head)
-    recognized = catalog.recognize(await Manifests.of(mirror, repo.head))
-    assert list(recognized) == ["brew"]
+    survey = await read_survey(mirror, repo.head)
+    assert survey.names == ["brew"]
     project = repo.project().with_installed_dependencies()
-    project = replace(project, checks=(*map(Check, recognized["brew"].test), Check("true")))
+    project = replace(project, checks=(*map(Check, survey.commands.test), Check("true")))
     user = {"BREW_INDEX": "https://ada:s3cret@pkgs.example.com/tea"}
 
     async with workspace.checkout(project, repo.head, user) as checkout:

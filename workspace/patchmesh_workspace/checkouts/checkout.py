@@ -43,6 +43,7 @@ class Checkout:
         self.tree = tree
         self.build_commands: Sequence[str] = ()  # to run before the checks
         self.rebuild_commands: Sequence[str] = ()  # to remake generated code after an edit
+        self.failed_setups: Mapping[str, str] = {}  # the error, by a subproject's folder
         self.on_save: Callable[[], Awaitable[None]] | None = None  # if its output may be kept
         self.tmp = layout.folder / "tmp"
         self.tmp_inside = Path(launch.env["TMPDIR"])

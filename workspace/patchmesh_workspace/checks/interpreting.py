@@ -8,6 +8,7 @@ from patchmesh_domain.task.project import Check
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.catalog import collect, output_pattern
+from patchmesh_workspace.ecosystems.projects.commands import split_check
 from patchmesh_workspace.ecosystems.runners.results import Case, RunnerResults, normalize_output
 from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES, Completed
 
@@ -102,7 +103,10 @@ def _stopped_early(command: str, lines: list[str], results: list[RunnerResults])
     """
     if any(result.stopped_early for result in results):
         return True
-    scripts = [command, *(line for line in lines if line.startswith(("> ", "$ ")))]
+    scripts = [
+        split_check(command).runner,
+        *(line for line in lines if line.startswith(("> ", "$ "))),
+    ]
     names = output_pattern(lambda e: e.runner_names, "test").pattern
     runner = re.compile(rf"(?<!cd )\b({names})(?![\w./:-])")
     return any(map(output_pattern(lambda e: e.stopped_early).search, lines)) or any(

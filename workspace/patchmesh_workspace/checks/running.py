@@ -21,8 +21,10 @@ from patchmesh_domain.task.project import Check
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
+from patchmesh_workspace.checks.subfolders import named_from_root, seen_from, selection_in
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX, SKIP, Selection
+from patchmesh_workspace.ecosystems.projects.commands import folder_of, split_check
+from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX, SKIP, CheckSandbox, Selection
 from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE
 from patchmesh_workspace.ecosystems.selection.shared import CONFIRMATION, SELECTION_VARIABLE
 from patchmesh_workspace.system.disk_space import shortage
@@ -65,7 +67,7 @@ def with_flags(command: str) -> str:
     return command
 
 
-async def _narrowed(checkout: Checkout, command: str, selection: Selection) -> str | None:
+async def _narrowed(checkout: CheckSandbox, command: str, selection: Selection) -> str | None:
     """Return a script that runs only the selected tests, or None if no ecosystem has one.
 
     Scripts that only set up a hook are combined, since a Makefile may start several runners.
@@ -82,16 +84,23 @@ async def _narrowed(checkout: Checkout, command: str, selection: Selection) -> s
 async def _run(
     checkout: Checkout, check: Check, snippets: list[str], timeout: int, selection: Selection | None
 ) -> CheckRun:
-    command = with_flags(check.command)
+    if error := checkout.failed_setups.get(folder_of(check.command)):
+        return CheckRun(1, 0.0, error, None, could_not_start=True)
+    project, preparation, runner = split_check(check.command)
+    command = with_flags(runner)
     narrowed = None
-    if selection and check.kind == "test":
-        narrowed = await _narrowed(checkout, command, selection)
+    is_tracked = not project or checkout.tree.has_folder(project)
+    if selection and check.kind == "test" and is_tracked:
+        own = selection_in(project, selection, checkout.tree)
+        with seen_from(checkout, project) as sandbox:
+            narrowed = SKIP if own is None else await _narrowed(sandbox, command, own)
     if narrowed == SKIP:
         return CheckRun(0, 0.0, "", {}, narrowed=True)
     folder = f".patchmesh-reports-{os.urandom(4).hex()}"
     (checkout.tmp / folder).mkdir()
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
-    script = "; ".join(filter(None, [*snippets, export, narrowed or command]))
+    main = f"{preparation}{{ {narrowed}\n}}" if narrowed and preparation else narrowed
+    script = "; ".join(filter(None, [*snippets, export, main or preparation + command]))
     # Discard leftovers, which must not count as results.
     await _move_report_files(checkout, checkout.tmp_inside)
     (checkout.tmp / JUNIT_PIPE).unlink(missing_ok=True)
@@ -115,6 +124,7 @@ async def _run(
     root = str(checkout.root)
     confirmation = reports.pop(CONFIRMATION, None)
     run = await asyncio.to_thread(interpret, check, done, junit, [*reports.values()], root, seconds)
+    run = named_from_root(run, folder_of(check.command), checkout.tree)
     if not narrowed or (SELECTION_VARIABLE in narrowed and confirmation is None):
         return run
     run = _without_files(run, os.fsdecode(confirmation or b"").splitlines())

@@ -1,24 +1,11 @@
 """Finding the manifests of a commit, and deciding whether a change needs a new install."""
 
-import asyncio
 from collections.abc import Iterable
-from typing import Self
 
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.ecosystems.catalog import collect, merge, name_pattern
-from patchmesh_workspace.ecosystems.project_files import ProjectFiles, parse_settings, value_at
+from patchmesh_workspace.ecosystems.project_files import parse_settings, value_at
 from patchmesh_workspace.git.mirror import Mirror
-
-
-class Manifests(ProjectFiles):
-    """The `ProjectFiles` of a commit in a mirror, with the files that any ecosystem reads."""
-
-    @classmethod
-    async def of(cls, mirror: Mirror, commit: str) -> Self:
-        tree = await mirror.tree(commit)
-        present = [name for name in collect(lambda e: e.detection_files) if name in tree]
-        texts = await asyncio.gather(*(_read(mirror, commit, name) for name in present))
-        return cls(tree, dict(zip(present, texts, strict=True)))
 
 
 def manifests_among(paths: Iterable[str]) -> list[str]:

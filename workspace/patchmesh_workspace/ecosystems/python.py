@@ -408,6 +408,7 @@ ECOSYSTEM = Ecosystem(
         RunnerFlag(PYTEST, "--maxfail=0", unless=r"\s--(?!\S)", last=True),
         RunnerFlag(rf"{PYTHON} -m unittest(?: discover)?", "-v", unless=" discover"),
         RunnerFlag(rf"(?:{PYTHON} )?[\w./-]*manage\.py test", "-v 2", unless=" -v| --verbosity"),
+        RunnerFlag(rf"(?:{PYTHON} -m django|django-admin) test", "-v 2", unless=" -v| --verbosity"),
     ],
     parsers=[lazy_parser("pytest"), lazy_parser("pyunit")],
     selectable_test_files=r"(test_\w*|\w*_tests?|tests)\.py",

@@ -8,8 +8,9 @@ noticed and the install is made again.
 import asyncio
 import hashlib
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,8 +22,10 @@ from patchmesh_domain.task.project import FileChange
 from patchmesh_domain.text import clip
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checkouts.factory import CheckoutFactory
-from patchmesh_workspace.ecosystems.catalog import collect, combine, merge, recognize
-from patchmesh_workspace.ecosystems.manifests import Manifests, manifests_among
+from patchmesh_workspace.ecosystems.catalog import collect, merge
+from patchmesh_workspace.ecosystems.manifests import manifests_among
+from patchmesh_workspace.ecosystems.projects.commands import folder_of
+from patchmesh_workspace.ecosystems.projects.survey import read_survey
 from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.ecosystems.toolchains import interpreters
 from patchmesh_workspace.environments import generated
@@ -36,6 +39,8 @@ _KEPT_INSTALLS = 3
 _MAX_ITEMS = 2000
 _MAX_COPIED = 20 << 20  # bytes
 _FOR_ONE_COMMIT = "commit-"  # the start of such an install's name
+_INCOMPLETE = "incomplete"  # a file that marks an install in which a subproject failed
+_RETRY_SECONDS = 600
 _NOT_KEPT = (".git", "__pycache__")
 
 
@@ -54,12 +59,17 @@ class Installs:
 
     async def commands(self, commit: str) -> Commands:
         """Return the commit's detected commands, with the user's `setup` if there is one."""
-        detected = combine(recognize(await Manifests.of(self._factory.mirror, commit)).values())
+        detected = (await read_survey(self._factory.mirror, commit)).commands
         custom_setup = self._factory.project.settings.setup
         if custom_setup is None:
             return detected
         before = collect(lambda e: e.before_custom_setup(custom_setup))
-        return detected._replace(setup=[*before, *custom_setup])
+        folders = {"", *map(folder_of, custom_setup)}  # it may leave subprojects out on purpose
+        tool, lock, build = (
+            [command for command in column if folder_of(command) in folders]
+            for column in (detected.tool, detected.lock, detected.build)
+        )
+        return detected._replace(tool=tool, setup=[*before, *custom_setup], lock=lock, build=build)
 
     @asynccontextmanager
     async def dependencies(
@@ -74,6 +84,9 @@ class Installs:
         if exact:
             key = f"{_FOR_ONE_COMMIT}{key}-{await self._factory.mirror.tree_id(commit)}"
         path = self._root / key
+        with suppress(FileNotFoundError):  # the cause of a failure may have passed
+            if (path / _INCOMPLETE).stat().st_mtime < time.time() - _RETRY_SECONDS:
+                self._factory.scratch.discard(path)
 
         async def make() -> Path:
             if not path.exists():
@@ -86,13 +99,24 @@ class Installs:
     async def update_lock_files(self, commit: str) -> list[FileChange]:
         """Return the changes that bring the commit's lock files up to date."""
         commands = await self.commands(commit)
-        if not commands.lock:
+        unchanged = await self._unchanged_subprojects(commit, commands)
+        steps = [
+            step for step in (*commands.tool, *commands.lock) if folder_of(step) not in unchanged
+        ]
+        if set(steps).isdisjoint(commands.lock):
             return []
-        async with self.run_setup(commit, [*commands.tool, *commands.lock]) as checkout:
+        async with self.run_setup(commit, steps) as checkout:
             names = collect(lambda e: e.lock_files)
             locks = [p for p in checkout.tree.paths if p.rpartition("/")[2] in names]
             wanted = {os.fsencode(p) for p in [*locks, *commands.new_lock_files]}
             return [change for change in await checkout.changes.collect() if change.path in wanted]
+
+    async def _unchanged_subprojects(self, commit: str, commands: Commands) -> set[str]:
+        """Return the folders of the subprojects that have the same manifests as on the base."""
+        folders = set(map(folder_of, (*commands.tool, *commands.setup, *commands.lock))) - {""}
+        mirror, base = self._factory.mirror, self._factory.project.base
+        changed = manifests_among(await mirror.changed(base, commit)) if folders else ()
+        return {f for f in folders if not any(path.startswith(f"{f}/") for path in changed)}
 
     async def _key(self, commit: str, commands: Commands) -> str:
         """Return a hash of everything that the result of an install depends on."""
@@ -115,7 +139,14 @@ class Installs:
         with scratch.folder() as folder:
             target = folder / "install/files"
             target.mkdir(parents=True)
-            async with self.run_setup(commit, [*commands.tool, *commands.setup]) as checkout:
+            # Work on other projects can go on if a detected subproject cannot be set up.
+            is_detected = self._factory.project.settings.setup is None
+            optional = await self._unchanged_subprojects(commit, commands) if is_detected else ()
+            steps = [*commands.tool, *commands.setup]
+            async with self.run_setup(commit, steps, optional) as checkout:
+                failed = dict(checkout.failed_setups)
+                if failed and failed.keys() >= set(map(folder_of, commands.test)):
+                    raise InstallFailed("\n\n".join(failed.values()))
                 builds = await self._prepare_rebuild(checkout, commands)
                 await checkout.end()
                 folders, files = await asyncio.to_thread(
@@ -133,7 +164,9 @@ class Installs:
                 str(target), folders, files, True, root, with_root, commit, (*made,)
             )
             # A compiler's output can be reused only at the path where it was made.
-            draft = replace(draft, incremental=() if root else incremental)
+            draft = replace(draft, incremental=() if root else incremental, failed_setups=failed)
+            if failed:
+                (target.parent / _INCOMPLETE).touch()
             is_reused = not path.name.startswith(_FOR_ONE_COMMIT)
             rebuild = await self._try_rebuild(draft, builds) if made and is_reused else ()
             dependencies = replace(draft, source_dir=str(path / "files"), rebuild=rebuild)
@@ -160,7 +193,10 @@ class Installs:
                 if not (await checkout.run(rebuilder.prepare, timeout)).exit_code:
                     builds.append(rebuilder.build)
         steps = generated.without_installers(commands.setup)
-        return list(dict.fromkeys([*builds, *commands.build, *steps]))
+        builds += [
+            s for s in (*commands.build, *steps) if folder_of(s) not in checkout.failed_setups
+        ]
+        return list(dict.fromkeys(builds))
 
     async def _try_rebuild(self, draft: Dependencies, builds: Sequence[str]) -> tuple[str, ...]:
         if not builds:
@@ -172,8 +208,13 @@ class Installs:
             return await generated.try_rebuild(checkout, draft.generated, builds, timeout)
 
     @asynccontextmanager
-    async def run_setup(self, commit: str, commands: Sequence[str]) -> AsyncIterator[Checkout]:
-        """Run commands in a new checkout that is connected to the gateway, then yield it."""
+    async def run_setup(
+        self, commit: str, commands: Sequence[str], optional: Collection[str] = ()
+    ) -> AsyncIterator[Checkout]:
+        """Run commands in a new checkout that is connected to the gateway, then yield it.
+
+        A failure in one of the `optional` folders only ends the set-up of that folder.
+        """
         from patchmesh_workspace.sandbox.network.gateway import open_gateway
 
         factory, empty = self._factory, Dependencies(installed=True)
@@ -192,10 +233,15 @@ class Installs:
                 'mkdir -p "$PATCHMESH_TOOLS/bin"; echo "*" >"$PATCHMESH_TOOLS/.gitignore"'
             )
             await checkout.export(factory.project.settings.env | gateway.variables)
-            for command in commands:
+            failed: dict[str, str] = {}
+            for command in (each for each in commands if folder_of(each) not in failed):
                 done = await checkout.run(command, factory.project.settings.check_timeout)
                 if done.exit_code:
-                    raise _setup_error(command, done, gateway.refused)
+                    error = _setup_error(command, done, gateway.refused)
+                    if folder_of(command) not in optional:
+                        raise error
+                    failed[folder_of(command)] = str(error)
+            checkout.failed_setups = failed
             yield checkout
 
 

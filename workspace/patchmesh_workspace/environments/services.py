@@ -1,6 +1,8 @@
 """Servers that a project's tests need, started inside the sandbox."""
 
+import glob
 import shlex
+import shutil
 import socket
 from collections.abc import Mapping
 
@@ -12,7 +14,7 @@ from patchmesh_domain.text import clip
 from patchmesh_workspace.checkouts.checkout import Checkout
 
 START_SECONDS = 60
-_BUILT_IN = {
+BUILT_IN = {
     "postgres": Service(
         # Debian keeps the server's programs off the PATH.
         start="PATH=$PATH:$(ls -dv /usr/lib/postgresql/*/bin 2>/dev/null | tail -n 1); "
@@ -33,6 +35,13 @@ _BUILT_IN = {
         env={"REDIS_URL": "redis://127.0.0.1:{port}"},
     ),
 }
+_PROGRAMS = {"postgres": "initdb", "redis": "redis-server"}
+
+
+def installed_service(name: str) -> Service | None:
+    """Return a built-in service, if its programs are in the system folders that sandboxes have."""
+    folders = ["/usr/local/bin", "/usr/bin", *glob.glob("/usr/lib/postgresql/*/bin")]
+    return BUILT_IN[name] if shutil.which(_PROGRAMS[name], path=":".join(folders)) else None
 
 
 def plan_services(wanted: Mapping[str, Service | None], own_network: bool) -> dict[str, Service]:
@@ -42,7 +51,7 @@ def plan_services(wanted: Mapping[str, Service | None], own_network: bool) -> di
     """
     planned = {}
     for name, given in wanted.items():
-        service = given or _BUILT_IN[name]
+        service = given or BUILT_IN[name]
         port = service.port if own_network else _free_port()
         planned[name] = replace(
             service,

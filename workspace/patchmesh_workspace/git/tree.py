@@ -3,7 +3,7 @@
 import hashlib
 import os
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 ATTRIBUTES_FILE = ".gitattributes"
@@ -28,6 +28,17 @@ class Tree:
             if (path.endswith("/.gitattributes") or path == ATTRIBUTES_FILE) and info[:2] == "10"
         }
         self._listing = listing
+
+    @classmethod
+    def of_paths(cls, paths: Iterable[str]) -> "Tree":
+        """Return a listing that has only paths, such as those of one folder."""
+        tree = cls(b"")
+        tree.paths = sorted(paths)
+        return tree
+
+    def inside(self, folder: str) -> "Tree":
+        """Return the paths inside a folder, relative to it. The root's name is ""."""
+        return self.of_paths(p[len(folder) + 1 :] for p in self.under(folder)) if folder else self
 
     def __contains__(self, path: str) -> bool:
         at = bisect_left(self.paths, path)

@@ -34,9 +34,14 @@ class FileAccessError(PatchmeshError):
 class Files:
     """Access to the files under one folder, safe against symbolic links that lead out of it."""
 
-    def __init__(self, folder: Path, seen_as: Path | None = None) -> None:
-        """`seen_as` is the folder's path inside the sandbox, which absolute paths start with."""
-        self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    def __init__(
+        self, folder: Path, seen_as: Path | None = None, within: int | None = None
+    ) -> None:
+        """`seen_as` is the folder's path inside the sandbox, which absolute paths start with.
+
+        `within` is the descriptor of the folder that `folder` is relative to.
+        """
+        self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=within)
         self._closing = threading.Lock()
         self._prefix = f"{seen_as or folder}/"
 
@@ -52,6 +57,11 @@ class Files:
         with self._closing:
             root, self._root = self._root, -1
         os.close(root)
+
+    def subfolder(self, path: str) -> "Files":
+        """Return access to one folder, which must be closed. No link is followed to reach it."""
+        with self._parent(f"{path}/.") as (folder, name):
+            return Files(Path(name), Path(self._prefix, path), within=folder)
 
     def resolve(self, path: str) -> str:
         """Return the path relative to the root, with links and `..` resolved. It need not exist."""

@@ -23,9 +23,9 @@ from patchmesh_domain.errors import EnvironmentProblem, UsageError
 from patchmesh_domain.settings.discovery import KnownEnvironment, Recipe
 from patchmesh_domain.settings.schema import PROJECT_FILE, Grants
 from patchmesh_domain.settings.submission import Submission
-from patchmesh_workspace.ecosystems.catalog import combine, recognize
-from patchmesh_workspace.ecosystems.manifests import Manifests
+from patchmesh_workspace.ecosystems.projects.survey import read_survey
 from patchmesh_workspace.ecosystems.record import Commands
+from patchmesh_workspace.environments.services import installed_service
 from patchmesh_workspace.environments.trust import Untrusted, describe_grants
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.system.user_files import operator_settings
@@ -50,9 +50,9 @@ async def init(args: Namespace) -> None:
     head = await repository.resolve("HEAD")
     async with Workspace(find_home()) as workspace:
         mirror = await workspace.mirror(str(repository.root), head)
-        recognized = recognize(await Manifests.of(mirror, head))
+        survey = await read_survey(mirror, head, installed_service)
         known = await _known_environment(workspace, str(repository.root), args.use_model)
-    found = _commands(combine(recognized.values()), known)
+    found = _commands(survey.commands, known)
     sections = [
         _setting("checks", found.checks, "Must pass before a task counts as passed."),
         _setting("lint", found.lint, "Must pass too, unless they already fail on the base."),
@@ -66,9 +66,13 @@ async def init(args: Namespace) -> None:
     with path.open("x", encoding="utf-8") as file:
         file.write(text + ("" if found.services or found.env else _SERVICES_HINT) + _GRANTS_HINT)
     if args.json:
-        say_json({"path": str(path), "ecosystems": list(recognized), **asdict(found)})
+        say_json({"path": str(path), "ecosystems": survey.names, **asdict(found)})
     else:
-        say(f"Found {', '.join(recognized) or 'no known kind of project'}. Wrote {path}:", "", text)
+        say(
+            f"Found {', '.join(survey.names) or 'no known kind of project'}. Wrote {path}:",
+            "",
+            text,
+        )
         say("Next: patchmesh doctor" if found.checks else "Add your test command to `checks`.")
 
 

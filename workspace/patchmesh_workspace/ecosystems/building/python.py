@@ -16,7 +16,9 @@ from patchmesh_workspace.system.files import FileAccessError, Files
 
 _NATIVE_OUTPUT = re.compile(r".*\.(so|pyd|dylib|c|cpp)|(.*/)?(build|target)")
 # A variable or an option that changes how a package is built, and that a rebuild would lack.
-_BUILD_OPTIONS = re.compile(r"\w=\S* .*\b(pip|uv|poetry) | -C|--config-setting|--no-build-isol")
+_BUILD_OPTIONS = re.compile(
+    r"(?<! PAT)\w=\S* .*\b(pip|uv|poetry) | -C|--config-setting|--no-build-isol"
+)
 
 
 class _Distribution(NamedTuple):

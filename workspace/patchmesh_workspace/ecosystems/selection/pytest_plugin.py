@@ -47,19 +47,22 @@ class Narrowing:
         self.root = Path(settings["root"]).resolve()
         self.is_whole = settings["whole"]
         self.is_strict = bool(os.environ.get("PATCHMESH_STRICT_XFAIL"))
-        self.without = settings["without"]
+        self.rootdir = Path(getattr(config, "rootpath", None) or config.rootdir).resolve()
+        # The rootdir of a project in a subfolder may lie above that folder.
+        is_above = self.rootdir in self.root.parents
+        prefix = f"{self.root.relative_to(self.rootdir)}/" if is_above else ""
+        self.without = [prefix + name for name in settings["without"]]
         self.files = {(self.root / file).resolve() for file in settings["files"]}
         self.tests: dict[Path, list[str]] = {}
         for test in settings["tests"]:
-            self.tests.setdefault(self._file_of(test), []).append(test)
+            self.tests.setdefault(self._file_of(prefix + test), []).append(prefix + test)
         self.files_left_out = {self._file_of(name) for name in self.without if "::" not in name}
         self.needed = {
             path for file in (*self.files, *self.tests) for path in (file, *file.parents)
         }
 
     def _file_of(self, test: str) -> Path:
-        rootdir = getattr(self.config, "rootpath", None) or self.config.rootdir
-        return Path(rootdir, test.partition("::")[0]).resolve()
+        return Path(self.rootdir, test.partition("::")[0]).resolve()
 
     def _is_narrowed(self, path: Path) -> bool:
         """Return False for an installed copy of a file, which the selection cannot name."""

@@ -36,7 +36,9 @@ async def select(sandbox: CheckSandbox, command: str, selection: Selection) -> s
         _own_tests(list(selection.without)),
     )
     unittest = split_command(command, rf"{PYTHON} -m unittest")
-    django = split_command(command, rf"(?:{PYTHON} )?(?:\./)?manage\.py test")
+    django = split_command(
+        command, rf"(?:(?:{PYTHON} )?(?:\./)?manage\.py|{PYTHON} -m django) test"
+    )
     is_plain = unittest or django or split_command(command, PYTEST)
     if is_plain and not (is_whole or own.files or own.tests):
         return SKIP

@@ -1,0 +1,68 @@
+"""Checks and set-ups of projects in subfolders, and services that a workflow declares."""
+
+import json
+import os
+import shutil
+
+import pytest
+from msgspec.structs import replace
+
+from patchmesh_domain.task.project import Check
+from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.ecosystems.record import Selection
+from patchmesh_workspace.environments.installs import InstallFailed
+from patchmesh_workspace.environments.services import installed_service
+from tests.workspace.ecosystems.surveys import PYTHON, detect
+
+TESTS = "def test_a():\n    pass\n\ndef test_b():\n    open('made')\n"
+
+
+async def run(workspace, project, commit, *commands, selection=None):
+    await workspace.mirror(project.repo, commit)
+    async with workspace.checkout(project, commit, os.environ) as checkout:
+        return await run_checks(checkout, [*map(Check, commands)], 60, selection)
+
+
+@pytest.mark.parametrize("settings", ["pytest.ini", "my api/pytest.ini"])
+async def test_tests_are_named_and_selected_from_the_root(workspace, repo, settings):
+    files = {"my api/test_x.py": TESTS, "my api/test_y.py": TESTS, "web/test_x.py": TESTS}
+    commit = repo.commit(files | {settings: ""})
+    commands = [f"cd {f} && (touch made || true) && python3 -m pytest" for f in ("'my api'", "web")]
+    selection = Selection(tests=["my api/test_x.py::test_b"])
+    api, web = await run(workspace, repo.project(), commit, *commands, selection=selection)
+    assert (api.tests, api.narrowed) == ({"my api/test_x.py::test_b": "passed"}, True)
+    assert (web.tests, web.seconds) == ({}, 0)
+
+
+@pytest.mark.skipif(not shutil.which("go"), reason="needs go")
+async def test_a_failed_setup_stops_only_its_own_project(workspace, repo):
+    repo.git("rm", "-r", ".")
+    files = {
+        "a/go.mod": "module a\n",
+        "b/go.mod": "nonsense\n",
+        "a/a_test.go": "",
+        "b/b_test.go": "",
+    }
+    base = repo.commit(files)
+    project = repo.project(installed=True)
+    project = replace(project, settings=replace(project.settings, setup=None))
+    works, fails = await run(workspace, project, base, "cd a && true", "cd b && true")
+    assert (works.exit_code, fails.could_not_start) == (0, True)
+    assert "`cd b && go mod download` failed" in fails.output
+    with pytest.raises(InstallFailed, match="cd a && go mod download"):
+        await run(workspace, project, repo.commit({"a/go.mod": "broken by the change\n"}))
+
+
+@pytest.mark.skipif(not installed_service("postgres"), reason="needs PostgreSQL")
+async def test_a_declared_database_has_its_user_and_name(workspace, repo):
+    server = {"image": "postgres", "env": {"POSTGRES_USER": "app", "POSTGRES_DB": "shop-test"}}
+    env = {"DATABASE_URL": "postgres://app:secret@db:5432/shop-test"}
+    job = {"services": {"db": server}, "env": env, "steps": [{"run": "pytest"}]}
+    found = detect(
+        PYTHON | {".github/workflows/a.yml": json.dumps({"on": "push", "jobs": {"a": job}})}
+    )
+    project = repo.project()
+    environment = replace(project.environment, declared_services=found.services)
+    query = 'psql "$DATABASE_URL" -Atc "select current_user, current_database()"'
+    (done,) = await run(workspace, replace(project, environment=environment), project.base, query)
+    assert done.output.strip() == "app|shop-test"

@@ -1,0 +1,141 @@
+"""Everything that is detected in one commit: its projects' commands, variables and services."""
+
+import asyncio
+import posixpath
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from patchmesh_domain.settings.schema import Service
+from patchmesh_domain.text import list_names, read_text
+from patchmesh_workspace.ecosystems import catalog
+from patchmesh_workspace.ecosystems.declared.adoption import adopt
+from patchmesh_workspace.ecosystems.declared.jobs import BuiltIn, Candidate
+from patchmesh_workspace.ecosystems.declared.paths import has_sources, source_paths
+from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.projects.commands import in_folder
+from patchmesh_workspace.ecosystems.projects.discovery import (
+    MAX_SUBPROJECTS,
+    DetectedProject,
+    discover,
+    project_folders,
+)
+from patchmesh_workspace.ecosystems.projects.pins import PIN_FILES
+from patchmesh_workspace.ecosystems.record import Commands
+from patchmesh_workspace.git.batch_read import read_files
+from patchmesh_workspace.git.mirror import Mirror
+from patchmesh_workspace.git.tree import Tree
+
+_MAX_FILE_BYTES = 200_000
+_MAX_SINGLE_READS = 2  # reading any number of files at once takes two processes
+
+
+class Survey(NamedTuple):
+    """The result of detection. Every command is to be run in the repository's root."""
+
+    projects: Sequence[DetectedProject]
+    commands: Commands
+    variables: dict[str, str]
+    services: dict[str, Service]
+    notices: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        """The package managers, such as `uv` and `npm in web`."""
+        return [p.manager + (f" in {p.folder}" if p.folder else "") for p in self.projects]
+
+    def can_borrow(self, folders: Sequence[str], variables: Mapping[str, str]) -> bool:
+        """Return whether the user's dependency folders are worth trying before an install."""
+        # A subproject that the user never set up is no reason to give up what the root can borrow.
+        has_root = any(project.commands.test for project in self.projects if not project.folder)
+        return all(
+            project.commands.can_borrow(
+                [path.removeprefix(f"{project.folder}/") for path in folders], variables
+            )
+            for project in self.projects
+            if not (project.folder and has_root)
+        )
+
+
+async def read_survey(mirror: Mirror, commit: str, built_in: BuiltIn = lambda name: None) -> Survey:
+    """Detect a commit's projects. Without `built_in`, no service is available to them."""
+    tree = await mirror.tree(commit)
+    folders = project_folders(tree)
+    names = [*catalog.collect(lambda e: e.detection_files), *PIN_FILES]
+    essential = [p for folder in folders for n in names if (p := posixpath.join(folder, n)) in tree]
+    paths = list(dict.fromkeys([*essential, *source_paths(tree, folders)]))
+    is_many = len(paths) > _MAX_SINGLE_READS
+    contents = await read_files(mirror, commit, paths, _MAX_FILE_BYTES) if is_many else {}
+    # A manifest is needed whatever its size.
+    rest = [p for p in (essential if is_many else paths) if contents.get(p) is None]
+    contents.update(
+        zip(rest, await asyncio.gather(*(mirror.read(commit, p) for p in rest)), strict=True)
+    )
+    texts = {
+        path: read_text(content or b"", "", strict=False) for path, content in contents.items()
+    }
+    if not is_many:
+        return survey(tree, texts, folders, built_in)
+    return await asyncio.to_thread(survey, tree, texts, folders, built_in)
+
+
+def survey(tree: Tree, texts: dict[str, str], folders: Sequence[str], built_in: BuiltIn) -> Survey:
+    """Detect the projects in some folders, given the text of the files that describe them."""
+    found = discover(tree, texts, folders)
+    subfolders = list(dict.fromkeys(project.folder for project in found if project.folder))
+    kept, omitted = ["", *subfolders[:MAX_SUBPROJECTS]], subfolders[MAX_SUBPROJECTS:]
+    notices = [f"These projects are too many to be checked: {list_names(omitted)}"] * bool(omitted)
+    projects = [project for project in found if project.folder in kept]
+    candidates = _candidates(ProjectFiles(tree, texts), kept)
+    environments = sum(p.language == "python" and bool(p.commands.setup) for p in projects)
+    is_single = sum(bool(project.commands.test) for project in projects) <= 1
+    placed, variables, services = [], dict[str, str](), dict[str, Service]()
+    for project in projects:
+        own = [c for c in candidates if c.folder == project.folder or not c.language]
+        commands, needs = adopt(
+            project.files, project.language, project.manager, project.commands, own, built_in
+        )
+        services = needs.services | services
+        if needs.missing:
+            notices.append(
+                f"The project's files name servers that are not installed or not built in, so the "
+                f"tests run without them: {list_names(needs.missing)}"
+            )
+        if is_shared := is_single or not project.folder:
+            variables = needs.variables | variables
+        own_variables = {} if is_shared else needs.variables
+        placed.append(_from_root(project, commands, own_variables, environments > 1))
+    return Survey(projects, catalog.combine(placed), variables, services, [*dict.fromkeys(notices)])
+
+
+def _candidates(files: ProjectFiles, folders: Sequence[str]) -> list[Candidate]:
+    if not has_sources(files, folders):
+        return []
+    from patchmesh_workspace.ecosystems.declared.candidates import find_candidates
+
+    return find_candidates(files, folders)
+
+
+def _from_root(
+    project: DetectedProject, commands: Commands, variables: Mapping[str, str], several_venvs: bool
+) -> Commands:
+    """Return a project's commands in the form in which they run from the repository's root."""
+    if not (folder := project.folder):
+        return commands
+    venv = ".venv/bin" if project.language == "python" and commands.setup else ""
+    programs = venv if several_venvs else ""  # a single one is activated for every command
+
+    def placed(column: Sequence[str], path: str, given: Mapping[str, str] = {}) -> list[str]:
+        return [
+            in_folder(folder, each, given, "node_modules/.bin" if each.startswith("tsc") else path)
+            for each in column
+        ]
+
+    return commands._replace(
+        tool=placed(commands.tool, ""),
+        setup=placed(commands.setup, venv),
+        lock=placed(commands.lock, venv),
+        build=placed(commands.build, venv),
+        test=placed(commands.test, programs, variables),
+        lint=placed(commands.lint, programs),
+        new_lock_files=[f"{folder}/{name}" for name in commands.new_lock_files],
+    )
