@@ -1,19 +1,22 @@
-"""Checks and set-ups of projects in subfolders, and services that a workflow declares."""
+"""Checks and set-ups of projects in subfolders, and the services and versions they ask for."""
 
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from patchmesh_domain.task.project import Check
+from patchmesh_domain.task.project import Check, Pin
 from patchmesh_workspace.checks.running import run_checks
 from patchmesh_workspace.ecosystems.record import Selection
+from patchmesh_workspace.environments import installs
 from patchmesh_workspace.environments.installs import InstallFailed
 from patchmesh_workspace.environments.services import installed_service
 from tests.workspace.ecosystems.surveys import PYTHON, detect
 
+PYENV_PYTHONS = list(Path.home().glob(".pyenv/versions/3.9.*"))
 TESTS = "def test_a():\n    pass\n\ndef test_b():\n    open('made')\n"
 
 
@@ -35,7 +38,7 @@ async def test_tests_are_named_and_selected_from_the_root(workspace, repo, setti
 
 
 @pytest.mark.skipif(not shutil.which("go"), reason="needs go")
-async def test_a_failed_setup_stops_only_its_own_project(workspace, repo):
+async def test_a_failed_setup_stops_only_its_own_project(workspace, repo, home, monkeypatch):
     repo.git("rm", "-r", ".")
     files = {
         "a/go.mod": "module a\n",
@@ -49,6 +52,13 @@ async def test_a_failed_setup_stops_only_its_own_project(workspace, repo):
     works, fails = await run(workspace, project, base, "cd a && true", "cd b && true")
     assert (works.exit_code, fails.could_not_start) == (0, True)
     assert "`cd b && go mod download` failed" in fails.output
+    (marker,) = home.glob("work/repos/*/installs/*/incomplete")
+    first = marker.stat().st_mtime_ns
+    await run(workspace, project, base)
+    assert marker.stat().st_mtime_ns == first
+    monkeypatch.setattr(installs, "_RETRY_SECONDS", 0)
+    await run(workspace, project, base)
+    assert marker.stat().st_mtime_ns > first
     with pytest.raises(InstallFailed, match="cd a && go mod download"):
         await run(workspace, project, repo.commit({"a/go.mod": "broken by the change\n"}))
 
@@ -66,3 +76,13 @@ async def test_a_declared_database_has_its_user_and_name(workspace, repo):
     query = 'psql "$DATABASE_URL" -Atc "select current_user, current_database()"'
     (done,) = await run(workspace, replace(project, environment=environment), project.base, query)
     assert done.output.strip() == "app|shop-test"
+
+
+@pytest.mark.skipif(not PYENV_PYTHONS, reason="needs Python 3.9 from pyenv")
+async def test_a_pinned_python_runs_in_the_sandbox(workspace, repo):
+    project, pins = repo.project(), (Pin("python", "3.9", ".python-version"),)
+    variables = {"PATH": "/usr/bin:/bin"}
+    environment = replace(project.environment, pins=pins, variables=variables)
+    project = replace(project, environment=environment)
+    (done,) = await run(workspace, project, project.base, "python3 --version")
+    assert done.output.startswith("Python 3.9.")
