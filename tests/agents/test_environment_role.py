@@ -13,9 +13,9 @@ from patchmesh_agents.environment import exclusions
 from patchmesh_agents.environment.verification import Unverified, Verification
 from patchmesh_agents.executor import environment_trial
 from patchmesh_agents.executor.base_checks import try_base
-from patchmesh_domain.agent.environment import EnvironmentReport
+from patchmesh_domain.agent.environment import EnvironmentReport, with_environment
 from patchmesh_domain.settings.discovery import KnownEnvironment, Recipe
-from patchmesh_domain.settings.schema import Grants
+from patchmesh_domain.settings.schema import Grants, Service
 from patchmesh_domain.spend.amounts import Amount
 from patchmesh_domain.task.project import Check
 from patchmesh_models.scripted import by_role
@@ -342,6 +342,14 @@ async def test_doctor_pays_only_when_asked_and_init_saves_the_answer(cli, repo, 
     written = tomllib.loads((repo.path / "patchmesh.toml").read_text())
     assert written == {"version": 1, **json.loads(ANSWER.arguments)}
     assert len(model.requests) == 1
+
+
+def test_a_recipe_replaces_what_was_read_from_the_projects_ci(repo):
+    declared = {"db": Service("exit 1", 9000)}
+    project = repo.project(declared_variables={"MODE": "ci"}, declared_services=declared)
+    assert with_environment(project, KnownEnvironment()) == project
+    found = with_environment(project, KnownEnvironment(Recipe(checks=(UNITTEST,)))).environment
+    assert (found.declared_variables, found.declared_services) == ({}, {})
 
 
 async def test_an_environment_in_another_format_counts_as_unknown(bus):

@@ -75,9 +75,11 @@ def _with_recipe(project: Project, recipe: Recipe) -> Project:
         linters = [Check(command, "lint") for command in recipe.lint]
     # What was verified is this set-up, so the user's folders are not tried first.
     installs = bool(settings.setup)
+    # A recipe must be complete, so that it works in the same way once it is in patchmesh.toml.
+    environment = replace(project.environment, declared_variables={}, declared_services={})
     return replace(
         project,
         settings=settings,
         checks=tuple(dict.fromkeys([*map(Check, recipe.checks), *linters])),
-        environment=replace(project.environment, installed=installs, installable=installs),
+        environment=replace(environment, installed=installs, installable=installs),
     )
