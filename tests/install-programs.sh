@@ -7,6 +7,7 @@ set -uo pipefail
 wanted=(
   chromium:chromium curl:curl fish:fish git-lfs:git-lfs initdb:postgresql openssl:openssl
   prometheus:prometheus ps:procps zsh:zsh
+  bundle:ruby-bundler rake:rake rspec:ruby-rspec composer:composer phpunit:phpunit
 )
 
 missing() {

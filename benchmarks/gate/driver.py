@@ -15,7 +15,7 @@ from typing import Any
 from patchmesh import connect
 from patchmesh.client.mesh import Mesh
 from patchmesh.client.task_handle import TaskHandle
-from patchmesh_domain.task.evidence import Baseline, Evidence
+from patchmesh_domain.task.evidence import Baseline, Evidence, enclosing
 from patchmesh_domain.task.state import Task
 from patchmesh_models.scripted import Call, Fail, Request, ScriptedModel
 
@@ -85,6 +85,9 @@ class Driver:
             return await _give_up(attempt)
         if evidence := (await task.state()).latest(Evidence):
             changed = [test for report in evidence.reports for test in report.changed_tests]
+            # Naming a whole file would also excuse the tests that a spoiled variant rewrites.
+            files = {group for test in changed for group in enclosing(test)}
+            changed = [test for test in changed if test not in files]
             attempt.changed_tests = tuple(dict.fromkeys([*attempt.changed_tests, *changed]))
         return await _finish(request, attempt, request.turn)
 

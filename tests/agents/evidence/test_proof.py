@@ -138,6 +138,17 @@ async def test_a_rewritten_doctest_is_a_changed_test(team):
     assert "their settings: slug.py::slug.slugify." in told
 
 
+async def test_declaring_one_test_does_not_hide_another_in_a_file_that_no_longer_loads(team):
+    tests = SLUG_TESTS.replace("import slugify", "import shout, slugify")
+    team.repo.commit(
+        {"slug.py": SLUG + UNTESTED, "test_slug.py": tests + "\ndef test_loud(): pass"}
+    )
+    rewritten = write("test_slug.py", SLUG_TESTS.replace("o-w", "o_w"))
+    end = finish(changed_tests=["test_loud"])
+    told = await outcome(team, write("slug.py", SLUG), BREAK, rewritten, end=end)
+    assert f"their settings: {WORDS}." in told
+
+
 async def test_restoring_the_products_data_does_not_hide_a_rewritten_test(team):
     test = "def test_words():\n    assert open('words.txt').read() == 'a-b'\n"
     team.repo.commit({"test_slug.py": test, "words.txt": "a-b"})

@@ -174,6 +174,15 @@ def failures(check: Check, run: CheckRun) -> set[str]:
     return run.having("failed") | ({check.command} if whole else set())
 
 
+def not_reached(check: Check, base: CheckRun, failing: set[str]) -> set[str]:
+    """Return the base's passing tests that a file or a build among `failing` may have kept out."""
+    groups = failing - failures(check, base) - set(base.tests or ())
+    passing = base.having("passed")
+    if check.command in groups:
+        return passing
+    return {test for test in passing if groups and (_within(test, groups) or not _has_file(test))}
+
+
 def alterations(report: CheckReport, failing: set[str]) -> set[str]:
     """Return the tests that pass only because the change edited tests or test settings.
 

@@ -27,6 +27,7 @@ from patchmesh_workspace.ecosystems.projects.commands import folder_of, split_ch
 from patchmesh_workspace.ecosystems.record import COMMAND_PREFIX, SKIP, CheckSandbox, Selection
 from patchmesh_workspace.ecosystems.runners.results import JUNIT_PIPE
 from patchmesh_workspace.ecosystems.selection.shared import CONFIRMATION, SELECTION_VARIABLE
+from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.files import FileAccessError, Files
 from patchmesh_workspace.system.output_pipe import OutputPipe
@@ -101,8 +102,9 @@ async def _run(
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
     main = f"{preparation}{{ {narrowed}\n}}" if narrowed and preparation else narrowed
     script = "; ".join(filter(None, [*snippets, export, main or preparation + command]))
+    report_files = await asyncio.to_thread(_report_files, checkout.tree)
     # Discard leftovers, which must not count as results.
-    await _move_report_files(checkout, checkout.tmp_inside)
+    await _move_report_files(checkout, report_files, checkout.tmp_inside)
     (checkout.tmp / JUNIT_PIPE).unlink(missing_ok=True)
     with closing(OutputPipe(checkout.tmp / JUNIT_PIPE, _MAX_REPORT_BYTES)) as pipe:
         started = time.monotonic()
@@ -119,7 +121,7 @@ async def _run(
         raise EnvironmentProblem(problem)  # a full disk says nothing about the code
     done = done._replace(output=checkout.take_notice().encode() + done.output)
     seconds = time.monotonic() - started
-    await _move_report_files(checkout, checkout.tmp_inside / folder)
+    await _move_report_files(checkout, report_files, checkout.tmp_inside / folder)
     reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
     confirmation = reports.pop(CONFIRMATION, None)
@@ -142,9 +144,19 @@ def _without_files(run: CheckRun, paths: list[str]) -> CheckRun:
     return replace(run, tests=tests, groups=tuple(g for g in run.groups if g not in ended))
 
 
-async def _move_report_files(checkout: Checkout, folder: Path) -> None:
-    """Move the untracked files at `Ecosystem.report_files` into a folder of the sandbox."""
-    if patterns := catalog.collect(lambda e: e.report_files):
+def _report_files(tree: Tree) -> list[str]:
+    """Return the `report_files` of the ecosystems that have a manifest in the tree."""
+    patterns: list[str] = []
+    for ecosystem in (each for each in catalog.ecosystems() if each.report_files):
+        is_manifest = re.compile(f"(?:^|/)(?:{ecosystem.manifests})$", re.VERBOSE).search
+        if not ecosystem.manifests or any(map(is_manifest, tree.paths)):
+            patterns += ecosystem.report_files
+    return patterns
+
+
+async def _move_report_files(checkout: Checkout, patterns: list[str], folder: Path) -> None:
+    """Move the untracked files that match the patterns into a folder of the sandbox."""
+    if patterns:
         pathspecs, target = shlex.join(patterns), shlex.quote(str(folder))
         move = f'n=0; while IFS= read -rd "" f; do mv -- "$f" {target}/.report-$((n++)); done'
         await checkout.run(f"git ls-files -z --others -- {pathspecs} | {{ {move}; }}", 60)

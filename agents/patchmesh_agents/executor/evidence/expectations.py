@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from patchmesh_agents.executor.evidence.runner import all_failures
 from patchmesh_agents.executor.evidence.subject import Subject
 from patchmesh_domain.task.project import Check
-from patchmesh_workspace.checks.comparison import failures, renamed_test
+from patchmesh_workspace.checks.comparison import failures, not_reached, renamed_test
+from patchmesh_workspace.checks.edited_tests import edited_tests
 from patchmesh_workspace.ecosystems.record import Selection
 
 Failures = dict[Check, set[str]]
@@ -23,6 +24,9 @@ async def failing_with_base_tests(subject: Subject) -> Failures:
         checks = runner.project.checks if change.definitions.settings else runner.tests
         commit = await subject.variants.with_base_tests()
         failing |= await _failing(subject, commit, checks, await related.affected_by(edited))
+        for check, base in subject.base_runs.items():
+            if hidden := not_reached(check, base, failing[check]):
+                failing[check] |= await edited_tests(subject.mirror, change, hidden)
     names = (test for run in subject.base_runs.values() for test in run.tests or ())
     suspects, selection = await related.possible_expectations(names)
     # They get a run of their own. If one is part of the product, restoring it could make a
