@@ -14,13 +14,14 @@ from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.source.analysis import is_source, with_inline_tests
 
-# The line that starts a test: a function, a call with a title, or a macro of a C++ framework.
+# The line that starts a test or suite: a function, a call with a title, or a C++ macro.
 _TEST_START = re.compile(
     r"""\b(?:def|fn|func|void|fun)\s++(\w++)
-    | \b(?:it|test|specify|TEST_CASE)(?:\.\w++)?\s*+\(?\s*+(?P<quote>["'`])(.*?)(?P=quote)
+    | \b(?:it|test|specify|describe|suite|TEST_CASE)(?:\.\w++)?\s*+\(?\s*+(?P<quote>["'`])(.*?)(?P=quote)
     | \bTEST\w*+\s*+\(\s*+\w++\s*+,\s*+(\w++)""",
     re.VERBOSE,
 )
+_PARAMETERS = re.compile(r"[\[(].*")
 
 
 async def edited_tests(mirror: Mirror, change: Change, tests: Iterable[str]) -> set[str]:
@@ -29,16 +30,17 @@ async def edited_tests(mirror: Mirror, change: Change, tests: Iterable[str]) -> 
     old, new = [await read_files(mirror, commit, paths) for commit in (change.base, change.commit)]
 
     def find() -> set[str]:
-        titles = {path: edited_titles(old.get(path) or b"", new[path] or b"") for path in new}
+        moved = {change.renames.get(path, path): content for path, content in old.items()}
+        titles = {path: edited_titles(moved.get(path) or b"", new[path] or b"") for path in new}
         for source in change.with_inline_tests:
             restored = with_inline_tests(source.path, source.new, source.old)
             titles[source.path] = edited_titles(restored, source.new)
         anywhere = {title for of_file in titles.values() for title in of_file}
         found = set()
         for test in tests:
-            file, *_ = parts = re.split(r"::|\.(?=\w+$)", test.partition("[")[0].partition("(")[0])
+            file, *_ = parts = test.split("::")
             known = titles.get(file, ()) if file in change.after else anywhere
-            if any(part in known for part in parts) or test.rpartition("::")[2] in known:
+            if any(part in known or _PARAMETERS.sub("", part) in known for part in parts):
                 found.add(test)
         return found
 
