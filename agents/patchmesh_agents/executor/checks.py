@@ -129,6 +129,7 @@ class _Gathering:
         ]
         branch = self._subjects[0]
         nearest = await branch.related.nearest()
+        nearest = nearest and await branch.related.focused(nearest)
         reach = Reach(branch, nearest, self._recheck)
         proving = self._job.with_proof and bool(runner.tests)
         reached = self._start(reach.run_nearest() if proving else asyncio.sleep(0))

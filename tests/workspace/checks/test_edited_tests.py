@@ -1,6 +1,7 @@
 import pytest
 
 from patchmesh_workspace.checks.edited_tests import edited_titles
+from patchmesh_workspace.checks.splitting import edited_or_shadowed, split_tests
 
 STYLES = {
     "python": "def {}():\n    assert f() == 1\n\n",
@@ -18,3 +19,31 @@ def test_only_an_edit_inside_a_test_names_it(style):
     assert edited_titles(a + b + c, a + b.replace(b"1", b"2") + c) == {"second"}
     assert edited_titles(b"import old\n" + a + b, b"import new\n" + a + b) == set()
     assert edited_titles(a + b + c, a + c) == edited_titles(a + c, a + b + c) == set()
+
+
+def affected(old, new):
+    return edited_or_shadowed(split_tests(old.encode()), split_tests(new.encode()))
+
+
+@pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+def test_adding_a_test_affects_no_other_and_any_other_line_affects_all(style):
+    a, b, c = (style.format(name) for name in ("test_a", "test_b", "test_c"))
+    assert affected(a + b, a + c + b) == affected(a + b, a + b + c) == set()
+    assert affected(a + b, a + b.replace("1", "2")) == affected(a + b, a + b + b) == {"test_b"}
+    assert affected(a + b, f"{a}f = one\n{b}") is None
+    assert affected(a + b.replace("f()", "test_a()"), b.replace("f()", "test_a()")) is None
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        "@pytest.fixture(\n    autouse=True,\n)\ndef test_setup():\n    patch()\n",
+        "def setup_module():\n    patch()\n",
+        "func TestMain(m *testing.M) {\n}\n",
+        "beforeEach(() => {\n  test('x');\n});\n",
+        "patch(); it('x', () => {});\n",
+    ],
+)
+def test_new_set_up_code_is_not_taken_for_a_test(added):
+    old = "def test_a():\n    assert f()\n"
+    assert affected(old, old + added) is None

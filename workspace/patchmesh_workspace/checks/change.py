@@ -12,7 +12,13 @@ from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.commands import names
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.git.tree import Tree
-from patchmesh_workspace.source.analysis import Function, SourceFile, analyze, is_source
+from patchmesh_workspace.source.analysis import (
+    Function,
+    SourceFile,
+    analyze,
+    is_source,
+    with_inline_tests,
+)
 
 _MAX_PARSED_BYTES = 2_000_000  # a larger file is generated, and is checked as a whole
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
@@ -64,6 +70,9 @@ class Change:
     sources: list[SourceChange]
     other: list[str]  # documents, data, manifests and so on
     renames: dict[str, str]  # from the old path to the new
+    # The old and the new content of each file with edited tests, by its new path. For a source file
+    # with inline tests, the two differ only in those.
+    test_code: dict[str, tuple[bytes, bytes]]
 
     @classmethod
     async def read(cls, mirror: Mirror, project: Project, base: str, commit: str) -> Self:
@@ -77,8 +86,9 @@ class Change:
         defining = set(definitions.everything)
         rest = [path for path in changed if path not in defining]
         paths = [path for path in rest if is_source(path)]
+        tests = [path for path in definitions.tests if is_source(path)]
         old, new = await asyncio.gather(
-            *(read_files(mirror, each, paths, _MAX_PARSED_BYTES) for each in (base, commit))
+            *(read_files(mirror, each, paths + tests, _MAX_PARSED_BYTES) for each in (base, commit))
         )
         fields = names(moves)
         renames = dict(zip(fields[1::3], fields[2::3], strict=True))
@@ -93,12 +103,23 @@ class Change:
             if source.needs_run and source.after:
                 source.hunks = await _hunks(mirror, (base, commit), source, origins)
         other = [path for path in rest if not is_source(path)]
-        return cls(base, commit, before, after, definitions, sources, other, renames)
+        test_code = {
+            path: (old.get(origins.get(path, path)) or b"", content)
+            for path in tests
+            if (content := new.get(path))
+        }
+        test_code |= await asyncio.to_thread(_inline_test_code, sources)
+        return cls(base, commit, before, after, definitions, sources, other, renames, test_code)
 
     @property
     def with_inline_tests(self) -> list[SourceChange]:
         """The source files whose inline tests or doctests were added, changed or removed."""
         return [source for source in self.sources if source.edits_inline_tests]
+
+
+def _inline_test_code(sources: list[SourceChange]) -> dict[str, tuple[bytes, bytes]]:
+    edited = (source for source in sources if source.edits_inline_tests and source.new)
+    return {s.path: (with_inline_tests(s.path, s.new, s.old), s.new) for s in edited}
 
 
 def _compare_sources(

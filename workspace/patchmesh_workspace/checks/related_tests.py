@@ -3,18 +3,21 @@
 Where a function returns None for a selection, no smaller set than the whole suite is known.
 """
 
+import asyncio
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
 from patchmesh_workspace.checks.change import Change, SourceChange
 from patchmesh_workspace.checks.definitions import is_test, is_test_setting, suggests_tests
+from patchmesh_workspace.checks.splitting import edited_or_shadowed, split_tests
 from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.ecosystems.manifests import manifests_among
 from patchmesh_workspace.ecosystems.record import Selection
+from patchmesh_workspace.git.batch_read import read_files
 from patchmesh_workspace.git.commands import GitError
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.source.analysis import is_source
@@ -22,6 +25,7 @@ from patchmesh_workspace.source.analysis import is_source
 _MAX_GUESSES = 3  # test files that are chosen only for their name or for what they mention
 _TEST_AFFIX = re.compile(r"^tests?[-_]?|[-_.]?(tests?|spec|unittest)$|[-_]")
 _FOLDER_MODULES = ("index", "lib", "mod", "__init__", "main")
+_NAME = re.compile(r"\w+")
 _DOCUMENTS = (".md", ".rst", ".adoc")
 
 
@@ -53,21 +57,54 @@ class RelatedTests:
             del chosen[_MAX_GUESSES:]
         return Selection(chosen) if chosen else None
 
+    async def focused(self, nearest: Selection) -> Selection:
+        """Narrow the nearest files to their new and edited tests, and those naming changed code."""
+        change = self._change
+        names = {
+            name for s in change.sources for f in s.functions for name in _NAME.findall(f.name)
+        }
+        contents = await read_files(self._mirror, change.commit, nearest.files)
+
+        def find() -> set[str]:
+            titles, has_old_test = set[str](), False
+            for path, content in contents.items():
+                old, new = change.test_code.get(path, (content, content))
+                known = set(split_tests(old or b"").tests)
+                for block in split_tests(new or b"").tests:
+                    mentions = not names.isdisjoint(_NAME.findall(block.text))
+                    has_old_test |= mentions and block in known
+                    titles.update([block.title] if mentions or block not in known else ())
+            # If no old test names the code, any of them may be the one that notices a mistake.
+            return titles if has_old_test else set()
+
+        return nearest._replace(titles=sorted(await asyncio.to_thread(find)))
+
     @property
     def edits_unselectable_tests(self) -> bool:
         """Whether the change touches test data, helpers or settings, which any test may use."""
         return not all(map(self._is_selectable, self._change.definitions.everything))
 
-    def edited_expectations(self) -> list[str]:
-        """Return the changed files that can alter what the base's tests expect."""
+    async def edited_expectations(self) -> dict[str, set[str] | None]:
+        """Return the changed files that can alter what the base's tests expect.
+
+        Each comes with the titles of the only tests that it can affect, if those are known.
+        """
         change = self._change
         # A new test file or data file alters no old test, unless it is loaded automatically.
         tests = [p for p in change.definitions.tests if p in change.before or "__mocks__/" in p]
         inline = [s.path for s in change.with_inline_tests if s.before and s.before.inline_tests]
-        return [*tests, *change.definitions.settings, *inline]
 
-    async def affected_by(self, paths: Sequence[str]) -> Selection | None:
-        """Return every test of the base that uses one of these test files."""
+        def affected(path: str) -> set[str] | None:
+            if path not in change.test_code or path not in change.before:
+                return None
+            return edited_or_shadowed(*map(split_tests, change.test_code[path]))
+
+        paths = [*tests, *change.definitions.settings, *inline]
+        found = await asyncio.to_thread(lambda: {path: affected(path) for path in paths})
+        return {path: titles for path, titles in found.items() if titles != set()}
+
+    async def affected_by(self, paths: Mapping[str, set[str] | None]) -> Selection | None:
+        """Return every test of the base that these `edited_expectations` can affect."""
         inline = {source.path for source in self._change.with_inline_tests}
         found, new = set(paths), set(paths) - inline
         while new:
@@ -79,7 +116,8 @@ class RelatedTests:
             users = await self._mentions(self._change.base, modules)
             new = {p for p in users if p.endswith(suffixes) and _is_test_code(p)} - found
             found |= new
-        return Selection(sorted(found))
+        titles = [paths.get(path) or set() for path in found]
+        return Selection(sorted(found), titles=sorted(set().union(*titles)) if all(titles) else ())
 
     async def possible_expectations(
         self, test_names: Iterable[str]

@@ -92,6 +92,7 @@ class Selection(NamedTuple):
     files: Sequence[str] = ()  # run every test that these files define, inline tests included
     tests: Sequence[str] = ()  # run these tests, named as in `CheckRun.tests`
     without: Sequence[str] = ()  # leave these tests out, as far as the runner can
+    titles: Sequence[str] = ()  # if given, only the test functions of `files` with these names
 
 
 # Given a check's command, returns a shell script that runs only the selection, or None if it cannot

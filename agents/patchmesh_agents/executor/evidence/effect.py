@@ -39,7 +39,7 @@ async def run_without_change(subject: Subject, nearest: Selection | None) -> Wit
         if not (await subject.related.possible_expectations(names))[0]:
             return WithoutChange({}, passing)
     old = all_failures(subject.base_runs)
-    selections = [nearest]
+    selections = [nearest, nearest._replace(titles=())] if nearest and nearest.titles else [nearest]
     selections += [None] if nearest and subject.related.edits_unselectable_tests else []
     tried = {change.base, change.commit}
     # A changed build file may be what registers a new test, so the second try keeps it.

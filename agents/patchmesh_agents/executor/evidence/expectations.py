@@ -16,7 +16,7 @@ async def failing_with_base_tests(subject: Subject) -> Failures:
     """Return the tests that fail on the new code once the base's expectations are restored."""
     runner, related, change = subject.runner, subject.related, subject.change
     failing: Failures = {check: set() for check in runner.project.checks}
-    edited = related.edited_expectations()
+    edited = await related.edited_expectations()
     # The checks of a new project could not pass without the files that define them.
     is_scaffold = runner.project.team_documents and not any(p in change.before for p in edited)
     had_tests = any(run.ran or not run.exit_code for run in subject.base_runs.values())
@@ -26,7 +26,7 @@ async def failing_with_base_tests(subject: Subject) -> Failures:
         failing |= await _failing(subject, commit, checks, await related.affected_by(edited))
         for check, base in subject.base_runs.items():
             if hidden := not_reached(check, base, failing[check]):
-                failing[check] |= await edited_tests(subject.mirror, change, hidden)
+                failing[check] |= await edited_tests(change, hidden)
     names = (test for run in subject.base_runs.values() for test in run.tests or ())
     suspects, selection = await related.possible_expectations(names)
     # They get a run of their own. If one is part of the product, restoring it could make a

@@ -63,6 +63,8 @@ class Reach:
 
     async def run_more(self, whole_run: Awaitable[Runs]) -> None:
         """Look further for what the nearest tests did not reach."""
+        if self._nearest and self._nearest.titles and self._unentered() and not self.problem:
+            await self._run_marked(self._nearest._replace(titles=()))
         await self._corrupt(self._nearest, whole_run)
         unloaded = any(
             m.kind == "file" for s in self._unloaded() for m in self._markers.get(s.path, ())

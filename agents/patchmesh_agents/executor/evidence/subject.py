@@ -17,7 +17,6 @@ class Subject:
     """A commit, compared with one base."""
 
     runner: Runner
-    mirror: Mirror
     change: Change
     variants: Variants
     related: RelatedTests
@@ -30,4 +29,4 @@ class Subject:
         runs = await asyncio.to_thread(
             lambda: {check: renamed(run, change.renames) for check, run in runs.items()}
         )
-        return cls(runner, mirror, change, variants, related, runs)
+        return cls(runner, change, variants, related, runs)

@@ -68,6 +68,8 @@ def _script(
         if all("//go:build" in text or _CONSTRAINED_NAME.search(p) for p, text in texts.items()):
             return None
         needed = _functions([f for f in files if f in texts], texts, tests.get(folder, []))
+        if needed and selection.titles:
+            needed = {n for n in needed if n in selection.titles or not n.startswith("Test")}
         package = "." if folder == "." else f"./{folder}"
         (whole if needed is None or "run" in options else partial).append(package)
         functions |= needed or set()

@@ -53,6 +53,7 @@ class Narrowing:
         prefix = f"{self.root.relative_to(self.rootdir)}/" if is_above else ""
         self.without = [prefix + name for name in settings["without"]]
         self.files = {(self.root / file).resolve() for file in settings["files"]}
+        self.titles = set(settings["titles"])
         self.tests: dict[Path, list[str]] = {}
         for test in settings["tests"]:
             self.tests.setdefault(self._file_of(prefix + test), []).append(prefix + test)
@@ -127,6 +128,9 @@ class Narrowing:
 
     def _wanted(self, file: Path, node_ids: list[str]) -> list[str]:
         file = file.resolve()
+        if file in self.files and self.titles:
+            names = ((i, i.partition("[")[0].rpartition("::")[2]) for i in node_ids)
+            return [i for i, name in names if name in self.titles or not name.startswith("test")]
         if file in self.files or not self._is_narrowed(file):
             return node_ids
         # A report may spell a name differently. One that matches nothing selects its whole file.

@@ -34,6 +34,7 @@ async def select(sandbox: CheckSandbox, command: str, selection: Selection) -> s
         await asyncio.to_thread(_with_importers, sandbox, files),
         _own_tests(plain_names(selection.tests)),
         _own_tests(list(selection.without)),
+        selection.titles,
     )
     unittest = split_command(command, rf"{PYTHON} -m unittest")
     django = split_command(
