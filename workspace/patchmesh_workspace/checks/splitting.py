@@ -17,6 +17,7 @@ _START = re.compile(
 )
 _TEST_FUNCTION = re.compile(r"(?!TestMain$)[Tt]est")
 _TEST_ANNOTATION = re.compile(r"@\w*Test\b|#\[(\w+::)?test\b")
+_LONG_QUOTE = re.compile(r'`|"""')
 _ANNOTATIONS, _CLOSERS = ("@", "#["), ("}", ")", "]", "{")
 
 
@@ -83,10 +84,13 @@ def _test_title(heading: list[str]) -> str | None:
 def _end_of_block(lines: list[str], start: int) -> int:
     """Return the index after the lines that are indented below a line, or that close it."""
     depth, end = _indentation(lines[start]), start + 1
+    quotes = 0  # the lines of a long string may start at any column
     while end < len(lines) and (
         (own := _indentation(lines[end])) > depth
+        or quotes % 2
         or (own == depth and lines[end].lstrip().startswith(_CLOSERS))
     ):
+        quotes += len(_LONG_QUOTE.findall(lines[end]))
         end += 1
     return end
 

@@ -19,7 +19,7 @@ _MAX_CONFIRMED = 20
 _MAX_HUNKS = 30
 _HUNK_GAP = 3  # edits with at most this many lines between them form one hunk
 # Nobody waits long for a quick suite, so it may be repeated for a few hunks whatever that takes.
-_QUICK_SUITE_SECONDS, _HUNKS_OF_A_QUICK_SUITE = 5, 3
+_QUICK_SUITE_SECONDS, _HUNKS_OF_A_QUICK_SUITE = 5, 2
 # For other suites, as shares of one run: the time for all hunks, and the time by which they end.
 _HUNKS_SHARE, _HUNKS_DEADLINE = 0.2, 1.1
 
