@@ -1,6 +1,7 @@
 """From runs of a check to a ruling, with no process started."""
 
 import pytest
+from msgspec.structs import replace
 
 from patchmesh_domain.task.evidence import Evidence
 from patchmesh_domain.task.evidence_text import describe_check
@@ -153,6 +154,12 @@ def test_a_removal_can_be_declared_in_any_runners_spelling(test, declared, match
     assert (ruling.gate, ruling.waivers.changed_tests) == (
         ("open", (test,)) if matches else ("shut", ())
     )
+
+
+@pytest.mark.parametrize(("declared", "gate"), [("a.py", "shut"), ("a.py::*", "open")])
+def test_declaring_a_file_that_did_not_load_does_not_excuse_its_edited_tests(declared, gate):
+    report = replace(compare(run("a.py::x"), run("a.py::x")), altered=("a.py", "a.py::x"))
+    assert rule(report, declared=[declared]).gate == gate
 
 
 def test_a_lower_total_is_reported_and_can_be_declared():

@@ -206,7 +206,8 @@ class _Judgement:
             self._undeclared.append(
                 f"`{report.check.command}` has tests that you removed, skipped or made pass by "
                 f"changing tests or their settings: {list_names(undeclared, _MAX_LISTED)}. Restore "
-                "them. If the task calls for that change, list them in Finish's changed_tests."
+                "them. If the task calls for that change, list them in Finish's changed_tests, "
+                "where `FILE::*` stands for all tests of a file."
             )
         elif own and not self._reviewed:
             self.doubts.append(f"no reviewer agreed to the change of {list_names(own)}")
@@ -329,14 +330,15 @@ def _covered(report: CheckReport, changed_tests: Sequence[str]) -> set[str]:
     """Return the changed tests that the coder's declaration covers.
 
     Names are matched loosely, since each runner spells them differently and a reviewer sees the
-    list.
+    list. A file that is itself on that list, because it did not load, stands only for itself.
     """
-    said = [words for words in map(_words, changed_tests) if words.strip()]
-    if not said:
+    if not any(_words(name).strip() for name in changed_tests):
         return set()
-    agreed = {
+    listed = {*report.missing, *report.altered}
+    said = [words for words in map(_words, set(changed_tests) - listed) if words.strip()]
+    agreed = listed.intersection(changed_tests) | {
         test
-        for test in report.missing + report.altered
+        for test in listed
         if (own := _words(test)).strip() and any(words in own or own in words for words in said)
     }
     # The base's copy of a test file fails to load if it imports something that was removed, so
