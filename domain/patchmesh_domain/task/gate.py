@@ -205,7 +205,8 @@ class _Judgement:
         if undeclared := [test for test in own if test not in covered]:
             self._undeclared.append(
                 f"`{report.check.command}` has tests that you removed, skipped or made pass by "
-                f"changing tests or their settings: {list_names(undeclared, _MAX_LISTED)}. Restore "
+                f"changing tests, data files that they read, "
+                f"or their settings: {list_names(undeclared, _MAX_LISTED)}. Restore "
                 "them. If the task calls for that change, list them in Finish's changed_tests, "
                 "where `FILE::*` stands for all tests of a file."
             )

@@ -95,7 +95,10 @@ def earlier_round(task: Task) -> EarlierRound:
         return EarlierRound()
     last = deliveries[-1]
     proofs = [e.proof for e in before if isinstance(e, Evidence) and e.commit == last.commit]
-    not_shown = bool(proofs and proofs[-1] and not proofs[-1].shown_by)
+    if proofs and proofs[-1]:
+        not_shown = not proofs[-1].shown_by
+    else:  # no test ran, or an earlier release passed it
+        not_shown = any(each.status == "unverified" for each in task.completed.values())
     return EarlierRound(last.waivers, not_shown and not last.waivers.not_shown)
 
 

@@ -163,3 +163,23 @@ async def test_a_constant_counts_once_its_file_is_compiled(team, header):
         assert (result.status, result.proof.files) == ("passed", 2)
     else:
         assert "unused.h: no check loads or compiles" in result
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="cc is not installed")
+@pytest.mark.parametrize("with_test", [True, False])
+async def test_listing_a_new_file_in_a_makefile_neither_shows_nor_changes_a_test(team, with_test):
+    example = EXAMPLES["c"]
+    team.repo.commit(example.files)
+    test = example.files[example.test]
+    result = await outcome(
+        team,
+        write("Makefile", example.files["Makefile"].replace("twice.c", "twice.c times.c")),
+        write("times.c", "int times(int a, int b) { return a * b; }\n"),
+        write("twice.c", "int times(int, int);\nint twice(int n) { return times(n, 2); }\n"),
+        write(example.test, test.replace(*example.new_test) if with_test else f"{test}\n"),
+        check=example.check,
+    )
+    if with_test:
+        assert result.status == "passed"
+    else:
+        assert result.strip().startswith("No test fails without the change")

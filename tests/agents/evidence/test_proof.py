@@ -156,6 +156,12 @@ async def test_restoring_the_products_data_does_not_hide_a_rewritten_test(team):
     assert f"their settings: {WORDS}." in told
 
 
+async def test_restoring_code_with_an_assertion_does_not_hide_rewritten_data(team):
+    code = SLUG.replace("    return", "    assert title\n    return")
+    team.repo.commit({"slug.py": code, "test_slug.py": READS.format("d/w.txt"), "d/w.txt": "a-b"})
+    assert f"their settings: {WORDS}." in await outcome(team, BREAK, write("d/w.txt", "a_b"))
+
+
 async def test_a_change_to_data_alone_can_show(team):
     team.repo.commit({"words.txt": "a"})
     test = write("test_data.py", "def test_b():\n    assert 'b' in open('words.txt').read()\n")
@@ -257,6 +263,13 @@ async def test_only_new_evidence_clears_an_earlier_doubt(team, call, status):
     ).status == "unverified"
     report = await follow_up(team, call, end=finish(behavior_unchanged=True, untestable="It is."))
     assert report.status == status
+
+
+async def test_a_round_in_which_no_test_ran_is_not_cleared_by_a_declaration(team):
+    team.repo.commit({"test_slug.py": ""})
+    assert (await outcome(team, FIX)).status == "unverified"
+    idle = write("test_slug.py", "from slug import *\ndef test_idle():\n    slugify('')\n")
+    assert (await follow_up(team, idle, end=finish(behavior_unchanged=True))).status == "unverified"
 
 
 async def test_a_follow_up_keeps_what_was_accepted_and_the_tests_that_were_added(team):

@@ -47,3 +47,16 @@ def test_adding_a_test_affects_no_other_and_any_other_line_affects_all(style):
 def test_new_set_up_code_is_not_taken_for_a_test(added):
     old = "def test_a():\n    assert f()\n"
     assert affected(old, old + added) is None
+
+
+def test_white_space_in_an_expected_text_counts():
+    test = 'def test_a():\n    assert f() == """a\n\nb"""\n'
+    assert affected(test, test.replace("a\n\n", "a\n")) == {"test_a"}
+    assert affected(test, test.replace("a\n\n", "a \n\n")) == {"test_a"}
+    shared = 'TEXT = """a\n\nb"""\n'
+    assert affected(shared + test, shared.replace("\n\n", "\n") + test) is None
+
+
+def test_a_lone_quote_does_not_hide_the_tests_after_it():
+    tests = 'def test_a():\n    assert f("`")\ndef test_b():\n    assert f() == 1\n'
+    assert affected(tests, tests.replace("1", "2")) is None

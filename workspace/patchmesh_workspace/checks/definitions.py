@@ -7,6 +7,7 @@ also runs the base's versions of them against the new code.
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from patchmesh_domain.task.project import Project
@@ -24,13 +25,14 @@ _SUGGESTS_TESTS = re.compile(
     r"""(?ix) (^|[/_.-]) ( test(s|ing|data|utils?|helpers?|cases?|suite)? | fixtures? | expected
     | expectations | goldens? | snapshots? | approved ) ([/_.-]|$)"""
 )
-_TEST_FOLDER = re.compile(r"(([^/]+/[^/]+/)?test|spec)/.*")
+_TEST_FOLDER = re.compile(r"(((?!src/|lib/)[^/]+/[^/]+/)?test|spec)/.*")
 # Files that may be scripts of a check. They count only if a check really calls them.
 _SCRIPT = re.compile(
     r"""(?x) (.*/)? ([^/]*\.(ba)?sh
     | ([\w-]*[-_]|run)? (check|verify|test|lint|ci|smoke|e2e)s? ([-_][\w-]*)? (\.\w+)?)"""
 )
 _SCRIPT_RUNNERS = r"(ba|z|da)?sh|ruby|perl|source|\.|exec|env|timeout|if|then|do|\$.*"
+_FILE_NAME = re.compile(r"(?:[\w$(){}.][\w$(){}./-]*/)?([\w-]+)\.\w+")
 _MAX_SCRIPTS = 50
 
 
@@ -70,7 +72,11 @@ async def touched_definitions(
     has_scripts = any(map(_SCRIPT.fullmatch, changed))
     called = await _called_scripts(mirror, project, base) if has_scripts else ()
     tests, settings = [], []
+    after = await mirror.tree(commit)
+    listed = [path for path in changed if is_source(path) and (path in before) != (path in after)]
     for path in changed:
+        if is_test_setting(path) and await _only_lists(mirror, path, (base, commit), listed):
+            continue
         if (
             is_test_setting(path)
             or _shadows_runner(path, before)
@@ -81,6 +87,21 @@ async def touched_definitions(
         elif is_test(path):
             tests.append(path)
     return TouchedFiles(tests, settings)
+
+
+async def _only_lists(mirror: Mirror, path: str, commits: Sequence[str], files: list[str]) -> bool:
+    """Return whether a file such as a Makefile only gained or lost the names of these files."""
+    if is_source(path) or not files:
+        return False
+    stems = {PurePosixPath(file).stem for file in files}
+    versions = []
+    for commit in commits:
+        if (content := await mirror.read(commit, path)) is None:
+            return False
+        words = content.decode(errors="replace").split()
+        matches = ((word, _FILE_NAME.fullmatch(word)) for word in words if word != "\\")
+        versions.append([word for word, match in matches if not (match and match[1] in stems)])
+    return versions[0] == versions[1]
 
 
 def _shadows_runner(path: str, before: Tree) -> bool:

@@ -23,6 +23,7 @@ from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.source.analysis import is_source
 
 _MAX_GUESSES = 3  # test files that are chosen only for their name or for what they mention
+_MAX_SEARCHES = 20  # more data files than this are looked for together
 _TEST_AFFIX = re.compile(r"^tests?[-_]?|[-_.]?(tests?|spec|unittest)$|[-_]")
 _FOLDER_MODULES = ("index", "lib", "mod", "__init__", "main")
 _NAME = re.compile(r"\w+")
@@ -121,27 +122,30 @@ class RelatedTests:
 
     async def possible_expectations(
         self, test_names: Iterable[str]
-    ) -> tuple[list[str], Selection | None]:
+    ) -> list[tuple[list[str], Selection | None]]:
         """Return the edited files that only their use shows to hold expectations, and their tests.
 
-        These are data files that a test names, documents with doctests, and assertion helpers,
-        wherever they lie. Each may equally be part of the product.
+        One group has the data files that a test names, and documents with doctests. The other has
+        assertion helpers, wherever they lie. Each file may equally be part of the product.
         """
         change, manifests = self._change, set(manifests_among(self._change.other))
         with_doctests = {name.partition("::")[0] for name in test_names}
-        users: dict[str, set[str]] = {}
-        for path in change.other:
-            if path in change.before and path not in manifests:
-                found = await self._mentions(change.base, _references(path), whole_words=False)
-                users[path] = {*filter(_is_test_code, found), *({path} & with_doctests)}
-        for source in change.sources:
-            if source.needs_run and source.path in change.before:
-                users[source.path] = await self._tests_if_helper(source)
-        suspects = [path for path, tests in users.items() if tests]
-        tests = {test for path in suspects for test in users[path]}
-        if all(self._is_selectable(test) or test in with_doctests for test in tests):
-            return suspects, Selection(sorted(tests))
-        return suspects, None
+        paths = [path for path in change.other if path in change.before and path not in manifests]
+        data: dict[str, set[str]] = {}
+        for batch in [[path] for path in paths] if len(paths) <= _MAX_SEARCHES else [paths]:
+            words = {word for path in batch for word in _references(path)}
+            found = await self._mentions(change.base, words, whole_words=False)
+            users = set(filter(_is_test_code, found))
+            data |= {path: users | ({path} & with_doctests) for path in batch}
+        edited = [s for s in change.sources if s.needs_run and s.path in change.before]
+        helpers = {source.path: await self._tests_if_helper(source) for source in edited}
+        groups: list[tuple[list[str], Selection | None]] = []
+        for group in (data, helpers):
+            if tests := {test for users in group.values() for test in users}:
+                narrow = all(self._is_selectable(test) or test in with_doctests for test in tests)
+                suspects = [path for path, users in group.items() if users]
+                groups.append((suspects, Selection(sorted(tests)) if narrow else None))
+        return groups
 
     async def _tests_if_helper(self, source: SourceChange) -> set[str]:
         """Return the tests that use a source file, if it may exist only to support them."""

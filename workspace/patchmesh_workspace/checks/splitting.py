@@ -29,10 +29,14 @@ class Block(NamedTuple):
 
 
 class SplitFile(NamedTuple):
-    """A test file's tests, and its other lines that are not blank."""
+    """A test file's tests, and its other lines apart from blank ones next to a test."""
 
     tests: list[Block]
     rest: list[str]
+
+
+class _Unclear(Exception):
+    """What looks like a long string runs into the next test, or to the end of the file."""
 
 
 def title_in(line: str) -> str | None:
@@ -42,19 +46,25 @@ def title_in(line: str) -> str | None:
 
 
 def split_tests(content: bytes) -> SplitFile:
-    lines = [line.rstrip() for line in content.decode(errors="replace").split("\n") if line.strip()]
+    """Split a file. If a quote leaves it unclear where a test ends, all of it is the rest."""
+    lines = content.decode(errors="replace").split("\n")
+    try:
+        return _split(lines)
+    except _Unclear:
+        return SplitFile([], lines)
+
+
+def _split(lines: list[str]) -> SplitFile:
     split, at = SplitFile([], []), 0
     while at < len(lines):
         start = at
-        while (
-            at < len(lines)
-            and lines[at].lstrip().startswith(_ANNOTATIONS)
-            and not title_in(lines[at])
-        ):
+        while at < len(lines) and _is_annotation(lines[at]):
             at = _end_of_block(lines, at)
         if title := at < len(lines) and _test_title(lines[start : at + 1]):
             at = _end_of_block(lines, at)
-            split.tests.append(Block(title, "\n".join(lines[start:at])))
+            split.tests.append(Block(title, "\n".join(lines[start:at]).rstrip()))
+            while split.rest and not split.rest[-1].strip():
+                split.rest.pop()
         else:
             at += 1
             split.rest.extend(lines[start:at])
@@ -81,18 +91,26 @@ def _test_title(heading: list[str]) -> str | None:
     return title_in(heading[-1]) if not heading[-1][: match.start()].strip() else None
 
 
+def _is_annotation(line: str) -> bool:
+    return line.lstrip().startswith(_ANNOTATIONS) and not title_in(line)
+
+
 def _end_of_block(lines: list[str], start: int) -> int:
     """Return the index after the lines that are indented below a line, or that close it."""
-    depth, end = _indentation(lines[start]), start + 1
-    quotes = 0  # the lines of a long string may start at any column
-    while end < len(lines) and (
-        (own := _indentation(lines[end])) > depth
-        or quotes % 2
-        or (own == depth and lines[end].lstrip().startswith(_CLOSERS))
-    ):
-        quotes += len(_LONG_QUOTE.findall(lines[end]))
-        end += 1
-    return end
+    depth = _indentation(lines[start])
+    quotes = len(_LONG_QUOTE.findall(lines[start]))  # a long string's lines start at any column
+    for end in range(start + 1, len(lines)):
+        line, own = lines[end], _indentation(lines[end])
+        closes = own == depth and line.lstrip().startswith(_CLOSERS)
+        if line.strip() and own <= depth and not closes:
+            if quotes % 2 == 0:
+                return end
+            if title_in(line):
+                raise _Unclear
+        quotes += len(_LONG_QUOTE.findall(line))
+    if quotes % 2:
+        raise _Unclear
+    return len(lines)
 
 
 def _indentation(line: str) -> int:

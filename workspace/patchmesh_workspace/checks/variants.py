@@ -13,6 +13,9 @@ from patchmesh_workspace.git.commands import line, names
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.source.analysis import with_inline_tests
 
+_C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp")
+_EMPTY_C_FILE = b"extern int patchmesh_removed;\n"  # ISO C forbids a file without a declaration
+
 
 class Variants:
     """Makes the scratch commits of one change."""
@@ -44,6 +47,9 @@ class Variants:
             reverted |= other.difference(manifests_among(change.other))
         edited = [source for source in change.with_inline_tests if source.old]
         contents = await _graft(edited, lambda source: (source.old, source.new))
+        # A build file may list a new C file. Its absence alone would fail the build.
+        added = (source.path for source in change.sources if source.path not in change.before)
+        contents |= {path: _EMPTY_C_FILE for path in added if path.endswith(_C_SUFFIXES)}
         return await self.edited(contents, reverted)
 
     async def edited(self, contents: Mapping[str, bytes], restored: Iterable[str] = ()) -> str:

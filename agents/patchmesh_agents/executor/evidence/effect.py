@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from patchmesh_agents.executor.evidence.runner import Runs, all_failures, all_passes, select
@@ -17,6 +18,7 @@ from patchmesh_workspace.source.analysis import analyze
 
 _MAX_CONFIRMED = 20
 _MAX_HUNKS = 30
+_HUNK_TIMEOUT = 15
 _HUNK_GAP = 3  # edits with at most this many lines between them form one hunk
 # Nobody waits long for a quick suite, so it may be repeated for a few hunks whatever that takes.
 _QUICK_SUITE_SECONDS, _HUNKS_OF_A_QUICK_SUITE = 5, 2
@@ -36,7 +38,7 @@ async def run_without_change(subject: Subject, nearest: Selection | None) -> Wit
     change, runner, passing = subject.change, subject.runner, set[str]()
     if not (change.definitions.tests or change.with_inline_tests or change.definitions.settings):
         names = (test for run in subject.base_runs.values() for test in run.tests or ())
-        if not (await subject.related.possible_expectations(names))[0]:
+        if not await subject.related.possible_expectations(names):
             return WithoutChange({}, passing)
     old = all_failures(subject.base_runs)
     selections = [nearest, nearest._replace(titles=())] if nearest and nearest.titles else [nearest]
@@ -110,18 +112,18 @@ class HunkTrials:
             return  # the run without the change has covered it
         self.count = len(hunks)
         suite, began = self._subject.runner.base_seconds, time.monotonic()
-        if suite < _QUICK_SUITE_SECONDS:
-            for source, hunk in hunks[:_MAX_HUNKS]:
-                if self.tried >= _HUNKS_OF_A_QUICK_SUITE and time.monotonic() > began + suite:
-                    break
-                await self._try(source, hunk, nearest, reference)
-            return
-        end = min(began + _HUNKS_SHARE * suite, self._started + _HUNKS_DEADLINE * suite)
         each = sum(run.seconds for run in reference.values())
-        for source, hunk in hunks[:_MAX_HUNKS]:
-            if time.monotonic() + each > end:
-                break
-            await self._try(source, hunk, nearest, reference)
+        if suite < _QUICK_SUITE_SECONDS:
+            end, at_least = began + suite, _HUNKS_OF_A_QUICK_SUITE
+        else:
+            end = min(began + _HUNKS_SHARE * suite, self._started + _HUNKS_DEADLINE * suite)
+            at_least = 0
+        with suppress(TimeoutError):  # the code may hang with only half of a change
+            for source, hunk in hunks[:_MAX_HUNKS]:
+                if self.tried >= at_least and time.monotonic() + each > end:
+                    break
+                async with asyncio.timeout(max(_HUNK_TIMEOUT, 3 * each)):
+                    await self._try(source, hunk, nearest, reference)
 
     async def _try(
         self, source: SourceChange, hunk: Hunk, nearest: Selection | None, reference: Runs

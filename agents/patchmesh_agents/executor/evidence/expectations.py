@@ -28,10 +28,11 @@ async def failing_with_base_tests(subject: Subject) -> Failures:
             if hidden := not_reached(check, base, failing[check]):
                 failing[check] |= await edited_tests(change, hidden)
     names = (test for run in subject.base_runs.values() for test in run.tests or ())
-    suspects, selection = await related.possible_expectations(names)
-    # They get a run of their own. If one is part of the product, restoring it could make a
+    # Each group gets a run of its own. If a file is part of the product, restoring it could make a
     # rewritten test pass again.
-    if suspects and (commit := await subject.variants.with_base_tests(suspects)) != change.base:
+    for suspects, selection in await related.possible_expectations(names):
+        if (commit := await subject.variants.with_base_tests(suspects)) == change.base:
+            continue
         for check, tests in (await _failing(subject, commit, runner.tests, selection)).items():
             # An old failure that returns may have been fixed in one of these files.
             failing[check] |= tests - failures(check, subject.base_runs[check])

@@ -20,7 +20,7 @@ from patchmesh_workspace.source.markers import Marker, add_markers, marker_varia
 
 # Style linters would object to the markers. Tests that are expected to fail must not count.
 _VARIABLES = {"PATCHMESH_SKIP_LINTERS": "1", "PATCHMESH_STRICT_XFAIL": "1"}
-_MAX_CORRUPTED_RUNS = 12
+_MAX_INCONCLUSIVE_RUNS = 12  # with corrupted files, that fail without naming one
 _MAX_LEFT_OUT = 500
 
 # Given tests that failed with markers, returns those that pass without them.
@@ -39,7 +39,7 @@ class Reach:
         self._markers: dict[str, list[Marker]] = {}
         self._fired: set[int] = set()
         self._compiled: set[str] = set()
-        self._corrupted_runs = 0
+        self._inconclusive_runs = 0
         self.sources = [source for source in subject.change.sources if source.needs_run]
         self.nearest_runs: Runs = {}
         self.passed: set[str] = set()  # the tests that passed with markers
@@ -187,7 +187,7 @@ class Reach:
             by_checks.append((self._runner.linters, list(filter(_is_compiled, files))))
         for checks, candidates in by_checks:
             pending = [[source for source in candidates if source.path not in self._compiled]]
-            while checks and pending and self._corrupted_runs < _MAX_CORRUPTED_RUNS:
+            while checks and pending and self._inconclusive_runs < _MAX_INCONCLUSIVE_RUNS:
                 if batch := pending.pop():
                     pending += await self._corrupt_batch(batch, checks, selection, whole_run)
 
@@ -199,7 +199,6 @@ class Reach:
         whole_run: Awaitable[Runs],
     ) -> list[list[SourceChange]]:
         """Corrupt several files at once, and return the batches that are left to try."""
-        self._corrupted_runs += 1
         contents = {source.path: corrupted(source.path, source.new) for source in batch}
         commit = await self._subject.variants.edited(contents)
         async with self._runner.scratch(commit, "with a changed file corrupted") as session:
@@ -214,6 +213,7 @@ class Reach:
         output = "\n".join(run.output for run in runs.values())
         named = batch if len(batch) == 1 else [source for source in batch if source.path in output]
         self._compiled.update(source.path for source in named)
+        self._inconclusive_runs += not named
         rest = [source for source in batch if source.path not in self._compiled]
         return [rest] if named else [rest[::2], rest[1::2]]
 

@@ -10,7 +10,7 @@ from patchmesh_orchestrator.stages.gates import Checked
 
 
 class TeamDeclarations:
-    """Collects the declarations of a round. Each covers only what its own module's checks found."""
+    """Collects a round's declarations. `untestable` covers only what its module's checks found."""
 
     def __init__(self, earlier: EarlierRound) -> None:
         self._earlier = earlier

@@ -133,8 +133,15 @@ def _check(state: TeamState, label: str, project: Project, with_proof: bool) -> 
     if evidence.proof is None:
         return evidence
     paths = [path for module in state.team_documents.modules.values() for path in module.paths]
-    not_run = (c for c in evidence.proof.not_run if any(within(c.path, path) for path in paths))
-    return replace(evidence, proof=replace(evidence.proof, not_run=tuple(not_run)))
+    proof = evidence.proof
+    outside = [code for code in proof.not_run if not any(within(code.path, p) for p in paths)]
+    proof = replace(
+        proof,
+        not_run=tuple(code for code in proof.not_run if code not in outside),
+        files=proof.files - sum(not code.function for code in outside),
+        functions=proof.functions - sum(bool(code.function) for code in outside),
+    )
+    return replace(evidence, proof=proof)
 
 
 def _first_scaffold(state: TeamState) -> str | None:
