@@ -29,7 +29,7 @@ def install(tmp_path):
 
 def test_each_sudo_is_announced_and_an_unavailable_package_is_left_out(install):
     names = ("curl", "fish", "git-lfs", "initdb", "openssl", "prometheus", "ps")
-    present = dict.fromkeys(names, "")
+    present = dict.fromkeys((*names, "bundle", "rake", "rspec", "composer", "phpunit"), "")
     apt = {"apt-get": "", "apt-cache": APT_CACHE_WITHOUT_CHROMIUM, "sudo": 'echo "ran $*" >&2'}
     announcement = "Running (sudo may ask for your password): sudo"
     assert install(present | apt)[:4] == [

@@ -181,7 +181,7 @@ async def test_an_install_script_finds_no_password(setup, serve, user, checkout,
         f"@acme:registry={registry.url}/npm/\n//{registry.place}/npm/:_auth=${{TOKEN}}\n"
     )
     assert "added 1 package" in await setup("npm install --no-audit @acme/lib", "npm")
-    loot = (checkout.tmp / "loot").read_text()
+    loot = (checkout.tmp / "loot").read_text(errors="replace")  # Java's trust store is binary
     for found in ("https_proxy=", "BEGIN CERTIFICATE", '"dist": {"tarball"'):
         assert found in loot
     for hidden in (PASSWORD, ENCODED, "PRIVATE KEY"):

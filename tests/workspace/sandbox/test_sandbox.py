@@ -35,7 +35,8 @@ def fake_bubblewrap(folder, monkeypatch, script):
 async def test_keys_and_the_users_other_files_are_not_there(checkout, tmp_path, home):
     (tmp_path / "diary.txt").write_text("private")
     assert "sk-very" not in (await checkout.run("env; cat /proc/*/environ", 10)).text
-    for path in (tmp_path / "diary.txt", ".env", "/etc/shadow", home / "mesh", "/var", "~/.bashrc"):
+    system = ("/etc/shadow", "/var/log", "/var/lib/dpkg", "/var/tmp")
+    for path in (tmp_path / "diary.txt", ".env", home / "mesh", "~/.bashrc", *system):
         assert (await checkout.run(f"test -e {path}", 10)).exit_code == 1, path
 
 

@@ -6,7 +6,7 @@ unresolved='Could not resolve dependencies|could not be resolved|Could not (tran
 # The class file of `public abstract class PatchmeshSetup {}`.
 empty_class='\312\376\272\276\0\0\0\62\0\5\7\0\2\1\0\16PatchmeshSetup'
 empty_class+='\7\0\4\1\0\20java/lang/Object\4\41\0\1\0\3\0\0\0\0\0\0\0\0'
-export MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1"
+export MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1 -Xss32m"
 
 # Stores the offline settings, and makes the wrapper's version of Maven `mvn`. If the wrapper does
 # not work, the machine's Maven is used.

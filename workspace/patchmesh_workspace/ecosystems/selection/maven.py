@@ -10,6 +10,8 @@ from patchmesh_workspace.ecosystems.runners.results import append_options
 
 _MAVEN = re.compile(rf"{COMMAND_PREFIX}(?:mvn|(?:sh )?\./mvnw)(?: [^;&|<>()`#\\\n]*)?")
 _ALLOW_NO_TESTS = "-Dsurefire.failIfNoSpecifiedTests=false -DfailIfNoTests=false"
+# The quick compiler makes larger stack frames, and javac recurses deeply on a long expression.
+_QUICK_START = "-XX:TieredStopAtLevel=1 -Xss32m"
 # A parameterized test's name has more, and excluding its method would exclude its other cases.
 _PLAIN_TEST = re.compile(r"([\w.]+)::(\w+)")
 # Before version 3.0.0-M6, Surefire refuses a method in its list of exclusions.
@@ -20,7 +22,7 @@ _CAN_EXCLUDE = rf"[ -d {_PLUGIN} ] && ! ls {_PLUGIN} | grep -qE '^(2\.|3\.0\.0-M
 async def select(sandbox: CheckSandbox, command: str, selection: Selection) -> str | None:
     if not _MAVEN.fullmatch(command) or "-Dtest=" in command:
         return None
-    quick = append_options("MAVEN_OPTS", f"-XX:TieredStopAtLevel=1 {SKIP_LINTERS}")
+    quick = append_options("MAVEN_OPTS", f"{_QUICK_START} {SKIP_LINTERS}")
     if selection.files or selection.tests:
         if not (classes := selected_classes(sandbox, selection)):
             return None if classes is None else SKIP
