@@ -183,3 +183,17 @@ async def test_listing_a_new_file_in_a_makefile_neither_shows_nor_changes_a_test
         assert result.status == "passed"
     else:
         assert result.strip().startswith("No test fails without the change")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="cc is not installed")
+async def test_a_test_program_beside_the_sources_can_show_a_change(team):
+    files = EXAMPLES["c"].files
+    test, source = files["tests/main.c"], files["twice.c"]
+    team.repo.commit({"selftest.c": test, "latest.c": source})
+    report = await outcome(
+        team,
+        write("latest.c", source.replace("n + 2", "n * 2")),
+        write("selftest.c", test.replace(*EXAMPLES["c"].new_test)),
+        check="cc -o /tmp/t latest.c selftest.c && /tmp/t",
+    )
+    assert (report.status, report.proof.functions) == ("passed", 1)

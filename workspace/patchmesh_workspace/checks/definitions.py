@@ -33,6 +33,7 @@ _SCRIPT = re.compile(
 )
 _SCRIPT_RUNNERS = r"(ba|z|da)?sh|ruby|perl|source|\.|exec|env|timeout|if|then|do|\$.*"
 _FILE_NAME = re.compile(r"(?:[\w$(){}.][\w$(){}./-]*/)?([\w-]+)\.\w+")
+_MAY_BE_TEST_PROGRAM = re.compile(r"(.*/)?(test\w*|\w*tests?)\.(c|cc|cpp|cxx)")
 _MAX_SCRIPTS = 50
 
 
@@ -84,9 +85,18 @@ async def touched_definitions(
             or await _test_sections_differ(mirror, path, (base, commit))
         ):
             settings.append(path)
-        elif is_test(path):
+        elif is_test(path) or await _is_test_program(
+            mirror, path, base if path in before else commit
+        ):
             tests.append(path)
     return TouchedFiles(tests, settings)
+
+
+async def _is_test_program(mirror: Mirror, path: str, commit: str) -> bool:
+    """Return whether a file such as `xmltest.cpp` is a program. `latest.c` usually is not."""
+    if not _MAY_BE_TEST_PROGRAM.fullmatch(path):
+        return False
+    return bool(re.search(rb"\bint\s+main\s*\(", await mirror.read(commit, path) or b""))
 
 
 async def _only_lists(mirror: Mirror, path: str, commits: Sequence[str], files: list[str]) -> bool:
