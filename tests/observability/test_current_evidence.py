@@ -78,7 +78,7 @@ def test_a_proven_change_leads_with_five_lines():
         "  Expectations stand: no test was removed, skipped or rewritten to pass",
         "  The change ran: the checks loaded 1 changed source file and entered 2 changed functions",
         "  The change shows: failing without it, passing with it: test_new",
-        "  Not shown: nothing to report",
+        "  Not shown: nothing beyond the lines above",
         "",
     ]
     data = msgspec.to_builtins(work.report)

@@ -195,4 +195,4 @@ def _not_shown(proof: Proof, limit: int) -> tuple[Standing, str]:
     if proof.left_out:
         folders = list_names(proof.left_out, limit)
         facts.append(f"projects that the change does not affect were not checked: {folders}")
-    return "note", "; ".join(facts) or "nothing to report"
+    return "note", "; ".join(facts) or "nothing beyond the lines above"
