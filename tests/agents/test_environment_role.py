@@ -326,6 +326,7 @@ async def test_a_failed_set_up_is_shown_and_leads_to_no_coder(team, cli):
     assert "can still pass" not in said
 
 
+@pytest.mark.slow
 async def test_doctor_pays_only_when_asked_and_init_saves_the_answer(cli, repo, model):
     model.script = by_role({"environment": [ANSWER]})
     done = await cli("doctor")

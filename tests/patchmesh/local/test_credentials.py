@@ -32,7 +32,7 @@ async def interrupted_task(cli, model):
     return (await cli.json("show", "last"))["id"]
 
 
-@pytest.mark.parametrize("starter", ["run", "up"])
+@pytest.mark.parametrize("starter", ["run", pytest.param("up", marks=pytest.mark.slow)])
 async def test_an_interrupted_task_waits_for_its_own_credentials(cli, model, starter):
     first = await interrupted_task(cli, model)
     async with ScriptedModel(by_role(HAPPY), key="other-key") as other:

@@ -131,6 +131,7 @@ async def test_a_submitted_task_keeps_the_mesh_until_it_ends(cli, repo, model, h
     assert (await cli.json("show", task))["status"] == "passed"
 
 
+@pytest.mark.slow
 async def test_a_role_with_no_worker_is_named_and_one_can_join(cli, model):
     status = await cli.json("up", "--detach", "--scale", "reviewer=0", "--scale", "executor=2")
     assert status["unserved_roles"] == ["reviewer"]

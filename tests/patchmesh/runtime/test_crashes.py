@@ -52,6 +52,7 @@ async def test_a_crash_at_each_point_loses_nothing_and_repeats_one_call(tmp_path
 
 
 @pytest.mark.timeout(400)  # so that it reports a stuck task itself
+@pytest.mark.slow
 async def test_a_short_chaos_run_finds_no_problem():
     done = await Cli(ROOT, program=sys.executable)("-m", "benchmarks.chaos", "--short")
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["| Problems | 0 |"]), done
