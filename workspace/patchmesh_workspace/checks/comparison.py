@@ -153,15 +153,7 @@ def renamed_test(test: str, renames: Mapping[str, str]) -> str:
 
 def renamed(run: CheckRun, renames: Mapping[str, str]) -> CheckRun:
     """Return a run with its tests named after their files' new paths."""
-    rename = partial(renamed_test, renames=renames)
-    if not (renames and run.tests):
-        return run
-    return replace(
-        run,
-        tests={rename(test): status for test, status in run.tests.items()},
-        groups=tuple(map(rename, run.groups)),
-        missing_dependency=tuple(map(rename, run.missing_dependency)),
-    )
+    return run.with_names(partial(renamed_test, renames=renames)) if renames else run
 
 
 def failures(check: Check, run: CheckRun) -> set[str]:

@@ -1,6 +1,9 @@
 """The result of running one check once."""
 
+from collections.abc import Callable
+
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from patchmesh_workspace.ecosystems.catalog import output_pattern
 from patchmesh_workspace.ecosystems.runners.results import TestStatus
@@ -30,6 +33,17 @@ class CheckRun(Struct, frozen=True):
     def having(self, *statuses: TestStatus) -> set[str]:
         """Return the names of the tests that have one of the statuses."""
         return {test for test, status in (self.tests or {}).items() if status in statuses}
+
+    def with_names(self, rename: Callable[[str], str]) -> "CheckRun":
+        """Return the run with each test under the name that `rename` gives it."""
+        if not self.tests:
+            return self
+        return replace(
+            self,
+            tests={rename(test): status for test, status in self.tests.items()},
+            groups=tuple(map(rename, self.groups)),
+            missing_dependency=tuple(map(rename, self.missing_dependency)),
+        )
 
     @property
     def ran(self) -> int:

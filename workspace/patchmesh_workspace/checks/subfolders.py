@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.record import CheckSandbox, Selection
@@ -62,14 +60,7 @@ def named_from_root(run: CheckRun, folder: str, tree: Tree) -> CheckRun:
     def name(test: str) -> str:
         return f"{folder}/{test}" if f"{folder}/{_file_of(test)}" in tree else test
 
-    if not (folder and run.tests):
-        return run
-    return replace(
-        run,
-        tests={name(test): status for test, status in run.tests.items()},
-        groups=tuple(map(name, run.groups)),
-        missing_dependency=tuple(map(name, run.missing_dependency)),
-    )
+    return run.with_names(name) if folder else run
 
 
 def _file_of(test: str) -> str:

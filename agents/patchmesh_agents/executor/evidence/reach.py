@@ -142,11 +142,9 @@ class Reach:
     async def _run_marked(self, selection: Selection | None) -> Runs:
         """Run tests with markers, and record those that the passing tests reach."""
         runs, fired = await self._run_once(selection)
-        named = {t for run in runs.values() for t in run.having("failed").difference(run.groups)}
-        groups = {t for run in runs.values() for t in run.having("failed")} - named
-        if named or groups:
-            new = (named | groups) - all_failures(self._subject.base_runs)
-            failing = named - (await self._recheck(new) if new else set())
+        if failed := {test for run in runs.values() for test in run.having("failed")}:
+            new = failed - all_failures(self._subject.base_runs)
+            failing = _failed_tests(runs) - (await self._recheck(new) if new else set())
             if failing and fired - self._fired:
                 given = selection or Selection()
                 without = [*given.without, *sorted(failing)[:_MAX_LEFT_OUT]]
@@ -167,10 +165,7 @@ class Reach:
 
     def _newly_failing(self) -> set[str]:
         """Return the commands, files and packages that fail as a whole with markers."""
-        tests = {
-            t for r in self.nearest_runs.values() for t in r.having("failed").difference(r.groups)
-        }
-        return all_failures(self.nearest_runs) - tests
+        return all_failures(self.nearest_runs) - _failed_tests(self.nearest_runs)
 
     def _markers_break_the_build(self) -> bool:
         return bool(self._newly_failing() - all_failures(self._subject.base_runs))
@@ -181,9 +176,8 @@ class Reach:
         by_checks: list[tuple[Sequence[Check], list[SourceChange]]] = [
             (self._runner.tests, [s for s in files if s.after is None or _is_compiled(s)])
         ]
-        if (
-            selection is self._nearest
-        ):  # a type checker or `go vet` compiles, and cannot be narrowed
+        # A type checker or `go vet` compiles, and cannot be narrowed.
+        if selection is self._nearest:
             by_checks.append((self._runner.linters, list(filter(_is_compiled, files))))
         for checks, candidates in by_checks:
             pending = [[source for source in candidates if source.path not in self._compiled]]
@@ -216,6 +210,11 @@ class Reach:
         self._inconclusive_runs += not named
         rest = [source for source in batch if source.path not in self._compiled]
         return [rest] if named else [rest[::2], rest[1::2]]
+
+
+def _failed_tests(runs: Runs) -> set[str]:
+    """Return the failed tests, without the files and packages that failed as a whole."""
+    return {test for run in runs.values() for test in run.having("failed").difference(run.groups)}
 
 
 def _is_compiled(source: SourceChange) -> bool:

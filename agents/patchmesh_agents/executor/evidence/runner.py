@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
 from patchmesh_agents.worker.step_context import StepContext
 from patchmesh_domain.task.project import Check, Project
@@ -66,11 +66,8 @@ class Runner:
                 opened = error
             yield Session(self._context, opened, label, timeout)
 
-    @asynccontextmanager
-    async def _open(self, commit: str) -> AsyncIterator[Checkout]:
-        context = self._context
-        async with context.workspace.checkout(self.project, commit, context.secrets) as checkout:
-            yield checkout
+    def _open(self, commit: str) -> AbstractAsyncContextManager[Checkout]:
+        return self._context.workspace.checkout(self.project, commit, self._context.secrets)
 
 
 class Session:

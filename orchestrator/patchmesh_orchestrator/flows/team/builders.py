@@ -198,8 +198,7 @@ def _combine(earlier: Finished | None, done: Finished) -> Finished:
 
 
 def _baseline(state: TeamState, project: Project, label: str) -> Baseline:
-    name = f"{state.move}-checks-{label}-base"
-    return state.run.step(name, EXECUTOR, CheckBase(project), Baseline)
+    return state.run.step(state.base_step(label), EXECUTOR, CheckBase(project), Baseline)
 
 
 def _in_parallel(state: TeamState, modules: Sequence[str], part: Callable[[str], R]) -> list[R]:
