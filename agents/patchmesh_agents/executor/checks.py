@@ -14,6 +14,7 @@ beside it. So do these runs on scratch commits, of only the tests concerned:
 import asyncio
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -46,6 +47,7 @@ __all__ = ["check_base", "check_change"]
 T = TypeVar("T")
 
 _MAX_LISTED = 1000
+_LONGEST_WAIT = 0.5  # of the suite for the nearest tests, as a share of its own time
 
 
 async def check_change(context: StepContext, job: CheckChange) -> Evidence:
@@ -71,7 +73,7 @@ async def check_change(context: StepContext, job: CheckChange) -> Evidence:
         )
         project = replace(project, checks=chosen)
         bases = {base: {check: runs[check] for check in chosen} for base, runs in bases.items()}
-    runner = Runner(context, project, sum(run.seconds for run in bases[project.base].values()))
+    runner = Runner(context, project, bases[project.base].values())
     try:
         evidence = await _Gathering(job, runner).run(mirror, bases)
     except InstallFailed as error:
@@ -123,7 +125,8 @@ class _Gathering:
 
     async def _gather(self, mirror: Mirror, bases: dict[str, Runs]) -> Evidence:
         runner, commit = self._runner, self._commit
-        tests = self._start(runner.run(commit, "on the change", runner.tests))
+        nearest_ended = asyncio.Event()
+        tests = self._start(self._run_suite(nearest_ended))
         self._subjects = [
             await Subject.of(runner, mirror, base, commit, bases[base]) for base in bases
         ]
@@ -134,7 +137,9 @@ class _Gathering:
         proving = self._job.with_proof and bool(runner.tests)
         reached = self._start(reach.run_nearest() if proving else asyncio.sleep(0))
         # The nearest tests go first, so that a wrong change is found with the least competition.
-        await asyncio.wait([reached, tests], return_when=asyncio.FIRST_COMPLETED)
+        if nearest:
+            await asyncio.wait([reached, tests], return_when=asyncio.FIRST_COMPLETED)
+        nearest_ended.set()
         linters = self._start(runner.run(commit, "on the change", runner.linters))
         whole = self._start(_merged(tests, linters))
         restored = [self._start(failing_with_base_tests(each)) for each in self._subjects]
@@ -158,6 +163,14 @@ class _Gathering:
         candidates = await asyncio.to_thread(self._add_new_tests, combined, now, await probed)
         shown_by = await effect.passing_twice(branch, candidates, nearest, reach.passed)
         return self._evidence(combined, self._proof(reach, shown_by, hunks))
+
+    async def _run_suite(self, nearest_ended: asyncio.Event) -> Runs:
+        """Run all tests. A suite that needs every core loses nothing by starting second."""
+        runner = self._runner
+        if not runner.has_idle_cores:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(nearest_ended.wait(), _LONGEST_WAIT * runner.base_seconds)
+        return await runner.run(self._commit, "on the change", runner.tests)
 
     async def _probe(
         self,

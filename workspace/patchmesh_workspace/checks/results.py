@@ -29,6 +29,7 @@ class CheckRun(Struct, frozen=True):
     over_limit: str = ""  # describes the sandbox limit that ended the run, if one did
     cut_short: bool = False  # a timeout, a limit or a signal ended it, so its result means little
     narrowed: bool = False  # it was asked to run only some of its tests
+    cpu_seconds: float = 0  # of all its processes, apart from daemons
 
     def having(self, *statuses: TestStatus) -> set[str]:
         """Return the names of the tests that have one of the statuses."""

@@ -32,6 +32,7 @@ from patchmesh_workspace.system.disk_space import shortage
 from patchmesh_workspace.system.files import FileAccessError, Files
 from patchmesh_workspace.system.output_pipe import OutputPipe
 
+_CPU_TIMES = ".times"  # the report file that gets the output of the shell's `times`
 _MAX_REPORT_BYTES = 128 * 1024 * 1024
 # A command with any of these is more than one program and its arguments, and is never altered.
 _COMPOUND = re.compile(r"[;&|<>()`#\\\n]")
@@ -100,6 +101,7 @@ async def _run(
     folder = f".patchmesh-reports-{os.urandom(4).hex()}"
     (checkout.tmp / folder).mkdir()
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
+    export += f"""; trap 'times >"$PATCHMESH_REPORTS/{_CPU_TIMES}"' EXIT"""
     main = f"{preparation}{{ {narrowed}\n}}" if narrowed and preparation else narrowed
     script = "; ".join(filter(None, [*snippets, export, main or preparation + command]))
     report_files = await asyncio.to_thread(_report_files, checkout.tree)
@@ -125,7 +127,9 @@ async def _run(
     reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
     confirmation = reports.pop(CONFIRMATION, None)
+    times = re.findall(rb"(\d{1,9})m(\d{1,2})[.,](\d{3})s", reports.pop(_CPU_TIMES, b""))
     run = await asyncio.to_thread(interpret, check, done, junit, [*reports.values()], root, seconds)
+    run = replace(run, cpu_seconds=sum(60 * int(m) + int(s) + int(ms) / 1000 for m, s, ms in times))
     run = named_from_root(run, folder_of(check.command), checkout.tree)
     if not narrowed or (SELECTION_VARIABLE in narrowed and confirmation is None):
         return run

@@ -1,6 +1,7 @@
 """The evidence that the change shows: tests that fail without it, or without one of its hunks."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,7 @@ _HUNK_GAP = 3  # edits with at most this many lines between them form one hunk
 # Nobody waits long for a quick suite, so it may be repeated for a few hunks whatever that takes.
 _QUICK_SUITE_SECONDS, _HUNKS_OF_A_QUICK_SUITE = 5, 2
 # For other suites, as shares of one run: the time for all hunks, and the time by which they end.
+# Beside a suite that needs every core, the first is the CPU time for all scratch commits together.
 _HUNKS_SHARE, _HUNKS_DEADLINE = 0.2, 1.1
 
 
@@ -111,16 +113,22 @@ class HunkTrials:
         if len(hunks) == len(self._subject.change.sources) == 1:
             return  # the run without the change has covered it
         self.count = len(hunks)
-        suite, began = self._subject.runner.base_seconds, time.monotonic()
-        each = sum(run.seconds for run in reference.values())
+        runner, began = self._subject.runner, time.monotonic()
+        suite, each = runner.base_seconds, sum(run.seconds for run in reference.values())
+        # No hunk starts once the scratch commits have used this much.
+        cpu_limit = math.inf
         if suite < _QUICK_SUITE_SECONDS:
             end, at_least = began + suite, _HUNKS_OF_A_QUICK_SUITE
         else:
             end = min(began + _HUNKS_SHARE * suite, self._started + _HUNKS_DEADLINE * suite)
             at_least = 0
+            if not runner.has_idle_cores:
+                one = sum(run.cpu_seconds for run in reference.values())
+                cpu_limit = _HUNKS_SHARE * runner.base_cpu_seconds - one
         with suppress(TimeoutError):  # the code may hang with only half of a change
             for source, hunk in hunks[:_MAX_HUNKS]:
-                if self.tried >= at_least and time.monotonic() + each > end:
+                is_late = time.monotonic() + each > end or runner.scratch_cpu_seconds > cpu_limit
+                if is_late and self.tried >= at_least:
                     break
                 async with asyncio.timeout(max(_HUNK_TIMEOUT, 3 * each)):
                     await self._try(source, hunk, nearest, reference)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
 from patchmesh_agents.worker.step_context import StepContext
@@ -16,6 +16,8 @@ from patchmesh_workspace.environments.installs import InstallFailed
 
 Runs = dict[Check, CheckRun]
 
+_CORES = os.cpu_count() or 1
+_BUSY_SHARE = 0.6  # of all cores; the idle moments of a busier suite are too short to use
 _MAX_AT_ONCE = 4
 _MAX_SELECTED_TESTS = 200
 # A scratch commit may hang, and must not hold up the verdict for the whole `check_timeout`.
@@ -25,13 +27,19 @@ _MIN_SCRATCH_SECONDS, _SCRATCH_SLOWDOWN = 120, 5
 class Runner:
     """Makes the runs of one step, a few at a time and in the order in which they are asked for."""
 
-    def __init__(self, context: StepContext, project: Project, base_seconds: float = 0) -> None:
+    def __init__(
+        self, context: StepContext, project: Project, on_base: Collection[CheckRun] = ()
+    ) -> None:
         self.project = project
         self.tests = [check for check in project.checks if check.kind == "test"]
         self.linters = [check for check in project.checks if check.kind == "lint"]
-        self.base_seconds = base_seconds  # how long all checks took on the base
+        self.base_seconds = sum(run.seconds for run in on_base)
+        self.base_cpu_seconds = sum(run.cpu_seconds for run in on_base)
+        # Where the checks leave no core idle, any other run delays them by the CPU time it takes.
+        self.has_idle_cores = self.base_cpu_seconds <= _BUSY_SHARE * _CORES * self.base_seconds
+        self.scratch_cpu_seconds = 0.0  # of the runs on scratch commits that have ended
         self._context = context
-        self._at_once = asyncio.Semaphore(min(_MAX_AT_ONCE, max(2, os.cpu_count() or 1)))
+        self._at_once = asyncio.Semaphore(min(_MAX_AT_ONCE, max(2, _CORES)))
 
     async def run(
         self,
@@ -64,7 +72,9 @@ class Runner:
                 opened = await stack.enter_async_context(self._open(commit))
             except InstallFailed as error:
                 opened = error
-            yield Session(self._context, opened, label, timeout)
+            session = Session(self._context, opened, label, timeout)
+            yield session
+            self.scratch_cpu_seconds += session.cpu_seconds
 
     def _open(self, commit: str) -> AbstractAsyncContextManager[Checkout]:
         return self._context.workspace.checkout(self.project, commit, self._context.secrets)
@@ -77,6 +87,7 @@ class Session:
         self, context: StepContext, opened: Checkout | InstallFailed, label: str, timeout: int
     ) -> None:
         self.checkout = opened if isinstance(opened, Checkout) else None
+        self.cpu_seconds = 0.0
         self._not_started = CheckRun(1, 0, str(opened), None, could_not_start=True)
         self._context = context
         self._label = label
@@ -89,6 +100,7 @@ class Session:
         await self._context.report_progress(f"{commands} ({self._label})")
         with self._context.meter.checks(self._label, checks):
             runs = await run_checks(self.checkout, checks, self._timeout, selection)
+        self.cpu_seconds += sum(run.cpu_seconds for run in runs)
         return dict(zip(checks, runs, strict=True))
 
     async def failing_twice(
