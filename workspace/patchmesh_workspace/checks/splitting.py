@@ -17,6 +17,7 @@ _START = re.compile(
 )
 _TEST_FUNCTION = re.compile(r"(?!TestMain$)[Tt]est")
 _TEST_ANNOTATION = re.compile(r"@\w*Test\b|#\[(\w+::)?test\b")
+_GO_IMPORT = re.compile(r'\t(?:[a-z]\w* )?"[^"]+"')  # not `_`, which is imported for its effects
 _LONG_QUOTE = re.compile(r'`|"""')
 _ANNOTATIONS, _CLOSERS = ("@", "#["), ("}", ")", "]", "{")
 
@@ -78,7 +79,20 @@ def edited_or_shadowed(old: SplitFile, new: SplitFile) -> set[str] | None:
     titles &= {block.title for block in old.tests}
     # One test may call another.
     bodies = "\n".join(b.text.replace(b.title, "", 1) for b in old.tests) + "\n".join(old.rest)
-    return None if old.rest != new.rest or any(f"{t}(" in bodies for t in titles) else titles
+    is_called = any(f"{title}(" in bodies for title in titles)
+    return titles if _same_apart_from_new_go_imports(old.rest, new.rest) and not is_called else None
+
+
+def _same_apart_from_new_go_imports(old: list[str], new: list[str]) -> bool:
+    """Go rejects an import that would change the meaning of a name, so a new one alters no test."""
+    if "import (" not in new or ")" not in new[(start := new.index("import (")) :]:
+        return old == new
+    end = new.index(")", start)
+    kept = [line for line in new[start:end] if line in old or not _GO_IMPORT.fullmatch(line)]
+    old_end = len(old) - len(new[end:])
+    return old[old_end:] == new[end:] and (
+        list(filter(None, old[:old_end])) == list(filter(None, new[:start] + kept))
+    )
 
 
 def _test_title(heading: list[str]) -> str | None:

@@ -67,9 +67,7 @@ def _script(
         # A wildcard passes over a package that has no file for this platform. Naming it fails.
         if all("//go:build" in text or _CONSTRAINED_NAME.search(p) for p, text in texts.items()):
             return None
-        needed = _functions([f for f in files if f in texts], texts, tests.get(folder, []))
-        if needed and selection.titles:
-            needed = {n for n in needed if n in selection.titles or not n.startswith("Test")}
+        needed = _functions([f for f in files if f in texts], texts, tests.get(folder, []), selection.titles)
         package = "." if folder == "." else f"./{folder}"
         (whole if needed is None or "run" in options else partial).append(package)
         functions |= needed or set()
@@ -120,13 +118,18 @@ def _matches(sandbox: CheckSandbox, pattern: str, folder: str) -> bool:
     )
 
 
-def _functions(files: list[str], texts: dict[str, str], tests: list[list[str]]) -> set[str] | None:
+def _functions(
+    files: list[str], texts: dict[str, str], tests: list[list[str]], titles: Sequence[str]
+) -> set[str] | None:
     """Return the test functions to run in one package, or None for all of them."""
     texts = {path: text for path, text in texts.items() if path.endswith("_test.go")}
     needed = [texts[path] for path in with_users(files, texts, lambda path: _usage(texts[path]))]
-    if [] in tests or any(map(_PACKAGE_SETUP.search, needed)):
-        return None
     defined = {name for text in needed for name in _TEST_FUNCTION.findall(text)}
+    if [] in tests or (defined.isdisjoint(titles) and any(map(_PACKAGE_SETUP.search, needed))):
+        return None
+    if titles:  # examples and fuzz tests have no title, so those of the files themselves all run
+        own = {name for path in files for name in _TEST_FUNCTION.findall(texts[path])}
+        defined = defined.intersection(titles) | {n for n in own if not n.startswith("Test")}
     return defined | {re.escape(names[0]) for names in tests}
 
 
