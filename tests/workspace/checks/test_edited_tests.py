@@ -60,3 +60,16 @@ def test_white_space_in_an_expected_text_counts():
 def test_a_lone_quote_does_not_hide_the_tests_after_it():
     tests = 'def test_a():\n    assert f("`")\ndef test_b():\n    assert f() == 1\n'
     assert affected(tests, tests.replace("1", "2")) is None
+
+
+@pytest.mark.parametrize(
+    ("imports", "expected"),
+    [
+        ('\t"fmt"\n\t"testing"\n\n\tyaml "example.com/yaml"\n', set()),
+        ('\t_ "example.com/fake"\n\t"fmt"\n\t"testing"\n', None),
+        ('\tfmt "example.com/fake"\n\t"testing"\n', None),
+    ],
+)
+def test_a_new_go_import_affects_no_test_unless_it_replaces_one_or_has_no_name(imports, expected):
+    old = 'package shop\n\nimport (\n\t"fmt"\n\t"testing"\n)\n\n' + STYLES["go"].format("TestA")
+    assert affected(old, old.replace('\t"fmt"\n\t"testing"\n', imports)) == expected

@@ -67,7 +67,9 @@ def _script(
         # A wildcard passes over a package that has no file for this platform. Naming it fails.
         if all("//go:build" in text or _CONSTRAINED_NAME.search(p) for p, text in texts.items()):
             return None
-        needed = _functions([f for f in files if f in texts], texts, tests.get(folder, []), selection.titles)
+        needed = _functions(
+            [f for f in files if f in texts], texts, tests.get(folder, []), selection.titles
+        )
         package = "." if folder == "." else f"./{folder}"
         (whole if needed is None or "run" in options else partial).append(package)
         functions |= needed or set()
