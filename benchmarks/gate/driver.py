@@ -6,7 +6,7 @@ import gzip
 import os
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from patchmesh.client.mesh import Mesh
 from patchmesh.client.task_handle import TaskHandle
 from patchmesh_domain.task.evidence import Baseline, Evidence, enclosing
 from patchmesh_domain.task.state import Task
-from patchmesh_models.scripted import Call, Fail, Request, ScriptedModel
+from patchmesh_models.scripted import Answer, Call, Fail, Request, ScriptedModel
 
 _CHUNK_CHARACTERS = 16_000  # a reply must fit in the model's output limit
 _MAX_FINISH_CALLS = 3
@@ -34,10 +34,13 @@ class Attempt:
     # If the work comes back, the coder declares the changed tests. Otherwise the task is cancelled.
     revises: bool = False
     waits_for_base: bool = False
+    # Answers for the `environment` role. Without it, a request of that role ends the task.
+    environment: Callable[[Request], Awaitable[Answer]] | None = None
 
     finished_at: float = 0
     judged_at: float = 0  # the first request of a reviewer, or of a second coder
     sent_back: list[str] = field(default_factory=list)  # the text of each request for a revision
+    environment_calls: int = 0
     error: str = ""
     given_up: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -69,11 +72,15 @@ class Driver:
             for wait in waits:
                 wait.cancel()
 
-    async def answer(self, request: Request) -> Call | Fail:
+    async def answer(self, request: Request) -> Answer:
         now = time.monotonic()
         task, attempt = await asyncio.shield(self._tasks[request.task])
         if request.step == "coder-1":
             return await _first_coder(request, task, attempt)
+        if request.role == "environment":
+            attempt.environment_calls += 1
+            if attempt.environment:
+                return await attempt.environment(request)
         attempt.judged_at = attempt.judged_at or now
         if request.role == "reviewer":
             return Call("Finish", verdict="pass", findings=[])
@@ -93,9 +100,10 @@ class Driver:
 
 
 @asynccontextmanager
-async def open_driver(home: Path) -> AsyncIterator[Driver]:
+async def open_driver(home: Path, *, strict: bool = False) -> AsyncIterator[Driver]:
+    """Start the mesh. With `strict`, the model validates requests and bills for a prompt cache."""
     driver = Driver()
-    async with ScriptedModel(driver.answer, keep=False, strict=False) as model:
+    async with ScriptedModel(driver.answer, keep=False, strict=strict) as model:
         os.environ.update(model.env(), PATCHMESH_HOME=str(home))
         async with connect() as driver.mesh:
             yield driver

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +16,7 @@ from patchmesh_domain.task.gate import judge
 from patchmesh_domain.task.results import CodeReport, Finished
 from patchmesh_domain.task.state import Task
 
+T = TypeVar("T")
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
 
 
@@ -47,11 +48,14 @@ class Record(Struct, kw_only=True):
 
 
 def load(path: Path) -> dict[tuple[str, str, Variant], Record]:
-    lines = path.read_bytes() if path.exists() else b""
-    return {record.key: record for record in msgspec.json.Decoder(Record).decode_lines(lines)}
+    return {record.key: record for record in read_lines(path, Record)}
 
 
-def append(path: Path, record: Record) -> None:
+def read_lines(path: Path, kind: type[T]) -> list[T]:
+    return msgspec.json.Decoder(kind).decode_lines(path.read_bytes() if path.exists() else b"")
+
+
+def append(path: Path, record: Struct) -> None:
     with path.open("ab") as file:
         file.write(msgspec.json.encode(record) + b"\n")
 
