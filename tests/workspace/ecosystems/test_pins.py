@@ -109,11 +109,17 @@ def test_go(tmp_path):
 
 @pytest.mark.parametrize(
     ("channel", "chosen", "is_missing"),
-    [("1.80.1", None, False), ("1.80", "1.80.1-x86_64", False), ("1.8", "stable-x86_64", True)],
+    [
+        ("1.80.1", "1.80.1-x86_64", False),
+        ("", "stable-x86_64", False),
+        ("1.80", "1.80.1-x86_64", False),
+        ("1.8", "stable-x86_64", True),
+    ],
 )
 def test_rustup(tmp_path, channel, chosen, is_missing):
     for name in ("1.80.1-x86_64", "stable-x86_64"):
         (tmp_path / ".rustup/toolchains" / name).mkdir(parents=True)
-    files = {"Cargo.toml": "", "rust-toolchain.toml": f'[toolchain]\nchannel = "{channel}"\n'}
+    pin = f'channel = "{channel}"' if channel else 'components = ["rust-src"]'
+    files = {"Cargo.toml": "", "rust-toolchain.toml": f"[toolchain]\n{pin}\n"}
     choice = choose(files, tmp_path, "")
     assert (choice.variables.get("RUSTUP_TOOLCHAIN"), bool(choice.notices)) == (chosen, is_missing)

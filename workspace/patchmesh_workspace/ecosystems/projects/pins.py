@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from patchmesh_domain.task.project import Pin
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.ecosystems.projects.discovery import DetectedProject
+from patchmesh_workspace.ecosystems.projects.versions import DEFAULT_RUST
 
 PIN_FILES = (
     *(".python-version", ".nvmrc", ".node-version", ".tool-versions"),
@@ -50,10 +51,10 @@ def _declared(language: str, files: ProjectFiles) -> Iterator[tuple[str, object]
         yield from lines([".tool-versions"], r"node(?:js)? ++(\d[\d.]*+)")
         yield "package.json", files.value("package.json", "engines.node")
     elif language == "rust":
-        yield from lines(
-            ["rust-toolchain", "rust-toolchain.toml"],
-            r"(?:channel *+= *+[\"'])?([\w.-]++)(?:[\"']|\s*$)",
-        )
+        names = ["rust-toolchain", "rust-toolchain.toml"]
+        channels = [*lines(names, r"(?:channel *+= *+[\"'])?([\w.-]++)(?:[\"']|\s*$)")]
+        lists_parts = lines(names, r"(components|targets) *+=")
+        yield from channels or ((name, DEFAULT_RUST) for name, _ in lists_parts)
     elif language == "go":
         yield from (
             (name, f">={version}") for name, version in lines(["go.mod"], r"go ++(\d[\d.]*+)")

@@ -16,6 +16,8 @@ from patchmesh_domain.task.project import Pin
 
 Version = tuple[int, ...]
 
+DEFAULT_RUST = "default"  # the pin of a toolchain file that names no channel
+
 
 class _Toolchain(NamedTuple):
     name: str
@@ -185,17 +187,20 @@ def _pyenv_version(variables: Mapping[str, str], home: Path) -> Version:
 
 
 def _choose_rust(pin: Pin, choice: Choice, home: Path) -> None:
-    """rustup follows the pin itself, but cannot download a missing toolchain in the sandbox."""
+    """Name the toolchain, or rustup would try to download what the pin's file lists.
+
+    It cannot do so in the sandbox, and it fails even for a component that the tests do not need.
+    """
     rustup = Path(choice.variables.get("RUSTUP_HOME") or home / ".rustup")
     names = sorted(path.name for path in rustup.glob("toolchains/*"))
-    is_exact = re.compile(rf"{re.escape(pin.version)}(-(?!\d).*)?").fullmatch
-    if not names or "RUSTUP_TOOLCHAIN" in choice.variables or any(map(is_exact, names)):
+    if not names or "RUSTUP_TOOLCHAIN" in choice.variables:
         return
+    exact = [n for n in names if re.fullmatch(rf"{re.escape(pin.version)}(-(?!\d).*)?", n)]
     channel = ".".join(pin.version.split(".")[:2]).partition("-")[0]
     near = [name for name in names if re.match(rf"{re.escape(channel)}[.-]", name)]
     default = re.findall(r'default_toolchain = "([\w.-]+)"', _read(rustup / "settings.toml"))
-    chosen = choice.variables["RUSTUP_TOOLCHAIN"] = (near or default or names)[-1]
-    if not (near and channel[0].isdigit()):
+    chosen = choice.variables["RUSTUP_TOOLCHAIN"] = (exact or near or default or names)[-1]
+    if not (exact or pin.version == DEFAULT_RUST or (near and channel[0].isdigit())):
         choice.notices.append(_missing("Rust", pin, chosen))
 
 
