@@ -43,6 +43,12 @@ def recorded(name):
     [
         ("vitest", IN_FILE | {"test/b.test.js": "failed"}),
         ("jest", IN_FILE | {"test/b.test.js": "failed", "test/c.test.js::one": "passed"}),
+        (
+            "bun",
+            IN_FILE
+            | {"test/b.test.js": "failed", "test/c.test.js::one": "passed"}
+            | {f"test/c.test.js::one[#{number}]": "passed" for number in range(2, 21)},
+        ),
         ("mocha", IN_FILE | {"test/a.test.js::hooked": "failed"}),
         ("node24", MATH | {"some day": "skipped", "test/b.test.js": "failed"}),
         (

@@ -70,7 +70,7 @@ def commands(files):
                 "tsconfig.json": "",
                 "vendor/gyp/test_a.py": "",
             },
-            "npm ci",
+            "npm ci || npm install --no-save",
             ["npm test"],
             ["npm run lint", "tsc --noEmit"],
         ),
@@ -88,7 +88,7 @@ def commands(files):
         ),
         (
             {"package.json": package(scripts={"test": "x"}), "yarn.lock": ""},
-            "yarn install --frozen-lockfile",
+            "yarn install --ignore-engines --frozen-lockfile",
             ["yarn test"],
             [],
         ),

@@ -1,9 +1,10 @@
 """Go: modules and `go test`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from patchmesh_workspace.ecosystems.node import is_embedded_in_go
 from patchmesh_workspace.ecosystems.record import (
     BuildCache,
     CheckSandbox,
@@ -18,6 +19,7 @@ from patchmesh_workspace.ecosystems.runners.results import (
     RunnerResults,
     TestStatus,
 )
+from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 
 _COMMANDS = Commands(
@@ -31,6 +33,12 @@ _COMMANDS = Commands(
 
 def _module_cache(variables: Mapping[str, str], home: Path) -> list[Path]:
     return [Path(variables.get("GOPATH", "").partition(":")[0] or home / "go") / "pkg/mod"]
+
+
+def _needs_no_build(path: str, tree: Tree, generated: Sequence[str]) -> bool:
+    """Go files are not the sources of a web interface that a Go package embeds."""
+    folders = (tree.inside(output.rpartition("/")[0]) for output in generated)
+    return path.endswith(".go") and all(map(is_embedded_in_go, folders))
 
 
 # Registry settings
@@ -138,6 +146,7 @@ ECOSYSTEM = Ecosystem(
     manifests=r"go\.work",
     lock_files=["go.mod", "go.sum"],
     install_commands=r"\bgo (mod download|install|get)\b",
+    needs_no_build=_needs_no_build,
     programs=["go"],
     toolchain_folders=_module_cache,
     installation_markers=["pkg/tool"],

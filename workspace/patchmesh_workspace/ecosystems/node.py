@@ -1,4 +1,4 @@
-"""JavaScript and TypeScript: pnpm, Yarn and npm, with jest, vitest, mocha, node:test and others."""
+"""JavaScript and TypeScript: pnpm, Yarn, npm and Bun, with jest, vitest, mocha and other runners."""
 
 import json
 import re
@@ -17,6 +17,7 @@ from patchmesh_workspace.ecosystems.record import (
     lazy_selector,
 )
 from patchmesh_workspace.ecosystems.runners.results import append_options, lazy_parser
+from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox.network.registry_settings import RegistrySettings
 from patchmesh_workspace.sandbox.network.urls import basic, parse_url
 
@@ -27,7 +28,10 @@ _PNPM_FOR_LOCK = {"5": "7", "6": "8"}
 # The scripts that an install runs after fetching the packages, in order.
 _INSTALL_SCRIPTS = ("install", "postinstall", "prepare")
 _INSTALLS_GIT_HOOKS = re.compile(r"(npx )?(husky|lefthook|simple-git-hooks)[\w ./-]*(\|\| true)?")
-_TYPE_SCRIPTS = ("typecheck", "type-check", "check-types", "test:types", "types", "check")
+_TYPE_SCRIPTS = """typecheck type-check check-types types:check test:types types check"""
+_BUN_LOCKS = ("bun.lock", "bun.lockb")
+_BUN_TEST = re.compile(r"[._](test|spec)\.[cm]?[jt]sx?$")
+_TEST_WORKSPACES = "npm test --workspaces --if-present"
 
 
 _DEPENDENCY_KEYS = """dependencies devDependencies optionalDependencies peerDependencies
@@ -57,8 +61,10 @@ def _yarn(files: ProjectFiles) -> Commands:
     pinned = _pinned(files, "yarn")
     if not files.has(".yarnrc.yml") and (pinned or "1.").startswith("1."):  # Yarn Classic
         tool = _install_with_npm("yarn", pinned, "1")
-        commands = Commands(tool, ["yarn install --frozen-lockfile"], ["yarn install"])
-        test_all = "yarn workspaces run test"
+        # Only this manager refuses to install a package that asks for another version of Node.js.
+        install = "yarn install --ignore-engines"
+        commands = Commands(tool, [f"{install} --frozen-lockfile"], [install])
+        test_all = _TEST_WORKSPACES  # Yarn's own command fails for a package with no test script
     else:
         tool = _install_with_npm("yarn", pinned, "4", package="@yarnpkg/cli-dist")
         lock = "yarn install --no-immutable --mode update-lockfile"
@@ -69,11 +75,28 @@ def _yarn(files: ProjectFiles) -> Commands:
 
 def _npm(files: ProjectFiles) -> Commands:
     if files.has("package-lock.json", "npm-shrinkwrap.json"):
-        commands = Commands(setup=["npm ci"], lock=["npm install --package-lock-only"])
+        # Only `npm ci` refuses a lock file that is out of date, or is from another version of npm.
+        install = "npm ci || npm install --no-save"
+        commands = Commands(setup=[install], lock=["npm install --package-lock-only"])
     else:
         commands = Commands(setup=["npm install --no-package-lock"])
-    test_all = "npm test --workspaces --if-present" if _has_workspaces(files) else None
+    test_all = _TEST_WORKSPACES if _has_workspaces(files) else None
     return _with_checks(files, "npm", commands, test_all)
+
+
+def _is_bun(files: ProjectFiles) -> bool:
+    other_locks = files.has("package-lock.json", "yarn.lock", "pnpm-lock.yaml")
+    return bool(_pinned(files, "bun")) or (files.has(*_BUN_LOCKS) and not other_locks)
+
+
+def _bun(files: ProjectFiles) -> Commands:
+    tool = _install_with_npm("bun", _pinned(files, "bun"), "1")
+    if files.has(*_BUN_LOCKS):
+        commands = Commands(tool, ["bun install --frozen-lockfile"], ["bun install"])
+    else:
+        commands = Commands(tool, ["bun install --no-save"])
+    has_tests = any(map(_BUN_TEST.search, files.tree.paths))
+    return _with_checks(files, "bun", commands, "bun test" if has_tests else None)
 
 
 def _with_checks(
@@ -82,8 +105,9 @@ def _with_checks(
     """Add the test and lint commands. `test_all` tests each workspace, if the root has no test."""
     scripts = files.table("package.json", "scripts")
     has_test = "no test specified" not in str(scripts.get("test", "no test specified"))
-    test = f"{manager} test" if has_test else test_all
-    types = [name for name in _TYPE_SCRIPTS if name in scripts][:1]
+    own_test = "bun run test" if manager == "bun" else f"{manager} test"  # `bun test` is a runner
+    test = own_test if has_test else test_all
+    types = [name for name in _TYPE_SCRIPTS.split() if name in scripts][:1]
     lint = [f"{manager} run {name}" for name in ("lint", *types) if name in scripts]
     packages = [*files.table("package.json", "dependencies")]
     packages += files.table("package.json", "devDependencies")
@@ -91,9 +115,17 @@ def _with_checks(
         lint.append("tsc --noEmit")
     commands = commands._replace(test=[test] if test else [], lint=lint)
     commands = commands._replace(build=_install_scripts(files, manager))
-    if not (packages or test_all):
+    if "build" in scripts and is_embedded_in_go(files.tree):
+        commands = commands._replace(setup=[*commands.setup, f"{manager} run build"])
+    elif not (packages or test_all or manager == "bun"):
         return commands._replace(setup=(), lock=())
     return commands._replace(can_borrow=lambda folders, variables: "node_modules" in folders)
+
+
+def is_embedded_in_go(folder: Tree) -> bool:
+    """Return whether a package's folder is also a Go package, which then embeds what it builds."""
+    has_go = any(path.endswith(".go") and "/" not in path for path in folder.paths)
+    return has_go and "package.json" in folder and "go.mod" not in folder
 
 
 def _install_scripts(files: ProjectFiles, manager: str) -> list[str]:
@@ -147,7 +179,10 @@ async def _request_results(sandbox: CheckSandbox) -> str:
         return ""
     script = (Path(__file__).parent / "runners/report.cjs").read_bytes()
     preload = json.dumps(str(await sandbox.keep_output("report.cjs", script)), ensure_ascii=False)
-    return append_options("NODE_OPTIONS", f"--require {preload}")
+    request = append_options("NODE_OPTIONS", f"--require {preload}")
+    # Turborepo would hide our variables from the runners, and replay output without the reports.
+    has_turbo = "turbo.json" in sandbox.tree or "turbo.jsonc" in sandbox.tree
+    return request + "; export TURBO_ENV_MODE=loose TURBO_FORCE=true" * has_turbo
 
 
 def _package_checks_differ(old: bytes | None, new: bytes | None) -> bool:
@@ -314,13 +349,17 @@ def _read_corepack(settings: RegistrySettings) -> None:
 
 ECOSYSTEM = Ecosystem(
     package_managers=[
+        PackageManager("bun", _is_bun, _bun),
         PackageManager("pnpm", _is_pnpm, _pnpm),
         PackageManager("yarn", lambda files: files.has("yarn.lock"), _yarn),
         PackageManager("npm", lambda files: files.has("package.json"), _npm),
     ],
     detection_files=["package.json", "pnpm-lock.yaml"],
     manifests=r"package\.json | pnpm-workspace\.yaml",
-    lock_files=["package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"],
+    lock_files=[
+        *("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock"),
+        *_BUN_LOCKS,
+    ],
     dependency_keys={"package.json": _DEPENDENCY_KEYS.split()},
     install_output=r"\.yarn(/.*)? | \.pnp\..* | \.husky(/_)? | \.pnpm-store",
     install_commands=r"\b(npm|pnpm|yarn|bun) (ci|i|install)(?!\S)|^yarn( -.*)?$|^corepack ",
@@ -335,7 +374,13 @@ ECOSYSTEM = Ecosystem(
     caches=r"\.nyc_output",
     dependency_folders="node_modules",
     build_output=r"\.next | \.turbo | package-lock\.json | \.eslintcache | .*\.tsbuildinfo",
-    variables={"npm_config_update_notifier": "false"},
+    variables={
+        "npm_config_update_notifier": "false",
+        # These packages would download a browser into the home folder, which is not kept.
+        "CYPRESS_INSTALL_BINARY": "0",
+        "PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD": "1",
+        "PUPPETEER_SKIP_DOWNLOAD": "true",
+    },
     offline_variables={
         "COREPACK_ENABLE_NETWORK": "0",
         "npm_config_offline": "true",
@@ -347,7 +392,7 @@ ECOSYSTEM = Ecosystem(
     test_files=r"""[^/]*[._-](test|spec|test-d)\.[cm]?[jt]sx? | test(-[^/]*)?\.[cm]?[jt]s
         | (__tests__ | __mocks__ | __snapshots__ | __fixtures__)/.*""",
     test_settings=r"""\.npmrc | \.mocharc\.\w+ | \.taprc | \.eslint(rc(\.\w+)?|ignore)
-        | setupTests\.\w+
+        | setupTests\.\w+ | bunfig\.toml
         | (jest|vitest|eslint|ava)[.-]([\w-]+\.)?(config|setup|workspace)(\.[\w-]+)+""",
     test_sections={"package.json": _package_checks_differ, "vite.config.*": _configures_vitest},
     script_files=["package.json"],
@@ -356,7 +401,7 @@ ECOSYSTEM = Ecosystem(
     selectable_test_files=r"""[^/]*[._-](test|spec)\.[cm]?[jt]sx? | test(-[^/]*)?\.[cm]?[jt]s
         | (__tests__ | tests? | spec)/.*\.[cm]?[jt]sx?""",
     select_tests=lazy_selector("node"),
-    parsers=[lazy_parser(name) for name in ("jest", "tap", "nodespec", "ava")],
+    parsers=[lazy_parser(name) for name in ("jest", "tap", "nodespec", "ava", "bun")],
     runner_names="jest|vitest|mocha|ava|tape?",
     cannot_start=r"^npm (error|ERR!) (Missing script|code ENOENT)|ERR_PNPM_NO_SCRIPT|spawn ENOENT"
     r"|^error Command \"[\w:-]++\" not found",
