@@ -7,6 +7,8 @@ from patchmesh_workspace.ecosystems.declared.jobs import BuiltIn, Candidate, Nee
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.ecosystems.record import Commands
 
+_RULES = {"go": "compiled", "rust": "compiled"}
+
 
 def adopt(
     files: ProjectFiles,
@@ -26,12 +28,15 @@ def adopt(
         from patchmesh_workspace.ecosystems.declared.needs import needs_of
 
         needs = needs_of(own[0], built_in)
-    if language not in ("python", "node") or len(commands.test) > 1:
+    if language not in ("python", "node", "go", "rust") or len(commands.test) > 1:
         return commands, needs
-    rules = import_module(f"{__package__}.{language}_tests")
+    rules = import_module(f"{__package__}.{_RULES.get(language, language)}_tests")
     if not (test := rules.test_command(files, "".join(commands.test), own)):
         return commands, needs
-    steps = rules.preparations(files, own[0].preparations if own else (), bool(needs.services))
+    steps = [*own[0].database_steps] if "postgres" in needs.services else []
+    if language not in _RULES:
+        declared = own[0].preparations if own else ()
+        steps += rules.preparations(files, declared, bool(needs.services))
     # A step that fails is left for the tests to show, since they may not need it.
     commands = commands._replace(test=["".join(f"({step} || true) && " for step in steps) + test])
     if language == "python":

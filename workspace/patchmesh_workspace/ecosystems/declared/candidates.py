@@ -22,19 +22,24 @@ from patchmesh_workspace.ecosystems.declared.jobs import (
 from patchmesh_workspace.ecosystems.declared.paths import ENTRY_POINTS
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 
+_ALL_PACKAGES = r"(-r|--recursive|-ws|--workspaces|--if-present)"
+_SCRIPT = rf"(npm|pnpm|yarn|bun) ({_ALL_PACKAGES} )*(run )?"
 # By language, patterns for commands in the form that `_plain` gives them.
 _RUNNERS = {
     "python": r"python3 (-m (pytest|unittest|django test)|\S*manage\.py test"
     r"|(\S*/)?(run_?)?tests?\.py)",
-    "node": r"(npm|pnpm|yarn) (run )?test(:(unit|ci|node|spec))?|jest|vitest|mocha|node --test",
+    "node": rf"{_SCRIPT}(test([:-](unit|ci|node|spec|run|cov|coverage))?|cover(age)?|unit)"
+    r"|((pnpm|yarn) )?(jest|vitest|mocha)|node --test",
     "go": r"go test|gotestsum",
-    "rust": r"cargo (test|nextest)",
+    "rust": r"cargo (\+\S+ )?(test|nextest)",
 }
 _PREPARATIONS = {
     "python": r"python3 (manage\.py|-m django) (collectstatic|compilemessages)|pybabel compile"
     r"|alembic upgrade",
-    "node": r"(npm|pnpm|yarn) (run )?(build|compile)$",
+    "node": rf"{_SCRIPT}(build|compile)(:(all|ci|libs?|packages))?( {_ALL_PACKAGES})*$",
 }
+_DATABASE_STEP = re.compile(r"(psql|createdb|createuser) ")
+_EXTRA_TOOLS = re.compile(r"(sudo )?apt(-get)? .*install |rustup .*\bnightly|cargo \+nightly")
 _INSTALL = re.compile(r"(uv )?pip3? install |uv sync ")
 # Programs that only start another one, with their own options.
 _LAUNCHER = re.compile(
@@ -90,6 +95,16 @@ def _is_install(command: _Command) -> bool:
     return bool(_INSTALL.match(" ".join(command.words)))
 
 
+def _after(earlier: Sequence[_Command], candidate: Candidate) -> Candidate:
+    """Add to a candidate what the earlier commands of its job, in any folder, do to the machine."""
+    certain = (shlex.join(each.words) for each in earlier if not each.is_conditional)
+    lines = [" ".join(words) for words in (*(each.words for each in earlier), candidate.words)]
+    return candidate._replace(
+        database_steps=[s for s in certain if _DATABASE_STEP.match(s) and UNKNOWN not in s],
+        has_extra_tools=any(map(_EXTRA_TOOLS.match, lines)),
+    )
+
+
 class _Reader:
     """Reads jobs, up to a total amount of text, since scripts can call each other without end."""
 
@@ -109,9 +124,10 @@ class _Reader:
                     lines = [shlex.join(each.words) for each in before if not each.is_conditional]
                     prepares = re.compile(_PREPARATIONS.get(language, "(?!)")).match
                     steps = [line for line in lines if prepares(line) and UNKNOWN not in line]
-                    yield Candidate(
+                    found = Candidate(
                         job.source, folder, language, words, variables, installs, steps, [*servers]
                     )
+                    yield _after(earlier, found)
                     break
             else:
                 earlier.append(command)

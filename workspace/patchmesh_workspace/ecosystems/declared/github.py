@@ -10,13 +10,14 @@ from patchmesh_workspace.ecosystems.declared.jobs import (
     Job,
     Step,
     items,
+    join,
     published_port,
     table,
     text,
     texts,
     variables_of,
 )
-from patchmesh_workspace.ecosystems.declared.paths import workflow_paths
+from patchmesh_workspace.ecosystems.declared.paths import ACTION_FILES, workflow_paths
 from patchmesh_workspace.ecosystems.declared.yaml_files import load_yaml
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, value_at
 
@@ -27,6 +28,7 @@ _SERVICE_PORT = re.compile(r"job\.services\.[\w-]+\.ports\['?(\d+)'?\]")
 _COMPARISON = re.compile(r"([\w.-]++) *+([=!]=) *+'([^']*+)'")
 _SERVER_ACTION = re.compile(r"/.{0,30}(redis|postgres)")
 _OTHER_SYSTEM = re.compile(r"(?i)windows|macos")
+_MAX_STEPS = 100
 
 
 def jobs(files: ProjectFiles) -> Iterator[Job]:
@@ -42,7 +44,24 @@ def jobs(files: ProjectFiles) -> Iterator[Job]:
                 "runner": {"os": "Linux"},
             }
             if not _OTHER_SYSTEM.search(_resolve(" ".join(texts(job.get("runs-on"))), context)):
-                yield _job(path, workflow, job, context)
+                yield _job(path, workflow, job | {"steps": _steps(files, job)}, context)
+
+
+def _steps(files: ProjectFiles, job: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return a job's steps, with those of the repository's own composite actions in their place."""
+    steps = []
+    for step in map(table, items(job.get("steps"))[:_MAX_STEPS]):
+        uses = text(step.get("uses"))
+        if uses.startswith("./"):
+            action = "".join(files.text(join(uses, name)) for name in ACTION_FILES)
+            inner = items(value_at(load_yaml(action), "runs.steps"))[:_MAX_STEPS]
+            steps += [{"if": step.get("if")} | table(each) for each in inner]
+        elif "toolchain" in uses:
+            channel = text(value_at(step, "with.toolchain")) or uses.partition("@")[2]
+            steps.append({"run": f"rustup default {channel}"})
+        else:
+            steps.append(step)
+    return steps
 
 
 def _job(path: str, workflow: dict[str, Any], job: dict[str, Any], context: dict[str, Any]) -> Job:
@@ -76,9 +95,10 @@ def _job(path: str, workflow: dict[str, Any], job: dict[str, Any], context: dict
 def _combination(matrix: Mapping[str, Any]) -> dict[str, Any]:
     """Return the first value of each dimension, or the one that needs the least of the machine."""
 
-    def cost(value: Any) -> tuple[bool, bool, bool]:
+    def cost(value: Any) -> tuple[bool, ...]:
         words = " ".join([text(value), *variables_of(table(value)).values()]).lower()
-        return bool(_OTHER_SYSTEM.search(words)), "sqlite" not in words, "postgres" not in words
+        is_other = bool(_OTHER_SYSTEM.search(words))
+        return is_other, "nightly" in words, "sqlite" not in words, "postgres" not in words
 
     chosen = {
         name: min(values, key=cost)

@@ -1,6 +1,7 @@
-"""The jobs of a GitLab CI pipeline. Files that it includes are not read."""
+"""The jobs of a GitLab CI pipeline, with the files of the repository that it includes."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from patchmesh_workspace.ecosystems.declared.jobs import (
@@ -14,7 +15,7 @@ from patchmesh_workspace.ecosystems.declared.jobs import (
     texts,
     variables_of,
 )
-from patchmesh_workspace.ecosystems.declared.paths import PIPELINE
+from patchmesh_workspace.ecosystems.declared.paths import PIPELINE, pipeline_parts
 from patchmesh_workspace.ecosystems.declared.yaml_files import load_yaml
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles, value_at
 
@@ -23,7 +24,7 @@ _MAX_PARENTS = 10
 
 
 def jobs(files: ProjectFiles) -> Iterator[Job]:
-    pipeline = load_yaml(files.text(PIPELINE))
+    pipeline = _with_included(files, PIPELINE, pipeline_parts(files.tree))
     for name in list(pipeline)[:_MAX_ENTRIES]:
         layers = [*_with_parents(pipeline, name), table(pipeline.get("default")), pipeline]
         job = {key: value for layer in reversed(layers) for key, value in layer.items()}
@@ -42,6 +43,23 @@ def jobs(files: ProjectFiles) -> Iterator[Job]:
         script = "\n".join(line for entry in entries for line in texts(entry))
         containers = [_container(service, variables) for service in items(job.get("services"))]
         yield Job(PIPELINE, [Step(script, "", variables)], containers)
+
+
+def _with_included(files: ProjectFiles, path: str, unread: list[str]) -> dict[str, Any]:
+    """Return a file merged over those that it includes. They are removed from `unread`."""
+    own, merged = load_yaml(files.text(path)), dict[str, Any]()
+    for entry in items(own.get("include"))[:_MAX_ENTRIES]:
+        pattern = text(table(entry).get("local") or entry).removeprefix("./").lstrip("/")
+        while part := next((p for p in unread if fnmatchcase(p, pattern[:200])), None):
+            unread.remove(part)
+            merged = _merged(merged, _with_included(files, part, unread))
+    return _merged(merged, own)
+
+
+def _merged(lower: dict[str, Any], upper: dict[str, Any], depth: int = 2) -> dict[str, Any]:
+    """Merge two pipelines, down to the variables of their jobs."""
+    shared = (key for key in upper if depth and table(lower.get(key)) and table(upper[key]))
+    return lower | upper | {key: _merged(lower[key], upper[key], depth - 1) for key in shared}
 
 
 def _with_parents(pipeline: dict[str, Any], name: str) -> list[dict[str, Any]]:

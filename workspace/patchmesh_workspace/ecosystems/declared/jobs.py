@@ -50,6 +50,8 @@ class Candidate(NamedTuple):
     installs: Sequence[Sequence[str]]  # the pip and uv commands that come before it
     preparations: Sequence[str]  # other commands that come before it, such as a build
     containers: Sequence[Container]
+    database_steps: Sequence[str] = ()  # the commands before it that create roles or databases
+    has_extra_tools: bool = False  # its job installs system packages, or uses a nightly compiler
 
 
 class Needs(NamedTuple):

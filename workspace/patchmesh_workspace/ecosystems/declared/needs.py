@@ -83,7 +83,7 @@ def _on_loopback(name: str, value: str, host: str) -> str:
 
 
 def _with_database(service: Service, settings: Mapping[str, str]) -> Service:
-    """Add the user and the database that the PostgreSQL image would create."""
+    """Add the user, the database and the password rules that the PostgreSQL image has."""
     user = settings.get("POSTGRES_USER", "postgres")
     database = settings.get("POSTGRES_DB", user)
     statements = [
@@ -94,9 +94,14 @@ def _with_database(service: Service, settings: Mapping[str, str]) -> Service:
         )
         if name != "postgres" and _SQL_NAME.fullmatch(name)
     ]
-    if not statements:
-        return service
-    single_user = 'postgres --single -F -D "$TMPDIR/postgres" postgres'
-    create = f'printf "%s\\n" {shlex.join(statements)} | {single_user}'
+    steps = []
+    if statements:
+        single_user = 'postgres --single -F -D "$TMPDIR/postgres" postgres'
+        steps.append(f'printf "%s\\n" {shlex.join(statements)} | {single_user}')
+    if settings.get("POSTGRES_HOST_AUTH_METHOD") != "trust" and _SQL_NAME.fullmatch(user):
+        # As in the image, a role that the job or a test creates must give its password.
+        rules = [f'host all postgres,"{user}" all trust', "host all all all md5"]
+        rules.append("host replication all all trust")
+        steps.append(f'printf "%s\\n" {shlex.join(rules)} >"$TMPDIR/postgres/pg_hba.conf"')
     before, _, server = service.start.rpartition("exec ")
-    return replace(service, start=f"{before}{create} && exec {server}")
+    return replace(service, start=before + " && ".join([*steps, f"exec {server}"]))

@@ -8,6 +8,7 @@ from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.git.tree import Tree
 
 PIPELINE = ".gitlab-ci.yml"
+ACTION_FILES = ("action.yml", "action.yaml")
 DEVCONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
 # The usual ways to run the tests, each with the files that may define it.
 ENTRY_POINTS = {
@@ -22,6 +23,8 @@ _OTHER_PURPOSE = r"(?i)release|publish|deploy|docs|codeql|stale|label|bench|fuzz
 _SCRIPTS = ("test", "tests", "tests-start", "run-tests", "run_tests", "prestart", "install")
 _COMPOSE_VARIANTS = ("", ".test", ".ci", ".dev", "-test")
 _MAX_WORKFLOWS = 12
+_MAX_INCLUDED = 30
+_PIPELINE_PART = re.compile(r"(\.gitlab[^/]*|\.?ci)/.*\.ya?ml|.+gitlab-ci[^/]*\.ya?ml")
 
 
 def source_paths(tree: Tree, folders: Sequence[str]) -> list[str]:
@@ -41,6 +44,8 @@ def source_paths(tree: Tree, folders: Sequence[str]) -> list[str]:
         ]
         paths += [posixpath.join(folder, n) for folder in folders for n in (*scripts, *compose)]
         paths += [*in_ci, ".env", *(f".devcontainer/{name}" for name in compose)]
+        paths += [p for p in tree.under(".github") if p.endswith(ACTION_FILES)][:_MAX_INCLUDED]
+        paths += pipeline_parts(tree)
     return [path for path in paths if path in tree]
 
 
@@ -59,6 +64,12 @@ def workflow_paths(tree: Tree) -> list[str]:
     paths = (path for path in tree.under(".github/workflows") if path.endswith((".yml", ".yaml")))
     wanted = [path for path in paths if not re.search(_OTHER_PURPOSE, path)]
     return sorted(wanted, key=lambda path: ("test" not in path, len(path)))[:_MAX_WORKFLOWS]
+
+
+def pipeline_parts(tree: Tree) -> list[str]:
+    """Return the files that a GitLab pipeline may include, judging by their paths."""
+    paths = (path for path in tree.paths if path.endswith("ml")) if PIPELINE in tree else ()
+    return list(filter(_PIPELINE_PART.fullmatch, paths))[:_MAX_INCLUDED]
 
 
 def django_settings(tree: Tree, folder: str) -> list[str]:
