@@ -1,4 +1,4 @@
-"""JavaScript and TypeScript: pnpm, Yarn, npm and Bun, with jest, vitest, mocha and other runners."""
+"""JavaScript and TypeScript: pnpm, Yarn, npm and Bun, with jest, vitest, mocha and others."""
 
 import json
 import re
