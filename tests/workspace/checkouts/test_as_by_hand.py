@@ -53,6 +53,11 @@ async def test_git_describe_sees_the_tags_of_the_base_and_no_later_one(workspace
     assert seen.split() == by_hand
 
 
+async def test_a_test_can_commit_in_a_repository_of_its_own(workspace, repo):
+    commit = "git init -q 2>/dev/null && git commit -qm a --allow-empty && git log --format=%an"
+    assert await output(workspace, repo.project(), f"cd $(mktemp -d) && {commit}") == "patchmesh"
+
+
 async def test_a_tag_that_is_added_later_is_seen(workspace, repo):
     assert await output(workspace, repo.project(), "git tag") == ""
     repo.git("tag", "1.6.0")

@@ -31,6 +31,8 @@ _FIXED_VARIABLES = {
     "TERM": "xterm",
     "USER": sandbox.USER,
 }
+# Tests that commit in repositories of their own rely on the developer having one.
+_GIT_IDENTITY = "[user]\nname = patchmesh\nemail = patchmesh@localhost\n"
 
 
 class Isolation(NamedTuple):
@@ -106,6 +108,7 @@ class Layout:
     async def make_folders(self) -> None:
         for name in ("tmp", "home", "control", "shm"):
             (self.folder / name).mkdir()
+        (self.folder / "home/.gitconfig").write_text(_GIT_IDENTITY)
         if self.isolation.checkouts_are_overlays:
             self.changed_files.mkdir()
         else:
