@@ -79,8 +79,8 @@ def test_every_source_gives_the_command_with_its_variables_and_packages(source, 
     found = detect(PYTHON | {p: text.replace("\n", newline) for p, text in SOURCES[source].items()})
     assert found.commands.test == [DJANGO]
     assert found.variables == {"MODE": "ci"}
-    assert [each for each in found.commands.setup if "six" in each] in (
-        ["pip install -q 'six' || true"],
+    assert [each.split(" || ")[0] for each in found.commands.setup if "six" in each] in (
+        ["pip install -q 'six'"],
         ["pip install -q six"],
     )
     assert not any(word in str(found.commands) for word in ("sudo", "twine", "tox"))
@@ -138,7 +138,8 @@ def test_only_packages_of_the_default_index_are_added():
         "pip install --index-url https://example.com/simple private",
     )
     found = detect(PACKAGE | {"ci.txt": ""} | workflow(*installs, "pytest"))
-    assert found.commands.setup[-1] == "pip install -q -e '.[yaml]' -r ci.txt || true"
+    first, *_, last = found.commands.setup[-1].split(" || ")
+    assert (first, last) == ("pip install -q -e '.[yaml]' -r ci.txt", "true")
 
 
 def test_variables_that_steer_the_sandbox_or_its_tools_are_not_taken():

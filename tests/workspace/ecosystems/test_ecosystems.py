@@ -124,7 +124,7 @@ def commands(files):
 )
 def test_commands_are_found(files, setup, test, lint):
     found = commands(files)
-    assert setup in found.setup
+    assert any(f"{each} || ".startswith(f"{setup} || ") for each in found.setup)
     assert (found.test, found.lint) == (test, lint)
 
 
@@ -153,7 +153,7 @@ def test_a_manifest_with_no_real_test_gives_no_check(manifest):
 )
 def test_what_only_a_task_runner_lists_is_installed(files):
     found = commands({"setup.py": "", "ci.txt": "", **files})
-    assert "pip install -q 'pytest<9' -r ci.txt pytz" in found.setup
+    assert found.setup[2].startswith("pip install -q 'pytest<9' -r ci.txt pytz || ")
 
 
 def test_a_linter_that_is_configured_but_not_listed_is_installed():

@@ -64,7 +64,7 @@ def test_the_tests_of_each_project(files, tests):
 def test_each_project_is_set_up_in_its_folder():
     found = detect(under("api", PYTHON) | under("cli", GO))
     assert found.names == ["pip in api", "go in cli"]
-    assert f"cd api && {OWN_VENV} && pip install -q -r requirements.txt" in found.commands.setup
+    assert f"cd api && {OWN_VENV} && pip install -q -r requirements.txt" in found.commands.setup[1]
     assert all(command.startswith(("cd api && ", "cd cli && ")) for command in found.commands.setup)
     assert found.commands.new_lock_files == ["cli/go.sum"]
 
@@ -89,7 +89,7 @@ def test_each_project_is_set_up_in_its_folder():
 def test_a_project_may_use_the_environment_of_the_root(root, inner, install, test):
     commands = detect(root | under("app", inner)).commands
     assert commands.test == [f"cd app && {test}"]
-    assert install in commands.setup
+    assert any(command.startswith(install) for command in commands.setup)
     assert not any(command.startswith("cd ") for command in commands.setup)
 
 

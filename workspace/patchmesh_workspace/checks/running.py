@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_domain.task.project import Check
+from patchmesh_domain.text import clip
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.checks.interpreting import interpret
 from patchmesh_workspace.checks.results import CheckRun
@@ -130,6 +131,10 @@ async def _run(
     times = re.findall(rb"(\d{1,9})m(\d{1,2})[.,](\d{3})s", reports.pop(_CPU_TIMES, b""))
     run = await asyncio.to_thread(interpret, check, done, junit, [*reports.values()], root, seconds)
     run = replace(run, cpu_seconds=sum(60 * int(m) + int(s) + int(ms) / 1000 for m, s, ms in times))
+    if run.could_not_start or run.missing_dependency:
+        # A set-up lists there what it could not install, which may be what is missing.
+        omitted = await checkout.run('cat "$PATCHMESH_TOOLS/omitted" 2>/dev/null', 60)
+        run = replace(run, output=run.output + clip(omitted.text, 2000))
     run = named_from_root(run, folder_of(check.command), checkout.tree)
     if not narrowed or (SELECTION_VARIABLE in narrowed and confirmation is None):
         return run

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from configparser import RawConfigParser
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,8 @@ _ONLY_FOR_TESTS = ("test", "tests", "testing")
 _TEST_GROUPS = (*_ONLY_FOR_TESTS, "dev", "lint", "typing")
 _PYTHON_TEST = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test|conftest|tests)\.py|pytest\.ini")
 _REQUIREMENTS = re.compile(
-    r"((dev|tests?)[-_/])?requirements([-_/](base|common|dev|tests?|testing))?\.txt"
+    r"((dev|tests?)[-_/])?requirements"
+    r"([-_/.](base|common|dev(elopment)?|local|tests?|testing))?\.txt"
 )
 # A requirement that is not a path, a URL or an option, and has no tox condition or substitution.
 _PLAIN_REQUIREMENT = re.compile(r"\w[\w.-]* *(\[[\w, -]*\])? *([<>=!~;][^{}:]*)?")
@@ -68,17 +69,24 @@ def _uv(files: ProjectFiles) -> Commands:
             options.append("--all-packages")
         return " ".join(["uv sync --frozen", *options])
 
-    setup = [_or_only_for_tests(files, sync, " --no-default-groups")]
+    first, *fallback = map(sync, _choices(files))
+    setup = [" || ".join([first, *(f"{each} --no-default-groups" for each in fallback)])]
     commands = Commands(_install_with_pip("uv"), setup, ["uv lock"], can_borrow=_has_environment)
     return _with_checks(files, commands, "uv pip")
 
 
 def _poetry(files: ProjectFiles) -> Commands:
-    def install(names: Sequence[str]) -> str:
-        extras = "".join(f" --extras {name}" for name in _extras(files) if name in names)
-        return f"poetry install --no-interaction --compile{extras}"
+    groups = [*files.table("pyproject.toml", "tool.poetry.group")]
+    optional = [
+        n for n in groups if files.value("pyproject.toml", f"tool.poetry.group.{n}.optional")
+    ]
 
-    setup = [_or_only_for_tests(files, install)]
+    def install(names: Sequence[str]) -> str:
+        options = [f"--extras {name}" for name in _extras(files) if name in names]
+        options += [f"--with {name}" for name in optional if name in names]
+        return " ".join(["poetry install --no-interaction --compile", *options])
+
+    setup = [" || ".join(dict.fromkeys(map(install, _choices(files))))]
     # Poetry 1 would upgrade everything without this option, which Poetry 2 no longer has.
     lock = "poetry lock --no-update 2>/dev/null || poetry lock"
     locks = [lock] if files.has("poetry.lock") else []
@@ -86,35 +94,64 @@ def _poetry(files: ProjectFiles) -> Commands:
     return _with_checks(files, commands, "poetry run pip")
 
 
+def is_package(files: ProjectFiles) -> bool:
+    """Return whether pip can install the project itself."""
+    tables = ("project", "tool.poetry", "tool.flit.metadata")
+    in_setup_cfg = re.search(r"(?m)^name *[=:]", files.text("setup.cfg"))
+    return (
+        files.has("setup.py")
+        or any(files.table("pyproject.toml", key) for key in tables)
+        or bool(in_setup_cfg and files.has("pyproject.toml"))
+    )
+
+
 def _pip(files: ProjectFiles) -> Commands:
-    def install(names: Sequence[str]) -> str:
-        arguments = [f"-r {path}" for path in files.tree.paths if _REQUIREMENTS.fullmatch(path)]
-        arguments += [f"--group {name}" for name in _groups(files) if name in names]
-        if files.has("setup.py") or files.value("pyproject.toml", "project"):
+    def arguments(names: Sequence[str]) -> str:
+        paths = _requirement_files(files).items()
+        words = [f"-r {path}" for path, purpose in paths if purpose in ("", *names)]
+        words += [f"--group {name}" for name in _groups(files) if name in names]
+        if is_package(files):
             extras = ",".join(name for name in _extras(files) if name in names)
-            arguments.append("-e " + shlex.quote(f".[{extras}]" if extras else "."))
-        return f"pip install -q {' '.join(arguments)}" if arguments else ""
+            words.append("-e " + shlex.quote(f".[{extras}]" if extras else "."))
+        return " ".join(words)
 
     upgrade = "pip install -q 'pip>=25.1'" if _groups(files) else ""  # for --group
     listed = shlex.join(_task_runner_requirements(files))
-    installs = (upgrade, _or_only_for_tests(files, install), listed and f"pip install -q {listed}")
+    installs = (upgrade, pip_install(*map(arguments, _choices(files))), pip_install(listed))
     commands = Commands(setup=[_CREATE_VENV, *filter(None, installs)])
     if _WRITES_VERSION.search(files.text("pyproject.toml") + files.text("setup.py")):
         commands = commands._replace(can_borrow=_has_environment)
     return _with_checks(files, commands, "pip")
 
 
-def _or_only_for_tests(
-    files: ProjectFiles, install: Callable[[Sequence[str]], str], option: str = ""
-) -> str:
-    """Return a command that installs all groups and extras, or failing that those for tests.
+def pip_install(*alternatives: str) -> str:
+    """Return a command that installs the first list of arguments that works.
+
+    If none works, the last is installed without the packages that cannot be built.
+    """
+    listed = list(dict.fromkeys(filter(None, alternatives)))
+    attempts = [f"pip install -q {arguments}" for arguments in listed]
+    attempts += [f'python3 "$PATCHMESH_INSTALL_BUILDABLE" {last}' for last in listed[-1:]]
+    return " || ".join(attempts)
+
+
+def _choices(files: ProjectFiles) -> list[Sequence[str]]:
+    """Return the names of the groups, extras and files to install, and then those to fall back on.
 
     A `dev` group often includes documentation tools that need a newer Python than the project does.
     """
-    listed = {*_groups(files), *_extras(files)}
+    listed = {*_groups(files), *_extras(files), *filter(None, _requirement_files(files).values())}
     if listed.isdisjoint(_ONLY_FOR_TESTS) or listed.issubset(_ONLY_FOR_TESTS):
-        return install(_TEST_GROUPS)
-    return f"{install(_TEST_GROUPS)} || {install(_ONLY_FOR_TESTS)}{option}"
+        return [_TEST_GROUPS]
+    return [_TEST_GROUPS, _ONLY_FOR_TESTS]
+
+
+def _requirement_files(files: ProjectFiles) -> dict[str, str]:
+    """Return each requirements file with its purpose: `test`, `dev`, or "" for the product."""
+    return {
+        path: "test" if "test" in path else "dev" if re.search("dev|local", path) else ""
+        for path in filter(_REQUIREMENTS.fullmatch, files.tree.paths)
+    }
 
 
 def _task_runner_requirements(files: ProjectFiles) -> list[str]:
@@ -145,7 +182,7 @@ def _with_checks(files: ProjectFiles, commands: Commands, pip: str) -> Commands:
         lint.append("mypy .")
     test, tools = (["python3 -m pytest"], ["pytest"]) if _has_python_tests(files) else ([], [])
     if files.has("manage.py") and not _uses_pytest(files):
-        test = ["python3 manage.py test"]
+        test, tools = ["python3 manage.py test"], []
     # Many projects leave these tools to pre-commit or tox, and do not list them as dependencies.
     tools += [command.split()[0] for command in lint]
     missing = [f"python3 -c 'import {tool}' 2>/dev/null || {pip} install {tool}" for tool in tools]
@@ -255,6 +292,9 @@ _UV_INDEX_HARMLESS = ("name", "default", "explicit", "format")
 
 
 def _read_pip(settings: RegistrySettings) -> None:
+    script = "install_buildable.py"
+    settings.files[script] = (Path(__file__).parent / "building" / script).read_text()
+    settings.variables["PATCHMESH_INSTALL_BUILDABLE"] = str(settings.folder_inside / script)
     settings.ca_variables.append("PIP_CERT")
     settings.proxy_variables.append("PIP_PROXY")
     parsers = [settings.parse(path, _ini) for path in _pip_files(settings)]

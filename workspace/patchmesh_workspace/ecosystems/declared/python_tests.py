@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from patchmesh_workspace.ecosystems.declared.jobs import UNKNOWN, Candidate, join
 from patchmesh_workspace.ecosystems.declared.paths import django_settings
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.python import pip_install
 
 PYTEST = "python3 -m pytest"
 
@@ -135,9 +136,7 @@ def further_installs(
         return [f"uv sync --frozen --inexact {' '.join(options)} || true"] if options else []
     forms = {"file": "-r {}", "extra": "-e '.[{}]'", "group": "--group {}", "package": "'{}'"}
     arguments = " ".join(forms[kind].format(name) for kind, name in wanted)
-    return (
-        [f"pip install -q {arguments} || true"] if arguments and setup and manager == "pip" else []
-    )
+    return [f"{pip_install(arguments)} || true"] if arguments and setup and manager == "pip" else []
 
 
 def _requested(files: ProjectFiles, arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
