@@ -88,7 +88,7 @@ def commands(files):
         ),
         (
             {"package.json": package(scripts={"test": "x"}), "yarn.lock": ""},
-            "yarn install --ignore-engines --frozen-lockfile",
+            "yarn install --ignore-engines --network-timeout 300000 --frozen-lockfile",
             ["yarn test"],
             [],
         ),

@@ -61,8 +61,9 @@ def _yarn(files: ProjectFiles) -> Commands:
     pinned = _pinned(files, "yarn")
     if not files.has(".yarnrc.yml") and (pinned or "1.").startswith("1."):  # Yarn Classic
         tool = _install_with_npm("yarn", pinned, "1")
-        # Only this manager refuses to install a package that asks for another version of Node.js.
-        install = "yarn install --ignore-engines"
+        # Only this manager refuses to install a package that asks for another version of Node.js,
+        # and its own timeout of 30 s also expires if the machine is busy.
+        install = "yarn install --ignore-engines --network-timeout 300000"
         commands = Commands(tool, [f"{install} --frozen-lockfile"], [install])
         test_all = _TEST_WORKSPACES  # Yarn's own command fails for a package with no test script
     else:
