@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from patchmesh_domain.errors import UsageError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ESCAPE_SEQUENCE = re.compile(
+    r"\x1b(?:\[[0-?]{0,64}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)"
+)
+_REDRAWN = re.compile(r"(?m)^[^\n]*\r(?=[^\r\n])")
 
 
 def read_text(data: bytes, name: str, *, strict: bool = True) -> str:
@@ -33,6 +37,17 @@ def clip(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """Replace the characters that could move a terminal's cursor, recolour it or reverse text."""
     return _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def without_colors(output: str) -> str:
+    """Remove a terminal's escape sequences, such as those for colours and links."""
+    return _ESCAPE_SEQUENCE.sub("", output) if "\x1b" in output else output
+
+
+def as_displayed(output: str) -> str:
+    """Return a command's output without colours, and with only the last drawing of each line."""
+    output = without_colors(output)
+    return _REDRAWN.sub("", output) if "\r" in output else output
 
 
 def counted(number: int, thing: str) -> str:

@@ -7,6 +7,7 @@ import shlex
 from pathspec import GitIgnoreSpec
 
 from patchmesh_agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
+from patchmesh_domain.text import as_displayed
 from patchmesh_workspace.checkouts.checkout import Checkout
 from patchmesh_workspace.sandbox.shell import MAX_OUTPUT_BYTES
 
@@ -28,7 +29,7 @@ class Bash(Tool, frozen=True):
     async def run(self, context: ToolContext) -> ToolOutput:
         seconds = max(1, min(self.timeout / 1000, _MAX_SECONDS)) if self.timeout else _SECONDS
         result = await context.checkout.run(self.command, seconds)
-        text = context.checkout.take_notice() + result.text
+        text = context.checkout.take_notice() + as_displayed(result.text)
         if context.scope and (note := await context.scan_changes()):
             return ToolOutput(f"{text}\n{note}".lstrip("\n"), failed=True)
         if result.exit_code == 0:
@@ -84,11 +85,15 @@ class Glob(Tool, frozen=True):
 
 
 class Install(Tool, frozen=True):
-    """After you change dependencies in a manifest, install them and update the lock file."""
+    """After you change dependencies in a manifest, install them and update the lock file. Also
+    rebuilds the code that the set-up compiled or generated, after you edit its sources."""
 
     async def run(self, context: ToolContext) -> ToolOutput:
         if not await context.install(asked=True):
-            raise ToolError("no dependency has changed; edit the manifest, such as package.json")
+            raise ToolError(
+                "no dependency has changed, and there is nothing to rebuild; "
+                "edit the manifest, such as package.json"
+            )
         return ToolOutput("Installed. Background processes and ignored files are gone.")
 
 

@@ -9,6 +9,8 @@ from functools import cache
 from importlib import import_module
 from typing import Literal, NamedTuple
 
+from patchmesh_domain.text import without_colors
+
 TestStatus = Literal["passed", "failed", "skipped"]
 
 # The name of a pipe in the sandbox's temporary folder, which feeds `RunnerOutput.junit`. pytest
@@ -21,7 +23,6 @@ STRICT_XFAIL = "PATCHMESH_STRICT_XFAIL"
 _LINE_CHARACTERS = 1000
 _REASON_LINES = 60
 _MAX_DEPTH = 20
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 # pnpm and turbo run packages side by side, and prefix each line with its package's name.
 _PACKAGE = re.compile(r"[\w@./-]++[ :]test(?>(?:[:-]\w++)*): ?")
 _COUNT = re.compile(r"(?<!\d)(\d{1,9}) ([a-z]++)")
@@ -121,7 +122,7 @@ class Outline:
 def normalize_output(text: str, junit: bytes, reports: Sequence[bytes], root: str) -> RunnerOutput:
     """Split output into lines without colour codes or the checkout's path, grouped by package."""
     packages: dict[str, list[str]] = {}
-    for line in _COLOUR.sub("", text).replace(f"{root}/", "").split("\n"):
+    for line in without_colors(text).replace(f"{root}/", "").split("\n"):
         prefix = match[0] if (match := _PACKAGE.match(line)) else ""
         kept = line[len(prefix) : len(prefix) + _LINE_CHARACTERS].rstrip()
         packages.setdefault(prefix.rstrip(), []).append(kept)
