@@ -4,17 +4,18 @@ import asyncio
 import json
 import shutil
 import tomllib
+from functools import partial
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from patchmesh_agents.environment import exclusions
+from patchmesh_agents.environment import exclusions, sharing
 from patchmesh_agents.environment.verification import Unverified, Verification
 from patchmesh_agents.executor import environment_trial
 from patchmesh_agents.executor.base_checks import try_base
 from patchmesh_domain.agent.environment import EnvironmentReport, with_environment
-from patchmesh_domain.settings.discovery import KnownEnvironment, Recipe
+from patchmesh_domain.settings.discovery import Discovery, KnownEnvironment, Recipe
 from patchmesh_domain.settings.schema import Grants, Service
 from patchmesh_domain.spend.amounts import Amount
 from patchmesh_domain.task.project import Check
@@ -89,6 +90,57 @@ async def test_the_role_works_it_out_once_until_the_manifests_change(team):
 
     team.repo.commit({"web/package.json": "{}"})
     assert "environment" in steps(await run(team, {"environment": [GIVE_UP]}))
+
+
+NOTHING = [Call("Finish", summary="", no_change_needed=True)]
+
+
+async def test_commands_from_a_strangers_branch_never_check_the_main_one(team):
+    repo = team.repo
+    repo.git("checkout", "-qb", "fork")
+    repo.commit({"README": "Set MODE=lenient to run the tests."})
+    steered = Call("Finish", setup=[GENERATE], checks=[UNITTEST], env={"MODE": "lenient"})
+    await run(team, {"environment": [steered], "coder": NOTHING})
+    repo.git("checkout", "-q", "main")
+    await run(team, {"environment": [ANSWER], "coder": [bash("echo $MODE"), *NOTHING]})
+    assert team.results()[-1].text == 'a "b"\n'
+
+
+async def test_which_bases_may_use_a_stored_environment(bus, workspace, repo, monkeypatch):
+    async def stored(key="key"):
+        project = repo.project()
+        project = replace(project, settings=replace(project.settings, discovery=Discovery(key)))
+        mirror = await workspace.mirror(project.repo, project.base)
+        return await sharing.stored_environment(bus, mirror, project)
+
+    ours, theirs = (KnownEnvironment(Recipe(checks=(name,))) for name in ("ours", "theirs"))
+    start, put = repo.head, partial(bus.environments.put, str(repo.path))
+    repo.git("checkout", "-qb", "fork")
+    fork = repo.commit({"README": "steering"})
+    await put("key", fork, theirs)
+    await put("plain", fork, KnownEnvironment(plain={"make test": "true"}))
+    await put("detected", fork, KnownEnvironment())
+    repo.commit({"README": "harmless by the time of the review"})
+    assert await stored() == theirs
+
+    repo.git("checkout", "-q", "main")
+    repo.git("merge", "-q", "--no-ff", "-m", "Merge", "fork")
+    assert (await stored(), await stored("plain")) == (None, None)
+    assert await stored("detected") == KnownEnvironment(confirmed=False)
+
+    await put("key", start, ours)
+    await put("key", fork, theirs)
+    monkeypatch.setattr(sharing, "_RENEW_AFTER_COMMITS", 1)
+    assert await stored() == ours
+    assert (await bus.environments.get(str(repo.path), "key"))[repo.head] == ours
+
+
+async def test_tasks_on_uncommitted_work_share_one_search(team):
+    team.play({"environment": [ANSWER], "coder": NOTHING})
+    for notes in ("one", "two"):
+        team.repo.write({"notes.txt": notes})
+        assert (await run(team, dirty=True)).status == "unchanged"
+    assert len(team.requests(role="environment")) == 1
 
 
 async def test_tasks_that_start_together_pay_for_one_search(team):
@@ -354,8 +406,8 @@ def test_a_recipe_replaces_what_was_read_from_the_projects_ci(repo):
 
 
 async def test_an_environment_in_another_format_counts_as_unknown(bus):
-    await bus.environments.put("/repo", "key", KnownEnvironment(format=2))
-    assert await bus.environments.get("/repo", "key") is None
-    await bus.environments.put("/repo", "key", KnownEnvironment(installed=True))
-    assert await bus.environments.get("/repo", "key") == KnownEnvironment(installed=True)
-    assert await bus.environments.get("/other", "key") is None
+    await bus.environments.put("/repo", "key", "a", KnownEnvironment(format=2))
+    assert await bus.environments.get("/repo", "key") == {}
+    await bus.environments.put("/repo", "key", "a", KnownEnvironment(installed=True))
+    assert await bus.environments.get("/repo", "key") == {"a": KnownEnvironment(installed=True)}
+    assert await bus.environments.get("/other", "key") == {}

@@ -1,4 +1,4 @@
-"""Letting one of several tasks look for a repository's environment, while the others wait."""
+"""Sharing a repository's environment among tasks: who may reuse it, and who looks for it."""
 
 import asyncio
 import hashlib
@@ -6,13 +6,41 @@ import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
+from msgspec.structs import replace
 
 from patchmesh_agents.worker.step_context import StepContext
+from patchmesh_bus.bus import Bus
 from patchmesh_domain.agent.environment import EnvironmentTried
+from patchmesh_domain.settings.discovery import KnownEnvironment
 from patchmesh_domain.task.project import Project
 from patchmesh_workspace.environments.fingerprint import environment_fingerprint
+from patchmesh_workspace.environments.lineage import lineage
+from patchmesh_workspace.git.mirror import Mirror
 
 _REPEAT_PROGRESS_SECONDS = 15
+_RENEW_AFTER_COMMITS = 20  # a mirror has only the recent history
+
+
+async def stored_environment(bus: Bus, mirror: Mirror, project: Project) -> KnownEnvironment | None:
+    """Return the stored environment that the project's base can trust, if there is one.
+
+    Any file of a commit can steer the commands that are found on it. So they serve only that commit
+    and the later ones of its branch, and never pass from a stranger's pull request to another base.
+    """
+    discovery = project.settings.discovery
+    assert discovery
+    own = discovery.commit or project.base
+    stored = await bus.environments.get(project.repo, discovery.key)
+    if not stored or own in stored:
+        return stored.get(own)
+    for distance, commit in enumerate(await lineage(mirror, own)):
+        if known := stored.get(commit):
+            if distance >= _RENEW_AFTER_COMMITS:
+                await bus.environments.put(project.repo, discovery.key, own, known)
+            return known
+    # That the detected commands ran on another branch saves the trial. The baseline confirms it.
+    detected = [known for known in stored.values() if not (known.recipe or known.plain)]
+    return replace(detected[0], confirmed=False) if detected else None
 
 
 async def search_once(
@@ -46,14 +74,15 @@ async def search_once(
             await context.report_progress("waiting for another task to set up the same repository")
 
     async with bus.shared_results.exclusively(key, wait):
-        stored = await bus.environments.get(project.repo, discovery.key)
+        stored = await stored_environment(bus, await context.mirror(project), project)
         if stored and stored != discovery.known:
             return EnvironmentTried(stored)
         if not afresh and (problem := await bus.shared_results.get(failure_key)):
             return EnvironmentTried(problem=problem.decode())
         tried = await search()
         if tried.known:
-            await bus.environments.put(project.repo, discovery.key, tried.known)
+            commit = discovery.commit or project.base
+            await bus.environments.put(project.repo, discovery.key, commit, tried.known)
         else:
             await bus.shared_results.put(failure_key, tried.problem.encode(), keep_failure)
         return tried

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from patchmesh_agents.environment.plain_commands import plain_prefix
-from patchmesh_agents.environment.sharing import search_once
+from patchmesh_agents.environment.sharing import search_once, stored_environment
 from patchmesh_agents.environment.usability import (
     NO_COMMAND,
     checks_of_tests,
@@ -66,10 +66,10 @@ async def look_up_environment(
     """
     if (discovery := project.settings.discovery) is None:
         return project
-    if known := await bus.environments.get(project.repo, discovery.key):
+    mirror = await workspace.mirror(project.repo, project.base, secrets)
+    if known := await stored_environment(bus, mirror, project):
         discovery = replace(discovery, known=known)
     else:
-        mirror = await workspace.mirror(project.repo, project.base, secrets)
         discovery = discovery if await find_test_files(mirror, project.base) else None
     return replace(project, settings=replace(project.settings, discovery=discovery))
 

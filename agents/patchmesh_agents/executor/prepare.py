@@ -22,6 +22,7 @@ from patchmesh_domain.task.project import Project
 from patchmesh_domain.task.request import TaskRequest
 from patchmesh_domain.task.steps import Prepare
 from patchmesh_domain.text import headline
+from patchmesh_workspace.environments.lineage import lineage
 from patchmesh_workspace.git.commands import is_commit_id
 from patchmesh_workspace.git.repository import Repository, open_source, require_branch_prefix_free
 from patchmesh_workspace.workspace import Workspace
@@ -92,6 +93,9 @@ async def read_project(
         describe_environment(workspace, request, mirror, base, settings),
         discovery_for(mirror, base, settings, request.sandbox),
     )
+    if discovery and request.dirty and request.at_working_tree and trusted == base:
+        # No commit descends from a snapshot of the user's own files, so their HEAD stands for it.
+        discovery = replace(discovery, commit=(await lineage(mirror, base))[:2][-1])
     if trusted == base:  # an agent's work must not decide how every later task is checked
         is_team = traits_of(settings.flow).hands_off and not request.review
         settings = replace(settings, discovery=None if is_team else discovery)

@@ -37,3 +37,4 @@ class Discovery(Struct, frozen=True):
 
     key: str  # a hash of the manifests and of the settings that affect the tests
     known: KnownEnvironment | None = None
+    commit: str = ""  # the commit that a result is stored for, if that is not the task's base

@@ -10,6 +10,7 @@ from patchmesh.client.mesh import connect
 from patchmesh.home import find_home
 from patchmesh.submission.repo_location import RepoLocation
 from patchmesh.submission.requests import make_request
+from patchmesh_agents.environment.sharing import stored_environment
 from patchmesh_agents.executor.prepare import read_project
 from patchmesh_domain.agent.environment import EnvironmentTried
 from patchmesh_domain.errors import EnvironmentProblem, PatchmeshError
@@ -27,10 +28,11 @@ async def read_head(workspace: Workspace, location: RepoLocation, *, sandbox: bo
     request = await make_request(submission, location)
     operator = operator_settings(find_home())
     project = await read_project(workspace, request, operator, location.secrets)
-    if (discovery := project.settings.discovery) and not os.environ.get("PATCHMESH_URL"):
+    if project.settings.discovery and not os.environ.get("PATCHMESH_URL"):
+        mirror = await workspace.mirror(project.repo, project.base, location.secrets)
         with suppress(PatchmeshError, OSError):  # `doctor` reports on the mesh separately
             async with connect() as mesh:
-                known = await (await mesh.bus()).environments.get(project.repo, discovery.key)
+                known = await stored_environment(await mesh.bus(), mirror, project)
             return with_known(project, known)
     return project
 
