@@ -2,6 +2,7 @@
 
 import pytest
 
+from patchmesh_workspace.ecosystems.cmake import cmake
 from patchmesh_workspace.ecosystems.runners import ctest
 from patchmesh_workspace.ecosystems.runners.results import normalize_output
 from patchmesh_workspace.environments.installs import InstallFailed
@@ -42,6 +43,27 @@ def test_cmake_is_used_unless_another_tool_drives_the_tests(files, program):
 def test_the_option_for_tests_is_turned_on(lists, options):
     (command,) = commands({"CMakeLists.txt": TESTED + lists}).test
     assert command.startswith(f"cmake -S . -B cmake-build{options} && ")
+
+
+@pytest.mark.parametrize(
+    ("added", "counts"),
+    [
+        (
+            "# a remark\nadd_executable(t\n  t.c # its (only) file\n)\nADD_TEST(NAME t COMMAND t)",
+            False,
+        ),
+        ('set(SOURCES a.c "${DIR}/b.cpp")\nlist(APPEND SOURCES c.h)', False),
+        ('target_compile_definitions(x PRIVATE "A=(1)")', False),
+        ("set(FMT_VERSION 11.0.2)", True),
+        ("add_subdirectory(tools)", True),
+        ("find_package(ZLIB REQUIRED)", True),
+        ("add_test(t t)\nFetchContent_MakeAvailable(fmt)", True),
+        ("#[[\n#]]", True),
+    ],
+)
+def test_only_what_could_change_a_download_calls_for_a_new_setup(added, counts):
+    part = cmake.ECOSYSTEM.dependency_parts["CMakeLists.txt"]
+    assert (part(TESTED) != part(TESTED + added)) is counts
 
 
 PRINTED = """\

@@ -85,6 +85,25 @@ def test_only_the_test_settings_of_a_gradle_script_count():
     assert not differ(b"test {\n}", b"dependencies { api 'g:a:1' }\ntest {\n}")
 
 
+@pytest.mark.parametrize(
+    ("added", "counts"),
+    [
+        ("\n  <!-- a remark --> <description>New</description><scm><tag>v2</tag></scm>", False),
+        ("<properties><junit.version>5</junit.version></properties>", True),
+        (SUREFIRE.format("<configuration><name>x</name></configuration>"), True),
+        ("<unclosed>", True),
+    ],
+)
+def test_only_what_could_change_a_download_calls_for_a_new_setup(added, counts):
+    part = maven.ECOSYSTEM.dependency_parts["pom.xml"]
+    assert (part(pom("a")) != part(pom("a", added))) is counts
+
+
+def test_only_the_statements_of_a_gradle_script_call_for_a_new_setup():
+    part = gradle.ECOSYSTEM.dependency_parts["*.gradle"]
+    assert part("a {\nb\n}") == part("// why\na {\n\n    b\n}\n") != part("a {\nc\n}")
+
+
 async def test_a_selection_becomes_classes_only_if_they_are_certain(workspace, repo):
     folder = "src/test/java/p"
     files = {

@@ -1,6 +1,8 @@
 """Finding the manifests of a commit, and deciding whether a change needs a new install."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import partial
 
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.ecosystems.catalog import collect, merge, name_pattern
@@ -18,13 +20,20 @@ async def dependencies_differ(mirror: Mirror, old: str, new: str) -> bool:
     """Return whether the commit `new` needs a different install than the commit `old`."""
     changed = await mirror.changed(old, new) if old != new else ()
     for path in manifests_among(changed):
-        keys = merge(lambda e: e.dependency_keys).get(path.rpartition("/")[2])
-        if keys is None:
+        extract = _dependency_part(path.rpartition("/")[2])
+        if extract is None:
             return True
-        before, after = [parse_settings(path, await _read(mirror, c, path)) for c in (old, new)]
-        if any(value_at(before, key) != value_at(after, key) for key in keys):
+        if extract(await _read(mirror, old, path)) != extract(await _read(mirror, new, path)):
             return True
     return False
+
+
+def _dependency_part(name: str) -> Callable[[str], object] | None:
+    """Return a function that takes from a manifest what an install depends on, if not all does."""
+    if keys := merge(lambda e: e.dependency_keys).get(name):
+        return lambda text: list(map(partial(value_at, parse_settings(name, text)), keys))
+    parts = merge(lambda e: e.dependency_parts)
+    return next((extract for glob, extract in parts.items() if fnmatchcase(name, glob)), None)
 
 
 async def _read(mirror: Mirror, commit: str, path: str) -> str:

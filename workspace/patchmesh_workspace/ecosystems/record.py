@@ -150,6 +150,11 @@ class Ecosystem(Struct, frozen=True):
     lock_files: Sequence[str] = ()
     # By manifest name, the only dotted keys that count. Without an entry, the whole file counts.
     dependency_keys: Mapping[str, Sequence[str]] = {}
+    # For manifests that have no keys: by glob of the name, a function that returns what counts. It
+    # is given "" for a missing file.
+    dependency_parts: Mapping[str, Callable[[str], object]] = {}
+    # Folders of $PATCHMESH_TOOLS that hold only downloads, with which the next set-up can start.
+    download_caches: Sequence[str] = ()
 
     # Generated code: whatever else a set-up leaves is rebuilt for each commit that is tested.
     install_output: str = ""  # name pattern for what does not depend on the project's sources

@@ -34,6 +34,7 @@ class Dependencies(Struct, frozen=True):
     incremental: tuple[str, ...] = ()  # those of them that need not be deleted before a rebuild
     rebuild: tuple[str, ...] = ()  # commands that remake them without the network, if any do
     failed_setups: dict[str, str] = {}  # the error, by the folder of a subproject
+    made_with: str = ""  # a hash of the set-up's commands and variables
 
     def outside_of(self, tree: Tree) -> "Dependencies":
         """Return a copy without paths that the commit tracks or folders that no longer exist."""

@@ -30,6 +30,7 @@ from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.ecosystems.toolchains import interpreters
 from patchmesh_workspace.environments import generated
 from patchmesh_workspace.environments.dependencies import Dependencies
+from patchmesh_workspace.environments.downloads import copy_downloads, nearest_install
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.sandbox.shell import Completed
 from patchmesh_workspace.system.integrity import SealedFolders, walk
@@ -143,7 +144,11 @@ class Installs:
             is_detected = self._factory.project.settings.setup is None
             optional = await self._unchanged_subprojects(commit, commands) if is_detected else ()
             steps = [*commands.tool, *commands.setup]
-            async with self.run_setup(commit, steps, optional) as checkout:
+            facts = (steps, self._factory.project.settings.env)
+            made_with = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
+            # A custom set-up may put the project's own artifacts among the downloads.
+            earlier = await self._earlier_install(made_with) if is_detected else None
+            async with self.run_setup(commit, steps, optional, earlier) as checkout:
                 failed = dict(checkout.failed_setups)
                 if failed and failed.keys() >= set(map(folder_of, commands.test)):
                     raise InstallFailed("\n\n".join(failed.values()))
@@ -169,7 +174,9 @@ class Installs:
                 (target.parent / _INCOMPLETE).touch()
             is_reused = not path.name.startswith(_FOR_ONE_COMMIT)
             rebuild = await self._try_rebuild(draft, builds) if made and is_reused else ()
-            dependencies = replace(draft, source_dir=str(path / "files"), rebuild=rebuild)
+            dependencies = replace(
+                draft, source_dir=str(path / "files"), rebuild=rebuild, made_with=made_with
+            )
             (target.parent / "about.json").write_bytes(msgspec.json.encode(dependencies))
             alike = [
                 p for p in self._root.iterdir() if p.name.startswith(_FOR_ONE_COMMIT) != is_reused
@@ -179,6 +186,12 @@ class Installs:
             # The seal records sizes and times, which could reach the disk before the contents do.
             await call("sync", "-f", target)
             await self._folders.seal(target.parent, path)
+
+    async def _earlier_install(self, made_with: str) -> Path | None:
+        """Return an intact install whose downloads a new one may start with."""
+        mirror, base = self._factory.mirror, self._factory.project.base
+        path = await nearest_install(self._root.iterdir(), mirror, base, made_with)
+        return path if path and await self._folders.is_intact(path) else None
 
     async def _prepare_rebuild(self, checkout: Checkout, commands: Commands) -> list[str]:
         """Return the commands that may remake the set-up's generated code, if it left any."""
@@ -209,11 +222,16 @@ class Installs:
 
     @asynccontextmanager
     async def run_setup(
-        self, commit: str, commands: Sequence[str], optional: Collection[str] = ()
+        self,
+        commit: str,
+        commands: Sequence[str],
+        optional: Collection[str] = (),
+        earlier: Path | None = None,
     ) -> AsyncIterator[Checkout]:
         """Run commands in a new checkout that is connected to the gateway, then yield it.
 
-        A failure in one of the `optional` folders only ends the set-up of that folder.
+        A failure in one of the `optional` folders only ends the set-up of that folder. The
+        checkout starts with the downloads of the install `earlier`.
         """
         from patchmesh_workspace.sandbox.network.gateway import open_gateway
 
@@ -232,6 +250,8 @@ class Installs:
             await checkout.run_or_raise(
                 'mkdir -p "$PATCHMESH_TOOLS/bin"; echo "*" >"$PATCHMESH_TOOLS/.gitignore"'
             )
+            if earlier:
+                await copy_downloads(earlier, checkout)
             await checkout.export(factory.project.settings.env | gateway.variables)
             failed: dict[str, str] = {}
             for command in (each for each in commands if folder_of(each) not in failed):

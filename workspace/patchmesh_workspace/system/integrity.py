@@ -80,7 +80,7 @@ class SealedFolders:
                     path = await make()
                 continue
             with closing_fd(lock):
-                if await self._is_intact(path):
+                if await self.is_intact(path):
                     os.utime(path)
                     yield path
                     return
@@ -89,7 +89,8 @@ class SealedFolders:
                         if os.path.samestat(os.fstat(lock), os.stat(path)):
                             set_aside(path, self._scratch)
 
-    async def _is_intact(self, path: Path) -> bool:
+    async def is_intact(self, path: Path) -> bool:
+        """Return whether a folder matches its seal, or did so recently."""
         if not self._schedule.is_due(path):
             return True
         with suppress(FileNotFoundError), self._schedule.verifying(path):

@@ -76,19 +76,40 @@ def _provide_script(settings: RegistrySettings) -> None:
     settings.variables["PATCHMESH_CMAKE_SETUP"] = str(settings.folder_inside / "cmake.sh")
 
 
+# Commands that only describe the project's own targets and tests, and lists of source files.
+_ABOUT_TARGETS = re.compile(
+    r"""(?imx) ^[ \t]*+ (?:
+        (?: add_(?:executable|library|test|definitions|compile_\w++) | target_\w++ | install
+            | include_directories | set_(?:target|tests)_properties | \w+_discover_tests )
+        [ \t]*+ \( (?: [^()"\#\[\\]++ | "[^"\\]*+" | \#(?!\[).*+ )*+ \)
+      | (?: set [ \t]*+ \( | list [ \t]*+ \( \s*+ APPEND \s ) \s*+ \w++
+        (?: \s++ "? [\w${}/.-]+ \.(?:c|cc|cpp|cxx|h|hh|hpp)\b "? )++ \s*+ \)
+      | \# (?![][]) .*+ )"""
+)
+
+
+def _configuration(lists: str) -> list[str]:
+    """Return the words of a CMake file that could change what the set-up downloads or finds."""
+    return _ABOUT_TARGETS.sub("", lists).split()
+
+
 # A kept build folder remembers the old defaults of options, and the programs of removed targets.
 # So both are dropped if a CMake file has changed since. The object files stay.
-_LIST_FILES = "git ls-files -s -- '*CMakeLists.txt' '*.cmake'"
+_LIST_FILES = "git ls-files -s -- ':/*CMakeLists.txt' ':/*.cmake'"
 _BEFORE_SAVING = f"rm -rf {_FOLDER}/Testing; {_LIST_FILES} >{_FOLDER}/.built-from"
 _DROP_OUTDATED = (
-    f"if [ -f {_FOLDER}/.built-from ] && ! {_LIST_FILES} | cmp -s - {_FOLDER}/.built-from; then "
+    "git ls-files -z -- ':(glob)**/CMakeLists.txt' | while IFS= read -rd '' lists; do "
+    "folder=./${lists%CMakeLists.txt}; "
+    f'[ ! -f "$folder{_FOLDER}/.built-from" ] || (cd "$folder" && '
+    f"if ! {_LIST_FILES} | cmp -s - {_FOLDER}/.built-from; then "
     f"rm -f {_FOLDER}/.built-from {_FOLDER}/CMakeCache.txt; "
-    f"find {_FOLDER} -type f -perm -u+x ! -path '*/CMakeFiles/*' ! -path '*-src/*' -delete; fi"
+    f"find {_FOLDER} -type f -perm -u+x ! -path '*/CMakeFiles/*' ! -path '*-src/*' -delete; fi); done"
 )
 
 
 async def _request_results(sandbox: CheckSandbox) -> str:
-    return _DROP_OUTDATED if "CMakeLists.txt" in sandbox.tree else ""
+    has_lists = any(path.endswith("CMakeLists.txt") for path in sandbox.tree.paths)
+    return _DROP_OUTDATED if has_lists else ""
 
 
 def _test_properties(lists: bytes) -> list[list[bytes]]:
@@ -106,6 +127,7 @@ ECOSYSTEM = Ecosystem(
     fallback=PackageManager("cmake", _is_cmake, _commands),
     detection_files=["CMakeLists.txt", *_PACKAGE_FILES],
     manifests=r"CMakeLists\.txt | [^/]*\.cmake",
+    dependency_parts=dict.fromkeys(("CMakeLists.txt", "*.cmake"), _configuration),
     programs=["cmake", "ctest", "ninja", "cc", "c++", "gcc", "g++", "pkg-config"],
     installation_markers=["share/cmake-*/Modules"],
     caches=rf"{_FOLDER} | CMakeFiles | CMakeCache\.txt",

@@ -1,8 +1,10 @@
 # Configures a CMake project once, with the given options, and keeps what FetchContent downloads.
 
 build=$(mktemp -d)
-sources=$PATCHMESH_TOOLS/cmake
-real=$(command -v cmake) || { echo "cmake: command not found"; exit 127; }
+# Projects in different folders may use different versions of one dependency.
+sources=$PATCHMESH_TOOLS/cmake/$(git rev-parse --show-prefix).fetched
+real=$(type -aP cmake | grep -vxF -m 1 "$PATCHMESH_TOOLS/bin/cmake") ||
+  { echo "cmake: command not found"; exit 127; }
 environment='CMAKE_[A-Z_]*(COMPILER|PROGRAM)|or higher is required|Could (NOT|not) find'
 environment+='|By not providing|required package|Failed to clone|download failed|step for .* failed'
 
@@ -23,12 +25,23 @@ for folder in "$build"/_deps/*-src; do
 done
 
 # CMake reads these locations from no environment variable, so a wrapper adds them.
-cat >"$PATCHMESH_TOOLS/bin/cmake" <<EOF
+cat >"$PATCHMESH_TOOLS/bin/cmake" <<'EOS'
 #!/usr/bin/env bash
-case \$1 in
+case $1 in
   --build | --install | --open | --workflow | --version | --help* | -E | -P) ;;
-  *) set -- -C "\${0%/*}/../cmake/sources.cmake" "\$@" ;;
+  *)
+    # The project is the nearest one around the source folder, or else the working directory.
+    source=.
+    for argument; do
+      [ ! -f "${argument#-S}/CMakeLists.txt" ] || source=${argument#-S}
+    done
+    folder=/$(git -C "$source" rev-parse --show-prefix 2>/dev/null)
+    until list=${0%/*}/../cmake$folder.fetched/sources.cmake; [ -f "$list" -o "$folder" = / ]; do
+      folder=${folder%/*/}/
+    done
+    [ ! -f "$list" ] || set -- -C "$list" "$@"
+    ;;
 esac
-exec $(printf %q "$real") "\$@"
-EOF
+EOS
+printf 'exec %q "$@"\n' "$real" >>"$PATCHMESH_TOOLS/bin/cmake"
 chmod +x "$PATCHMESH_TOOLS/bin/cmake"

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from patchmesh_workspace.ecosystems.jvm import java
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.ecosystems.record import (
+    BuildCache,
     Commands,
     Ecosystem,
     PackageManager,
@@ -83,6 +84,18 @@ def _test_settings_differ(old: bytes | None, new: bytes | None) -> bool:
     return old is not None and new is not None and before != after
 
 
+def _statements(script: str) -> list[str]:
+    """Return a script's lines without comment lines. Any statement could add a dependency."""
+    lines = (line.strip() for line in script.split("\n"))
+    return [line for line in lines if line and (not line.startswith("//") or "*/" in line)]
+
+
+# Gradle keeps in `.gradle` the record of what each task read and wrote.
+_SCRIPT = r"(build|settings)\.gradle(\.kts)?"
+_BUILD_CACHES = (
+    BuildCache(_SCRIPT, "build", "rm -rf build/test-results build/reports build/jacoco"),
+    BuildCache(_SCRIPT, ".gradle", "rm -rf .gradle/configuration-cache"),
+)
 _OFFLINE = r"No cached (version|resource).{0,300} offline mode|Plugin \[id: .{1,200} was not found"
 
 # The JDK and the patterns for test files are in Maven's record.
@@ -90,10 +103,13 @@ ECOSYSTEM = Ecosystem(
     package_managers=[PackageManager("gradle", _is_gradle, lambda files: _COMMANDS)],
     manifests=r"[^/]*\.gradle(\.kts)? | gradle(-wrapper)?\.properties | [^/]*\.versions\.toml",
     lock_files=["gradle.lockfile"],
+    dependency_parts=dict.fromkeys(("*.gradle", "*.gradle.kts"), _statements),
+    download_caches=["gradle/caches/modules-2"],
     programs=["gradle"],
     installation_markers=["lib/gradle-launcher-*.jar", "libexec/*/lib/gradle-launcher-*.jar"],
     credential_files=["./gradle.properties", "init.d/*.gradle*"],
     caches=r"\.gradle | \.kotlin",
+    build_caches=_BUILD_CACHES,
     offline_variables={"PATCHMESH_GRADLE_OFFLINE": "1"},
     tool_folders={"GRADLE_USER_HOME": "gradle"},
     registry_readers={"Java": java.read_network_settings, "Gradle": _read_registries},

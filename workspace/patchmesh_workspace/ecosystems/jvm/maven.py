@@ -71,6 +71,27 @@ def _poms(paths: list[str]) -> int:
     return sum(path == "pom.xml" or path.endswith("/pom.xml") for path in paths)
 
 
+_DESCRIPTIVE = """name description url inceptionYear organization licenses developers contributors
+    mailingLists scm issueManagement ciManagement distributionManagement reporting"""
+
+
+def _build_part(pom: str) -> object:
+    """Return a POM without its comments, its layout and what only describes the project.
+
+    All of a plugin's settings count, because they can make it download more.
+    """
+    from xml.etree.ElementTree import ParseError, canonicalize, tostring
+
+    from patchmesh_workspace.ecosystems.jvm.maven_settings import parse_xml
+
+    try:
+        root = parse_xml(pom)
+        kept = [element for element in root if element.tag not in _DESCRIPTIVE.split()]
+        return [canonicalize(tostring(e, "unicode"), strip_text=True) for e in kept]
+    except (ParseError, LookupError, ValueError, RecursionError):
+        return pom
+
+
 # Tests
 
 # Only --fail-never tests the modules that depend on a failed one. It makes Maven exit with 0, so
@@ -128,6 +149,8 @@ ECOSYSTEM = Ecosystem(
         PackageManager("maven", lambda files: files.has("pom.xml"), lambda _: _COMMANDS)
     ],
     manifests=r"pom\.xml | \.mvn/(extensions\.xml|maven\.config|wrapper/maven-wrapper\.properties)",
+    dependency_parts={"pom.xml": _build_part},
+    download_caches=["maven/repository"],
     programs=["java", "mvn"],
     toolchain_folders=java.jdk_folders,
     installation_markers=["jmods", "lib/jrt-fs.jar", "jre/lib/rt.jar", "bin/m2.conf"],

@@ -13,7 +13,8 @@ from patchmesh_workspace.git.tree import Tree
 MAX_SUBPROJECTS = 12
 
 _MARKERS = """pyproject.toml setup.py requirements.txt manage.py environment.yml package.json go.mod
-    Cargo.toml pom.xml build.gradle build.gradle.kts CMakeLists.txt Gemfile composer.json"""
+    Cargo.toml pom.xml build.gradle build.gradle.kts CMakeLists.txt Gemfile composer.json
+    settings.gradle settings.gradle.kts environment.yaml"""
 _NOT_A_PROJECT = r"""(?xi) (^|/) ( [._][^/]* | node_modules | site-packages | venv | dist | static
     | ([^/]*[-_.])? ( examples? | samples? | demos? | tutorials? | docs? | documentation | website
       | tests? | testing | test_?data | fixtures? | specs? | e2e | bench(es|marks?)? | fuzz(ing)?

@@ -122,7 +122,8 @@ def _from_root(
     if not (folder := project.folder):
         return commands
     venv = ".venv/bin" if project.language == "python" and commands.setup else ""
-    programs = venv if several_venvs else ""  # a single one is activated for every command
+    # A single virtual environment is activated for every command.
+    programs = venv if several_venvs or project.manager == "conda" else ""
 
     def placed(column: Sequence[str], path: str, given: Mapping[str, str] = {}) -> list[str]:
         return [
