@@ -32,12 +32,12 @@ from patchmesh_workspace.workspace import Workspace
 # For each release, what its own instructions install for the tests, and pytest's arguments.
 RELEASES = {
     "attrs==25.3.0": ("-e .[tests]", ""),
+    "blinker==1.9.0": ("-e . -r requirements/tests.txt", ""),
     "colorama==0.4.6": ("-e .", ""),
     "flask==3.1.1": ("-e . --group tests", ""),
     "h11==0.16.0": ("-e .", ""),
     "humanize==4.12.3": ("-e .[tests]", ""),
     "idna==3.10": ("-e .", ""),
-    "iniconfig==2.1.0": ("-e .", ""),
     "jinja2==3.1.6": ("-e . -r requirements/tests.txt", ""),
     "marshmallow==4.0.0": ("-e .[tests]", ""),
     "pathspec==0.12.1": ("-e .", ""),
