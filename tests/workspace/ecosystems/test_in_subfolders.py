@@ -157,7 +157,7 @@ async def test_two_cmake_projects_with_different_downloads(workspace, tmp_path, 
     one, two = await subject.run()
     assert (one.tests, subject.installs) == ({"answer1": "passed", "new": "passed"}, 1), one.output
     assert ("test_new.c.o" in one.output, "test_answer.c.o" in one.output) == (True, False)
-    assert two.tests == {"answer2": "failed"}
+    assert two.tests == {"answer2": "failed"}, two.output
     one, _ = await subject.run(files=["one/test_new.c"])
     assert one.tests == {"new": "passed"}
 

@@ -100,10 +100,11 @@ _BEFORE_SAVING = f"rm -rf {_FOLDER}/Testing; {_LIST_FILES} >{_FOLDER}/.built-fro
 _DROP_OUTDATED = (
     "git ls-files -z -- ':(glob)**/CMakeLists.txt' | while IFS= read -rd '' lists; do "
     "folder=./${lists%CMakeLists.txt}; "
-    f'[ ! -f "$folder{_FOLDER}/.built-from" ] || (cd "$folder" && '
+    f'[ ! -f "$folder/{_FOLDER}/.built-from" ] || (cd "$folder" && '
     f"if ! {_LIST_FILES} | cmp -s - {_FOLDER}/.built-from; then "
     f"rm -f {_FOLDER}/.built-from {_FOLDER}/CMakeCache.txt; "
-    f"find {_FOLDER} -type f -perm -u+x ! -path '*/CMakeFiles/*' ! -path '*-src/*' -delete; fi); done"
+    f"find {_FOLDER} -type f -perm -u+x ! -path '*/CMakeFiles/*' ! -path '*-src/*' -delete; "
+    "fi); done"
 )
 
 
