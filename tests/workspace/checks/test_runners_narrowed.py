@@ -107,6 +107,39 @@ class Cart(unittest.TestCase):
     assert (done.exit_code, done.narrowed) == (0, True)
 
 
+@pytest.mark.parametrize(
+    "command", ["PYTHONPATH=t python3 -m unittest -v", "python3 -m unittest t.test_a", "sh test.sh"]
+)
+async def test_unittest_leaves_tests_out(run, command):
+    module = """\
+import unittest
+class Cart(unittest.TestCase):
+    def test_add(self): self.fail()
+    def test_adds(self): pass
+"""
+    files = {"t/__init__.py": "", "t/test_a.py": module, "test.sh": "python3 -m unittest -v"}
+    without = ["t/test_a.py::Cart::test_add"]
+    selections = Selection(without=without), Selection(["t/test_a.py"], without=without)
+    *runs, whole = await run(files, command, *selections, Selection(["t/test_a.py"]))
+    assert [done.tests for done in runs] == [{"t/test_a.py::Cart::test_adds": "passed"}] * 2
+    assert whole.having("failed") == set(without)
+
+
+@needs("node")
+async def test_node_leaves_tests_out(run):
+    tests = """\
+import test, { describe, it } from "node:test";
+const enter = (name) => () => console.log(`entered ${name}`);
+test("adds", enter("top"));
+describe("cart", () => { it("adds", enter("inner")); it("adds (2)", enter("sibling")); });
+test("parent", async (t) => { await t.test("child", enter("child")); });
+"""
+    selection = Selection(without=["cart::adds", "parent::child"])
+    (done,) = await run({"package.json": "{}", "test/a.mjs": tests}, "node --test", selection)
+    assert re.findall(r"entered (\w+)", done.output) == ["top", "sibling"]
+    assert done.having("passed") == {"adds", "cart::adds (2)"}
+
+
 @needs("node")
 @pytest.mark.parametrize("arguments", ["", "test/*.js"])
 async def test_node_runs_the_files_of_the_selected_tests_and_no_linter(run, arguments):

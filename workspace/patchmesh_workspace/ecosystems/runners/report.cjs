@@ -299,6 +299,21 @@ function filterArguments(selection, first) {
 function nodeTestFile(selection) {
   claim();
   if (selection && !selection.needs(program)) finish(program);
+  if (selection && selection.without.length) skipBeforeStart(selection);
+}
+
+// node:test has no option that leaves out one test of a suite, but does not start a test whose
+// `beforeEach` hook throws. Its names have no file, so a namesake in another file is left out too.
+function skipBeforeStart({ without }) {
+  const titles = without.map((parts) => parts.map((part) => part.replace(/\[#\d+\]$/, "")));
+  const fullNames = new Set(titles.map((parts) => parts.join(" > ")));
+  const names = new Set(titles.map((parts) => parts[parts.length - 1]));
+  require("node:test").beforeEach?.((test) => {
+    // `fullName` exists from Node 20.16.
+    if (!(test.fullName ? fullNames.has(test.fullName) : names.has(test.name))) return;
+    test.skip();
+    throw new Error("patchmesh left this test out");
+  });
 }
 
 // A style linter in the test script would reject instrumented code, and only slows a narrowed run.

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shlex
+from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
@@ -40,27 +41,46 @@ async def select(sandbox: CheckSandbox, command: str, selection: Selection) -> s
     django = split_command(
         command, rf"(?:(?:{PYTHON} )?(?:\./)?manage\.py|{PYTHON} -m django) test"
     )
-    is_plain = unittest or django or split_command(command, PYTEST)
+    pytest = split_command(command, PYTEST)
+    is_plain = bool(unittest or django or pytest)
     if is_plain and not (is_whole or own.files or own.tests):
         return SKIP
-    if parts := unittest or django:
-        script = None if is_whole else (_unittest if unittest else _django)(sandbox, *parts, own)
-        strict = f'[ -z "${STRICT_XFAIL}" ] || printf {STRICT_XFAIL} >"$PATCHMESH_REPORTS/xfail"'
-        return script if script in (None, SKIP) else f"{strict}; {script}"
+    script = None
+    if not is_whole and (parts := unittest or django):
+        script = (_unittest if unittest else _django)(sandbox, *parts, own)
+    if script == SKIP:
+        return SKIP
     if not any(path.endswith(".py") for path in sandbox.tree.paths):
         return None
-    source = (Path(__file__).parent / "pytest_plugin.py").read_bytes()
-    folder = shlex.quote(str((await sandbox.keep_output(f"{_PLUGIN}.py", source)).parent))
-    settings = own._asdict() | {"root": str(sandbox.root), "whole": is_whole}
-    exports = (
-        f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{folder}'
-        f' PYTEST_PLUGINS="${{PYTEST_PLUGINS:+$PYTEST_PLUGINS,}}"{_PLUGIN}'
-    )
+    folder = await _keep_hook(sandbox, "pytest_plugin.py", f"{_PLUGIN}.py")
+    setup = [f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{folder}']
+    if script is None:
+        settings = own._asdict() | {"root": str(sandbox.root), "whole": is_whole}
+        setup.append(await export_selection(sandbox, "pytest", settings))
+        setup.append(f'export PYTEST_PLUGINS="${{PYTEST_PLUGINS:+$PYTEST_PLUGINS,}}"{_PLUGIN}')
+    if not pytest:  # a script or a Makefile may start unittest too
+        setup += await _unittest_setup(sandbox, selection.without)
+    script = script or command
     if is_plain:
-        command = re.sub(
-            r"(?<!\S)PYTHONPATH=[\w./:,-]*(?= )", lambda m: f"{m[0]}:{folder}", command
-        )
-    return f"{await export_selection(sandbox, 'pytest', settings)}; {exports}; {command}"
+        script = re.sub(r"(?<!\S)PYTHONPATH=[\w./:,-]*(?= )", lambda m: f"{m[0]}:{folder}", script)
+    return "; ".join([*setup, script])
+
+
+async def _keep_hook(sandbox: CheckSandbox, file: str, name: str) -> str:
+    """Copy a module of this folder into the sandbox, and return its folder there, quoted."""
+    source = (Path(__file__).parent / file).read_bytes()
+    return shlex.quote(str((await sandbox.keep_output(name, source)).parent))
+
+
+async def _unittest_setup(sandbox: CheckSandbox, without: Sequence[str]) -> list[str]:
+    """Return the commands that make unittest report expected failures, and leave tests out."""
+    setup = [f'[ -z "${STRICT_XFAIL}" ] || printf {STRICT_XFAIL} >"$PATCHMESH_REPORTS/xfail"']
+    if without:
+        await _keep_hook(sandbox, "unittest_hook.py", "sitecustomize.py")
+        ids = "\n".join(re.sub(r"(\.py)?::|/", ".", test) for test in plain_names(without))
+        path = await sandbox.keep_output("unittest-without.txt", ids.encode(errors="replace"))
+        setup.append(f"export PATCHMESH_UNITTEST_WITHOUT={shlex.quote(str(path))}")
+    return setup
 
 
 def _own_tests(tests: list[str]) -> list[str]:
