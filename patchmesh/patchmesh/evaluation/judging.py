@@ -130,7 +130,7 @@ class Judge:
         """
         touched = await touched_definitions(self._mirror, self._project, commit)
         restored = [*self._hidden, *(p for p in touched.everything if p not in self._in_gold)]
-        mixed = await self._commit(await self._mirror.mix(commit, self._with_tests, restored))
+        mixed = await self._mirror.mix(commit, self._with_tests, restored, self._project.author)
         # Dependencies come from the result's own manifests, unless the hidden tests change those.
         differ = await dependencies_differ(self._mirror, self._project.base, self._with_tests)
         return await self._run(self._project, mixed, None if differ else commit)

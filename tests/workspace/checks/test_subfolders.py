@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from patchmesh_domain.task.project import Check, Pin
 from patchmesh_workspace.checks.running import run_checks
+from patchmesh_workspace.checks.subfolders import selection_in
 from patchmesh_workspace.ecosystems.record import Selection
 from patchmesh_workspace.environments import installs
 from patchmesh_workspace.environments.installs import InstallFailed
 from patchmesh_workspace.environments.services import installed_service
+from patchmesh_workspace.git.tree import Tree
 from tests.workspace.ecosystems.surveys import PYTHON, detect
 
 PYENV_PYTHONS = list(Path.home().glob(".pyenv/versions/3.9.*"))
@@ -35,6 +37,12 @@ async def test_tests_are_named_and_selected_from_the_root(workspace, repo, setti
     api, web = await run(workspace, repo.project(), commit, *commands, selection=selection)
     assert (api.tests, api.narrowed) == ({"my api/test_x.py::test_b": "passed"}, True)
     assert (web.tests, web.seconds) == ({}, 0)
+
+
+def test_a_folders_part_of_a_selection_keeps_its_titles():
+    files = ["api/test_x.py", "web/test_x.py"]
+    part = selection_in("api", Selection(files, titles=["test_b"]), Tree.of_paths(files))
+    assert part == Selection(["test_x.py"], [], [], ["test_b"])
 
 
 @pytest.mark.skipif(not shutil.which("go"), reason="needs go")

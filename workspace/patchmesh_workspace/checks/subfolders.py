@@ -50,7 +50,9 @@ def selection_in(folder: str, selection: Selection, tree: Tree) -> Selection | N
     if not folder:
         return selection
     files = [path for path in selection.files if path.startswith(f"{folder}/")]
-    part = Selection(own(files), own(selection.tests), own(selection.without))
+    part = selection._replace(
+        files=own(files), tests=own(selection.tests), without=own(selection.without)
+    )
     return part if part.files or part.tests or not (selection.files or selection.tests) else None
 
 

@@ -9,7 +9,6 @@ from patchmesh_domain.task.project import Project
 from patchmesh_workspace.checks.change import Change, Hunk, SourceChange
 from patchmesh_workspace.ecosystems.manifests import manifests_among
 from patchmesh_workspace.git.batch_read import read_files
-from patchmesh_workspace.git.commands import line, names
 from patchmesh_workspace.git.mirror import Mirror
 from patchmesh_workspace.source.analysis import with_inline_tests
 
@@ -57,26 +56,8 @@ class Variants:
 
         If that changes nothing, or undoes the whole change, the commit or the base is returned.
         """
-        mirror, change, restored = self._mirror, self._change, set(restored)
-        if not (contents or restored):
-            return change.commit
-        fields = names(await mirror.git("diff-tree", "-r", "-z", change.base, change.commit))
-        entries, as_base, as_commit = [], True, True
-        for info, path in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old_id, new_id, _ = info[1:].split()
-            mode, blob = (old_mode, old_id) if path in restored else (new_mode, new_id)
-            if path in contents:
-                store = ("hash-object", "-w", "--stdin", "--no-filters")
-                blob = line(await mirror.git(*store, input=contents[path]))
-                mode = "100755" if mode == "100755" else "100644"
-            as_base &= (mode, blob) == (old_mode, old_id)
-            as_commit &= (mode, blob) == (new_mode, new_id)
-            entries.append(f"{mode} {blob}\t{path}\0")
-        if as_base or as_commit:
-            return change.commit if as_commit else change.base
-        update = ("update-index", "--replace", "-z", "--index-info")
-        tree = await mirror.build_tree(change.commit, *update, input=os.fsencode("".join(entries)))
-        return await mirror.commit(tree, change.commit, "For checks only", self._project.author, 0)
+        change, author = self._change, self._project.author
+        return await self._mirror.mix(change.commit, change.base, restored, author, contents)
 
     async def _registered_tests(self) -> set[str]:
         """Return the new test files that a changed build file names, and so cannot be taken out."""

@@ -17,7 +17,7 @@ import fcntl
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
@@ -356,14 +356,39 @@ class Mirror:
             await run_on(written, "update-index", "--add", "--replace")
             return await index.write_tree()
 
-    async def mix(self, commit: str, other: str, paths: Sequence[str]) -> str:
-        """Return the id of the tree of `commit`, with these paths taken from the commit `other`."""
-        wanted = set(paths)
+    async def mix(
+        self,
+        commit: str,
+        other: str,
+        paths: Iterable[str],
+        author: tuple[str, str],
+        contents: Mapping[str, bytes] | None = None,
+    ) -> str:
+        """Return a scratch commit: `commit`, with these paths taken from the commit `other`.
+
+        `contents` replaces some of the files in which the two differ. If the result has the files
+        of either commit, that commit is returned.
+        """
+        wanted, contents = set(paths), contents or {}
+        if not (wanted or contents):
+            return commit
         fields = names(await self.git("diff-tree", "-r", "-z", commit, other))
-        rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
-        entries = "".join(f"{row[1]} {row[3]}\t{path}\0" for row, path in rows if path in wanted)
+        entries, as_other = [], True
+        for info, path in zip(fields[::2], fields[1::2], strict=True):
+            own_mode, other_mode, own_id, other_id, _ = info[1:].split()
+            mode, blob = (other_mode, other_id) if path in wanted else (own_mode, own_id)
+            if path in contents:
+                store = ("hash-object", "-w", "--stdin", "--no-filters")
+                blob = line(await self.git(*store, input=contents[path]))
+                mode = "100755" if mode == "100755" else "100644"
+            as_other &= (mode, blob) == (other_mode, other_id)
+            if (mode, blob) != (own_mode, own_id):
+                entries.append(f"{mode} {blob}\t{path}\0")
+        if as_other or not entries:
+            return other if entries else commit
         update = ("update-index", "--replace", "-z", "--index-info")
-        return await self.build_tree(commit, *update, input=os.fsencode(entries))
+        tree = await self.build_tree(commit, *update, input=os.fsencode("".join(entries)))
+        return await self.commit(tree, commit, "For checks only", author, 0)
 
     async def build_tree(self, start: str | None, *command: str, input: bytes) -> str:
         """Return the tree that results from running one git command on an index of `start`."""

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -50,6 +51,8 @@ class Language(ABC):
     blocks: tuple[str, ...]  # node types whose children are statements
     branches: tuple[str, ...] = ()  # node types whose body can be put in braces
     other_bodies: tuple[str, ...] = ()  # further node types that end a statement's header
+    # Node types that apply to the statement after them, so that no marker may come in between.
+    statement_prefixes: tuple[str, ...] = ()
 
     @abstractmethod
     def definitions(self, tree: Tree) -> Iterable[Definition]:
@@ -109,4 +112,6 @@ class Language(ABC):
         return surround(node, "{" + marker, "}")
 
     def statements(self, block: Node) -> list[Node]:
-        return [] if block.has_error else children(block)
+        nodes = [] if block.has_error else children(block)
+        pairs = pairwise([block, *nodes])
+        return [node for previous, node in pairs if previous.type not in self.statement_prefixes]

@@ -133,6 +133,7 @@ class C(Language):
     scopes = ("class_specifier", "struct_specifier", "union_specifier", "namespace_definition")
     blocks = ("compound_statement", "case_statement", *_CONDITIONALS)
     branches = ("if_statement", "else_clause", "for_statement", "for_range_loop", "while_statement")
+    statement_prefixes = ("preproc_call",)  # a pragma, such as OpenMP's
 
     def __init__(self, *grammars: str) -> None:
         self.grammars = grammars
@@ -188,13 +189,7 @@ class C(Language):
             outer = next((n for n in ancestors(block) if n.type not in _CONDITIONALS), block)
             if outer.type not in self.blocks or outer.has_error:
                 return []
-        statements = super().statements(block)
-        # A pragma, such as OpenMP's, applies to the statement that follows it.
-        return [
-            node
-            for previous, node in zip([block, *statements], statements, strict=False)
-            if previous.type != "preproc_call"
-        ]
+        return super().statements(block)
 
     def is_statement(self, node: Node) -> bool:
         if any(_HIDDEN in (part.text or b"") for part in [node, *preceding(node, "comment")]):

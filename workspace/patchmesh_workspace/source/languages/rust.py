@@ -130,6 +130,7 @@ class Rust(Language):
     scopes = ("impl_item", "trait_item", "mod_item")
     blocks = ("block",)
     other_bodies = ("match_block",)
+    statement_prefixes = ("attribute_item",)
 
     def scope_name(self, node: Node) -> str:
         return field(node, "name") or field(node, "type").partition("<")[0]
@@ -203,13 +204,7 @@ class Rust(Language):
                 outer.type == "array_expression" and field(outer, "length")
             ):
                 return []
-        statements = super().statements(block)
-        # An attribute may remove the statement that follows it.
-        return [
-            node
-            for previous, node in zip([block, *statements], statements, strict=False)
-            if previous.type != "attribute_item"
-        ]
+        return super().statements(block)
 
     def is_statement(self, node: Node) -> bool:
         others = (
