@@ -123,6 +123,7 @@ class Outcome(Struct, frozen=True, tag="status"):
     )  # of a complete task: how many replies its result takes into account
     asks_budget: bool = False  # the user should be asked for a budget with this approval
     limit: BudgetLimit | None = None  # the one that was reached, when the reason is "budget"
+    declared: tuple[str, ...] = ()  # the declarations that a `passed` rests on
 
 
 class FollowUpStarted(Struct, frozen=True, tag="follow_up_started"):
@@ -169,6 +170,7 @@ class TaskSummary(Struct, frozen=True):
     budget: float | None = None  # None: not known yet, and at most the operator's default
     # It ran with grants, uncommitted work or no sandbox, so its log may hold private data.
     privileged: bool = False
+    declared: tuple[str, ...] = ()  # the declarations that a `passed` rests on
 
 
 class LogEntry(Struct, frozen=True):

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from patchmesh.cli.commands.inspection import _row, _row_json
 from patchmesh.cli.summary import summarize
 from patchmesh.server.page.overview import overview
 from patchmesh_agents.executor.forge.descriptions import Describer, with_description
@@ -74,7 +75,7 @@ def test_a_proven_change_leads_with_five_lines():
     assert summarize(work.report)[:8] == [
         "passed: Do it",
         "",
-        "  No regression: 4 tests passed; succeeded: `test`",
+        "  No regression: 4 tests passed; no failure in `test`",
         "  Expectations stand: no test was removed, skipped or rewritten to pass",
         "  The change ran: the checks loaded 1 changed source file and entered 2 changed functions",
         "  The change shows: failing without it, passing with it: test_new",
@@ -108,6 +109,36 @@ def test_a_declaration_is_marked_everywhere_and_stays_text():
     assert incidents(work.task) == {}
 
 
+UNSHOWN = replace(PROVEN, shown_by=())
+REWRITTEN = replace(GREEN, altered=("test_old",))
+
+
+@pytest.mark.parametrize(
+    ("fields", "checks", "names"),
+    [
+        ({"untestable": "Not needed.", "behavior_unchanged": True}, (GREEN, PROVEN), ()),
+        ({"untestable": "Windows only"}, (GREEN, UNRUN), ("untestable",)),
+        ({"untestable": "Styles"}, (GREEN, UNSHOWN), ("untestable",)),
+        (
+            {"behavior_unchanged": True, "changed_tests": ("test_old",)},
+            (REWRITTEN, UNSHOWN),
+            ("changed_tests", "behavior_unchanged"),
+        ),
+    ],
+)
+def test_a_headline_names_the_declarations_that_a_pass_rests_on(fields, checks, names):
+    work = Work({"coder": [CodeReport("Done.", **fields)], "checks": [checks]}, flow="quick")
+    note, row = f" (declared: {', '.join(names)})" if names else "", work.task.summary()
+    assert work.shown[0] == f"passed{note}: Do it"
+    assert work.report.declared == _row_json(row)["declared"] == names
+    assert _row(row)[1] == ("passed (declared)" if names else "passed")
+    describer = Describer(work.task, {})
+    assert f"**Passed{note}.**" in describer.pull_request(HostedRepository("github", "a/b"), "")
+    assert f"The checks pass{note}, and" in describer.review(
+        PostReview(None, "", "passed", None), []
+    )
+
+
 def test_a_pull_requests_description_follows_the_delivered_commit():
     second = replace(PROVEN, shown_by=("test_more",))
     work = Work({"checks": [(GREEN, PROVEN), (GREEN, second)]}, flow="quick")
@@ -125,7 +156,7 @@ def test_a_pull_requests_description_follows_the_delivered_commit():
 def test_a_task_without_proof_claims_none():
     work = Work({"checks": [(GREEN, None)]}, flow="quick")
     assert work.shown[2:5] == [
-        "  No regression: 4 tests passed; succeeded: `test`",
+        "  No regression: 4 tests passed; no failure in `test`",
         "  Not shown: whether the changed code ran, or whether a test fails without it",
         "",
     ]

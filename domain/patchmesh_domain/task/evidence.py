@@ -149,6 +149,16 @@ class Waivers(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.changed_tests or self.not_run or self.not_shown)
 
+    @property
+    def declarations(self) -> tuple[str, ...]:
+        """The names of the declarations that stand in for evidence."""
+        is_used = {
+            "changed_tests": bool(self.changed_tests),
+            "behavior_unchanged": self.behavior_unchanged,
+            "untestable": bool(self.not_run) or (self.not_shown and not self.behavior_unchanged),
+        }
+        return tuple(name for name in is_used if is_used[name])
+
 
 def enclosing(test: str) -> list[str]:
     """Return the names of the file and suites that contain `file::suite::name`."""

@@ -54,6 +54,11 @@ def describe_evidence(evidence: Evidence, waivers: Waivers, limit: int = 3) -> l
     ]
 
 
+def declared_note(declarations: Sequence[str]) -> str:
+    """Return what follows `passed` if that verdict rests on declarations, or else nothing."""
+    return f" (declared: {', '.join(declarations)})" if declarations else ""
+
+
 def missing_evidence(evidence: Evidence, waivers: Waivers) -> list[EvidenceLine]:
     """Return the lines for the evidence that neither the checks nor a declaration gave."""
     return [line for line in describe_evidence(evidence, waivers) if line.standing == "missing"]
@@ -120,7 +125,7 @@ def _regressions(reports: Sequence[CheckReport], limit: int) -> tuple[Standing, 
     unexplained = [report for report in reports if report.unexplained]
     idle = [report for report in tests if report.green and ran_no_test(report)]
     lists = {
-        "succeeded:": _commands(r for r in reports if r.green and not ran_no_test(r)),
+        "no failure in": _commands(r for r in reports if r.green and not ran_no_test(r)),
         "no test ran in": _commands(idle),
         "failing on the base too:": old + _commands(r for r in unexplained if not r.base_unknown),
         "failing, and cut short on the base:": _commands(r for r in unexplained if r.base_unknown),

@@ -274,6 +274,11 @@ class _Judgement:
             "No test fails without the change and passes with it. Add one that asserts the new "
             "behaviour, in a place where the project's checks collect it."
         )
+        if proof.edits_source and not proof.files:
+            request = (
+                "The change alters no code in source files: it only edits their comments, layout "
+                f"or inline tests, or moves or deletes files. {request}"
+            )
         if self._earlier.not_shown:
             self._ask(doubt, f"{request} No declaration can settle this for an earlier round.")
         elif not (declared.behavior_unchanged or self._reasons):

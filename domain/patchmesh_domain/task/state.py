@@ -110,6 +110,10 @@ class Task(Struct):
         """Return the newest visible result of this type, if there is one."""
         return next(reversed(list(self.results(kind, round))), None)
 
+    def text_with_replies(self, count: int) -> str:
+        """Return what the user has asked for: the request, and the first `count` replies."""
+        return "\n".join([self.request.text, *self.replies[:count]])
+
     @property
     def base(self) -> str | None:
         """The commit that the task started from, or None until its first step has ended."""
@@ -211,6 +215,7 @@ class Task(Struct):
             updated=self.updated,
             budget=self.effective_budget,
             privileged=self.is_privileged,
+            declared=self.outcome.declared,
         )
 
     def is_repeat(self, command: ev.Command) -> bool:

@@ -84,6 +84,7 @@ class TaskReport(Struct, frozen=True):
     evidence: tuple[EvidenceLine, ...] = ()  # why the change can be trusted, and what was not shown
     proof: Proof | None = None
     waivers: Waivers = Waivers()
+    declared: tuple[str, ...] = ()  # the declarations that a `passed` rests on
 
 
 def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
@@ -156,6 +157,7 @@ def report(task: Task, unsettled: Mapping[str, Spend]) -> TaskReport:
         evidence=current.lines(),
         proof=evidence.proof if evidence else None,
         waivers=current.waivers,
+        declared=task.outcome.declared,
     )
 
 

@@ -35,4 +35,6 @@ def _verdict(run: Run, brief: Brief, sha: str) -> Outcome:
         return Outcome("failed", "checks", ruling.why)
     if review.verdict != "pass":
         return Outcome("failed", "rejected" if review.verdict == "reject" else "revise")
-    return Outcome("unverified", detail=ruling.why) if ruling.why else Outcome("passed")
+    if ruling.why:
+        return Outcome("unverified", detail=ruling.why)
+    return Outcome("passed", declared=ruling.waivers.declarations)

@@ -41,7 +41,12 @@ def start_brief(run: Run, project: Project) -> Brief:
     before = [step.result for step in run.task.visible_steps() if step.round < run.task.round]
     done = [result.summary for result in before if isinstance(result, Delivered)]
     title = "Already done and in the files (now do what the user has added since)"
-    return Brief(project, knowledge=(Section(title, "\n\n".join(done)),) if done else ())
+    knowledge = [Section(title, "\n\n".join(done))] if done else []
+    last = run.task.completed.get(run.task.round - 1)
+    if last and last.status == "unverified":
+        advice = "The task stays unverified until the checks settle this. No declaration can."
+        knowledge.append(Section("The last round ended unverified", f"{last.detail}\n{advice}"))
+    return Brief(project, knowledge=tuple(knowledge))
 
 
 def assign(

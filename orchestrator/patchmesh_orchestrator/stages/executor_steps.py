@@ -131,7 +131,7 @@ def deliver(run: Run, project: Project, accepted: Accepted, start: str = "") -> 
     run.step(f"deliver-{commit.sha[:10]}", EXECUTOR, job, Delivered)
     if accepted.doubt:
         return Outcome("unverified", detail=accepted.doubt, replies_seen=replies_seen)
-    return Outcome("passed", replies_seen=replies_seen)
+    return Outcome("passed", replies_seen=replies_seen, declared=accepted.waivers.declarations)
 
 
 def replace_rewound_branch(run: Run) -> None:

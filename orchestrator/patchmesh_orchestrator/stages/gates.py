@@ -51,7 +51,7 @@ def check_work(
     else:
         baselines = check_base(run, project), check_branch_base(run, project)
         evidence = check(run, project, work.commit, *baselines, may_end_early=may_end_early)
-    asked = "\n".join([run.task.request.text, *run.task.replies[: work.replies_seen]])
+    asked = run.task.text_with_replies(work.replies_seen)
     ruling = judge(evidence, asked, work.report, earlier_round(run.task), reviewed=bool(judges))
     return Checked(evidence, ruling)
 

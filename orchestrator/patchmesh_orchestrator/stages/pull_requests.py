@@ -64,7 +64,7 @@ def deliver(run: Run, project: Project, accepted: Accepted) -> Outcome:
                 (project, accepted), start = updated, new_start
                 continue
         if status.doubt:
-            return replace(outcome, status="unverified", detail=status.doubt)
+            return replace(outcome, status="unverified", detail=status.doubt, declared=())
         if status.state in ("done", "merged"):
             return outcome
         failure = Outcome("failed", "ci" if status.state == "red" else "merge", status.detail)
@@ -123,7 +123,7 @@ def _merge_upstream(
     moved = moved.with_installed_dependencies() if baseline.installed else moved
     branch_base = steps.check_branch_base(run, moved, start)
     evidence = steps.check(run, moved, merged.commit, baseline, branch_base)
-    prompt = "\n".join([run.task.request.text, *run.task.replies[: work.replies_seen]])
+    prompt = run.task.text_with_replies(work.replies_seen)
     ruling = judge_again(evidence, prompt, accepted.waivers, work.report)
     if ruling.gate == "shut":
         return _stuck(f"{branch} has moved, and with it merged in: {ruling.why}")

@@ -28,8 +28,29 @@ class Objection(NamedTuple):
     source: str
     text: str
     final: bool = False  # a rejection, which no revision can address
-    # It only asks for evidence or a declaration. The first such request uses up no revision.
-    is_request: bool = False
+    is_request: bool = False  # it only asks for evidence or a declaration
+
+
+class Revisions:
+    """Counts the revisions of one piece of work.
+
+    The first request for evidence or a declaration uses up none.
+    """
+
+    def __init__(self) -> None:
+        self.used = 0
+        self.has_requested = False
+
+    def allows(self, *, is_request: bool) -> bool:
+        """Return whether the work may go back to its author once more."""
+        return self.used < MAX_REVISIONS or (is_request and not self.has_requested)
+
+    def count(self, *, is_request: bool) -> None:
+        """Record that the work goes back to its author."""
+        if is_request and not self.has_requested:
+            self.has_requested = True
+        else:
+            self.used += 1
 
 
 class _Round(NamedTuple):
@@ -52,29 +73,26 @@ def revise(
     """
     if work.commit is None:
         return Accepted(work)
-    revisions, free_request, gave_up, before = 0, True, False, None
+    revisions, gave_up, before = Revisions(), False, None
     for number in count(1):
         # Once the next revision has begun, this round keeps the evidence that caused it, even if
         # the environment is repaired later. Otherwise a replay would take a different path.
         settled = any(run.has_begun(f"{role}-{number + 1}") for role in ("coder", fixer))
-        is_last = revisions == MAX_REVISIONS
-        may_request = not gave_up and (free_request or not is_last)
+        may_request = not gave_up and revisions.allows(is_request=True)
         # The whole suite decides if the task could stop here, or if the coder disputes a failure.
-        may_end_early = not is_last and work.commit != before
+        may_end_early = revisions.allows(is_request=False) and work.commit != before
         this = _Round(number, settled, may_end_early, may_request)
         verdict = _gates(run, brief, work, judges, this)
         if isinstance(verdict, Accepted):
             return verdict
-        stronger = revisions > 0
+        stronger = revisions.used > 0
         if verdict.source == _USER:
-            revisions, stronger = 0, False
-        elif verdict.is_request and free_request:
-            free_request = False
-        elif verdict.final or is_last:
+            revisions.used, stronger = 0, False
+        elif verdict.final or not revisions.allows(is_request=verdict.is_request):
             run.ask(f"after-{number}", _stop(verdict), work.replies_seen)
-            revisions = 0
+            revisions.used = 0
         else:
-            revisions += 1
+            revisions.count(is_request=verdict.is_request)
         role = fixer if verdict.source == _CHECKS else "coder"
         before = work.commit
         work = _fix(run, brief, f"{role}-{number + 1}", role, work, verdict, stronger, fixer)

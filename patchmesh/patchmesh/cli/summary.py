@@ -7,7 +7,7 @@ from pathlib import Path
 from patchmesh.cli.output import duration, money, spending, table
 from patchmesh_domain.events import APPROVABLE
 from patchmesh_domain.settings.flows import traits_of
-from patchmesh_domain.task.evidence_text import describe_check
+from patchmesh_domain.task.evidence_text import declared_note, describe_check
 from patchmesh_domain.task.project import FileStat, Omission
 from patchmesh_domain.team.scopes import PROPOSALS
 from patchmesh_domain.text import clip, counted, headline, list_names
@@ -32,7 +32,7 @@ def summarize(task: TaskReport, *, steps: bool = False) -> list[str]:
         f"so the result is on {task.branch}."
     )
     blocks = [
-        [f"{task.status}{reason}: {headline(task.text)}"],
+        [f"{task.status}{reason}{declared_note(task.declared)}: {headline(task.text)}"],
         _evidence(task),
         _indented(task.summary if task.summary != task.detail else ""),
         _indented(clip(task.detail, 100_000 if task.reason in APPROVABLE else 4000)),

@@ -35,7 +35,7 @@ async def test_an_issue_becomes_one_pull_request_and_the_token_stays_out_of_ever
     assert (pull["title"], pull["base"]["ref"], pull["draft"]) == (TASK, "main", False)
     assert github.git.git("rev-parse", pull["head"]["ref"]) == report.commit
     assert (repo.branches(), fingerprint(repo)) == ([report.branch], before)
-    assert f"\n- No regression: succeeded: `{QUICK_CHECK}`" in pull["body"]
+    assert f"\n- No regression: no failure in `{QUICK_CHECK}`" in pull["body"]
     for wanted in (
         "Closes #1",
         "Keeps digits.",

@@ -1,9 +1,15 @@
-"""What a team does about code that no test runs."""
+"""What a team does about missing evidence, changed tests and old failures."""
 
 import pytest
 
+from patchmesh_domain.task.evidence import CheckReport, Evidence, Proof
+from patchmesh_domain.task.gate import EarlierRound, judge
+from patchmesh_domain.task.project import Check
+from patchmesh_domain.team.reports import ModuleReport
+from patchmesh_orchestrator.flows.team.declarations import TeamDeclarations
+from patchmesh_orchestrator.stages.gates import Checked
 from tests.orchestrator.team.notes import edit, finish
-from tests.orchestrator.team.test_moves import start
+from tests.orchestrator.team.test_moves import WILLING, start
 from tests.support import write
 
 CHECK = "test ! -e api/test_api.py || python3 -BS api/test_api.py\n"
@@ -47,3 +53,44 @@ async def test_a_function_that_stays_untested_and_unexplained_ends_unverified(te
     assert report.status == "unverified"
     assert report.detail == "no passing test ran beep in api/says.py"
     assert len(team.requests(role="engineer")) == 2
+
+
+def changing(*tests):
+    report = CheckReport(Check("test"), 0, 0, 1.0, "", tests_run=3, altered=tests)
+    return Evidence("commit", (report,), Proof(shown_by=("test_new",)))
+
+
+@pytest.mark.parametrize(
+    ("found_at_the_end", "gate", "why"),
+    [
+        ((), "open", ""),
+        (("test_api.py::test_far",), "incomplete", "no reviewer agreed to the change of test_api"),
+        (("test_page.py::test_title",), "shut", "test_page.py::test_title. Restore them"),
+    ],
+)
+def test_changed_tests_cover_only_what_qa_was_shown(found_at_the_end, gate, why):
+    report, seen = ModuleReport("Done.", changed_tests=("test_api.py::*",)), "test_api.py::test_ok"
+    declarations = TeamDeclarations(EarlierRound())
+    declarations.add(report, Checked(changing(seen), judge(changing(seen), "", report)))
+    decision = declarations.judge(changing(seen, *found_at_the_end), "")
+    assert (decision.gate, why in decision.why) == (gate, True)
+    assert decision.waivers.changed_tests == (() if gate == "shut" else (seen,))
+
+
+async def test_an_old_failure_that_the_task_names_keeps_it_from_passing(team, specified):
+    test = "import unittest\nclass T(unittest.TestCase):\n    def test_{}(self): assert {}\n"
+    settings = 'setup = []\nchecks = ["python3 -m unittest"]\n'
+    files = {"patchmesh.toml": settings, "api/__init__.py": ""}
+    specified.commit(files | {"api/test_old.py": test.format("old", "False")})
+    await specified.record(done=["store", "page"])
+    work = [
+        write("api/says.py", "OK = 'ok'\n"),
+        write("api/test_new.py", "from api import says\n" + test.format("new", "says.OK")),
+        finish(),
+    ]
+    script = {"2-engineer-api": [work], "engineer": [finish(failures_unrelated=True)]}
+    options = {"flow": "team", "approve": "none", "check": None}
+    task = await team.submit(WILLING | script, "Fix test_old", specified.path, **options)
+    report = await task.result()
+    assert "It failed before your change too" in team.requests("2-engineer-api:2")[0].text
+    assert (report.status, "fails on the base too" in report.detail) == ("unverified", True)

@@ -26,7 +26,7 @@ async def test_dirty_apply_and_review(team, repo):
 
     done = await cli("review", *repo.branches(), "--check", CHECK)
     assert done.returncode == 0, done.stderr
-    assert f"  No regression: succeeded: `{CHECK}`" in done.stdout
+    assert f"  No regression: no failure in `{CHECK}`" in done.stdout
     assert (await cli("review", "main")).returncode == 5
 
 

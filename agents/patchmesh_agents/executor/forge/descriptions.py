@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from patchmesh_domain.redaction import redact
-from patchmesh_domain.task.evidence_text import describe_check
+from patchmesh_domain.task.evidence_text import declared_note, describe_check
 from patchmesh_domain.task.forge import SLASH_COMMAND
 from patchmesh_domain.task.forge_hosts import HostedRepository
 from patchmesh_domain.task.pull_requests import PostReview, PostStatusComment
@@ -21,7 +21,6 @@ _MAX_SECTION = 12_000  # characters; GitHub takes 65,536 in a whole post
 # The details of other reasons describe the operator's machine and accounts, and are not posted.
 _PUBLIC_REASONS = (None, "question", "approval", "revision_limit", "rejected", "ci", "merge")
 _VERDICTS = {
-    "passed": "The checks pass, and the reviewer has no objection.",
     "unverified": "The reviewer has no objection, but the checks do not show that it works.",
     "checks": "The checks fail.",
     "revise": "The reviewer asks for changes.",
@@ -40,7 +39,7 @@ class Describer:
         closes, review = "", self._report.review
         if (issue := self._task.request.github.issue) and issue.forge == repository.forge:
             closes = f"Closes #{issue.number}" if repository.contains(issue) else f"Closes {issue}"
-        verdict = f"**Unverified:** {self._safe(doubt)}" if doubt else "**Passed.**"
+        verdict = f"**Unverified:** {self._safe(doubt)}" if doubt else self._passed("Passed")
         opinions = {"Verifier": self._report.verification, "Reviewer": review}
         lines = [f"{role}: {opinion.verdict}" for role, opinion in opinions.items() if opinion]
         for finding in review.findings if review else ():
@@ -56,7 +55,10 @@ class Describer:
     def review(self, job: PostReview, findings: Iterable[Finding | str]) -> str:
         """Return the body of a review, which lists `findings`."""
         listed = self._section(f"- {finding}" for finding in findings)
-        verdict = f"**{_VERDICTS[job.reason or job.status]}**"
+        if job.status == "passed":
+            verdict = self._passed("The checks pass", ", and the reviewer has no objection")
+        else:
+            verdict = f"**{_VERDICTS[job.reason or job.status]}**"
         return _paragraphs(
             verdict,
             self._evidence(),
@@ -79,6 +81,10 @@ class Describer:
             approve = f"`{SLASH_COMMAND} approve`, or " if job.reason == "approval" else ""
             advice = f"To continue, comment {approve}`{SLASH_COMMAND} TEXT`. {advice}"
         return _paragraphs(f"The task has stopped: {state}.", detail, advice)
+
+    def _passed(self, verdict: str, rest: str = "") -> str:
+        # The task has no outcome yet when this is posted.
+        return f"**{verdict}{declared_note(self._report.waivers.declarations)}{rest}.**"
 
     def _safe(self, text: str) -> str:
         return escape(redact(text, self._secrets))

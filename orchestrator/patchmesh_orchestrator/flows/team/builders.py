@@ -22,7 +22,7 @@ from patchmesh_domain.text import clip
 from patchmesh_orchestrator.flows.team.state import TeamState
 from patchmesh_orchestrator.stages.brief import report_of
 from patchmesh_orchestrator.stages.gates import Checked, evidence_sections
-from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS
+from patchmesh_orchestrator.stages.revisions import MAX_REVISIONS, Revisions
 
 R = TypeVar("R")
 
@@ -132,12 +132,9 @@ def check(
 
 
 def _build(state: TeamState, name: str) -> _Built:
-    """Have an engineer build a module, with revisions while its checks fail or show too little.
-
-    As in other flows, the first request for evidence or a declaration uses up no revision.
-    """
+    """Have an engineer build a module, with revisions while its checks fail or show too little."""
     project, built = state.project_for("engineer", name), _Built()
-    last, was_asked = MAX_REVISIONS + 1, False
+    revisions = Revisions()
     for number in count(1):
         earlier = built.done
         done = state.unless_environment_fixed(partial(_code, state, project, name, number, built))
@@ -152,15 +149,14 @@ def _build(state: TeamState, name: str) -> _Built:
             return _Built(done)
         # With no change, there is nothing to show.
         evidence = evidence if done.commit else replace(evidence, proof=None)
-        ruling = judge(evidence, "", report)
+        ruling = judge(evidence, state.task_text, report)
         built = _Built(done, Checked(evidence, ruling))
-        gave_up = was_asked and earlier is not None and earlier.commit == done.commit
+        gave_up = revisions.has_requested and earlier is not None and earlier.commit == done.commit
         if not ruling.request or (ruling.gate == "incomplete" and gave_up):
             break
-        if not (ruling.is_failure or was_asked):
-            last, was_asked = last + 1, True
-        if number >= last:
+        if not revisions.allows(is_request=not ruling.is_failure):
             break
+        revisions.count(is_request=not ruling.is_failure)
     return built
 
 

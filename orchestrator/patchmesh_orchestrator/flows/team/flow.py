@@ -104,7 +104,7 @@ def _check_whole(state: TeamState) -> Accepted | None:
         evidence = state.unless_environment_fixed(partial(_check, state, label, project, is_last))
         if evidence is None:
             return None
-        ruling = state.declarations.judge(evidence)
+        ruling = state.declarations.judge(evidence, state.task_text)
         if ruling.gate == "shut":
             why = clip(ruling.why, 6000)
             state.send("pm", "The whole project fails its checks. Say who must fix it", why)

@@ -84,6 +84,11 @@ class TeamState:
             self._revisions.clear()
         self._shown = ""
 
+    @property
+    def task_text(self) -> str:
+        """What the user had asked for when the current move began."""
+        return self.run.task.text_with_replies(self.replies_seen)
+
     def send(self, to: str, title: str, text: str) -> None:
         """Leave a message for the next move of a role or a module."""
         self.messages[to].append(Section(title, text))

@@ -76,6 +76,7 @@ async def log(args: Namespace) -> None:
 
 def _row(task: ev.TaskSummary) -> tuple[str, ...]:
     status = f"{task.status} ({task.reason})" if task.status == "waiting" else task.status
+    status += " (declared)" if task.declared else ""
     created = time.strftime("%Y-%m-%d %H:%M", time.localtime(task.created))
     return task.id, status, money(task.spend.cost_usd), created, task.title
 

@@ -63,7 +63,7 @@ export function task(root, { path, query, signal, changed }) {
 }
 
 function header(now, refresh) {
-  const { id, status, repo, flow, owner, created, branch, pull_request } = now.report;
+  const { id, status, declared, repo, flow, owner, created, branch, pull_request } = now.report;
   const isLink = /^https?:\/\//.test(pull_request);
   return h(
     "header.heading",
@@ -73,6 +73,7 @@ function header(now, refresh) {
       h(
         "div.about.muted",
         h("span", { role: "status" }, pill(status)),
+        declared.length > 0 && pill("declared", `declared: ${declared.join(", ")}`),
         h("span", { title: repo }, repoName(repo)),
         h("code.whole", branch ?? id),
         flow && h("span", `${flow} flow`),

@@ -67,7 +67,9 @@ export function pager(path, filter, rows, size) {
 
 function row(task) {
   const reason = task.reason !== task.status && task.reason && words(task.reason);
-  const about = [repoName(task.repo), task.id.slice(0, 8), reason].filter(Boolean).join(" · ");
+  const declared = task.declared.length > 0 && `declared: ${words(task.declared.join(", "))}`;
+  const notes = [repoName(task.repo), task.id.slice(0, 8), reason, declared];
+  const about = notes.filter(Boolean).join(" · ");
   return h(
     "a.task",
     { key: task.id, href: link(`tasks/${task.id}`), "data-row": true },
