@@ -22,6 +22,7 @@ from tests.agents.evidence.stories import (
 from tests.support import DONE, FIX, PASS, SLUG, SLUG_TESTS, Call, bash, write
 
 NOT_SHOWN = "No test fails without the change"
+ONLY_COMMENTS = "it only edits their comments"
 FIXED = SLUG.replace("a-z", "a-z0-9")
 COMMENT = bash("echo '# Keeps digits.' >>slug.py")
 UNTESTED = "\n\ndef shout(title):\n    return no_such_name\n"
@@ -46,7 +47,8 @@ async def test_a_comment_is_no_fix_and_costs_one_request(team):
     report = await team.run({"coder-1": [COMMENT, DONE], "coder": [DONE]}, check=PYTEST)
     assert (report.status, report.detail) == ("unverified", "no test fails without the change")
     assert (coder_steps(report), team.repo.branches()) == (["coder-1", "coder-2"], [report.branch])
-    assert NOT_SHOWN in team.requests("coder-2")[0].text
+    told = team.requests("coder-2")[0].text
+    assert (NOT_SHOWN in told, ONLY_COMMENTS in told) == (True, True)
 
 
 async def test_a_new_function_that_no_test_calls_is_named_to_the_coder(team):
@@ -68,9 +70,21 @@ async def test_a_test_that_does_not_pass_vouches_for_no_function(team, caller):
     assert "no passing test enters shout" in told
 
 
+async def test_a_failing_test_vouches_for_no_function_under_unittest(team):
+    tests = (
+        "import unittest\nfrom slug import *\nclass Slug(unittest.TestCase):\n"
+        "    def test_loud(self): shout('')\n"
+    )
+    team.repo.commit({"test_slug.py": tests})
+    digits = write("test_slug.py", f"{tests}    def test_digits(self): assert slugify('1')\n")
+    told = await outcome(team, ADD_UNTESTED, digits, check="python3 -m unittest")
+    assert ("no passing test enters shout" in told, "slugify" in told) == (True, False)
+
+
 async def test_a_new_test_that_asserts_nothing_shows_nothing(team):
     idle = write("test_slug.py", SLUG_TESTS + '\n\ndef test_digits():\n    slugify("a 1")\n')
-    assert NOT_SHOWN in await outcome(team, bash("sed -i s/a-z/a-z0/ slug.py"), idle)
+    told = await outcome(team, bash("sed -i s/a-z/a-z0/ slug.py"), idle)
+    assert (NOT_SHOWN in told, ONLY_COMMENTS in told) == (True, False)
 
 
 async def test_tests_that_import_an_installed_copy_vouch_for_nothing(team):
@@ -89,6 +103,7 @@ UNCHECKED = {
     "frontend/add.js": ("exports.add = (a, b) => a + b\n", "exports.add = (a, b) => a - b\n"),
     "t.c": ("int main(void){return 0;}\n", "int main(void){return 0;}\nthis is not C\n"),
     "lib/add.rb": ("def add(a, b) = a + b\n", "def add(a, b) = a - b\n"),
+    "bin/add": ("#!/bin/sh\necho $(($1 + $2))\n", "#!/bin/sh\necho $(($1 +\n"),
 }
 
 
@@ -97,6 +112,14 @@ async def test_green_tests_in_one_language_say_nothing_about_another(team, path)
     good, broken = UNCHECKED[path]
     team.repo.commit({path: good})
     assert f"- {path}" in await outcome(team, FIX, ADD_TEST, write(path, broken))
+
+
+@pytest.mark.slow
+async def test_a_script_without_an_extension_counts_as_run_if_a_test_starts_it(team):
+    team.repo.commit({"bin/hi": "#!/bin/sh\necho\n"})
+    test = "import os\ndef test_hi():\n    assert os.popen('sh bin/hi').read() == 'hi\\n'\n"
+    report = await outcome(team, write("bin/hi", "#!/bin/sh\necho hi\n"), write("test_hi.py", test))
+    assert (report.status, report.proof.files) == ("passed", 1)
 
 
 async def test_a_new_test_does_not_make_up_for_tests_that_are_not_collected(team):
@@ -130,6 +153,31 @@ async def test_an_expectation_counts_wherever_it_lies(team, path):
     assert f"their settings: {WORDS}." in told
 
 
+@pytest.mark.parametrize("path", ["data/words.txt", "testing/helpers.py"])
+async def test_an_old_failure_is_not_fixed_by_editing_its_expectation(team, path):
+    test, old, rewritten = EXPECTATIONS[path]
+    team.repo.commit({"slug.py": SLUG.replace('"-"', '"_"'), "test_slug.py": test, path: old})
+    end = finish(untestable="It is a helper.")
+    assert f"their settings: {WORDS}." in await outcome(team, write(path, rewritten), end=end)
+
+
+async def test_an_old_failure_can_be_fixed_in_the_products_data(team):
+    test = "import slug\ndef test_word():  # see word.txt\n    assert slug.WORD == 'b'\n"
+    code = "WORD = open('word.txt').read()\n"
+    team.repo.commit({"slug.py": code, "test_slug.py": test, "word.txt": "a"})
+    report = await outcome(team, write("word.txt", "b"))
+    assert (report.status, report.declared) == ("passed", ())
+
+
+async def test_a_file_that_a_script_compares_with_is_an_expectation(team):
+    check = "python3 -S greet.py | diff - want.txt && for t in tests/*; do sh $t || exit 1; done"
+    files = {"greet.py": "print('hello')", "want.txt": "hello\n", "tests/a.sh": "true"}
+    team.repo.commit(files | {"check.sh": check})
+    shows = write("tests/b.sh", "python3 -S greet.py | grep -q '!'")
+    edits = write("greet.py", "print('helo!')"), write("want.txt", "helo!\n"), shows
+    assert "their settings: sh check.sh." in await outcome(team, *edits, check="sh check.sh")
+
+
 async def test_a_rewritten_doctest_is_a_changed_test(team):
     team.repo.git("rm", "-q", "test_slug.py")
     team.repo.commit({"slug.py": DOCTEST})
@@ -158,6 +206,13 @@ async def test_restoring_the_products_data_does_not_hide_a_rewritten_test(team):
 
 async def test_restoring_code_with_an_assertion_does_not_hide_rewritten_data(team):
     code = SLUG.replace("    return", "    assert title\n    return")
+    team.repo.commit({"slug.py": code, "test_slug.py": READS.format("d/w.txt"), "d/w.txt": "a-b"})
+    assert f"their settings: {WORDS}." in await outcome(team, BREAK, write("d/w.txt", "a_b"))
+
+
+@pytest.mark.slow
+async def test_data_that_the_product_names_too_can_be_an_expectation(team):
+    code = f"{SLUG}\n\ndef regenerate():\n    open('d/w.txt', 'w').write(slugify('a b'))\n"
     team.repo.commit({"slug.py": code, "test_slug.py": READS.format("d/w.txt"), "d/w.txt": "a-b"})
     assert f"their settings: {WORDS}." in await outcome(team, BREAK, write("d/w.txt", "a_b"))
 
@@ -262,6 +317,8 @@ async def test_only_new_evidence_clears_an_earlier_doubt(team, call, status):
         await team.run({"coder-1": [FIX, DONE], "coder": [DONE]}, check=PYTEST)
     ).status == "unverified"
     report = await follow_up(team, call, end=finish(behavior_unchanged=True, untestable="It is."))
+    told = team.requests("r2-coder-1")[0].text
+    assert "The last round ended unverified\nno test fails without the change" in told
     assert report.status == status
 
 
@@ -277,6 +334,8 @@ async def test_a_follow_up_keeps_what_was_accepted_and_the_tests_that_were_added
     assert (await outcome(team, ADD_UNTESTED, ADD_TEST, end=end)).status == "passed"
     report = await follow_up(team, README)
     assert (report.status, report.waivers.not_run) == ("passed", ("shout in slug.py",))
+    assert report.declared == ("untestable",)
+    assert "ended unverified" not in team.requests("r2-coder-1")[0].text
     team.play({"r3-coder-1": [write("test_slug.py", SLUG_TESTS), DONE], "coder": [DONE]})
     await team.task.reply("Tidy up")
     report = await team.task.result()

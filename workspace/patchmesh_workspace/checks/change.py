@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 
 from patchmesh_domain.task.project import Project
@@ -85,7 +86,8 @@ class Change:
         )
         defining = set(definitions.everything)
         rest = [path for path in changed if path not in defining]
-        paths = [path for path in rest if is_source(path)]
+        scripts = await _scripts(mirror, commit, rest)
+        paths = [path for path in rest if is_source(path) or path in scripts]
         tests = [path for path in definitions.tests if is_source(path)]
         old, new = await asyncio.gather(
             *(read_files(mirror, each, paths + tests, _MAX_PARSED_BYTES) for each in (base, commit))
@@ -102,7 +104,7 @@ class Change:
         for source in sources:
             if source.needs_run and source.after:
                 source.hunks = await _hunks(mirror, (base, commit), source, origins)
-        other = [path for path in rest if not is_source(path)]
+        other = [path for path in rest if not (is_source(path) or path in scripts)]
         test_code = {
             path: (old.get(origins.get(path, path)) or b"", content)
             for path in tests
@@ -115,6 +117,13 @@ class Change:
     def with_inline_tests(self) -> list[SourceChange]:
         """The source files whose inline tests or doctests were added, changed or removed."""
         return [source for source in self.sources if source.edits_inline_tests]
+
+
+async def _scripts(mirror: Mirror, commit: str, paths: list[str]) -> set[str]:
+    """Return the files without an extension that a `#!` line shows to be programs."""
+    unknown = [path for path in paths if not PurePosixPath(path).suffix]
+    contents = await read_files(mirror, commit, unknown, _MAX_PARSED_BYTES)
+    return {path for path, content in contents.items() if content and content.startswith(b"#!")}
 
 
 def _inline_test_code(sources: list[SourceChange]) -> dict[str, tuple[bytes, bytes]]:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from patchmesh_workspace.checks.change import Change, SourceChange
 from patchmesh_workspace.checks.definitions import is_test, is_test_setting, suggests_tests
@@ -28,6 +29,22 @@ _TEST_AFFIX = re.compile(r"^tests?[-_]?|[-_.]?(tests?|spec|unittest)$|[-_]")
 _FOLDER_MODULES = ("index", "lib", "mod", "__init__", "main")
 _NAME = re.compile(r"\w+")
 _DOCUMENTS = (".md", ".rst", ".adoc")
+_COMPARES = re.compile(rb"(?<![\w-])(?<!git )(diff|cmp) ")
+_SHELL_SCRIPTS = (".sh", ".bash")
+
+
+class Suspects(NamedTuple):
+    """Edited files that may hold expectations, with the tests that use them."""
+
+    paths: list[str]
+    tests: Selection | None
+    # Each is likely to be part of the product, so that an old failure may have been fixed in it.
+    may_hold_a_fix: bool
+
+
+class _Use(NamedTuple):
+    tests: set[str]  # the files of the tests that use a file
+    is_product: bool
 
 
 class RelatedTests:
@@ -37,6 +54,8 @@ class RelatedTests:
         self._mirror = mirror
         self._change = change
         self._is_selectable = catalog.name_pattern(lambda e: e.selectable_test_files).fullmatch
+        self._expectations: list[Suspects] | None = None
+        self._searching = asyncio.Lock()
 
     async def nearest(self) -> Selection | None:
         """Return the tests that the change edits, and those that are named after its files."""
@@ -120,34 +139,47 @@ class RelatedTests:
         titles = [paths.get(path) or set() for path in found]
         return Selection(sorted(found), titles=sorted(set().union(*titles)) if all(titles) else ())
 
-    async def possible_expectations(
-        self, test_names: Iterable[str]
-    ) -> list[tuple[list[str], Selection | None]]:
+    async def possible_expectations(self, test_names: Iterable[str]) -> list[Suspects]:
         """Return the edited files that only their use shows to hold expectations, and their tests.
 
         One group has the data files that a test names, and documents with doctests. The other has
         assertion helpers, wherever they lie. Each file may equally be part of the product.
+        `test_names` are the base's tests, so the first call's result serves for all.
         """
+        async with self._searching:
+            if self._expectations is None:
+                self._expectations = await self._find_expectations(test_names)
+            return self._expectations
+
+    async def _find_expectations(self, test_names: Iterable[str]) -> list[Suspects]:
         change, manifests = self._change, set(manifests_among(self._change.other))
         with_doctests = {name.partition("::")[0] for name in test_names}
         paths = [path for path in change.other if path in change.before and path not in manifests]
-        data: dict[str, set[str]] = {}
+        data: dict[str, _Use] = {}
         for batch in [[path] for path in paths] if len(paths) <= _MAX_SEARCHES else [paths]:
             words = {word for path in batch for word in _references(path)}
-            found = await self._mentions(change.base, words, whole_words=False)
-            users = set(filter(_is_test_code, found))
-            data |= {path: users | ({path} & with_doctests) for path in batch}
+            found = set(await self._mentions(change.base, words, whole_words=False))
+            users = set(filter(_is_test_code, found)) | await self._comparing_scripts(found)
+            is_product = any(map(_is_product_code, found - users))
+            data |= {path: _Use(users | ({path} & with_doctests), is_product) for path in batch}
         edited = [s for s in change.sources if s.needs_run and s.path in change.before]
-        helpers = {source.path: await self._tests_if_helper(source) for source in edited}
-        groups: list[tuple[list[str], Selection | None]] = []
+        helpers = {source.path: await self._use_as_helper(source) for source in edited}
+        groups: list[Suspects] = []
         for group in (data, helpers):
-            if tests := {test for users in group.values() for test in users}:
+            if used := {path: use for path, use in group.items() if use.tests}:
+                tests = sorted({test for use in used.values() for test in use.tests})
                 narrow = all(self._is_selectable(test) or test in with_doctests for test in tests)
-                suspects = [path for path, users in group.items() if users]
-                groups.append((suspects, Selection(sorted(tests)) if narrow else None))
+                is_product = all(use.is_product for use in used.values())
+                groups.append(Suspects([*used], Selection(tests) if narrow else None, is_product))
         return groups
 
-    async def _tests_if_helper(self, source: SourceChange) -> set[str]:
+    async def _comparing_scripts(self, paths: set[str]) -> set[str]:
+        """Return those of the files that are scripts or Makefiles, and run `diff` or `cmp`."""
+        scripts = [p for p in paths if p.endswith(_SHELL_SCRIPTS) or is_test_setting(p)]
+        contents = await read_files(self._mirror, self._change.base, scripts)
+        return {path for path, content in contents.items() if _COMPARES.search(content or b"")}
+
+    async def _use_as_helper(self, source: SourceChange) -> _Use:
         """Return the tests that use a source file, if it may exist only to support them."""
         kept = {
             function.fingerprint for function in (source.after.functions if source.after else ())
@@ -159,13 +191,14 @@ class RelatedTests:
         ]
         is_named_so = suggests_tests(source.path)
         if not (is_named_so or any(function.has_assertion for function in edited)):
-            return set()
+            return _Use(set(), is_product=True)
         path = PurePosixPath(source.path)
         words = [_module(path), *(_short(function.name) for function in edited)]
         found = set(await self._mentions(self._change.base, words)) - {source.path}
         tests = set(filter(_is_test_code, found))
-        used_by_product = any(is_source(p) and not suggests_tests(p) for p in found - tests)
-        return set() if used_by_product and not is_named_so else tests
+        used_by_product = any(map(_is_product_code, found - tests))
+        is_helper = is_named_so or not used_by_product
+        return _Use(tests if is_helper else set(), used_by_product or not is_named_so)
 
     async def _mentions(
         self, commit: str, words: Iterable[str], *, whole_words: bool = True
@@ -183,6 +216,10 @@ class RelatedTests:
 
 def _is_test_code(path: str) -> bool:
     return is_source(path) and (is_test(path) or is_test_setting(path))
+
+
+def _is_product_code(path: str) -> bool:
+    return is_source(path) and not suggests_tests(path)
 
 
 def _references(path: str) -> list[str]:

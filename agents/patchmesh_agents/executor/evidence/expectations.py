@@ -30,12 +30,11 @@ async def failing_with_base_tests(subject: Subject) -> Failures:
     names = (test for run in subject.base_runs.values() for test in run.tests or ())
     # Each group gets a run of its own. If a file is part of the product, restoring it could make a
     # rewritten test pass again.
-    for suspects, selection in await related.possible_expectations(names):
-        if (commit := await subject.variants.with_base_tests(suspects)) == change.base:
-            continue
-        for check, tests in (await _failing(subject, commit, runner.tests, selection)).items():
-            # An old failure that returns may have been fixed in one of these files.
-            failing[check] |= tests - failures(check, subject.base_runs[check])
+    for suspects in await related.possible_expectations(names):
+        commit = await subject.variants.with_base_tests(suspects.paths)
+        for check, tests in (await _failing(subject, commit, runner.tests, suspects.tests)).items():
+            old = failures(check, subject.base_runs[check])
+            failing[check] |= tests - old if suspects.may_hold_a_fix else tests
     return failing
 
 
