@@ -13,6 +13,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -41,6 +42,13 @@ _COMPOUND = re.compile(r"[;&|<>()`#\\\n]")
 _PLUGIN_NOT_FOUND = re.compile("No module named '?patchmesh_pytest_selection")
 
 
+class _Reporting(NamedTuple):
+    """How the runners of one checkout are asked for their results, and where they leave them."""
+
+    snippets: Sequence[str] = ()
+    files: Sequence[str] = ()
+
+
 async def run_checks(
     checkout: Checkout, checks: Sequence[Check], timeout: int, selection: Selection | None = None
 ) -> list[CheckRun]:
@@ -49,7 +57,7 @@ async def run_checks(
     With a `selection`, runners that support it skip all other tests.
     """
     for command in checkout.build_commands:
-        build = await _run(checkout, Check(command, "lint"), [], timeout, None)
+        build = await _run(checkout, Check(command, "lint"), _Reporting(), timeout, None)
         if build.exit_code:
             reason = f"The check did not run, because the build command `{command}` failed:"
             failure = replace(build, output=f"{reason}\n{build.output}")
@@ -57,7 +65,8 @@ async def run_checks(
     snippets = [
         await e.request_results(checkout) for e in catalog.ecosystems() if e.request_results
     ]
-    return [await _run(checkout, check, snippets, timeout, selection) for check in checks]
+    reporting = _Reporting(snippets, await asyncio.to_thread(_report_files, checkout.tree))
+    return [await _run(checkout, check, reporting, timeout, selection) for check in checks]
 
 
 def with_flags(command: str) -> str:
@@ -85,7 +94,11 @@ async def _narrowed(checkout: CheckSandbox, command: str, selection: Selection) 
 
 
 async def _run(
-    checkout: Checkout, check: Check, snippets: list[str], timeout: int, selection: Selection | None
+    checkout: Checkout,
+    check: Check,
+    reporting: _Reporting,
+    timeout: int,
+    selection: Selection | None,
 ) -> CheckRun:
     if error := checkout.failed_setups.get(folder_of(check.command)):
         return CheckRun(1, 0.0, error, None, could_not_start=True)
@@ -104,17 +117,16 @@ async def _run(
     export = f"export PATCHMESH_REPORTS={shlex.quote(str(checkout.tmp_inside / folder))}"
     export += f"""; trap 'times >"$PATCHMESH_REPORTS/{_CPU_TIMES}"' EXIT"""
     main = f"{preparation}{{ {narrowed}\n}}" if narrowed and preparation else narrowed
-    script = "; ".join(filter(None, [*snippets, export, main or preparation + command]))
-    report_files = await asyncio.to_thread(_report_files, checkout.tree)
+    script = "; ".join(filter(None, [*reporting.snippets, export, main or preparation + command]))
     # Discard leftovers, which must not count as results.
-    await _move_report_files(checkout, report_files, checkout.tmp_inside)
+    await _move_report_files(checkout, reporting.files, checkout.tmp_inside)
     (checkout.tmp / JUNIT_PIPE).unlink(missing_ok=True)
     with closing(OutputPipe(checkout.tmp / JUNIT_PIPE, _MAX_REPORT_BYTES)) as pipe:
         started = time.monotonic()
         done = await checkout.run(script if check.kind == "test" else check.command, timeout)
         junit = pipe.take()
     if narrowed and _PLUGIN_NOT_FOUND.search(done.text):
-        return await _run(checkout, check, snippets, timeout, None)
+        return await _run(checkout, check, reporting, timeout, None)
     # If our options broke the check, run it unchanged: its exit code matters more than the details.
     refused = catalog.output_pattern(lambda e: e.options_refused)
     if done.cut_short == "flood" or (not junit and refused.search(done.text)):
@@ -124,7 +136,7 @@ async def _run(
         raise EnvironmentProblem(problem)  # a full disk says nothing about the code
     done = done._replace(output=checkout.take_notice().encode() + done.output)
     seconds = time.monotonic() - started
-    await _move_report_files(checkout, report_files, checkout.tmp_inside / folder)
+    await _move_report_files(checkout, reporting.files, checkout.tmp_inside / folder)
     reports = await asyncio.to_thread(_read_reports, checkout, folder)
     root = str(checkout.root)
     confirmation = reports.pop(CONFIRMATION, None)
@@ -163,7 +175,7 @@ def _report_files(tree: Tree) -> list[str]:
     return patterns
 
 
-async def _move_report_files(checkout: Checkout, patterns: list[str], folder: Path) -> None:
+async def _move_report_files(checkout: Checkout, patterns: Sequence[str], folder: Path) -> None:
     """Move the untracked files that match the patterns into a folder of the sandbox."""
     if patterns:
         pathspecs, target = shlex.join(patterns), shlex.quote(str(folder))
