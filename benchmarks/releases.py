@@ -3,8 +3,8 @@
     python -m benchmarks.releases FOLDER [NAME==VERSION ...]
 
 Each source distribution is unpacked into a git repository in FOLDER, and tried as `doctor` would,
-without the linters. If that is not all green, the suite is also run by hand, outside the sandbox.
-The release then counts only if as many tests pass in the sandbox.
+without the linters. If that is not all green, the suite is also run by hand, with no sandbox and no
+repository. The release then counts only if as many tests pass in the sandbox.
 """
 
 import argparse
@@ -94,7 +94,7 @@ def _by_hand(repo: Path, release: str) -> tuple[int, str]:
     script = f"""set -ef; python3 -m venv ../venv; . ../venv/bin/activate
         pip install -qU pip; pip install -q pytest {install}; python -m pytest {arguments}"""
     with tempfile.TemporaryDirectory() as scratch:
-        copy = shutil.copytree(repo, Path(scratch, "copy"))
+        copy = shutil.copytree(repo, Path(scratch, "copy"), ignore=shutil.ignore_patterns(".git"))
         done = subprocess.run(["bash", "-c", script], cwd=copy, capture_output=True, text=True)
     last = (done.stdout or done.stderr).strip().rpartition("\n")[2].strip("= ")
     passed = re.search(r"(\d+) passed", last)

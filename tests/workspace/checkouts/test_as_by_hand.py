@@ -64,6 +64,13 @@ async def test_a_tag_that_is_added_later_is_seen(workspace, repo):
     assert await output(workspace, repo.project(), "git describe --tags") == "1.6.0"
 
 
+async def test_an_unpacked_release_has_the_tag_of_its_version(workspace, repo):
+    repo.commit({"PKG-INFO": "Metadata-Version: 2.4\r\nName: pkg\r\nVersion: 1.6.0.post1\r\n"})
+    assert await output(workspace, repo.project(), "git describe --tags") == "1.6.0.post1"
+    repo.git("tag", "v2")
+    assert await output(workspace, repo.project(), "git tag") == "v2"
+
+
 async def test_a_tag_beyond_the_mirrors_depth_is_fetched_if_it_is_read(
     workspace, repo, monkeypatch
 ):

@@ -19,6 +19,7 @@ from patchmesh_workspace.system.durable_files import replacing
 
 _MAX_TAGS = 200
 _ROW = re.compile(r"^([0-9a-f]{40,64})\s+refs/tags/([^\s^~:?*\[\\]+)(\^\{\})?$", re.MULTILINE)
+_RELEASE = re.compile(rb"^Version: (\d++(?:\.?[a-z]*+\d++){0,6})\r?$", re.MULTILINE)
 # Signs that a project reads its tags. Only then is an old one worth fetching the whole history.
 _READS_TAGS = (
     r"git.{1,6}describe|setuptools.scm|hatch-vcs|versioneer|versioningit|dynamic.versioning"
@@ -44,8 +45,18 @@ class _Record(msgspec.Struct):
 async def tags_of(mirror: Mirror, commit: str, secrets: Mapping[str, str]) -> list[Tag]:
     """Return the tags in a commit's history, newest first, after fetching what they need.
 
-    A server is asked only once for each commit. If it cannot be reached, there are no tags.
+    An unpacked Python release has none, and its version plugin would call it 0.1, which packages
+    that depend on it reject. So it gets a tag for the version in its PKG-INFO.
     """
+    tags = await _real_tags(mirror, commit, secrets)
+    if tags or "PKG-INFO" not in await mirror.tree(commit):
+        return tags
+    version = _RELEASE.search(await mirror.read(commit, "PKG-INFO") or b"")
+    return [Tag(version[1].decode(), commit, commit)] if version else []
+
+
+async def _real_tags(mirror: Mirror, commit: str, secrets: Mapping[str, str]) -> list[Tag]:
+    """Ask a server only once for each commit. If it cannot be reached, there are no tags."""
     path, record = mirror.path / "tags" / commit, _Record()
     with suppress(OSError, msgspec.DecodeError):
         record = msgspec.msgpack.decode(path.read_bytes(), type=_Record)
