@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import subprocess
 import tomllib
 from functools import partial
 
@@ -23,6 +24,7 @@ from patchmesh_models.scripted import by_role
 from patchmesh_orchestrator.stages import environment as stage
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.environments.installs import InstallFailed
+from tests.agents.evidence.stories import BREAK, outcome
 from tests.support import DONE, FIX, PASS, Call, Gate, bash, until, write
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
@@ -256,6 +258,18 @@ async def test_a_command_that_our_options_break_is_run_plainly(team):
     assert not team.requests(role="environment")
 
 
+@pytest.mark.parametrize("where", ["--check", "patchmesh.toml"])
+async def test_a_named_command_that_our_options_break_is_run_plainly(team, where):
+    command = f'test -z "$PYTEST_ADDOPTS" && touch generated.py && {UNITTEST}'
+    if where == "patchmesh.toml":
+        team.repo.commit({where: f"checks = [{json.dumps(command)}]"})
+    check = command if where == "--check" else None
+    assert "test_words" in await outcome(team, BREAK, check=check)
+    report = await outcome(team, FIX, write("test_slug.py", NEW_TEST), check=check)
+    assert report.status == "passed", report.detail
+    assert report.checks[0].check.command.startswith("env -u ")
+
+
 class Context:
     """The part of a step's context that verification uses."""
 
@@ -363,6 +377,32 @@ async def test_a_borrowed_environment_that_cannot_collect_gives_way_to_an_instal
     (kept,), installed = await try_base(project, failing_install)
     assert (installed, kept.tests) == (False, NOT_COLLECTED.tests)
     assert kept.output.endswith("no such package")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+async def test_a_venv_that_is_newer_than_the_lock_file_gives_way_to_the_locked_install(team):
+    # Release 22 of packaging removed the class that the test imports.
+    manifest = """[project]
+        name = "slug"
+        version = "1"
+        requires-python = ">=3.9"
+        dependencies = ["packaging", "pytest"]"""
+    tests = TESTS.replace("import generated", "from packaging.version import LegacyVersion")
+    team.repo.git("rm", "-q", "Makefile")
+    team.repo.write({"pyproject.toml": manifest, "test_slug.py": tests, ".gitignore": ".venv\n"})
+    script = """python3 -m venv .venv && .venv/bin/pip install -q uv pytest 'packaging>=24' &&
+        .venv/bin/uv lock -q --upgrade-package packaging==21.3"""
+    subprocess.run(script, shell=True, cwd=team.repo.path, check=True)
+    team.repo.commit({})
+    by_hand = subprocess.run([".venv/bin/pytest"], cwd=team.repo.path, capture_output=True)
+    assert b"cannot import name 'LegacyVersion'" in by_hand.stdout
+
+    assert "test_slug.py::Slugs::test_words" in await outcome(team, BREAK, check=None)
+    added = write("test_slug.py", NEW_TEST.replace(TESTS, tests))
+    report = await outcome(team, FIX, added, check=None)
+    assert report.status == "passed", report.detail
+    assert not team.requests(role="environment")
 
 
 async def test_a_failed_set_up_is_shown_and_leads_to_no_coder(team, cli):

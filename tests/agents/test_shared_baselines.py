@@ -224,7 +224,8 @@ async def test_a_base_runs_again_if_its_blob_or_redis_is_lost(checks):
 async def test_a_wait_for_a_slot_is_visible_and_a_change_goes_before_earlier_bases(checks):
     worker, steps = Executor(OperatorSettings, slots=1), {}
     checks.may_end.clear()
-    change = CheckChange(checks.project, Commit("", ""), Baseline((), ""))
+    runs = await checks.bus.blobs.put(b"[{}]")
+    change = CheckChange(checks.project, Commit("", ""), Baseline((), runs))
     for name in ("base1", "base2", "base3", "cancelled", "change1", "change2"):
         job = change if "change" in name else CheckBase(replace(checks.project, base=name))
         steps[name] = checks.start(name, job, on=worker)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,13 +9,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from patchmesh_agents.environment.plain_commands import plain_prefix
+from patchmesh_agents.environment.plain_commands import is_better, may_be_our_fault, plain_check
 from patchmesh_agents.environment.sharing import search_once, stored_environment
 from patchmesh_agents.environment.usability import (
     NO_COMMAND,
     checks_of_tests,
     find_test_files,
-    has_run_a_test,
     why_unusable,
 )
 from patchmesh_agents.executor.base_checks import required_runs, try_base
@@ -139,8 +137,6 @@ class Trial:
         project = project.with_installed_dependencies() if installed else project
         plain = dict(candidate.plain)
         for check in tests:
-            if check.command in plain.values():
-                continue
             if better := await self._better_when_plain(project, check, runs[check]):
                 plain[check.command], runs[check] = better
         if problem := why_unusable(*required_runs(project, [runs[c] for c in project.checks])):
@@ -154,16 +150,15 @@ class Trial:
         self, project: Project, check: Check, run: CheckRun
     ) -> tuple[str, CheckRun] | None:
         """Return the plain command and its run, if asking for results is what makes it fail."""
-        if not run.exit_code or run.cut_short or run.could_not_start:
+        if not may_be_our_fault(check, run):
             return None
         async with self.workspace.checkout(project, project.base, self.secrets) as checkout:
-            prefix = await plain_prefix(checkout, project.settings.grants.variables)
-            command = f"{prefix} {shlex.quote(check.command)}"
-            (plain,) = await run_checks(checkout, [Check(command)], self.seconds)
-        if plain.exit_code and not (plain.ran and has_run_a_test(plain) and run.tests is None):
+            other = await plain_check(checkout, check, project.settings.grants.variables)
+            (plain,) = await run_checks(checkout, [other], self.seconds)
+        if not is_better(plain, run):
             return None
         (again,) = await self._start(replace(project, checks=(check,)))  # it may only be flaky
-        return (command, plain) if again.exit_code else None
+        return (other.command, plain) if again.exit_code else None
 
     async def _start(self, project: Project) -> list[CheckRun]:
         self.announce(project)

@@ -7,6 +7,7 @@ from functools import partial
 from patchmesh_agents.executor import team
 from patchmesh_agents.executor.checks import check_base, check_change
 from patchmesh_agents.executor.environment_trial import try_environment
+from patchmesh_agents.executor.evidence.baseline import with_plain_commands
 from patchmesh_agents.executor.forge.comments import post_review, post_status_comment
 from patchmesh_agents.executor.forge.poll import poll_pull_request
 from patchmesh_agents.executor.forge.publish import publish
@@ -44,7 +45,7 @@ class Executor:
                 return await SharedBaseline(context, job.project, limits, run).get()
             case steps.CheckChange():
                 async with self._slots.hold(context):
-                    return await check_change(context, job)
+                    return await check_change(context, await with_plain_commands(context, job))
             case steps.Merge():
                 return await merge(context, job)
             case steps.ApplySuggestions():

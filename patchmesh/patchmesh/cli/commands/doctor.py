@@ -170,7 +170,7 @@ def _conclude(attempt: Attempt, *, can_search: bool) -> str:
     ]
     lines += [
         f"`{command}` fails when patchmesh asks it for a result per test, so it was run without "
-        f"that. To have every task do so, put this in `checks`: {replacement}"
+        f"that, as tasks will run it: {replacement}"
         for command, replacement in plain
     ]
     if known and known.recipe:
@@ -184,7 +184,7 @@ def _conclude(attempt: Attempt, *, can_search: bool) -> str:
     is_red = any(
         c.kind == "test" and (r.exit_code or not has_run_a_test(r)) for c, r in runs.items()
     )
-    if is_red or plain or not known:
+    if is_red or not known:
         raise PatchmeshError(text)
     return text
 
