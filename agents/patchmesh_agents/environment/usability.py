@@ -70,15 +70,23 @@ def why_unusable(checks: Sequence[Check], runs: Sequence[CheckRun]) -> str:
     tests = [(c, run) for c, run in zip(checks, runs, strict=True) if c.kind == "test"]
     if not tests:
         return NO_COMMAND
-    idle = [(c, run) for c, run in tests if not (run.cut_short or has_run_a_test(run))]
+    idle = [(c, run) for c, run in tests if not _is_usable(run)]
     if len(idle) < len(tests):
         idle = [(c, run) for c, run in idle if run.exit_code]
     return "\n\n".join(_describe(check, run) for check, run in idle)
 
 
+def _is_usable(run: CheckRun) -> bool:
+    # If one module does not build, the command fails for every change and hides the later tests.
+    is_unbuilt = run.stopped_early and run.unexplained and not run.unnamed_failed
+    return run.cut_short or (has_run_a_test(run) and not is_unbuilt)
+
+
 def _describe(check: Check, run: CheckRun) -> str:
     if run.could_not_start:
         what = "cannot start in the sandbox"
+    elif has_run_a_test(run):
+        what = "stops before its end, though no test fails"
     else:
         what = "fails before any test has run" if run.exit_code else "runs no test"
     return f"`{check.command}` {what}:\n{clip(run.output.strip(), _OUTPUT_CHARACTERS)}".strip()

@@ -32,6 +32,7 @@ _UNRESOLVED = (
     r"Could not resolve dependencies|could not be resolved|Could not (transfer|find) artifact"
     r"|Non-resolvable|in offline mode"
 )
+_GENERATED_POMS = r"\.flattened-pom\.xml | dependency-reduced-pom\.xml"
 
 # Setup
 
@@ -157,7 +158,8 @@ ECOSYSTEM = Ecosystem(
     interpreters=["java"],
     version_variables=["JAVA_HOME"],
     credential_files=["conf/settings.xml", "local/*/conf/settings.xml"],
-    build_output=r"\.flattened-pom\.xml | dependency-reduced-pom\.xml",
+    install_output=_GENERATED_POMS,  # each build writes them again
+    build_output=_GENERATED_POMS,
     build_caches=[BuildCache(r"pom\.xml", "target", "rm -rf target/*-reports target/*.exec")],
     tool_folders={"MAVEN_USER_HOME": "maven/.m2"},  # where the wrapper keeps Maven itself
     activate=_activate,

@@ -2,6 +2,7 @@
 
 tools=$PATCHMESH_TOOLS/maven
 newer_maven=3.9.11
+packaging='package -Dmaven.javadoc.skip=true'
 unresolved='Could not resolve dependencies|could not be resolved|Could not (transfer|find) artifact'
 # The class file of `public abstract class PatchmeshSetup {}`.
 empty_class='\312\376\272\276\0\0\0\62\0\5\7\0\2\1\0\16PatchmeshSetup'
@@ -39,11 +40,37 @@ build() {
     mkdir -p "$target/test-classes"
     printf "$empty_class" >"$target/test-classes/PatchmeshSetup.class"
   done
-  mvn -B --fail-never test -Dtest=PatchmeshSetup -Dsurefire.failIfNoSpecifiedTests=false \
+  # Each goal is a build of its own, so `test` is not given beside `package`.
+  [ "$1" = package ] || set -- test "$@"
+  mvn -B --fail-never -Dtest=PatchmeshSetup -Dsurefire.failIfNoSpecifiedTests=false \
     -DfailIfNoTests=false -Dmaven.compiler.failOnError=false "$@" >"$log" 2>&1
   code=$?
   git --literal-pathspecs clean -fdxq -- "${targets[@]:-target}"
   return $code
+}
+
+# A module may need another's jar, which the `test` phase does not make. If building up to `package`
+# gives fewer errors, `mvn test` is made to do that. Otherwise the earlier log is kept.
+try_packaging() {
+  local before=$log real launcher=$PATCHMESH_TOOLS/bin/mvn
+  log=$(mktemp)
+  if ! build $packaging "$@" || [ "$(errors "$log")" -ge "$(errors "$before")" ]; then
+    log=$before
+    return
+  fi
+  real=$(readlink "$launcher" || command -v mvn)
+  rm -f "$launcher"
+  cat >"$launcher" <<EOS
+#!/usr/bin/env bash
+words=()
+for word; do [ "\$word" = test ] && words+=($packaging) || words+=("\$word"); done
+exec $(printf %q "$real") "\${words[@]}"
+EOS
+  chmod +x "$launcher"
+}
+
+errors() {
+  grep -ac '^.ERROR. .' "$1"
 }
 
 # Only a failed download fails the setup, because the task may be to fix any other failure.
@@ -55,7 +82,11 @@ download() {
   fi
   # A style check that fails keeps the later plugins from running.
   if grep -q '^.ERROR. Failed to execute goal' "$log"; then
-    build $PATCHMESH_MAVEN_SKIP; code=$?
+    skip=$PATCHMESH_MAVEN_SKIP
+    build $skip; code=$?
+  fi
+  if [ "$(errors "$log")" != 0 ] && grep -q '<module>' pom.xml; then
+    try_packaging $skip
   fi
   if [ $code != 0 ] || grep -qE "^.ERROR.*($unresolved)" "$log"; then
     grep -aE '^.(ERROR|FATAL). .' "$log" || tail -n 30 "$log"
