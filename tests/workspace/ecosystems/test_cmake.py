@@ -37,6 +37,7 @@ def test_cmake_is_used_unless_another_tool_drives_the_tests(files, program):
     [
         ('option(X_BUILD_GPU_TESTS "")\noption(X_BUILD_TESTS "" OFF)', " -DX_BUILD_TESTS=ON"),
         ('OPTION (${PROJECT_NAME}_BuildTests "")', " -Dx_BuildTests=ON"),
+        ("include(Options)\nif (X_ENABLE_TESTS)\nendif()", " -DX_ENABLE_TESTS=ON"),
         ('option(X_DISABLE_TESTS "")\noption(USE_LATEST "")\noption(X_FUZZ_TEST "")', ""),
     ],
 )
@@ -142,3 +143,31 @@ async def test_a_missing_package_fails_the_setup(workspace, tmp_path):
     with pytest.raises(InstallFailed, match=r"FindAbsent\.cmake"):
         async with checked_out(workspace, tmp_path, {"CMakeLists.txt": lists}):
             pass
+
+
+@needs("cmake")
+@pytest.mark.parametrize(
+    "target", ["build_tests DEPENDS t", "check COMMAND ${CMAKE_CTEST_COMMAND} DEPENDS t", ""]
+)
+async def test_tests_that_the_default_target_leaves_out(workspace, tmp_path, target):
+    files = {
+        "CMakeLists.txt": f"{HEAD}{TESTED}add_subdirectory(tests EXCLUDE_FROM_ALL)",
+        "tests/CMakeLists.txt": "add_executable(t t.c)\nadd_test(NAME t COMMAND t)\n"
+        + (target and f"add_custom_target({target})"),
+        "tests/t.c": "int main(void) { return 0; }",
+    }
+    async with checked_out(workspace, tmp_path, files) as (_, run):
+        result = await run()
+    expected = ({"t": "passed"}, ()) if target else ({"t": "failed"}, ("t",))
+    assert (result.tests, result.missing_dependency) == expected, result.output
+
+
+@needs("cmake")
+async def test_what_configuring_writes_among_the_sources_needs_no_second_set_up(workspace, repo):
+    lists = (
+        f"{HEAD}project(x NONE)\nenable_testing()\nconfigure_file(a.in ${{CMAKE_SOURCE_DIR}}/a.h)"
+    )
+    repo.commit({"CMakeLists.txt": lists, "a.in": "old"})
+    project = repo.project().with_installed_dependencies()
+    async with workspace.checkout(project, repo.head) as checkout:
+        assert checkout.rebuild_commands[-1] == "cmake -S . -B cmake-build"

@@ -22,11 +22,17 @@ _EXTENSION = re.compile(r"(?i)SKBUILD|CMAKE_JS|(pybind11|nanobind)_add_module|py
 _ENABLES_TESTING = re.compile(r"(?i)\benable_testing\s*\(|\binclude\s*\(\s*CTest\b")
 _TEST_FOLDER = re.compile(r"(?i)\badd_subdirectory\s*\([^)]*\b(unit_?)?test(s|ing)?\b")
 _OPTION = re.compile(r"(?i)\b\w*option\s*\(\s*(\w*?(?:_|build|enable|unit|\b)test(?:s|ing)?)\s")
+_CONDITION = re.compile(r"(?i)\bif\s*\(\s*(\w*?(?:_|build|enable|unit)test(?:s|ing)?)\s*\)")
+_NOT_BUILT = re.compile(
+    r"(?i)\badd_(executable\s*\(|subdirectory\s*\([^)]*test)[^)]*\bEXCLUDE_FROM_ALL"
+)
+_TEST_TARGET = re.compile(r"(?i)\badd_custom_target\s*\(\s*(check|[\w-]*tests)(?![\w-])([^)]*)")
+_TEST_LISTS = ("test/CMakeLists.txt", "tests/CMakeLists.txt")
 _NOT_THE_SUITE = re.compile(r"(?i)(^|_)(no|disable|skip|without|install|fuzz\w*|perf\w*|bench\w*)_")
 
 
-def _lists(files: ProjectFiles) -> str:
-    return re.sub(r"(?m)^\s*#.*", "", files.text("CMakeLists.txt"))
+def _lists(files: ProjectFiles, path: str = "CMakeLists.txt") -> str:
+    return re.sub(r"(?m)^\s*#.*", "", files.text(path))
 
 
 def _is_cmake(files: ProjectFiles) -> bool:
@@ -47,7 +53,9 @@ def _options(lists: str) -> str:
     """Return the arguments that turn the project's tests on."""
     if project := re.search(r"(?i)\bproject\s*\(\s*\"?(\w+)", lists):
         lists = lists.replace("${PROJECT_NAME}", project[1])
-    names = [name for name in _OPTION.findall(lists) if not _NOT_THE_SUITE.search(name)]
+    # An option may be declared by a macro, or in another file.
+    found = _OPTION.findall(lists) or _CONDITION.findall(lists)
+    names = [name for name in found if not _NOT_THE_SUITE.search(name)]
     # Longer names, such as X_BUILD_GPU_TESTS beside X_BUILD_TESTS, are for optional suites.
     chosen = sorted((name for name in names if name != "BUILD_TESTING"), key=len)[:1]
     if "BUILD_TESTING" in lists:
@@ -57,16 +65,29 @@ def _options(lists: str) -> str:
     return "".join(f" -D{name}=ON" for name in chosen)
 
 
+def _target_for_tests(files: ProjectFiles) -> tuple[str, bool]:
+    """Return the target that builds tests which `all` leaves out, and whether it also runs them."""
+    lists = "\n".join(_lists(files, path) for path in ("CMakeLists.txt", *_TEST_LISTS))
+    targets = _TEST_TARGET.findall(lists) if _NOT_BUILT.search(lists) else []
+    found = [(name, "ctest" in rest.lower(), "COMMAND" in rest) for name, rest in targets]
+    usable = [(name, runs) for name, runs, has_command in found if runs or not has_command]
+    return min(usable, key=lambda target: target[1], default=("", False))
+
+
 def _commands(files: ProjectFiles) -> Commands:
     options = _options(_lists(files))
-    steps = (
-        f"cmake -S . -B {_FOLDER}{options}",
-        f'cmake --build {_FOLDER} --parallel "$(getconf _NPROCESSORS_ONLN)"',
-        f"ctest --test-dir {_FOLDER} --output-on-failure",
-    )
+    build = f'cmake --build {_FOLDER} --parallel "$(getconf _NPROCESSORS_ONLN)"'
+    test = f"ctest --test-dir {_FOLDER} --output-on-failure"
+    target, runs_tests = _target_for_tests(files)
+    if runs_tests:
+        test = f"CTEST_OUTPUT_ON_FAILURE=1 {build} --target {target}"
+    elif target:
+        build += f" --target all {target}"
+    steps = (f"cmake -S . -B {_FOLDER}{options}", build, test)
     return Commands(
         setup=[f'bash "$PATCHMESH_CMAKE_SETUP"{options}'],
         test=[" && ".join(steps)],
+        build=steps[:1],  # configuring may write among the sources
         can_borrow=lambda folders, variables: False,
     )
 
@@ -126,7 +147,7 @@ _DOWNLOAD_FAILED = r"Failed to clone repository|Each download failed|step for \S
 ECOSYSTEM = Ecosystem(
     package_managers=[PackageManager("cmake", _has_tests, _commands)],
     fallback=PackageManager("cmake", _is_cmake, _commands),
-    detection_files=["CMakeLists.txt", *_PACKAGE_FILES],
+    detection_files=["CMakeLists.txt", *_TEST_LISTS, *_PACKAGE_FILES],
     manifests=r"CMakeLists\.txt | [^/]*\.cmake",
     dependency_parts=dict.fromkeys(("CMakeLists.txt", "*.cmake"), _configuration),
     programs=["cmake", "ctest", "ninja", "cc", "c++", "gcc", "g++", "pkg-config"],
@@ -149,7 +170,7 @@ ECOSYSTEM = Ecosystem(
     ),
     missing_dependency=(
         r"^CMake Error.*\n  (Could (NOT|not) find|By not providing|A required package)"
-        f"|{_DOWNLOAD_FAILED}"
+        f"|^Not Run$|{_DOWNLOAD_FAILED}"
     ),
     not_installed=_DOWNLOAD_FAILED,
 )
