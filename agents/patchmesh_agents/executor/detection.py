@@ -54,7 +54,7 @@ async def describe_environment(
     is_declared = not (
         set(tests).isdisjoint(detected.test) or settings.services or settings.grants.ports
     )
-    pins = find_pins(survey.projects)
+    pins = find_pins(survey.projects, survey.files)
     toolchains = choose_toolchains(pins, machine, Path.home())
     environment = Environment(
         request.sandbox,

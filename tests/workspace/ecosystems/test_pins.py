@@ -6,7 +6,9 @@ import pytest
 
 from patchmesh_workspace.ecosystems.projects.pins import find_pins
 from patchmesh_workspace.ecosystems.projects.versions import choose_toolchains, satisfies
-from tests.workspace.ecosystems.surveys import NODE, PYTHON, detect
+from tests.workspace.ecosystems.surveys import NODE, PYTHON, detect, under
+
+WORKFLOW = ".github/workflows/tests.yml"
 
 
 def program(path):
@@ -26,9 +28,9 @@ def install_node(prefix, major):
 
 
 def choose(files, home, path, **variables):
-    return choose_toolchains(
-        find_pins(detect(files).projects), {"PATH": str(path), **variables}, home
-    )
+    found = detect(files)
+    pins = find_pins(found.projects, found.files)
+    return choose_toolchains(pins, {"PATH": str(path), **variables}, home)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,17 @@ def test_ranges(wanted, fitting):
         ({".python-version": "3.53.9\r\n"}, "3.53.1", False),
         ({".python-version": "3.99"}, "3.50.0", True),
         ({".python-version": "3.99", "setup.py": "python_requires='>=3.53'"}, "3.53.1", True),
+        # With no pin, the versions that the project is run with.
+        ({WORKFLOW: "python-version: ['3.52', '3.53']"}, "3.52.0", False),
+        ({WORKFLOW: "python:\n  - '3.49'  # oldest\n  - 3.53\n"}, None, False),
+        (
+            {".gitlab-ci.yml": "image: python:3.53-slim", "runtime.txt": "python-3.52"},
+            "3.53.1",
+            False,
+        ),
+        ({"runtime.txt": "python-3.52.9"}, "3.52.0", False),
+        ({"Dockerfile": "FROM python:3.52 AS base"}, "3.52.0", False),
+        ({"Dockerfile": "FROM python:3.52", "setup.py": "python_requires='>=3.8'"}, None, False),
     ],
 )
 def test_pyenv(tmp_path, files, version, is_missing):
@@ -95,6 +108,32 @@ def test_nvm(tmp_path, files, major):
     choice = choose(NODE | files, tmp_path, versions / "v20/bin")
     assert shutil.which("node", path=choice.variables["PATH"]) == f"{versions}/v{major}/bin/node"
     assert choice.notices == []
+
+
+def test_a_subproject_follows_the_pin_of_the_root():
+    found = detect(under("api", PYTHON) | {".python-version": "3.52"})
+    (pin,) = find_pins(found.projects, found.files)
+    assert (pin.version, pin.source) == ("3.52", ".python-version")
+
+
+@pytest.mark.parametrize(
+    ("files", "release"),
+    [
+        ({"pom.xml": "<maven.compiler.release>91</maven.compiler.release>"}, 92),
+        (
+            {"pom.xml": "<release>17</release><profiles><release>95</release></profiles>"},
+            90,
+        ),
+        ({"build.gradle": "languageVersion = JavaLanguageVersion.of(95)"}, 95),
+    ],
+)
+def test_jdk(tmp_path, files, release):
+    jdks = tmp_path / ".sdkman/candidates/java"
+    for each in (90, 92, 95):
+        program(jdks / f"{each}/bin/java")
+        (jdks / f"{each}/release").write_text(f'JAVA_VERSION="{each}.0.1"')
+    choice = choose(files, tmp_path, jdks / "95/bin", JAVA_HOME=f"{jdks}/90")
+    assert choice.variables["JAVA_HOME"] == f"{jdks}/{release}"
 
 
 def test_go(tmp_path):

@@ -152,3 +152,32 @@ def test_a_subproject_has_to_work_only_if_nothing_else_does():
     root, api, web = checks = [Check("test"), Check("cd api && test"), Check("cd web && test")]
     assert required_checks(checks, [web]) == [root, web]
     assert required_checks([api, web], []) == [api, web]
+
+
+def test_a_package_is_installed_with_the_packages_of_the_repository_that_it_needs():
+    def package(name, *needed):
+        return PACKAGE | {
+            "pyproject.toml": f"[project]\nname = '{name}'\ndependencies = {[*needed]}"
+        }
+
+    base = {"setup.py": "setup(\n    name='acme_base',\n    install_requires=['six'],\n)\n"}
+    files = under("libs/base", base) | under("libs/core", package("acme-core", "Acme.Base==2.dev0"))
+    setup = detect(
+        files | under("web", package("acme-web", "acme-core[fast]", "six"))
+    ).commands.setup
+    assert [command for command in setup if "--no-deps" in command] == [
+        f"cd web && {OWN_VENV} && pip install -q --no-deps "
+        "-e ./../libs/core -e ./../libs/base || true",
+        f"cd libs/core && {OWN_VENV} && pip install -q --no-deps -e ./../base || true",
+    ]
+
+
+def test_tests_that_need_a_browser_are_left_out_beside_others():
+    web = NODE | {"package.json": '{"scripts": {"test": "npx playwright test"}}'}
+    root = {"package.json": '{"workspaces": ["web"], "scripts": {"test": "npm test -w web"}}'}
+    for files in (under("web", web), root | under("web", web)):
+        found = detect(files | under("api", PYTHON))
+        assert found.commands.test == [f"cd api && {PYTEST}"]
+        assert "package.json need a browser" in found.notices[0]
+        assert detect(files).commands.test[0].endswith("npm test")
+    assert "npm test" in detect(root | under("web", NODE) | under("api", PYTHON)).commands.test

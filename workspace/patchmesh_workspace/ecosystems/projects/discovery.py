@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.python import is_package
 from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.git.tree import Tree
 
@@ -74,10 +75,15 @@ def is_inside(path: str, folder: str) -> bool:
     return not folder or path.startswith(f"{folder}/")
 
 
-def _recognize(folder: str, tree: Tree, texts: Mapping[str, str]) -> list[DetectedProject]:
+def files_in(folder: str, tree: Tree, texts: Mapping[str, str]) -> ProjectFiles:
+    """Return a folder's files, given its own tree and the texts of the whole repository."""
     prefix = posixpath.join(folder, "")
     own = {path[len(prefix) :]: text for path, text in texts.items() if path.startswith(prefix)}
-    files = ProjectFiles(tree, own)
+    return ProjectFiles(tree, own)
+
+
+def _recognize(folder: str, tree: Tree, texts: Mapping[str, str]) -> list[DetectedProject]:
+    files = files_in(folder, tree, texts)
     return [DetectedProject(folder, *each, files) for each in catalog.recognize(files).items()]
 
 
@@ -105,12 +111,7 @@ def _is_python_project(files: ProjectFiles) -> bool:
 
 
 def _has_python_dependencies(files: ProjectFiles) -> bool:
-    return _is_package(files) or files.has("requirements.txt", "environment.yml", *_PYTHON_LOCKS)
-
-
-def _is_package(files: ProjectFiles) -> bool:
-    keys = ("project", "tool.poetry")
-    return files.has("setup.py") or any(files.table("pyproject.toml", key) for key in keys)
+    return is_package(files) or files.has("requirements.txt", "environment.yml", *_PYTHON_LOCKS)
 
 
 def _own_part(
@@ -142,7 +143,7 @@ def _own_part(
     has_own_tests = _has_python_tests(_paths_outside(parent, inner))
     if is_member or not _has_python_dependencies(files):
         if has_own_tests and (
-            is_member or parent.files.has("manage.py") or _is_package(parent.files)
+            is_member or parent.files.has("manage.py") or is_package(parent.files)
         ):
             return None
         # It runs in the outer project's virtual environment.
@@ -150,7 +151,7 @@ def _own_part(
         return (
             project._replace(commands=Commands(test=project.commands.test)) if shares else project
         )
-    is_part = _is_package(parent.files) and not _is_package(files)
+    is_part = is_package(parent.files) and not is_package(files)
     return (
         None if is_part or (has_own_tests and _has_python_dependencies(parent.files)) else project
     )

@@ -9,16 +9,19 @@ from patchmesh_domain.settings.schema import Service
 from patchmesh_domain.text import list_names, read_text
 from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.ecosystems.declared.adoption import adopt
-from patchmesh_workspace.ecosystems.declared.jobs import BuiltIn, Candidate
+from patchmesh_workspace.ecosystems.declared.jobs import BuiltIn, Candidate, Needs
 from patchmesh_workspace.ecosystems.declared.paths import has_sources, source_paths
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.projects.browser_tests import needs_browser
 from patchmesh_workspace.ecosystems.projects.commands import in_folder
 from patchmesh_workspace.ecosystems.projects.discovery import (
     MAX_SUBPROJECTS,
     DetectedProject,
     discover,
+    files_in,
     project_folders,
 )
+from patchmesh_workspace.ecosystems.projects.local_packages import with_local_packages
 from patchmesh_workspace.ecosystems.projects.pins import PIN_FILES
 from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.git.batch_read import read_files
@@ -37,6 +40,7 @@ class Survey(NamedTuple):
     variables: dict[str, str]
     services: dict[str, Service]
     notices: list[str]
+    files: ProjectFiles  # of the whole repository
 
     @property
     def names(self) -> list[str]:
@@ -85,7 +89,11 @@ def survey(tree: Tree, texts: dict[str, str], folders: Sequence[str], built_in: 
     kept, omitted = ["", *subfolders[:MAX_SUBPROJECTS]], subfolders[MAX_SUBPROJECTS:]
     notices = [f"These projects are too many to be checked: {list_names(omitted)}"] * bool(omitted)
     projects = [project for project in found if project.folder in kept]
-    candidates = _candidates(ProjectFiles(tree, texts), kept)
+    files = ProjectFiles(tree, texts)
+    by_folder = {"": files} | {f: files_in(f, tree.inside(f), texts) for f in folders[1:]}
+    candidates = _candidates(files, kept)
+    in_browser = [project for project in projects if needs_browser(project, by_folder)]
+    has_other_tests = any(p.commands.test and p not in in_browser for p in projects)
     environments = sum(p.language == "python" and bool(p.commands.setup) for p in projects)
     is_single = sum(bool(project.commands.test) for project in projects) <= 1
     placed, variables, services = [], dict[str, str](), dict[str, Service]()
@@ -94,6 +102,14 @@ def survey(tree: Tree, texts: dict[str, str], folders: Sequence[str], built_in: 
         commands, needs = adopt(
             project.files, project.language, project.manager, project.commands, own, built_in
         )
+        if project in in_browser and has_other_tests:
+            notices.append(
+                f"The tests of {posixpath.join(project.folder, 'package.json')} need a browser, "
+                "which the sandbox does not have, so they are not run."
+            )
+            commands, needs = commands._replace(test=()), Needs({}, {}, [])
+        if project.manager == "pip":
+            commands = with_local_packages(commands, project.folder, by_folder)
         services = needs.services | services
         if needs.missing:
             notices.append(
@@ -104,7 +120,8 @@ def survey(tree: Tree, texts: dict[str, str], folders: Sequence[str], built_in: 
             variables = needs.variables | variables
         own_variables = {} if is_shared else needs.variables
         placed.append(_from_root(project, commands, own_variables, environments > 1))
-    return Survey(projects, catalog.combine(placed), variables, services, [*dict.fromkeys(notices)])
+    notices = list(dict.fromkeys(notices))
+    return Survey(projects, catalog.combine(placed), variables, services, notices, files)
 
 
 def _candidates(files: ProjectFiles, folders: Sequence[str]) -> list[Candidate]:

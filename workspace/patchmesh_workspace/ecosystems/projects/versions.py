@@ -53,6 +53,15 @@ _TOOLCHAINS = {
         1,
     ),
     "go": _Toolchain("Go", "go", ["sdk/go*", *_managed("go"), "/usr/local/go", "/usr/lib/go-*"], 3),
+    "java": _Toolchain(
+        "Java",
+        "java",
+        [
+            *(".sdkman/candidates/java/*", *_managed("java"), "/usr/lib/jvm/*"),
+            "/Library/Java/JavaVirtualMachines/*/Contents/Home",
+        ],
+        1,
+    ),
 }
 _COMPARISON = re.compile(r"(~=|[<>=!]=|[<>=~^]|) *+v?(\d{1,9}(?:\.\d{1,9}){0,2})[\w.*]*+")
 _OPERATORS = {
@@ -104,7 +113,9 @@ def _parse(text: str) -> Version:
 
 def _choose(toolchain: _Toolchain, pins: Sequence[Pin], choice: Choice, home: Path) -> None:
     variables = choice.variables
-    program = shutil.which(toolchain.program, path=variables.get("PATH"))
+    is_java = toolchain.program == "java"
+    jdk = is_java and variables.get("JAVA_HOME")  # Maven and Gradle prefer it to the PATH
+    program = shutil.which(toolchain.program, path=f"{jdk}/bin" if jdk else variables.get("PATH"))
     # pyenv's shim reads the project's pin itself, and fails if that version is not installed.
     is_shim = bool(program and "/.pyenv/shims/" in program)
     current = _pyenv_version(variables, home) if is_shim else _version_of(program)
@@ -141,6 +152,7 @@ def _choose(toolchain: _Toolchain, pins: Sequence[Pin], choice: Choice, home: Pa
         else:
             variables["PATH"] = f"{folder}/bin:{variables.get('PATH', '')}"
             variables.pop("GOROOT" if toolchain.program == "go" else "", None)
+            variables |= {"JAVA_HOME": str(folder)} if is_java else {}
 
 
 def _loosened(wanted: str, precision: int) -> str:
@@ -170,6 +182,9 @@ def _version_of(program: Path | str | None) -> Version:
         return _parse(full[0] if full else named[1])
     if real.name == "go":
         return _parse(_read(prefix / "VERSION").partition("\n")[0])
+    if real.name == "java":
+        release = re.search(r'(?m)^JAVA_VERSION="(?:1\.)?([\d.]+)', _read(prefix / "release"))
+        return _parse(release[1] if release else "")
     if real.name == "node":
         header = _read(prefix / "include/node/node_version.h")
         parts = re.findall(r"#define NODE_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", header)
