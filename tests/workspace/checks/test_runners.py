@@ -146,16 +146,34 @@ async def test_only_the_outermost_runner_is_asked_for_a_report(run):
         "node jest/bin/jest.js outer -- a",
         "node jest/bin/jest.js --json",
         "node vitest/vitest.mjs run",
-        "echo reporters >vitest.config.ts; node vitest/vitest.mjs run",
+        "echo 'reporters: [\"dot\"]' >vitest.config.ts; node vitest/vitest.mjs run",
+        "echo 'reporters: [new OwnReporter()]' >vitest.config.ts; node vitest/vitest.mjs run",
         "node other.js",
     )
     assert [done.output.splitlines() for done in runs] == [
         ["[outer --json --outputFile -- a]", "[inner]"],
         ["[--json]"],
         ["[run --reporter=default --reporter=json --outputFile.json]"],
+        ["[run --reporter=default --reporter=json --outputFile.json]"],
         ["[run]"],
         ["[]"],
     ]
+
+
+@needs("node")
+async def test_a_workspace_tool_goes_on_after_a_package_fails(run):
+    arguments = {
+        "lerna exec yarn test": "exec --no-bail yarn test",
+        "lerna run build": "run build",
+        "turbo run test -- a": "run test --continue -- a",
+        "pnpm -r test": "--no-bail -r test",
+        "pnpm -r --bail test": "-r --bail test",
+        "pnpm test": "test",
+    }
+    programs = [f".bin/{command.split()[0]}" for command in arguments]
+    files = dict.fromkeys(programs, "console.log(...process.argv.slice(2))")
+    runs = await run(files | {"package.json": "{}"}, *(f"node .bin/{each}" for each in arguments))
+    assert [done.output.strip() for done in runs] == [*arguments.values()]
 
 
 @needs("cargo")

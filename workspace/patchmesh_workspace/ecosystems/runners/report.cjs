@@ -154,6 +154,8 @@ function jest(selection) {
   confirm();
 }
 
+const OWN_REPORTER = /\wReporter\b|reporter(\.\w+)?["']|\bon(Finished|TestRunEnd)\b/;
+
 function vitest(selection) {
   const report = claim();
   if (given(/^(bench|list|init)$|^--(version|help)/)) return;
@@ -161,8 +163,8 @@ function vitest(selection) {
   if (selection) narrowVitest(selection, settings);
   if (given(/^--(output-?file|reporter=json)|^json$/i)) return;
   if (!given(/^--reporter/)) {
-    // The flag would replace the reporters that the project has configured.
-    if (settings.includes("reporters")) return;
+    // The flag replaces the configured reporters, and one of the project's own may fail the run.
+    if (settings.includes("reporters") && OWN_REPORTER.test(settings)) return;
     add("--reporter=default");
   }
   add("--reporter=json", `--outputFile.json=${report}`);
@@ -316,12 +318,25 @@ function skipBeforeStart({ without }) {
   });
 }
 
+const WORKSPACE_TOOLS = "\\.?bin/(lerna|turbo|pnpm(\\.[cm]js)?)|lerna/(dist/)?cli\\.js";
+
+// These tools stop at the first package whose tests fail, which would hide the other packages.
+function testEveryPackage() {
+  if (!given(/^test/) || given(/^--((no-)?bail|continue)/)) return;
+  if (isProgram("turbo")) add("--continue");
+  else if (isProgram("pnpm(\\.[cm]js)?")) {
+    if (given(/^(-r|--recursive|-F|--filter(=.*)?)$/)) process.argv.splice(2, 0, "--no-bail");
+  } else if (/^(run|exec)$/.test(args[0])) process.argv.splice(3, 0, "--no-bail");
+}
+
 // A style linter in the test script would reject instrumented code, and only slows a narrowed run.
 function isSkippedLinter() {
-  const linter = /node_modules\/(?:\.bin\/)?(eslint|(?:semi|ts-)?standard|xo|jshint|prettier)(\/|$)/;
+  const linter =
+    /node_modules\/(?:\.bin\/|@biomejs\/)?(eslint|oxlint|biome|(?:semi|ts-)?standard|xo|jshint|prettier|oxfmt)(\/|$)/;
   const name = (linter.exec(program) || [])[1];
   if (!name || !(selectionFile || env.PATCHMESH_SKIP_LINTERS)) return false;
-  if (name === "prettier" ? !given(/^(-[cl]|--check|--list-different)$/) : given(/^--fix/)) {
+  const isFormatter = name === "prettier" || name === "oxfmt";
+  if (isFormatter ? !given(/^(-[cl]|--check|--list-different)$/) : given(/^--(fix|write|apply)/)) {
     return false;
   }
   // If the script does not name the linter, a test may have started it.
@@ -337,6 +352,7 @@ if (folder && require("worker_threads").isMainThread && !insideTest) {
   else if (isProgram("\\.bin/vitest|vitest/vitest\\.mjs")) vitest(loadSelection());
   else if (isProgram("\\.bin/_?mocha|mocha/(bin|lib/cli)/.*")) mocha(loadSelection());
   else if (isProgram("\\.bin/ava|ava/entrypoints/cli\\.m?js")) ava(loadSelection());
+  else if (isProgram(WORKSPACE_TOOLS)) testEveryPackage();
   else if (isProgram("\\.bin/tape|tape/bin/tape")) {
     claim();
     filterArguments(loadSelection(), 2);
