@@ -47,6 +47,7 @@ ACTION = {".github/actions/set-up/action.yml": "runs: {steps: [{run: npm run bui
             "npm run test:ci",
         ),
         (package() | {"bun.lock": "", "a.test.ts": ""}, "bun test"),
+        (BUILT | {"bun.lock": ""}, "(bun run build || true) && bun run test"),
         (NODE | {"bun.lockb": ""}, "bun run test"),
         (NODE | {"bun.lock": "", "package-lock.json": ""}, "npm test"),
     ],
@@ -89,7 +90,7 @@ def test_go_gets_the_options_that_ci_always_gives(steps, test):
 
 
 def test_a_web_interface_that_go_embeds_is_built_once_for_changes_to_go_files():
-    web = package(scripts={"build": "vite build", "test": "vitest"}) | {"a.test.js": ""}
+    web = package(scripts={"build": "vite build"})
     assert "npm run build" not in str(detect({"go.mod": ""} | under("ui", web)).commands.setup)
     files = {"go.mod": ""} | under("ui", web | {"embed.go": ""})
     assert detect(files).commands.setup[-1] == "cd ui && npm run build"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from patchmesh_workspace.ecosystems import catalog
+from patchmesh_workspace.ecosystems.node import is_embedded_in_go
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
 from patchmesh_workspace.ecosystems.python import is_package
 from patchmesh_workspace.ecosystems.record import Commands
@@ -25,12 +26,12 @@ _MAX_DEPTH = 4
 _MAX_FOLDERS = 100
 _LANGUAGES = {
     **dict.fromkeys(("uv", "poetry", "pip", "conda"), "python"),
-    **dict.fromkeys(("pnpm", "yarn", "npm"), "node"),
+    **dict.fromkeys(("pnpm", "yarn", "npm", "bun"), "node"),
     **dict.fromkeys(("maven", "gradle"), "java"),
     "cargo": "rust",
 }
 _PYTHON_LOCKS = ("uv.lock", "poetry.lock")
-_NODE_LOCKS = ("package-lock.json", "yarn.lock", "pnpm-lock.yaml")
+_NODE_LOCKS = ("package-lock.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb")
 
 
 class DetectedProject(NamedTuple):
@@ -66,7 +67,10 @@ def discover(tree: Tree, texts: Mapping[str, str], folders: Sequence[str]) -> li
         outer = [p for p in projects if is_inside(folder, p.folder)]
         for found in _recognize(folder, tree.inside(folder), texts):
             parents = [p for p in outer if p.language == found.language]
-            if _has_tests(found, outer) and (own := _own_part(found, parents, folders)):
+            is_needed = found.language == "node" and is_embedded_in_go(found.files.tree)
+            if (is_needed or _has_tests(found, outer)) and (
+                own := _own_part(found, parents, folders)
+            ):
                 projects.append(own)
     return [own for project in projects for own in _without_inner(project, projects, texts)]
 
