@@ -54,7 +54,7 @@ def _python_in_use(files: ProjectFiles) -> list[Pin]:
     for paths in ([*workflow_paths(files.tree), PIPELINE], ["runtime.txt"], ["Dockerfile"]):
         minors = {
             int(minor): path
-            for path in paths
+            for path in reversed(paths)
             for value in _NAMES_PYTHON.findall(files.text(path))
             for minor in re.findall(r"(?<![\w.])3\.(\d\d?)\b", value)
         }
