@@ -82,8 +82,11 @@ async def test_a_declared_database_has_its_user_and_name(workspace, repo):
     project = repo.project()
     environment = replace(project.environment, declared_services=found.services)
     query = 'psql "$DATABASE_URL" -Atc "select current_user, current_database()"'
-    (done,) = await run(workspace, replace(project, environment=environment), project.base, query)
-    assert done.output.strip() == "app|shop-test"
+    create = """psql -qc "create role other login password 'right'" """
+    log_in = "for p in wrong right; do PGPASSWORD=$p psql -U other postgres -c '' && echo $p; done"
+    script = f"{query}; {create}; {log_in} 2>/dev/null"
+    (done,) = await run(workspace, replace(project, environment=environment), project.base, script)
+    assert done.output.split() == ["app|shop-test", "right"]
 
 
 @pytest.mark.skipif(not PYENV_PYTHONS, reason="needs Python 3.9 from pyenv")
