@@ -173,6 +173,7 @@ def test_pnpm_is_of_a_release_that_reads_the_lock_file(lock, release):
     [
         ({"prepare": "npm run build"}, ["npm run prepare"]),
         ({"prepare": "husky && tsc", "install": "x"}, ["npm run install", "npm run prepare"]),
+        ({"prepublish": "tsc"}, ["npm run prepublish"]),
         ({"prepare": "husky"}, []),
     ],
 )

@@ -139,7 +139,10 @@ def _install_scripts(files: ProjectFiles, manager: str) -> list[str]:
     scripts = files.table("package.json", "scripts")
     if files.has("binding.gyp") and "install" not in scripts:
         commands.append("npm exec -c 'node-gyp rebuild'")
-    return commands + [f"{manager} run {name}" for name in _INSTALL_SCRIPTS if _builds(files, name)]
+    names = [*_INSTALL_SCRIPTS]
+    if manager in ("npm", "yarn"):  # despite its name, they run this script of the root too
+        names.insert(-1, "prepublish")
+    return commands + [f"{manager} run {name}" for name in names if _builds(files, name)]
 
 
 def _builds(files: ProjectFiles, script: str) -> bool:
