@@ -81,6 +81,17 @@ async def test_a_failing_test_vouches_for_no_function_under_unittest(team):
     assert ("no passing test enters shout" in told, "slugify" in told) == (True, False)
 
 
+async def test_a_runner_that_names_only_its_failures_can_show_a_change(team):
+    tests = (
+        "import unittest\nfrom slug import *\nclass Slug(unittest.TestCase):\n"
+        "    def test_letters(self): assert slugify('a')\n"
+    )
+    team.repo.commit({"test_slug.py": tests, "run.py": "import unittest\nunittest.main(None)\n"})
+    digits = write("test_slug.py", f"{tests}    def test_digits(self): assert slugify('1')\n")
+    report = await outcome(team, FIX, digits, check="python3 run.py")
+    assert (report.status, report.proof.shown_by) == ("passed", ("python3 run.py",))
+
+
 async def test_a_new_test_that_asserts_nothing_shows_nothing(team):
     idle = write("test_slug.py", SLUG_TESTS + '\n\ndef test_digits():\n    slugify("a 1")\n')
     told = await outcome(team, bash("sed -i s/a-z/a-z0/ slug.py"), idle)

@@ -202,7 +202,8 @@ def new_tests(base: CheckRun, now: CheckRun) -> set[str]:
 def failing_without(check: Check, now: CheckRun, new: set[str], failing: set[str]) -> set[str]:
     """Return the tests that pass with the change, and are among its `failing` ones without it.
 
-    A file or a build that fails as a whole stands for its new tests, or else for itself.
+    A file or a build that fails as a whole stands for its new tests, or else for itself. If the
+    runner does not name the tests that pass, the command stands for them.
     """
     passing = now.having("passed")
     found = passing & failing
@@ -212,7 +213,9 @@ def failing_without(check: Check, now: CheckRun, new: set[str], failing: set[str
         else:
             # Some runners omit the file from the names of the tests in it.
             members = {t for t in passing if _within(t, {group}) or not _has_file(t)}
-            inside, passes = members & new, bool(members or now.unnamed_passed)
+            inside, passes = members & new, bool(members)
+            if now.unnamed_passed and not (members or now.unexplained):
+                inside = {check.command}
         found |= inside or ({group} if passes else set())
     return found
 
