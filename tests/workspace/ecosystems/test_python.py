@@ -3,7 +3,7 @@
 import pytest
 
 from tests.workspace.ecosystems.projects import checked_out, private_registry
-from tests.workspace.ecosystems.surveys import PYTHON, detect
+from tests.workspace.ecosystems.surveys import PACKAGE, PYTEST, PYTHON, detect, under
 from tests.workspace.sandbox.test_network import tarball, wheel
 
 BUILD_SYSTEM = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
@@ -35,6 +35,35 @@ def test_an_optional_poetry_group_for_tests_is_installed():
     )
     (command,) = first_install({"pyproject.toml": groups})
     assert command.endswith("--compile --with test")
+
+
+def test_uv_falls_back_on_the_python_that_was_chosen():
+    attempts = detect(PACKAGE | {"uv.lock": "", ".python-version": "3.99"}).commands.setup[0]
+    assert attempts == "uv sync --frozen || uv sync --frozen --python python3"
+
+
+def test_a_workspace_gets_what_its_members_list_for_their_tests():
+    root = {"uv.lock": "", "pyproject.toml": "[tool.uv.workspace]\nmembers = ['*']"}
+    member = PACKAGE | {"pyproject.toml": "[project.optional-dependencies]\ntest = []"}
+    files = root | under("a", member) | under("b", member | {"requirements-test.txt": ""})
+    assert detect(files).commands.setup[-2:] == [
+        "uv sync --frozen --inexact --python .venv --all-packages --extra test || true",
+        "uv pip install -q -r b/requirements-test.txt || true",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("paths", "test"),
+    [
+        (["tests/settings.py"], "python3 -m django test --settings=tests.settings"),
+        (["tests/settings.py", "tests/runtests.py"], "python3 tests/runtests.py"),
+        (["tests/settings.py", "tests/conftest.py"], PYTEST),
+        ([], PYTEST),
+    ],
+)
+def test_a_reusable_django_application_with_no_ci(paths, test):
+    files = dict.fromkeys(["tests/__init__.py", "tests/test_a.py", *paths], "")
+    assert detect(files | {"setup.py": "install_requires=['Django']"}).commands.test == [test]
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ _DEPENDENCY_KEYS = """project.dependencies project.optional-dependencies project
 # The package cannot be imported until an install has written this file.
 _WRITES_VERSION = re.compile(r"\b(version[-_]file|write_to)\s*=")
 _CREATE_VENV = "python3 -m venv .venv"
+UV_ADD = "uv sync --frozen --inexact --python .venv"  # keeps what is installed
 
 
 def _is_python(files: ProjectFiles) -> bool:
@@ -70,9 +71,25 @@ def _uv(files: ProjectFiles) -> Commands:
         return " ".join(["uv sync --frozen", *options])
 
     first, *fallback = map(sync, _choices(files))
-    setup = [" || ".join([first, *(f"{each} --no-default-groups" for each in fallback)])]
+    attempts = [first, *(f"{each} --no-default-groups" for each in fallback)]
+    if files.has(".python-version"):  # uv insists on that version, even if it cannot download it
+        attempts.append(f"{attempts[-1]} --python python3")
+    setup = [" || ".join(attempts)]
     commands = Commands(_install_with_pip("uv"), setup, ["uv lock"], can_borrow=_has_environment)
     return _with_checks(files, commands, "uv pip")
+
+
+def uv_member_installs(folder: str, files: ProjectFiles) -> list[str]:
+    """Return commands for a workspace's root that add what a member lists only for its own tests.
+
+    They may fail, since the tests may not need all of it.
+    """
+    options = [f"--extra {name}" for name in _extras(files) if name in _ONLY_FOR_TESTS]
+    options += [f"--group {name}" for name in _groups(files) if name in _ONLY_FOR_TESTS]
+    commands = [f"{UV_ADD} --all-packages {each}" for each in options]
+    paths = (path for path, purpose in _requirement_files(files).items() if purpose == "test")
+    commands += [f"uv pip install -q -r {shlex.quote(f'{folder}/{path}')}" for path in paths]
+    return [f"{command} || true" for command in commands]
 
 
 def _poetry(files: ProjectFiles) -> Commands:

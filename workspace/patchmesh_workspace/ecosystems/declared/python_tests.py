@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from patchmesh_workspace.ecosystems.declared.jobs import UNKNOWN, Candidate, join
 from patchmesh_workspace.ecosystems.declared.paths import django_settings
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
-from patchmesh_workspace.ecosystems.python import pip_install
+from patchmesh_workspace.ecosystems.python import UV_ADD, pip_install
 
 PYTEST = "python3 -m pytest"
 
@@ -46,11 +46,28 @@ def test_command(files: ProjectFiles, default: str, candidates: Sequence[Candida
         return default if "pytest" in own[0] else _without_reports(own[0])
     elif not default:
         return default
+    elif django := _django_by_convention(files):
+        return django
     else:
         options = []
     is_configured = any("python_files" in files.text(name) for name in _PYTEST_SETTINGS)
     missed = files.has("tests.py") or (not collected and any(map(_NOT_COLLECTED.fullmatch, paths)))
     return " ".join([PYTEST, *([_ALL_NAMES] if missed and not is_configured else []), *options])
+
+
+def _django_by_convention(files: ProjectFiles) -> str:
+    """Return how a reusable Django application is usually tested, unless it mentions pytest."""
+    manifests = " ".join(map(files.text, ("setup.py", *_PYTEST_SETTINGS))).lower()
+    has_plugin = "pytest" in manifests or any(files.tree.with_component("conftest.py"))
+    if "django" not in manifests or has_plugin or files.has("pytest.ini"):
+        return ""
+    scripts = (
+        f"{folder}{name}.py" for folder in ("", "tests/") for name in ("runtests", "run_tests")
+    )
+    if script := next(filter(files.has, scripts), None):
+        return f"python3 {script}"
+    has_settings = files.has("tests/settings.py") and files.has("tests/__init__.py")
+    return "python3 -m django test --settings=tests.settings" if has_settings else ""
 
 
 def _needs_own_runner(words: Sequence[str]) -> bool:
@@ -133,7 +150,7 @@ def further_installs(
     if manager == "uv" and setup:
         options = [f"--{kind} {name}" for kind, name in wanted if kind in ("extra", "group")]
         options += ["--all-extras"] if any("--all-extras" in w for w in installs) else []
-        return [f"uv sync --frozen --inexact {' '.join(options)} || true"] if options else []
+        return [f"{UV_ADD} {' '.join(options)} || true"] if options else []
     forms = {"file": "-r {}", "extra": "-e '.[{}]'", "group": "--group {}", "package": "'{}'"}
     arguments = " ".join(forms[kind].format(name) for kind, name in wanted)
     return [f"{pip_install(arguments)} || true"] if arguments and setup and manager == "pip" else []

@@ -3,9 +3,11 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.projects.discovery import DetectedProject, is_inside
+from patchmesh_workspace.ecosystems.python import uv_member_installs
 from patchmesh_workspace.ecosystems.record import Commands
 
 _NAME = re.compile(r"""(?m)(?:^|[\s(])name *= *["']?([\w.-]++)["']?\s*+(?:,|$)""")
@@ -27,6 +29,22 @@ def with_local_packages(
     create, *rest = commands.setup
     install = "pip install -q --no-deps" + "".join(f" -e {shlex.quote(path)}" for path in paths)
     return commands._replace(setup=[create, f"{install} || true", *rest])
+
+
+def with_members(
+    commands: Commands, root: DetectedProject, projects: Sequence[DetectedProject]
+) -> Commands:
+    """Add to a uv project's set-up what the tests of the projects that share it need."""
+    installs = (
+        command
+        for each in projects
+        if each.language == "python" and not each.commands.setup
+        if is_inside(each.folder, root.folder)
+        for command in uv_member_installs(
+            posixpath.relpath(each.folder, root.folder or "."), each.files
+        )
+    )
+    return commands._replace(setup=[*commands.setup, *dict.fromkeys(installs)])
 
 
 def _needed_by(folder: str, packages: Mapping[str, ProjectFiles]) -> list[str]:

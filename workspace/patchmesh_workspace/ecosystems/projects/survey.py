@@ -21,7 +21,7 @@ from patchmesh_workspace.ecosystems.projects.discovery import (
     files_in,
     project_folders,
 )
-from patchmesh_workspace.ecosystems.projects.local_packages import with_local_packages
+from patchmesh_workspace.ecosystems.projects.local_packages import with_local_packages, with_members
 from patchmesh_workspace.ecosystems.projects.pins import PIN_FILES
 from patchmesh_workspace.ecosystems.record import Commands
 from patchmesh_workspace.git.batch_read import read_files
@@ -110,6 +110,8 @@ def survey(tree: Tree, texts: dict[str, str], folders: Sequence[str], built_in: 
             commands, needs = commands._replace(test=()), Needs({}, {}, [])
         if project.manager == "pip":
             commands = with_local_packages(commands, project.folder, by_folder)
+        elif project.manager == "uv":
+            commands = with_members(commands, project, projects)
         services = needs.services | services
         if needs.missing:
             notices.append(
