@@ -82,7 +82,8 @@ def commands(files):
         ),
         (
             {"package.json": package(), "pnpm-workspace.yaml": "", "pnpm-lock.yaml": ""},
-            'pnpm install --store-dir "$PATCHMESH_TOOLS/pnpm-store" --frozen-lockfile',
+            'pnpm install --store-dir "$PATCHMESH_TOOLS/node_modules/.pnpm-store"'
+            " --frozen-lockfile",
             ["pnpm -r --no-bail test"],
             [],
         ),

@@ -29,6 +29,8 @@ _PNPM_FOR_LOCK = {"5": "7", "6": "8"}
 _INSTALL_SCRIPTS = ("install", "postinstall", "prepare")
 _INSTALLS_GIT_HOOKS = re.compile(r"(npx )?(husky|lefthook|simple-git-hooks)[\w ./-]*(\|\| true)?")
 _TYPE_SCRIPTS = """typecheck type-check check-types types:check test:types types check"""
+# $PATCHMESH_TOOLS is in the checkout. Formatters, linters and runners skip a folder of this name.
+_STORES = "node_modules"
 _BUN_LOCKS = ("bun.lock", "bun.lockb")
 _BUN_TEST = re.compile(r"[._](test|spec)\.[cm]?[jt]sx?$")
 _TEST_WORKSPACES = "npm test --workspaces --if-present"
@@ -44,7 +46,7 @@ def _is_pnpm(files: ProjectFiles) -> bool:
 
 def _pnpm(files: ProjectFiles) -> Commands:
     # With the store kept next to node_modules, pnpm can hard-link files instead of copying them.
-    install = 'pnpm install --store-dir "$PATCHMESH_TOOLS/pnpm-store"'
+    install = f'pnpm install --store-dir "$PATCHMESH_TOOLS/{_STORES}/.pnpm-store"'
     lock_format = re.match(r"lockfileVersion: '?(\d+)", files.text("pnpm-lock.yaml"))
     release = _PNPM_FOR_LOCK.get(lock_format[1]) if lock_format else None
     tool = _install_with_npm("pnpm", _pinned(files, "pnpm") or release, "10")
@@ -390,7 +392,7 @@ ECOSYSTEM = Ecosystem(
         "npm_config_offline": "true",
         "pnpm_config_verify_deps_before_run": "false",
     },
-    tool_folders={"YARN_GLOBAL_FOLDER": "yarn"},
+    tool_folders={"YARN_GLOBAL_FOLDER": f"{_STORES}/.yarn"},
     activate=lambda env: env.path.append(str(env.root / "node_modules/.bin")),
     registry_readers={"npm": _read_npm, "Yarn": _read_yarn, "Corepack": _read_corepack},
     test_files=r"""[^/]*[._-](test|spec|test-d)\.[cm]?[jt]sx? | test(-[^/]*)?\.[cm]?[jt]s
