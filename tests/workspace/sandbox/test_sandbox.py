@@ -193,3 +193,8 @@ async def test_a_step_leaves_nothing_on_disk_and_a_crashed_one_is_swept(home, re
     async with Workspace(home) as workspace, workspace.checkout(repo.project(), repo.head) as c:
         await c.run("mkdir -p a/b; chmod 0 a", 10)
     assert list((home / "work/scratch").iterdir()) == []
+
+
+async def test_the_users_that_every_system_has_can_be_looked_up(checkout):
+    found = await checkout.run("id -u root; id -gn root; id -u nobody; id -un", 10)
+    assert found.text.split() == ["0", "root", "65534", "patchmesh"]

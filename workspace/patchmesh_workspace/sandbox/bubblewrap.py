@@ -16,6 +16,9 @@ USER = "patchmesh"
 USR = Path("/usr")
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+# Every system has these, so tests look them up.
+_COMMON_USERS = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n"
+_COMMON_GROUPS = "root:x:0:\nnogroup:x:65534:\n"
 _HIDDEN = ("--tmpfs",)
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 # The only parts of /etc that are visible: system data, certificates, and language runtimes.
@@ -104,8 +107,8 @@ def identity_mounts(folder: Path) -> list[Mount]:
     """Return replacements for the files that would list the machine's users and hosts."""
     uid, gid = _ids()
     contents = {
-        "passwd": f"{USER}:x:{uid}:{gid}::{Path.home()}:/bin/bash\n",
-        "group": f"{USER}:x:{gid}:\n",
+        "passwd": f"{USER}:x:{uid}:{gid}::{Path.home()}:/bin/bash\n{_COMMON_USERS}",
+        "group": f"{USER}:x:{gid}:\n{_COMMON_GROUPS}",
         "hosts": f"127.0.0.1 localhost {USER}\n::1 localhost\n",
     }
     for name, content in contents.items():
