@@ -180,13 +180,15 @@ async def test_an_old_failure_can_be_fixed_in_the_products_data(team):
     assert (report.status, report.declared) == ("passed", ())
 
 
-async def test_a_file_that_a_script_compares_with_is_an_expectation(team):
+@pytest.mark.parametrize("in_a_script", [True, False])
+async def test_a_file_that_a_check_compares_with_is_an_expectation(team, in_a_script):
     check = "python3 -S greet.py | diff - want.txt && for t in tests/*; do sh $t || exit 1; done"
     files = {"greet.py": "print('hello')", "want.txt": "hello\n", "tests/a.sh": "true"}
-    team.repo.commit(files | {"check.sh": check})
+    team.repo.commit(files | ({"check.sh": check} if in_a_script else {}))
+    command = "sh check.sh" if in_a_script else check
     shows = write("tests/b.sh", "python3 -S greet.py | grep -q '!'")
     edits = write("greet.py", "print('helo!')"), write("want.txt", "helo!\n"), shows
-    assert "their settings: sh check.sh." in await outcome(team, *edits, check="sh check.sh")
+    assert f"their settings: {command}" in await outcome(team, *edits, check=command)
 
 
 async def test_a_rewritten_doctest_is_a_changed_test(team):

@@ -43,16 +43,18 @@ class Suspects(NamedTuple):
 
 
 class _Use(NamedTuple):
-    tests: set[str]  # the files of the tests that use a file
+    tests: set[str]  # the test files, or the commands, that use a file
     is_product: bool
 
 
 class RelatedTests:
     """Searches the two commits of one change for the tests that it concerns."""
 
-    def __init__(self, mirror: Mirror, change: Change) -> None:
+    def __init__(self, mirror: Mirror, change: Change, commands: Iterable[str] = ()) -> None:
+        """`commands` are the checks, which may themselves compare output with a file."""
         self._mirror = mirror
         self._change = change
+        self._comparing = [each for each in commands if _COMPARES.search(os.fsencode(each))]
         self._is_selectable = catalog.name_pattern(lambda e: e.selectable_test_files).fullmatch
         self._expectations: list[Suspects] | None = None
         self._searching = asyncio.Lock()
@@ -160,6 +162,7 @@ class RelatedTests:
             words = {word for path in batch for word in _references(path)}
             found = set(await self._mentions(change.base, words, whole_words=False))
             users = set(filter(_is_test_code, found)) | await self._comparing_scripts(found)
+            users.update(each for each in self._comparing if any(word in each for word in words))
             is_product = any(map(_is_product_code, found - users))
             data |= {path: _Use(users | ({path} & with_doctests), is_product) for path in batch}
         edited = [s for s in change.sources if s.needs_run and s.path in change.before]
@@ -169,6 +172,7 @@ class RelatedTests:
             if used := {path: use for path, use in group.items() if use.tests}:
                 tests = sorted({test for use in used.values() for test in use.tests})
                 narrow = all(self._is_selectable(test) or test in with_doctests for test in tests)
+                narrow &= set(self._comparing).isdisjoint(tests)
                 is_product = all(use.is_product for use in used.values())
                 groups.append(Suspects([*used], Selection(tests) if narrow else None, is_product))
         return groups

@@ -25,7 +25,8 @@ class Subject:
     @classmethod
     async def of(cls, runner: Runner, mirror: Mirror, base: str, commit: str, runs: Runs) -> Self:
         change = await Change.read(mirror, runner.project, base, commit)
-        variants, related = Variants(mirror, runner.project, change), RelatedTests(mirror, change)
+        variants = Variants(mirror, runner.project, change)
+        related = RelatedTests(mirror, change, (check.command for check in runner.tests))
         runs = await asyncio.to_thread(
             lambda: {check: renamed(run, change.renames) for check, run in runs.items()}
         )

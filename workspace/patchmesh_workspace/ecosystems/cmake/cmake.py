@@ -102,9 +102,9 @@ _ABOUT_TARGETS = re.compile(
     r"""(?imx) ^[ \t]*+ (?:
         (?: add_(?:executable|library|test|definitions|compile_\w++) | target_\w++ | install
             | include_directories | set_(?:target|tests)_properties | \w+_discover_tests )
-        [ \t]*+ \( (?: [^()"\#\[\\]++ | "[^"\\]*+" | \#(?!\[).*+ )*+ \)
+        [ \t]*+ \( (?> (?: [^()"\#\[\\]++ | "[^"\\]*+" | \#(?!\[).*+ )* ) \)
       | (?: set [ \t]*+ \( | list [ \t]*+ \( \s*+ APPEND \s ) \s*+ \w++
-        (?: \s++ "? [\w${}/.-]+ \.(?:c|cc|cpp|cxx|h|hh|hpp)\b "? )++ \s*+ \)
+        (?> (?: \s++ "? [\w${}/.-]+ \.(?:c|cc|cpp|cxx|h|hh|hpp)\b "? )+ ) \s*+ \)
       | \# (?![][]) .*+ )"""
 )
 
