@@ -44,7 +44,7 @@ RELEASES = {
     "platformdirs==4.3.8": ("-e .[test]", ""),
     "pluggy==1.6.0": ("-e .[testing]", ""),
     "pyjwt==2.10.1": ("-e .[tests,crypto]", ""),
-    "python-dateutil==2.9.0.post0": ("-e . -r requirements-dev.txt", "tests"),
+    "python-dateutil==2.9.0.post0": ("-e . -r requirements-dev.txt", ""),
     "python-dotenv==1.1.0": ("-e . -r requirements.txt", ""),
     "six==1.17.0": ("-e .", ""),
     "sqlparse==0.5.3": ("-e .", ""),
@@ -92,7 +92,8 @@ def _by_hand(repo: Path, release: str) -> tuple[int, str]:
     """Return how many tests pass in a new virtual environment, and pytest's last line."""
     install, arguments = RELEASES.get(release, ("-e .", ""))
     script = f"""set -ef; python3 -m venv ../venv; . ../venv/bin/activate
-        pip install -qU pip; pip install -q pytest {install}; python -m pytest {arguments}"""
+        pip install -qU pip; pip install -q pytest {install}
+        python -m pytest --continue-on-collection-errors {arguments}"""
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(repo, Path(scratch, "copy"), ignore=shutil.ignore_patterns(".git"))
         done = subprocess.run(["bash", "-c", script], cwd=copy, capture_output=True, text=True)

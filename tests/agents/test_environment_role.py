@@ -393,9 +393,10 @@ async def test_a_venv_that_is_newer_than_the_lock_file_gives_way_to_the_locked_i
     team.repo.write({"pyproject.toml": manifest, "test_slug.py": tests, ".gitignore": ".venv\n"})
     script = """python3 -m venv .venv && .venv/bin/pip install -q uv pytest 'packaging>=24' &&
         .venv/bin/uv lock -q --upgrade-package packaging==21.3"""
-    subprocess.run(script, shell=True, cwd=team.repo.path, check=True)
+    call = partial(asyncio.to_thread, subprocess.run, cwd=team.repo.path)  # the mesh must go on
+    await call(script, shell=True, check=True)
     team.repo.commit({})
-    by_hand = subprocess.run([".venv/bin/pytest"], cwd=team.repo.path, capture_output=True)
+    by_hand = await call([".venv/bin/pytest"], capture_output=True)
     assert b"cannot import name 'LegacyVersion'" in by_hand.stdout
 
     assert "test_slug.py::Slugs::test_words" in await outcome(team, BREAK, check=None)
