@@ -12,6 +12,8 @@ _TOTALS = re.compile(
     rf"(?:=++ )?((?>(?:{_COUNT}(?:, )?)+)|no tests ran) in [\d.]++s(?: \([\d:]++\))?(?: =++)?"
 )
 _STOPPED = re.compile(r"!++ (stopping after|Interrupted|KeyboardInterrupt|_pytest\.outcomes\.Exit)")
+# pytest reports that no tests ran after these too, as when a plugin that it needs is missing.
+_CRASHED = re.compile(r"INTERNALERROR>|ERROR: Unknown config option")
 
 
 def read(output: RunnerOutput) -> RunnerResults | None:
@@ -21,8 +23,11 @@ def read(output: RunnerOutput) -> RunnerResults | None:
     if not (roots or totals):
         return None
     results = RunnerResults([case for root in roots for case in junit.cases(root, _name)])
+    for case in results.cases:
+        case.group |= case.name == "pytest::internal"  # pytest's own crash, reported like a test
     results.stopped_early = any(map(_STOPPED.match, output.lines))
     results.found_nothing = not all(totals) or any(r.find(".//testcase") is None for r in roots)
+    results.found_nothing &= not any(map(_CRASHED.match, output.lines))
     if roots:
         return results
     total = sum(totals, Counter[str]())
