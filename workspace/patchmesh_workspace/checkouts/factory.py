@@ -12,7 +12,7 @@ from pathlib import Path
 from patchmesh_domain.task.project import Project
 from patchmesh_workspace.checkouts.build_caches import BuildCaches
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checkouts.layout import TOOLS, Isolation, Layout
+from patchmesh_workspace.checkouts.layout import Isolation, Layout
 from patchmesh_workspace.checkouts.templates import Templates
 from patchmesh_workspace.ecosystems.catalog import collect
 from patchmesh_workspace.ecosystems.toolchains import Toolchains
@@ -98,7 +98,7 @@ class CheckoutFactory:
             await layout.copy_dependencies()
             foreign = [*deps.folders, *deps.files, *deps.generated, *grants.files]
             foreign += kept.folders if kept else ()
-            await checkout.watch([TOOLS, *(p for p in foreign if not _tracks(tree, p))])
+            await checkout.watch([p for p in foreign if not _tracks(tree, p)])
             has_secrets = grants.variables or grants.files  # a build could copy them to its output
             if with_build_caches and commit == base and self.base_is_trusted and not has_secrets:
                 checkout.on_save = partial(caches.save, checkout, layout)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from patchmesh_domain.errors import EnvironmentProblem
 from patchmesh_workspace.ecosystems import catalog
-from patchmesh_workspace.ecosystems.record import CommandEnvironment
+from patchmesh_workspace.ecosystems.record import TOOLS, CommandEnvironment
 from patchmesh_workspace.environments.dependencies import Dependencies, relocate
 from patchmesh_workspace.environments.private_files import Replacements
 from patchmesh_workspace.git.tree import Tree
@@ -23,7 +23,6 @@ from patchmesh_workspace.system.processes import call
 
 Confinement = Literal["bubblewrap", "seatbelt", "none"]
 
-TOOLS = ".patchmesh-tools"
 # Tests can depend on any variable, so these are only what a terminal or a CI system would set too.
 _FIXED_VARIABLES = {
     "CI": "true",

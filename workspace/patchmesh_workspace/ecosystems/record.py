@@ -21,6 +21,9 @@ from patchmesh_workspace.system.files import Files
 # What may precede a test runner in a command: variable assignments, and launchers that pass their
 # arguments on unchanged.
 COMMAND_PREFIX = r"(?>(?:\w++=[\w./:,-]*+ ++)*)(?:(?:uv|poetry|pdm|pipenv) run )?"
+# `$PATCHMESH_TOOLS`, from the checkout's root. Style and licence checkers read every other folder,
+# even one that git ignores.
+TOOLS = ".git/patchmesh-tools"
 
 
 class Commands(NamedTuple):

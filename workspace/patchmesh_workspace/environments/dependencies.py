@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from patchmesh_domain.task.project import FileChange
 from patchmesh_workspace.ecosystems.catalog import name_pattern
+from patchmesh_workspace.ecosystems.record import TOOLS
 from patchmesh_workspace.git.repository import Repository
 from patchmesh_workspace.git.tree import Tree
 from patchmesh_workspace.system.files import FileAccessError, Files
@@ -93,9 +94,14 @@ async def relocate(dependencies: Dependencies, root: Path) -> None:
     """
     old, new = os.fsencode(dependencies.install_root), os.fsencode(root)
 
-    def moved(files: Files) -> list[FileChange]:
-        entries = [e for e in map(files.entry, dependencies.files_with_root) if e.kind != "gone"]
+    def moved(files: Files, paths: list[str]) -> list[FileChange]:
+        entries = [e for e in map(files.entry, paths) if e.kind != "gone"]
         return [replace(entry, content=entry.content.replace(old, new)) for entry in entries]
 
-    with Files(root) as files:
-        await files.apply(await asyncio.to_thread(moved, files))
+    by_folder: dict[str, list[str]] = {}
+    for path in dependencies.files_with_root:  # `Files` does not enter `.git` from the root
+        folder = f"{TOOLS}/" if path.startswith(f"{TOOLS}/") else ""
+        by_folder.setdefault(folder, []).append(path.removeprefix(folder))
+    for folder, paths in by_folder.items():
+        with Files(root / folder) as files:
+            await files.apply(await asyncio.to_thread(moved, files, paths))

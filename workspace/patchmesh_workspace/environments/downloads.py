@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checkouts.layout import TOOLS
 from patchmesh_workspace.ecosystems.catalog import collect
+from patchmesh_workspace.ecosystems.record import TOOLS
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.environments.lineage import lineage
 from patchmesh_workspace.git.mirror import Mirror

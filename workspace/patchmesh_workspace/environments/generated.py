@@ -13,9 +13,9 @@ from pathlib import Path
 from patchmesh_domain.text import read_text
 from patchmesh_workspace.checkouts.build_caches import folders_of
 from patchmesh_workspace.checkouts.checkout import Checkout
-from patchmesh_workspace.checkouts.layout import TOOLS
 from patchmesh_workspace.ecosystems import catalog
 from patchmesh_workspace.ecosystems.project_files import ProjectFiles
+from patchmesh_workspace.ecosystems.record import TOOLS
 from patchmesh_workspace.environments.dependencies import Dependencies
 from patchmesh_workspace.git.commands import GitError
 from patchmesh_workspace.git.mirror import Mirror

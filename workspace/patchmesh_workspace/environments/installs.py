@@ -26,7 +26,7 @@ from patchmesh_workspace.ecosystems.catalog import collect, merge
 from patchmesh_workspace.ecosystems.manifests import manifests_among
 from patchmesh_workspace.ecosystems.projects.commands import folder_of
 from patchmesh_workspace.ecosystems.projects.survey import read_survey
-from patchmesh_workspace.ecosystems.record import Commands
+from patchmesh_workspace.ecosystems.record import TOOLS, Commands
 from patchmesh_workspace.ecosystems.toolchains import interpreters
 from patchmesh_workspace.environments import generated
 from patchmesh_workspace.environments.dependencies import Dependencies
@@ -131,7 +131,7 @@ class Installs:
         machine = [factory.isolation.confinement, *interpreters(factory.variables)]
         steps = (commands.tool, commands.setup, commands.build)
         release = [tag.name for tag in factory.tags[:1]]  # packages take their version from it
-        facts = (ids, trust_scope, steps, env, machine, release)
+        facts = (ids, trust_scope, steps, env, machine, release, TOOLS)
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
     async def _install(self, commit: str, commands: Commands, path: Path) -> None:
@@ -247,9 +247,7 @@ class Installs:
                 folder = stack.enter_context(factory.scratch.folder())
                 gateway = await enter(gateway_for(None, folder, folder))
                 checkout = await enter(factory.checkout(commit, empty, [gateway.port], [folder]))
-            await checkout.run_or_raise(
-                'mkdir -p "$PATCHMESH_TOOLS/bin"; echo "*" >"$PATCHMESH_TOOLS/.gitignore"'
-            )
+            await checkout.run_or_raise('mkdir -p "$PATCHMESH_TOOLS/bin"')
             if earlier:
                 await copy_downloads(earlier, checkout)
             await checkout.export(factory.project.settings.env | gateway.variables)
@@ -293,6 +291,9 @@ def _take_untracked(source: Path, tree: Tree, target: Path) -> tuple[tuple[str, 
         raise InstallFailed(
             f"the set-up left over {_MAX_ITEMS:,} untracked files in tracked folders"
         )
+    tools = source.resolve() / TOOLS
+    if tools.is_dir() and tools.resolve() == tools:  # a link could lead anywhere on this machine
+        found.append((TOOLS, True))
     for path, _ in found:
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         os.rename(source / path, target / path)

@@ -24,8 +24,7 @@ download() {
   # Compilers fetch more as they run. This may fail, because the task may be to fix the build.
   gradle -q --continue testClasses >/dev/null 2>&1
   # Otherwise this commit's classes would be kept with the dependencies.
-  untracked | grep -zvxFf <(tr '\0' '\n' <"$before") | grep -zv '^\.patchmesh-tools/' |
-    xargs -0 rm -rf --
+  untracked | grep -zvxFf <(tr '\0' '\n' <"$before") | xargs -0 rm -rf --
 }
 
 "$1"

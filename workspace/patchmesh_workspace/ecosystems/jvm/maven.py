@@ -10,6 +10,7 @@ from pathlib import Path
 from patchmesh_workspace.ecosystems.jvm import java
 from patchmesh_workspace.ecosystems.project_files import sections_differ
 from patchmesh_workspace.ecosystems.record import (
+    TOOLS,
     BuildCache,
     CheckSandbox,
     CommandEnvironment,
@@ -44,23 +45,18 @@ _COMMANDS = Commands(
 )
 
 
-def _set_properties(variables: dict[str, str], properties: dict[str, Path]) -> None:
-    options = []
-    for name, path in properties.items():
-        if re.search(r"\s", str(path)):  # Maven's script would split it
-            java.add_property(variables, name, str(path))
-        else:
-            options.append(f"-D{name}={path}")
+def _use_home(variables: dict[str, str], home: Path) -> None:
+    option = f"-Duser.home={home}"
+    if re.search(r"\s", option):  # Maven's script would split it
+        java.add_property(variables, "user.home", str(home))
+        option = ""
     # The script passes on both variables. The second still applies if a project sets the first.
-    variables |= dict.fromkeys(("MAVEN_OPTS", "MAVEN_DEBUG_OPTS"), " ".join(options))
+    variables |= dict.fromkeys(("MAVEN_OPTS", "MAVEN_DEBUG_OPTS"), option)
 
 
 def _activate(environment: CommandEnvironment) -> None:
     if environment.installed and _poms(environment.tree.paths):
-        home = environment.root / ".patchmesh-tools/maven"
-        # Apache RAT would otherwise ask for a licence header in each of the downloads.
-        properties = {"user.home": home, "rat.excludesFile": home / "rat-excludes"}
-        _set_properties(environment.variables, properties)
+        _use_home(environment.variables, environment.root / TOOLS / "maven")
 
 
 def _read_registries(settings: RegistrySettings) -> None:
@@ -68,7 +64,7 @@ def _read_registries(settings: RegistrySettings) -> None:
 
     write_settings(settings, "maven/.m2/settings.xml", "maven/offline.xml")
     settings.files["maven/setup.sh"] = Path(__file__).with_name("maven_setup.sh").read_text()
-    _set_properties(settings.variables, {"user.home": settings.folder_inside / "maven"})
+    _use_home(settings.variables, settings.folder_inside / "maven")
     settings.variables["PATCHMESH_MAVEN"] = str(settings.folder_inside / "maven")
     settings.variables["PATCHMESH_MAVEN_SKIP"] = SKIP_LINTERS
 

@@ -13,7 +13,6 @@ export MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1 -Xss32m"
 # not work, the machine's Maven is used.
 prepare() {
   mkdir -p "$tools/.m2" && cp "$PATCHMESH_MAVEN/offline.xml" "$tools/.m2/settings.xml" || return
-  echo '**/.patchmesh-tools/**' >"$tools/rat-excludes"
   if [ -f mvnw ] && home=$(sh ./mvnw -B -v | sed -n 's/^Maven home: //p') && [ -n "$home" ]; then
     use_maven "$home"
   fi
