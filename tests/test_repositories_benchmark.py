@@ -42,6 +42,11 @@ def test_the_base_is_compared_with_the_run_by_hand(by_hand, base, result):
     assert result in judged(by_hand, *base)
 
 
+def test_results_for_whole_files_give_no_count_of_tests():
+    run = CheckRun(0, 1, "", {"a.js": "passed"}, groups=("a.js",))
+    assert count("npm test", "test", run).passed is None
+
+
 async def test_a_player_sees_only_what_is_new_and_can_correct_a_reply(tmp_path):
     blocks = [
         Block("system", "tool", "Runs a command.", "Bash"),

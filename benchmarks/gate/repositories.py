@@ -174,11 +174,11 @@ class Trial:
 def count(command: str, kind: str, run: CheckRun) -> BaseCheck:
     """Count a run's tests. A file or package counts only if it fails with no failing test."""
     check = BaseCheck(command, kind, run.exit_code, output=run.output if run.exit_code else "")
-    if run.ran:
-        failed = run.having("failed")
+    failed, passed = run.having("failed"), run.having("passed").difference(run.groups)
+    if failed or passed or run.unnamed_passed or run.unnamed_failed:
         explained = {group for test in failed for group in enclosing(test)}
         check.failing = tuple(sorted(failed - explained.intersection(run.groups)))
-        check.passed = len(run.having("passed").difference(run.groups)) + run.unnamed_passed
+        check.passed = len(passed) + run.unnamed_passed
         check.failed = len(check.failing) + run.unnamed_failed
     return check
 
