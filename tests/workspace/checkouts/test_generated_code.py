@@ -153,3 +153,13 @@ async def test_an_extension_module_is_compiled_for_each_commit(workspace, repo, 
     assert await check(workspace, project, only_tests, show) == "41"
     async with workspace.checkout(project, only_tests) as checkout:
         assert (checkout.build_commands, installs(home)) == ((), 1)
+
+
+async def test_a_follow_ups_base_does_not_decide_what_other_tasks_install(workspace, repo, home):
+    repo.commit({"install.sh": "mkdir node_modules; echo trusted >node_modules/by"})
+    first = with_setup(repo.project(), "sh install.sh")
+    work = repo.commit({"install.sh": "mkdir node_modules; echo agent >node_modules/by"})
+    follow_up = replace(first, base=work, first_base=first.base)
+    for project in (follow_up, first):
+        assert await check(workspace, project, project.base, "cat node_modules/by") == "trusted"
+    assert installs(home) == 1

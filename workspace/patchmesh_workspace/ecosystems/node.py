@@ -188,7 +188,7 @@ async def _request_results(sandbox: CheckSandbox) -> str:
     request = append_options("NODE_OPTIONS", f"--require {preload}")
     # Turborepo would hide our variables from the runners, and replay output without the reports.
     has_turbo = "turbo.json" in sandbox.tree or "turbo.jsonc" in sandbox.tree
-    return request + "; export TURBO_ENV_MODE=loose TURBO_FORCE=true" * has_turbo
+    return f"{request}; export TURBO_ENV_MODE=loose TURBO_FORCE=true" if has_turbo else request
 
 
 def _package_checks_differ(old: bytes | None, new: bytes | None) -> bool:

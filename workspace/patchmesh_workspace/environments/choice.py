@@ -40,10 +40,14 @@ async def choose_dependencies(
             build = await generated.borrowed_build(mirror, commit)
             yield Choice(replace(borrowed, files=files), build, build)
             return
-    installs = Installs(factory, secrets)
+    installs, source = Installs(factory, secrets), manifests if changed else project.base
+    # A follow-up keeps the first round's install. A team may have written its own set-up since.
+    is_follow_up = project.base != project.trusted and project.team_documents is None
+    if is_follow_up and not await dependencies_differ(mirror, original, source):
+        source = original
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        installed = await enter(installs.dependencies(manifests if changed else project.base))
+        installed = await enter(installs.dependencies(source))
         rebuild = generated.rebuild_commands(installed)
         if not await generated.is_outdated(installed, mirror, commit):
             choice = Choice(installed, (), rebuild)

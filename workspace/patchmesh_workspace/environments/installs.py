@@ -124,9 +124,9 @@ class Installs:
         factory = self._factory
         inputs = manifests_among((await factory.mirror.tree(commit)).paths)
         ids = await factory.mirror.git("ls-tree", commit, "--", *inputs) if inputs else b""
-        # An install from an agent's commit ran the agent's code, so only tasks with the same base
-        # may reuse it.
-        trust_scope = None if commit == factory.project.base else factory.project.base
+        # An install from an agent's commit ran the agent's code, so only tasks that began on the
+        # same commit may reuse it. A follow-up's base is an agent's commit too.
+        trust_scope = None if commit == factory.project.trusted else factory.project.trusted
         env = factory.project.settings.env
         machine = [factory.isolation.confinement, *interpreters(factory.variables)]
         steps = (commands.tool, commands.setup, commands.build)

@@ -92,7 +92,7 @@ async def passing_twice(
     selection = nearest if commands & set(candidates) else select(candidates[:_MAX_CONFIRMED])
     label = "again, to confirm the tests that show the change"
     return among(
-        all_passes(await runner.run(subject.change.commit, label, runner.tests, selection))
+        subject.passes(await runner.run(subject.change.commit, label, runner.tests, selection))
     )
 
 

@@ -150,7 +150,7 @@ class Reach:
                 without = [*given.without, *sorted(failing)[:_MAX_LEFT_OUT]]
                 _, fired = await self._run_once(given._replace(without=without))
         self._fired |= fired
-        self.passed |= all_passes(runs)
+        self.passed |= self._subject.passes(runs)
         self.ran_all_tests |= not any(run.narrowed for run in runs.values())
         return runs
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
-from patchmesh_agents.executor.evidence.runner import Runner, Runs
+from patchmesh_agents.executor.evidence.runner import Runner, Runs, all_failures, all_passes
 from patchmesh_workspace.checks.change import Change
 from patchmesh_workspace.checks.comparison import renamed
 from patchmesh_workspace.checks.related_tests import RelatedTests
@@ -31,3 +31,16 @@ class Subject:
             lambda: {check: renamed(run, change.renames) for check, run in runs.items()}
         )
         return cls(runner, change, variants, related, runs)
+
+    def passes(self, runs: Runs) -> set[str]:
+        """Return the tests and commands that passed.
+
+        A command stands for the passing tests that its runner does not name, so it counts only if
+        none of its tests has begun to fail.
+        """
+        old = all_failures(self.base_runs)
+        return all_passes(runs) - {
+            check.command
+            for check, run in runs.items()
+            if run.unnamed_passed and run.having("failed") - old
+        }

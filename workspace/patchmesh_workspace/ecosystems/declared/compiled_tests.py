@@ -18,7 +18,8 @@ def test_command(files: ProjectFiles, default: str, candidates: Sequence[Candida
     """Return the default command, with the options that decide which code is built and tested."""
     plain = [c.words for c in candidates if c.words and not c.has_extra_tools]
     options = _go_options(plain) if default.startswith("go ") else _cargo_options(files, plain)
-    return " ".join([default.removesuffix(" ./..."), *options]) + " ./..." * ("./..." in default)
+    packages = ["./..."] if "./..." in default else []
+    return " ".join([default.removesuffix(" ./..."), *options, *packages])
 
 
 def _go_options(commands: Sequence[Sequence[str]]) -> list[str]:
@@ -27,8 +28,8 @@ def _go_options(commands: Sequence[Sequence[str]]) -> list[str]:
         return []
     tags = set.intersection(*(set(_values(words, "-tags", "--tags")) for words in commands))
     wanted = sorted(tag for tag in tags if not _NEEDS_MORE.search(tag))
-    is_short = all("-short" in words for words in commands)
-    return ["-short"] * is_short + [f"-tags={','.join(wanted)}"] * bool(wanted)
+    options = ["-short"] if all("-short" in words for words in commands) else []
+    return [*options, f"-tags={','.join(wanted)}"] if wanted else options
 
 
 def _cargo_options(files: ProjectFiles, commands: Sequence[Sequence[str]]) -> list[str]:
@@ -50,7 +51,7 @@ def _cargo_options(files: ProjectFiles, commands: Sequence[Sequence[str]]) -> li
         return [*options, "--all-features"]
     lists = filter(_are_plain, (_values(words, "--features", "-F") for words in usable))
     most = max(lists, key=len, default=[])
-    return options + [f"--features={','.join(most)}"] * bool(most)
+    return [*options, f"--features={','.join(most)}"] if most else options
 
 
 def _are_plain(names: Sequence[str]) -> bool:

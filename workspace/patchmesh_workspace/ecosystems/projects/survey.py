@@ -87,7 +87,9 @@ def survey(tree: Tree, texts: dict[str, str], folders: Sequence[str], built_in: 
     found = discover(tree, texts, folders)
     subfolders = list(dict.fromkeys(project.folder for project in found if project.folder))
     kept, omitted = ["", *subfolders[:MAX_SUBPROJECTS]], subfolders[MAX_SUBPROJECTS:]
-    notices = [f"These projects are too many to be checked: {list_names(omitted)}"] * bool(omitted)
+    notices = []
+    if omitted:
+        notices.append(f"These projects are too many to be checked: {list_names(omitted)}")
     projects = [project for project in found if project.folder in kept]
     files = ProjectFiles(tree, texts)
     by_folder = {"": files} | {f: files_in(f, tree.inside(f), texts) for f in folders[1:]}
