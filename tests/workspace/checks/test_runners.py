@@ -148,6 +148,8 @@ async def test_only_the_outermost_runner_is_asked_for_a_report(run):
         "node vitest/vitest.mjs run",
         "echo 'reporters: [\"dot\"]' >vitest.config.ts; node vitest/vitest.mjs run",
         "echo 'reporters: [new OwnReporter()]' >vitest.config.ts; node vitest/vitest.mjs run",
+        "mv vitest.config.ts vitest.config.own.ts; node vitest/vitest.mjs run",
+        "echo 'import \"./vitest.config.own\"' >vitest.config.ts; node vitest/vitest.mjs run",
         "node other.js",
     )
     assert [done.output.splitlines() for done in runs] == [
@@ -156,8 +158,15 @@ async def test_only_the_outermost_runner_is_asked_for_a_report(run):
         ["[run --reporter=default --reporter=json --outputFile.json]"],
         ["[run --reporter=default --reporter=json --outputFile.json]"],
         ["[run]"],
+        ["[run --reporter=default --reporter=json --outputFile.json]"],
+        ["[run]"],
         ["[]"],
     ]
+
+
+async def test_a_checks_output_is_kept_without_colours_or_redrawn_lines(run):
+    (done,) = await run({}, r"printf '10%%\r100%%\n\033[31mfailed\033[0m\n'; exit 1")
+    assert done.output.split() == ["100%", "failed"]
 
 
 @needs("node")

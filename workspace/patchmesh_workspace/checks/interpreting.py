@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from patchmesh_domain.task.project import Check
-from patchmesh_domain.text import clip
+from patchmesh_domain.text import as_displayed, clip
 from patchmesh_workspace.checks.results import CheckRun
 from patchmesh_workspace.ecosystems.catalog import collect, output_pattern
 from patchmesh_workspace.ecosystems.projects.commands import split_check
@@ -49,7 +49,7 @@ def interpret(
     # Some runners exit with an error when they find no tests. That is not a failure of the code.
     excused = none_ran and done.exit_code != 0 and any(r.found_nothing for r in results)
     is_failure = done.exit_code != 0 and not excused
-    output = _shorten(text, failures)
+    output = _shorten(as_displayed(text), failures)
     is_missing = output_pattern(lambda e: e.missing_dependency, _MISSING_DEPENDENCY).search
     missing_dependency = [name for name, c in failures.items() if is_missing("\n".join(c.reason))]
     if (failed or (is_failure and not failures)) and is_missing(output):
@@ -91,7 +91,9 @@ def _shorten(text: str, failures: dict[str, Case]) -> str:
     """Shorten long output. Failures are put first, so that the cut cannot remove them."""
     if len(text) <= _OUTPUT_CHARACTERS or not failures:
         return clip(text, _OUTPUT_CHARACTERS)
-    reasons = (clip("\n".join([name, *case.reason]), 1500) for name, case in failures.items())
+    reasons = (
+        clip(as_displayed("\n".join([name, *case.reason])), 1500) for name, case in failures.items()
+    )
     half = _OUTPUT_CHARACTERS // 2
     return clip("\n\n".join(reasons), half) + f"\n\n{clip(text, half)}"
 

@@ -159,7 +159,9 @@ const OWN_REPORTER = /\wReporter\b|reporter(\.\w+)?["']|\bon(Finished|TestRunEnd
 function vitest(selection) {
   const report = claim();
   if (given(/^(bench|list|init)$|^--(version|help)/)) return;
-  const settings = settingsText(/^vite(st)?\.config\./);
+  // A file such as vitest.config.build.ts applies only if the command or the main file names it.
+  const main = settingsText(/^vite(st)?\.config\.\w+$/);
+  const settings = /vite(st)?\.config\./.test(main) ? settingsText(/^vite(st)?\.config\./) : main;
   if (selection) narrowVitest(selection, settings);
   if (given(/^--(output-?file|reporter=json)|^json$/i)) return;
   if (!given(/^--reporter/)) {
