@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -235,3 +236,14 @@ async def test_started_by_root_it_has_device_files_of_its_own(checkout):
         assert theirs.st_rdev == ours.st_rdev
         assert not os.path.samestat(theirs, ours)
     assert (await checkout.run("echo x >/dev/null && head -c 3 /dev/zero", 10)).output == bytes(3)
+
+
+async def test_the_limit_is_named_even_if_the_kernel_kills_the_shell(tmp_path):
+    group = cgroups.Cgroup({"memory": cgroups.CgroupParent(tmp_path, 2)}, 1000, 10)
+    watcher = limits.Watcher(SimpleNamespace(memory=1000), None, 0, False, None)
+    watcher._cgroup = group
+    events = next(tmp_path.glob("patchmesh-sandbox-*")) / "memory.events"
+    events.write_text("oom_kill 1\n")
+    await watcher.release()  # as a shell does when its runner has died
+    events.unlink()  # the kernel removes it with the group
+    assert await watcher.command_ended() == limits.Exceeded("memory", 1000)

@@ -153,6 +153,7 @@ class Watcher:
         self._tasks: list[asyncio.Task[None]] = []
         self._joining: asyncio.Future[None] | None = None
         self._cgroup: Cgroup | None = None
+        self._enforced_at_the_end: Exceeded | None = None
 
     def command_started(self) -> None:
         self._command_running = True
@@ -161,7 +162,7 @@ class Watcher:
     async def command_ended(self) -> Exceeded | None:
         """Return the limit that the command exceeded after the last measurement, if any."""
         self._command_running = False
-        exceeded = self._enforced()
+        exceeded = self._enforced() or self._enforced_at_the_end
         if not exceeded and self.disk.may_be_over():
             exceeded = await self.disk.measure(self._init_pid)
         return exceeded
@@ -204,6 +205,8 @@ class Watcher:
         if self._joining:
             await asyncio.shield(self._joining)
         if self._cgroup:
+            # The kernel may have killed the runner itself, and its counters go with the group.
+            self._enforced_at_the_end = self._enforced() or self._enforced_at_the_end
             self._cgroup.remove()
 
     def _wake_soon(self) -> None:
