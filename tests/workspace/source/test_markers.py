@@ -184,3 +184,10 @@ int main(void) { return size(1); }
 
     assert entered == ["size", "main"]
     assert analyze("a.c", content).code != analyze("a.c", content.replace(b"WIDE", b"W")).code
+
+
+def test_javas_support_class_draws_no_warning_from_error_prone():
+    """Error Prone is not installed here, so this checks for the annotation that it honours."""
+    content = programs.JAVA.encode()
+    marked, _ = add_markers("Main.java", content, analyze("Main.java", content).functions, (), 0)
+    assert b'@java.lang.SuppressWarnings("all")\nfinal class Patchmesh0' in marked

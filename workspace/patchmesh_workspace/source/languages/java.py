@@ -16,8 +16,10 @@ from patchmesh_workspace.source.language import (
 from patchmesh_workspace.source.syntax import Edit, Tree, children, field, insert
 
 # A class of its own can be called from interfaces, enums and records, and adds no member to them.
+# Error Prone warns about it, and many builds fail on a warning.
 _SUPPORT = """
 
+@java.lang.SuppressWarnings("all")
 final class Patchmesh{first} {{
   private static final boolean[] SEEN = new boolean[{count}];
 
